@@ -1,0 +1,105 @@
+package pi
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// Validate reports why tuples cannot be made or checked with p, if they cannot.
+func (p Params) Validate() error {
+	switch {
+	case p.Type < Type1 || p.Type > Type3:
+		return fmt.Errorf("protection type %d has no tuples; use type 1, 2 or 3", p.Type)
+	case p.BlockSize != 512 && p.BlockSize != 4096:
+		return fmt.Errorf("blocks of %d bytes cannot be protected; use 512 or 4096", p.BlockSize)
+	case p.Check&^(FieldGuard|FieldAppTag|FieldRefTag) != 0:
+		return fmt.Errorf("checks %#x name a field that tuples do not have", uint8(p.Check))
+	}
+	return nil
+}
+
+// Advance returns the parameters of the run that starts that many blocks later.
+func (p Params) Advance(blocks int) Params {
+	p.RefTag += uint32(blocks) * p.step()
+	return p
+}
+
+// step is what the reference tag gains from one block to the next.
+func (p *Params) step() uint32 {
+	if p.Type == Type3 {
+		return 0
+	}
+	return 1
+}
+
+// compared returns the bits of a packed tuple that the checks look at.
+func (p *Params) compared() uint64 {
+	var t Tuple
+	if p.Check&FieldGuard != 0 {
+		t.Guard = 0xFFFF
+	}
+	if p.Check&FieldAppTag != 0 {
+		t.AppTag = p.AppMask
+	}
+	if p.Check&FieldRefTag != 0 && p.Type != Type3 {
+		t.RefTag = 0xFFFFFFFF
+	}
+	return t.pack()
+}
+
+// escape returns the bits of a packed tuple that, all set, turn its checks off.
+func (p *Params) escape() uint64 {
+	if p.Type == Type3 {
+		return Tuple{AppTag: 0xFFFF, RefTag: 0xFFFFFFFF}.pack()
+	}
+	return Tuple{AppTag: 0xFFFF}.pack()
+}
+
+// stamp writes the tuples of the blocks from first on, which have these guards.
+func (p *Params) stamp(tuples column, first int, guards []uint16) {
+	app, step := p.AppTag, p.step()
+	ref := p.RefTag + uint32(first)*step
+	at := first * tuples.stride
+	for _, guard := range guards {
+		Tuple{guard, app, ref}.Encode(tuples.bytes[at : at+TupleLen])
+		at += tuples.stride
+		ref += step
+	}
+}
+
+// check adds to res the blocks from first on, whose data has these guards.
+func (p *Params) check(res *Result, tuples column, first int, guards []uint16) {
+	if p.Check == 0 {
+		return
+	}
+	app, step, compared, escape := p.AppTag, p.step(), p.compared(), p.escape()
+	ref := p.RefTag + uint32(first)*step
+	at := first * tuples.stride
+	res.Verified += len(guards)
+	for i, guard := range guards {
+		got := binary.BigEndian.Uint64(tuples.bytes[at : at+TupleLen])
+		want := Tuple{guard, app, ref}.pack()
+		if got&escape == escape {
+			res.Verified--
+			res.Escaped++
+		} else if diff := (got ^ want) & compared; diff != 0 {
+			res.Verified--
+			if res.OK() {
+				res.First = mismatch(first+i, unpack(diff), unpack(want), unpack(got))
+			}
+		}
+		at += tuples.stride
+		ref += step
+	}
+}
+
+// mismatch describes the first field that is set in diff.
+func mismatch(block int, diff, want, got Tuple) Mismatch {
+	switch {
+	case diff.Guard != 0:
+		return Mismatch{block, FieldGuard, uint32(want.Guard), uint32(got.Guard)}
+	case diff.AppTag != 0:
+		return Mismatch{block, FieldAppTag, uint32(want.AppTag), uint32(got.AppTag)}
+	}
+	return Mismatch{block, FieldRefTag, want.RefTag, got.RefTag}
+}

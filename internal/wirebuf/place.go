@@ -1,0 +1,88 @@
+package wirebuf
+
+import (
+	"slices"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Place stores src as the wire bytes [off, off+len(src)), which the caller has
+// checked against Len.
+func (v *View) Place(src []byte, off int) {
+	v.mustContain(off, len(src))
+	if len(src) == 0 {
+		return
+	}
+	if v.wireStride == 0 {
+		v.mem.write(src, off)
+		v.arrived.add(off, off+len(src), v.length)
+		return
+	}
+	if v.sig.Memory == pi.DataOnly && v.tuples == nil {
+		n := v.length / v.wireStride * pi.TupleLen
+		v.side = slices.Grow(v.side[:0], n)[:n]
+		v.tuples = v.side
+	}
+	if off != v.arrived.filled {
+		v.deferred = true
+	}
+	if off < v.settled*v.wireStride {
+		// What was settled is about to change.
+		v.settled, v.result = 0, pi.Result{}
+	}
+	for len(src) > 0 {
+		block, at := off/v.wireStride, off%v.wireStride
+		n := 0
+		if at == 0 {
+			n = v.placeBlocks(src, block)
+		}
+		if n == 0 {
+			n = min(len(src), v.wireStride-at)
+			v.placePart(src[:n], block, at)
+		}
+		v.arrived.add(off, off+n, v.length)
+		if !v.deferred {
+			v.settleArrived()
+		}
+		src, off = src[n:], off+n
+	}
+}
+
+// placeBlocks places as many whole blocks as one pass can, and returns their
+// wire bytes.
+func (v *View) placeBlocks(src []byte, block int) int {
+	mem, n := v.contiguous(block, len(src)/v.wireStride)
+	if n == 0 {
+		return 0
+	}
+	p := v.sig.Advance(block)
+	if v.deferred {
+		p.Check = 0
+	}
+	res := pi.Copy(p, mem, v.onWire(src[:n*v.wireStride]))
+	if !v.deferred {
+		v.record(res, n)
+	}
+	return n * v.wireStride
+}
+
+// placePart places bytes of one block, from byte at of its wire form.
+func (v *View) placePart(src []byte, block, at int) {
+	data, tuple, tupleAt := v.split(src, at)
+	v.mem.write(data, block*v.memStride+at)
+	v.storeTuple(block, tuple, tupleAt)
+}
+
+// settleArrived settles, from memory, the whole blocks below the first hole.
+func (v *View) settleArrived() {
+	for (v.settled+1)*v.wireStride <= v.arrived.filled {
+		if v.sig.Wire {
+			v.record(v.verify(v.settled), 1)
+			continue
+		}
+		var t [pi.TupleLen]byte
+		v.generate(v.settled, &t)
+		v.storeTuple(v.settled, t[:], 0)
+		v.settled++
+	}
+}

@@ -1,0 +1,62 @@
+package wirebuf
+
+import (
+	"fmt"
+	"sort"
+)
+
+// scatter addresses a scatter list as one range of bytes.
+type scatter struct {
+	pieces []piece // none is empty
+	size   int
+}
+
+type piece struct {
+	bytes []byte
+	start int
+}
+
+// reset fills a released scatter.
+func (s *scatter) reset(data [][]byte, offset int) error {
+	first := 0
+	if len(data) > 0 {
+		first = len(data[0])
+	}
+	if offset < 0 || offset > first {
+		return fmt.Errorf("offset %d is outside the first element, which has %d bytes", offset, first)
+	}
+	for _, b := range data {
+		if b = b[offset:]; len(b) > 0 {
+			s.pieces = append(s.pieces, piece{b, s.size})
+			s.size += len(b)
+		}
+		offset = 0
+	}
+	return nil
+}
+
+func (s *scatter) release() {
+	clear(s.pieces)
+	s.pieces, s.size = s.pieces[:0], 0
+}
+
+// from returns the bytes from off, which is below size, to the end of their element.
+func (s *scatter) from(off int) []byte {
+	i := sort.Search(len(s.pieces)-1, func(i int) bool { return s.pieces[i+1].start > off })
+	p := &s.pieces[i]
+	return p.bytes[off-p.start:]
+}
+
+func (s *scatter) read(dst []byte, off int) {
+	for len(dst) > 0 {
+		n := copy(dst, s.from(off))
+		dst, off = dst[n:], off+n
+	}
+}
+
+func (s *scatter) write(src []byte, off int) {
+	for len(src) > 0 {
+		n := copy(s.from(off), src)
+		src, off = src[n:], off+n
+	}
+}

@@ -1,0 +1,48 @@
+package stack
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"strings"
+)
+
+// generatedName is the initiator name of a machine that has none configured.
+func generatedName() string {
+	return fmt.Sprintf("iqn.2025-01.io.github.iserctl:%x", machineHash("initiator name")[:8])
+}
+
+// ISID returns the session identifier for u. It is the same after a restart or
+// a reboot, so that a login replaces the session that was left behind.
+//
+// A login also ends any live session with its ISID (RFC 7143, 6.3.5), so scope
+// must name something within which u has one session at a time, such as the
+// folder that holds its lock.
+func ISID(scope string, u URL) [6]byte {
+	// The random format (RFC 7143, 11.12.5). open-iscsi, whose initiator name
+	// we share, uses the OUI format and so never collides with it.
+	isid := [6]byte{0: 0x80}
+	copy(isid[1:], machineHash("ISID", scope, u.Key()))
+	return isid
+}
+
+// machineHash derives a value from the machine's identity without giving that
+// away, as machine-id(5) asks.
+func machineHash(purpose ...string) []byte {
+	h := hmac.New(sha256.New, machineID())
+	h.Write([]byte("iserctl\x00" + strings.Join(purpose, "\x00")))
+	return h.Sum(nil)
+}
+
+func machineID() []byte {
+	for _, path := range []string{"/etc/machine-id", "/var/lib/dbus/machine-id"} {
+		content, _ := os.ReadFile(path)
+		if id := bytes.TrimSpace(content); len(id) == 32 { // else missing, empty or "uninitialized"
+			return id
+		}
+	}
+	host, _ := os.Hostname() // uname(2) cannot fail
+	return []byte(host)
+}

@@ -1,0 +1,63 @@
+package stack
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const defaultPort = "3260"
+
+// hostName fits DNS names and network interfaces.
+var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
+
+// parsePortal reads host[:port][,tpgt] and returns "host:port" in one spelling.
+// The portal group tag comes with portals pasted from discovery, and is dropped.
+// Errors quote nothing: in a mistyped URL the text may be a secret.
+func parsePortal(text string) (string, error) {
+	text, tag, tagged := strings.Cut(text, ",")
+	if _, err := strconv.ParseUint(tag, 10, 16); tagged && err != nil {
+		return "", errors.New("the portal group tag after the comma must be a number from 0 to 65535")
+	}
+	host, port, err := splitPortal(text)
+	if err != nil {
+		return "", err
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 {
+		return "", errors.New("the port must be a number from 1 to 65535")
+	}
+	addr, err := netip.ParseAddr(host)
+	switch {
+	case host == "":
+		return "", errors.New("the host is missing")
+	case err == nil && (addr.Zone() == "" || hostName.MatchString(addr.Zone())):
+		host = addr.Unmap().String()
+	case hostName.MatchString(host) && !strings.HasPrefix(text, "["):
+		host = strings.ToLower(host)
+	default:
+		return "", errors.New("the host is neither a name nor an IP address")
+	}
+	return net.JoinHostPort(host, strconv.FormatUint(number, 10)), nil
+}
+
+func splitPortal(text string) (host, port string, err error) {
+	if inside, ok := strings.CutPrefix(text, "["); ok {
+		host, rest, closed := strings.Cut(inside, "]")
+		if closed && rest == "" {
+			return host, defaultPort, nil
+		}
+		if port, ok := strings.CutPrefix(rest, ":"); ok {
+			return host, port, nil
+		}
+		return "", "", errors.New("write an IPv6 portal as [2001:db8::1]:3260")
+	}
+	if strings.Count(text, ":") != 1 { // no port, or a bare IPv6 address
+		return text, defaultPort, nil
+	}
+	host, port, _ = strings.Cut(text, ":")
+	return host, port, nil
+}

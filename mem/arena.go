@@ -1,0 +1,151 @@
+// Package mem holds the memory of the I/O path: the arena that buffers come
+// from, and the pool of regions whose keys expose them to a peer.
+package mem
+
+import (
+	"container/list"
+	"context"
+	"fmt"
+	"sync"
+	"unsafe"
+)
+
+// PageSize is the unit and the alignment of buffers in an Arena.
+const PageSize = 4096
+
+// Arena lends contiguous buffers from one fixed block of memory. Callers that
+// wait are served in arrival order, so small buffers cannot starve a large
+// one. Its methods may be called from any goroutine.
+type Arena struct {
+	mu      sync.Mutex
+	mem     []byte
+	used    pageMap
+	lent    int       // pages
+	waiters list.List // of *waiter
+}
+
+type waiter struct {
+	n   int
+	buf chan []byte
+}
+
+// NewArena reserves size bytes, rounded up to whole pages. Pages become
+// resident when they are first used, and the lowest are used first.
+func NewArena(size int) (*Arena, error) {
+	n := pages(size)
+	mem, err := reserve(n * PageSize)
+	if err != nil {
+		return nil, fmt.Errorf("reserve %d KiB for buffers: %w", n*PageSize/1024, err)
+	}
+	return &Arena{mem: mem, used: newPageMap(n)}, nil
+}
+
+func pages(size int) int { return (size + PageSize - 1) / PageSize }
+
+// Bytes returns the whole block, for a provider to register.
+func (a *Arena) Bytes() []byte { return a.mem }
+
+// TryGet lends a buffer of n > 0 bytes with stale contents. It returns nil if
+// there is no room, or if others wait already.
+func (a *Arena) TryGet(n int) []byte {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.waiters.Len() > 0 {
+		return nil
+	}
+	return a.take(n)
+}
+
+// Get is TryGet that waits its turn.
+func (a *Arena) Get(ctx context.Context, n int) ([]byte, error) {
+	if n <= 0 || n > len(a.mem) {
+		return nil, fmt.Errorf("a buffer of %d bytes does not fit an arena of %d", n, len(a.mem))
+	}
+	if buf := a.TryGet(n); buf != nil {
+		return buf, nil
+	}
+	w := &waiter{n, make(chan []byte, 1)}
+	a.mu.Lock()
+	place := a.waiters.PushBack(w)
+	a.serve()
+	a.mu.Unlock()
+
+	select {
+	case buf := <-w.buf:
+		return buf, nil
+	case <-ctx.Done():
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.waiters.Remove(place)
+	select {
+	case buf := <-w.buf: // served while the context ended
+		a.release(buf)
+	default:
+	}
+	a.serve()
+	return nil, context.Cause(ctx)
+}
+
+// Put takes back a buffer, which may have been shortened but must keep its
+// start and capacity. It panics on one that is not on loan, because two owners
+// of one buffer would mean wrong data.
+func (a *Arena) Put(buf []byte) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.release(buf)
+	a.serve()
+}
+
+// Lent returns the bytes on loan, in whole pages.
+func (a *Arena) Lent() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.lent * PageSize
+}
+
+// Close frees the memory. While any buffer is on loan it fails and frees nothing.
+func (a *Arena) Close() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.lent > 0 {
+		return fmt.Errorf("%d KiB of buffers are still on loan", a.lent*PageSize/1024)
+	}
+	if a.used.len == 0 {
+		return nil
+	}
+	a.used = pageMap{}
+	return unreserve(a.mem)
+}
+
+func (a *Arena) take(n int) []byte {
+	count := pages(n)
+	first, ok := a.used.claim(count)
+	if !ok {
+		return nil
+	}
+	a.lent += count
+	off := first * PageSize
+	return a.mem[off : off+n : off+n]
+}
+
+func (a *Arena) release(buf []byte) {
+	off := uintptr(unsafe.Pointer(unsafe.SliceData(buf))) - uintptr(unsafe.Pointer(unsafe.SliceData(a.mem)))
+	count := pages(cap(buf))
+	if off >= uintptr(len(a.mem)) || off%PageSize != 0 || !a.used.free(int(off/PageSize), count) {
+		panic("mem: Put of a buffer that is not on loan")
+	}
+	a.lent -= count
+}
+
+func (a *Arena) serve() {
+	for e := a.waiters.Front(); e != nil; e = a.waiters.Front() {
+		w := e.Value.(*waiter)
+		buf := a.take(w.n)
+		if buf == nil {
+			return
+		}
+		a.waiters.Remove(e)
+		w.buf <- buf
+	}
+}

@@ -1,0 +1,62 @@
+# docs/contributing.md describes these targets.
+
+GOLANGCI_VERSION := v2.15.0
+CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
+GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+# Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
+HOST_PACKAGES := gcc libc6-dev libisal-dev fio libnbd-bin qemu-utils
+GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
+	ibverbs-providers ibverbs-utils librdmacm1 libiscsi-bin tgt sg3-utils e2fsprogs
+BENCH_PACKAGES := qemu-block-extra tgt nbdkit
+
+# For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
+PKG := ./...
+export RUN
+run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
+
+.PHONY: build demo lint test test-unit test-e2e test-guest bench clean host-tools guest-tools
+
+build:
+	go build -o bin/iserctl ./cmd/iserctl
+
+demo: export CGO_ENABLED := 0
+demo: build
+	bin/iserctl demo
+
+lint: $(GOLANGCI) host-tools
+	@files=$$("$$(go env GOROOT)/bin/gofmt" -l .) && [ -z "$$files" ] || { echo "gofmt would change:" $$files; exit 1; }
+	go vet -tags guest,isal ./...
+	CGO_ENABLED=0 GOARCH=arm64 go build ./...
+	"$(GOLANGCI)" run --allow-serial-runners ./...
+
+test: lint guest-tools
+	$(run-tests) $(PKG)
+
+test-unit: host-tools
+	$(run-tests) -on host $$(go list $(PKG) | grep -v /test/e2e)
+
+test-e2e: host-tools
+	$(run-tests) -on host ./test/e2e
+
+test-guest: guest-tools
+	$(run-tests) -on guest $(PKG)
+
+# For example: make bench BENCH='-rounds 3 -loads read-4k-32'
+bench: build host-tools
+	@test/install $(BENCH_PACKAGES)
+	go run -tags isal ./test/bench/guard
+	go run ./test/bench -iserctl bin/iserctl $(BENCH)
+
+clean:
+	rm -rf bin
+
+host-tools:
+	@test/install $(HOST_PACKAGES)
+
+guest-tools: host-tools
+	@test/install $(GUEST_PACKAGES)
+	@test/lab/prepare >/dev/null
+
+$(GOLANGCI):
+	CGO_ENABLED=0 GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

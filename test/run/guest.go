@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A suite is a package, as "go list" describes it, and the guest tests to run in it.
+type suite struct {
+	ImportPath, Dir           string
+	TestGoFiles, XTestGoFiles []string
+	Module                    struct{ Dir string }
+
+	tests []string
+}
+
+var guestTest = regexp.MustCompile(`(?m)^func (TestGuest\w*)\(`)
+
+// inGuest builds the guest tests on the host, where that is quick, and runs them all in one boot.
+// They run without the race detector, which an emulated CPU cannot afford.
+func (j job) inGuest(ctx context.Context, t *tally) error {
+	suites, err := j.findSuites(ctx)
+	if err != nil || len(suites) == 0 {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "iserctl-guest-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	root := suites[0].Module.Dir
+	builds := [][]string{{"build", "-o", dir, "cmd/test2json"}, {"build", "-o", dir, filepath.Join(root, "cmd", "iserctl")}}
+	for i, s := range suites {
+		builds = append(builds, []string{"test", "-c", "-vet=off", "-tags=guest", "-o", testBinary(dir, i), s.ImportPath})
+	}
+	for _, args := range builds {
+		if err := command(ctx, "go", args...).Run(); err != nil {
+			return fmt.Errorf("go %s: %w", strings.Join(args, " "), err)
+		}
+	}
+	script := filepath.Join(dir, "script")
+	if err := os.WriteFile(script, j.script(dir, suites), 0o600); err != nil {
+		return err
+	}
+
+	fmt.Fprintln(t.out, "booting the guest")
+	boot := command(ctx, filepath.Join(root, "test", "lab", "boot"), script)
+	boot.Env = append(os.Environ(), "LAB_TIMEOUT="+strconv.Itoa(int(j.timeout.Seconds())+bootSlack))
+	return t.follow(boot)
+}
+
+// bootSlack is the seconds that the guest has beyond the tests' limit: to boot, and to print stacks after a hang.
+const bootSlack = 60
+
+func testBinary(dir string, i int) string { return filepath.Join(dir, strconv.Itoa(i)+".test") }
+
+// findSuites lists the packages that have guest tests which match the pattern.
+func (j job) findSuites(ctx context.Context) ([]suite, error) {
+	topLevel, _, _ := strings.Cut(j.pattern, "/")
+	wanted, err := regexp.Compile(topLevel)
+	if err != nil {
+		return nil, fmt.Errorf("-run: %w", err)
+	}
+	args := []string{"list", "-tags=guest", "-json=ImportPath,Dir,TestGoFiles,XTestGoFiles,Module"}
+	list, err := command(ctx, "go", append(args, j.packages...)...).Output()
+	if err != nil {
+		return nil, fmt.Errorf("go list: %w", err)
+	}
+	var suites []suite
+	for packages := json.NewDecoder(bytes.NewReader(list)); packages.More(); {
+		var s suite
+		if err := packages.Decode(&s); err != nil {
+			return nil, fmt.Errorf("go list: %w", err)
+		}
+		for _, file := range slices.Concat(s.TestGoFiles, s.XTestGoFiles) {
+			source, err := os.ReadFile(filepath.Join(s.Dir, file))
+			if err != nil {
+				return nil, err
+			}
+			for _, match := range guestTest.FindAllSubmatch(source, -1) {
+				if wanted.Match(match[1]) {
+					s.tests = append(s.tests, string(match[1]))
+				}
+			}
+		}
+		if len(s.tests) > 0 {
+			suites = append(suites, s)
+		}
+	}
+	return suites, nil
+}
+
+// script is what the guest runs. The suites share one deadline, so each gets the time that is left.
+func (j job) script(dir string, suites []suite) []byte {
+	var b bytes.Buffer
+	fmt.Fprintf(&b, "export ISERCTL_TEST_BINARY=%s\nstatus=0\n", quote(filepath.Join(dir, "iserctl")))
+	for i, s := range suites {
+		pattern := "^(" + strings.Join(s.tests, "|") + ")$"
+		if _, subtests, ok := strings.Cut(j.pattern, "/"); ok {
+			pattern += "/" + subtests
+		}
+		fmt.Fprintf(&b, "left=$((%d - SECONDS))\n", int(j.timeout.Seconds()))
+		fmt.Fprintf(&b, "cd %s && %s -t -p %s %s -test.v=test2json -test.paniconexit0 -test.run=%s -test.timeout=$((left > 0 ? left : 1))s || status=1\n",
+			quote(s.Dir), quote(filepath.Join(dir, "test2json")), quote(s.ImportPath), quote(testBinary(dir, i)), quote(pattern))
+	}
+	b.WriteString("exit $status\n")
+	return b.Bytes()
+}
+
+// quote makes s one word for the shell.
+func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }

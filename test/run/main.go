@@ -1,0 +1,84 @@
+// Command run runs the project's tests on the host and in the QEMU guest, and
+// counts the results. Unlike "go test", it takes a skipped test as a failure.
+//
+//	go run ./test/run [-on host|guest|both] [-run PATTERN] [-v] [PACKAGE...]
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+// A job is what the command line asks for.
+type job struct {
+	packages []string
+	pattern  string
+	timeout  time.Duration
+}
+
+func main() {
+	var j job
+	on := flag.String("on", "both", "where to run tests: host, guest or both")
+	verbose := flag.Bool("v", false, "show the output of passing tests too")
+	flag.StringVar(&j.pattern, "run", "", "run only the tests that match this `pattern`, as for go test")
+	flag.DurationVar(&j.timeout, "timeout", 10*time.Minute, "the limit for each package on the host, and for the whole guest")
+	flag.Parse()
+	if j.packages = flag.Args(); len(j.packages) == 0 {
+		j.packages = []string{"./..."}
+	}
+	if *on != "host" && *on != "guest" && *on != "both" {
+		fmt.Fprintf(os.Stderr, "-on is %q; it must be host, guest or both\n", *on)
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	t := newTally(os.Stdout, *verbose)
+	if *on != "guest" {
+		t.endRun(j.onHost(ctx, t))
+	}
+	if *on != "host" {
+		t.progress = true
+		t.endRun(j.inGuest(ctx, t))
+	}
+	stop()
+	if !t.summarize() {
+		os.Exit(1)
+	}
+}
+
+// onHost runs the tests that have no build tag, under the race detector.
+func (j job) onHost(ctx context.Context, t *tally) error {
+	args := []string{"test", "-json", "-race", "-count=1", "-timeout", j.timeout.String(), "-run", j.pattern}
+	return t.follow(command(ctx, "go", append(args, j.packages...)...))
+}
+
+// command is exec.CommandContext with errors shown, and with a chance to clean up when ctx ends.
+func command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Stderr = os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 10 * time.Second
+	return cmd
+}
+
+// follow runs cmd, which prints test2json events, and counts them as they come.
+func (t *tally) follow(cmd *exec.Cmd) error {
+	events, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	if err := errors.Join(t.read(events), cmd.Wait()); err != nil {
+		return fmt.Errorf("%s: %w", cmd.Args[0], err)
+	}
+	return nil
+}

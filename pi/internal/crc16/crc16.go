@@ -1,22 +1,104 @@
 // Package crc16 computes the T10 guard CRC: polynomial 0x8BB7, start 0, no
 // reflection and no final XOR.
+//
+// An architecture with vector code supplies supported, sumVector and copyVector,
+// as kernel_amd64.go does. The others use tables.
 package crc16
 
-// Checksum returns the CRC of b.
-func Checksum(b []byte) uint16 { return updateTable(0, b) }
+const (
+	// Vector kernels take blocks of one to eight chunks.
+	chunk    = 512
+	maxBlock = 8 * chunk
+)
 
-// Blocks sets sums[i] to the CRC of the size bytes at src[i*stride:].
+// kernel names an implementation. It is not a function value, because a call
+// through one would move every caller's buffers to the heap.
+type kernel uint8
+
+const portable kernel = 0
+
+var best = supported()[0]
+
+// Checksum returns the CRC of b. Only the last len(b)%512 bytes go without
+// vector code.
+func Checksum(b []byte) uint16 { return best.checksum(b) }
+
+// Blocks sets sums[i] to the CRC of the size bytes at src[i*stride:]. size is a
+// multiple of 512, up to 4096, and stride is from size to 8192.
 func Blocks(sums []uint16, size int, src []byte, stride int) {
-	for i := range sums {
-		sums[i] = Checksum(src[i*stride:][:size])
-	}
+	best.blocks(sums, size, src, stride)
 }
 
-// CopyBlocks is Blocks that also copies block i to dst[i*dstStride:].
+// CopyBlocks is Blocks that also copies block i to dst[i*dstStride:]. The bytes
+// between blocks are left alone. dst and src must not overlap.
 func CopyBlocks(sums []uint16, size int, dst []byte, dstStride int, src []byte, srcStride int) {
-	for i := range sums {
-		block := src[i*srcStride:][:size]
-		copy(dst[i*dstStride:][:size], block)
-		sums[i] = Checksum(block)
+	best.copyBlocks(sums, size, dst, dstStride, src, srcStride)
+}
+
+func (k kernel) checksum(b []byte) uint16 {
+	if k == portable {
+		return updateTable(0, b)
+	}
+	var crc uint16
+	for len(b) >= chunk {
+		size := min(len(b)&^(chunk-1), maxBlock)
+		var sum [1]uint16
+		raceRead(b, 1, size, size)
+		k.sumVector(&sum[0], 1, size, &b[0], size)
+		if crc != 0 {
+			crc = appendZeros(crc, size)
+		}
+		crc ^= sum[0]
+		b = b[size:]
+	}
+	if len(b) == 0 {
+		return crc
+	}
+	return updateTable(crc, b)
+}
+
+func (k kernel) blocks(sums []uint16, size int, src []byte, stride int) {
+	n := len(sums)
+	if n == 0 {
+		return
+	}
+	mustHold(src, n, size, stride)
+	if k == portable {
+		for i := range sums {
+			sums[i] = updateTable(0, src[i*stride:][:size])
+		}
+		return
+	}
+	raceRead(src, n, size, stride)
+	k.sumVector(&sums[0], n, size, &src[0], stride)
+}
+
+func (k kernel) copyBlocks(sums []uint16, size int, dst []byte, dstStride int, src []byte, srcStride int) {
+	n := len(sums)
+	if n == 0 {
+		return
+	}
+	mustHold(dst, n, size, dstStride)
+	mustHold(src, n, size, srcStride)
+	if k == portable {
+		for i := range sums {
+			block := src[i*srcStride:][:size]
+			copy(dst[i*dstStride:], block)
+			sums[i] = updateTable(0, block)
+		}
+		return
+	}
+	raceRead(src, n, size, srcStride)
+	raceWrite(dst, n, size, dstStride)
+	k.copyVector(&sums[0], n, size, &src[0], srcStride, &dst[0], dstStride)
+}
+
+// mustHold makes the checks that the assembly leaves out.
+func mustHold(b []byte, n, size, stride int) {
+	if size < chunk || size > maxBlock || size%chunk != 0 {
+		panic("crc16: unsupported block size")
+	}
+	if stride < size || stride > 2*maxBlock || (n-1)*stride+size > len(b) {
+		panic("crc16: blocks out of range")
 	}
 }

@@ -35,3 +35,26 @@ func updateTable(crc uint16, b []byte) uint16 {
 	}
 	return crc
 }
+
+// zeroTables returns t, where t[n][i][b] is what byte i of a CRC, if it is b,
+// has become after n+1 chunks of zeros.
+var zeroTables = sync.OnceValue(func() *[maxBlock / chunk][2][256]uint16 {
+	t := new([maxBlock / chunk][2][256]uint16)
+	var zeros [chunk]byte
+	for i := range 2 {
+		for b := range 256 {
+			crc := uint16(b) << (8 * i)
+			for n := range t {
+				crc = updateTable(crc, zeros[:])
+				t[n][i][b] = crc
+			}
+		}
+	}
+	return t
+})
+
+// appendZeros continues crc over a block of that many zero bytes.
+func appendZeros(crc uint16, size int) uint16 {
+	t := &zeroTables()[size/chunk-1]
+	return t[0][byte(crc)] ^ t[1][crc>>8]
+}

@@ -1,0 +1,146 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+type vec = reg.VecVirtual
+
+// machine is an instruction set. A method that returns a vector leaves its
+// arguments alone, and any other changes its first.
+type machine interface {
+	name() string
+	width() int // of a vector, in bytes
+	zero() vec
+	load(m Mem) vec
+	store(m Mem, v vec)
+	xor(v, with vec)
+	xorMem(v vec, with Mem)
+	shuffle(v, order vec)
+	// clmul multiplies the words of a and b that bits 0 and 4 of words select.
+	clmul(words uint8, a, b vec) vec
+	// shiftUp and shiftDown load a vector and move it n bytes, 0 < n < width,
+	// towards higher or lower addresses.
+	shiftUp(m Mem, n int) vec
+	shiftDown(m Mem, n int) vec
+	// reduce stores the CRC that the lanes of sum add up to. The high word plus
+	// the top of its product with barrett's low word is the quotient, and adding
+	// the quotient times P leaves the remainder.
+	reduce(m Mem, sum, barrett vec)
+	leave()
+}
+
+// sse needs PCLMULQDQ and SSE4.1. It does without AVX, which the Atom-class
+// processors of many storage servers lack.
+type sse struct{}
+
+func (sse) name() string          { return "SSE" }
+func (sse) width() int            { return 16 }
+func (sse) store(m Mem, v vec)    { MOVOU(v, m) }
+func (sse) xor(v, with vec)       { PXOR(with, v) }
+func (s sse) xorMem(v vec, m Mem) { PXOR(s.load(m), v) }
+func (sse) shuffle(v, order vec)  { PSHUFB(order, v) }
+func (sse) leave()                {}
+
+func (sse) zero() vec {
+	v := XMM()
+	PXOR(v, v)
+	return v
+}
+
+func (sse) load(m Mem) vec {
+	v := XMM()
+	MOVOU(m, v)
+	return v
+}
+
+func (sse) clmul(words uint8, a, b vec) vec {
+	v := XMM()
+	MOVO(a, v)
+	PCLMULQDQ(U8(words), b, v)
+	return v
+}
+
+func (s sse) shiftUp(m Mem, n int) vec {
+	v := s.load(m)
+	PSLLDQ(U8(n), v)
+	return v
+}
+
+func (s sse) shiftDown(m Mem, n int) vec {
+	v := s.load(m)
+	PSRLDQ(U8(n), v)
+	return v
+}
+
+func (s sse) reduce(m Mem, sum, barrett vec) {
+	v := s.clmul(0x01, sum, barrett)
+	PXOR(sum, v)
+	PCLMULQDQ(U8(0x11), barrett, v)
+	PXOR(sum, v)
+	PEXTRW(U8(3), v, m)
+}
+
+// avx2 needs VPCLMULQDQ and AVX2.
+type avx2 struct{}
+
+func (avx2) name() string         { return "AVX2" }
+func (avx2) width() int           { return 32 }
+func (avx2) store(m Mem, v vec)   { VMOVDQU(v, m) }
+func (avx2) xor(v, with vec)      { VPXOR(with, v, v) }
+func (avx2) xorMem(v vec, m Mem)  { VPXOR(m, v, v) }
+func (avx2) shuffle(v, order vec) { VPSHUFB(order, v, v) }
+func (avx2) leave()               { VZEROUPPER() }
+
+func (avx2) zero() vec {
+	v := YMM()
+	VPXOR(v, v, v)
+	return v
+}
+
+func (avx2) load(m Mem) vec {
+	v := YMM()
+	VMOVDQU(m, v)
+	return v
+}
+
+func (avx2) clmul(words uint8, a, b vec) vec {
+	v := YMM()
+	VPCLMULQDQ(U8(words), b, a, v)
+	return v
+}
+
+func (a avx2) shiftUp(m Mem, n int) vec {
+	v, by16 := a.load(m), YMM()
+	VPERM2I128(U8(0x08), v, v, by16)
+	if n < 16 {
+		VPALIGNR(U8(16-n), by16, v, v)
+	} else {
+		VPSLLDQ(U8(n-16), by16, v)
+	}
+	return v
+}
+
+func (a avx2) shiftDown(m Mem, n int) vec {
+	v := YMM()
+	VMOVDQU(m.Offset(16), v.AsX()) // clears the high lane
+	if n < 16 {
+		VPALIGNR(U8(n), m, v, v)
+	} else {
+		VPSRLDQ(U8(n-16), v, v)
+	}
+	return v
+}
+
+func (avx2) reduce(m Mem, sum, barrett vec) {
+	s, v := XMM(), XMM()
+	VEXTRACTI128(U8(1), sum, s)
+	VPXOR(sum.AsX(), s, s)
+	VPCLMULQDQ(U8(0x01), barrett.AsX(), s, v)
+	VPXOR(s, v, v)
+	VPCLMULQDQ(U8(0x11), barrett.AsX(), v, v)
+	VPXOR(s, v, v)
+	VPEXTRW(U8(3), v, m)
+}

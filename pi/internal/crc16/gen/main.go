@@ -1,0 +1,162 @@
+// Gen writes the amd64 kernels of package crc16. Run "go generate" there. It is
+// a module of its own so that avo is no dependency of iserctl.
+//
+// A CRC is the remainder of the message, as a polynomial, modulo the generator
+// P. Carry-less multiplication is the scarce resource in finding it, and a
+// kernel spends it in three steps:
+//
+//  1. P divides x^124 + x^11 + x^9 + 1, and so also that polynomial's 16th
+//     power, which has the same four terms with exponents 16 times as large. So
+//     the remainder stays the same if a byte is cleared and XORed into the bytes
+//     226, 230 and 248 places further on. That removes the head of each 512-byte
+//     chunk, 7/16 of it, without one multiplication.
+//  2. Each 64-bit word of the tail is multiplied by the weight of its place in
+//     the block, modulo P, and the products are summed. No product waits for
+//     another, and no block for the one before, so the processor keeps several
+//     chunks in flight even when a block is only one chunk long.
+//  3. A Barrett reduction takes the block's 79-bit sum to 16 bits.
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const (
+	chunk    = 512
+	maxBlock = 8 * chunk
+	head     = 224
+	tail     = chunk - head
+)
+
+// shifts are the distances of step 1, less head.
+var shifts = []int{2, 6, 24}
+
+func main() {
+	c := declareConstants()
+	for _, m := range []machine{avx2{}, sse{}} {
+		(&kernel{machine: m, constants: c}).emit()
+		(&kernel{machine: m, constants: c, copies: true}).emit()
+	}
+	Generate()
+}
+
+// kernel is one function while it is being written.
+type kernel struct {
+	machine
+	constants
+	copies bool
+
+	src, dst, weight reg.Register // pointers that advance by chunks
+	byteSwap         vec
+	low, high        vec // sums of the products of the low and the high words
+}
+
+func (k *kernel) declare() {
+	const params = "sums *uint16, n, size int, src *byte, srcStride int"
+	if k.copies {
+		TEXT("copy"+k.name(), NOSPLIT, "func("+params+", dst *byte, dstStride int)")
+		Doc("copy" + k.name() + " is sum" + k.name() + " that also copies the blocks to dst.")
+	} else {
+		TEXT("sum"+k.name(), NOSPLIT, "func("+params+")")
+		Doc("sum" + k.name() + " stores the CRCs of n > 0 blocks. size is a multiple of 512, up to 4096.")
+	}
+	Pragma("noescape")
+}
+
+func (k *kernel) emit() {
+	k.declare()
+	sums, n, size := Load(Param("sums"), GP64()), Load(Param("n"), GP64()), Load(Param("size"), GP64())
+	k.src = Load(Param("src"), GP64())
+	srcGap := Load(Param("srcStride"), GP64())
+	SUBQ(size, srcGap)
+	var dstGap reg.Register
+	if k.copies {
+		k.dst = Load(Param("dst"), GP64())
+		dstGap = Load(Param("dstStride"), GP64())
+		SUBQ(size, dstGap)
+	}
+
+	Comment("A block uses the last rows of weights, one for each of its chunks.")
+	first, end := GP64(), GP64()
+	LEAQ(k.weights.Offset(maxBlock/chunk*tail), end)
+	SHRQ(U8(9), size)
+	IMUL3Q(I32(-tail), size, first)
+	ADDQ(end, first)
+	k.byteSwap = k.load(k.swap)
+	barrett := k.load(k.barrett)
+
+	Label("block")
+	k.weight = GP64()
+	MOVQ(first, k.weight)
+	k.low, k.high = k.zero(), k.zero()
+
+	Label("chunk")
+	k.chunk()
+	ADDQ(U32(chunk), k.src)
+	if k.copies {
+		ADDQ(U32(chunk), k.dst)
+	}
+	ADDQ(U32(tail), k.weight)
+	CMPQ(k.weight, end)
+	JNE(LabelRef("chunk"))
+
+	Comment("Reduce the sum.")
+	k.xor(k.low, k.high)
+	k.reduce(Mem{Base: sums}, k.low, barrett)
+	ADDQ(U8(2), sums)
+	ADDQ(srcGap, k.src)
+	if k.copies {
+		ADDQ(dstGap, k.dst)
+	}
+	DECQ(n)
+	JNE(LabelRef("block"))
+	k.leave()
+	RET()
+}
+
+// chunk emits steps 1 and 2, and the copy, for one chunk.
+func (k *kernel) chunk() {
+	w := k.width()
+	for at := 0; at < tail; at += w {
+		Commentf("Bytes %d to %d.", head+at, head+at+w-1)
+		if k.copies && at < head {
+			k.take(at)
+		}
+		v := k.take(head + at)
+		for _, shift := range shifts {
+			k.addHead(v, at-shift)
+		}
+		k.shuffle(v, k.byteSwap)
+		weights := k.load(Mem{Base: k.weight, Disp: at})
+		k.xor(k.low, k.clmul(0x00, v, weights))
+		k.xor(k.high, k.clmul(0x11, v, weights))
+	}
+}
+
+// take loads the vector at an offset in the chunk, and copies it if need be.
+func (k *kernel) take(at int) vec {
+	v := k.load(k.source(at))
+	if k.copies {
+		k.store(Mem{Base: k.dst, Disp: at}, v)
+	}
+	return v
+}
+
+// addHead XORs into v the vector at an offset in the head. What lies outside
+// the head counts as zeros and is not read.
+func (k *kernel) addHead(v vec, at int) {
+	w := k.width()
+	switch {
+	case at <= -w || at >= head:
+	case at < 0:
+		k.xor(v, k.shiftUp(k.source(0), -at))
+	case at > head-w:
+		k.xor(v, k.shiftDown(k.source(head-w), at-(head-w)))
+	default:
+		k.xorMem(v, k.source(at))
+	}
+}
+
+func (k *kernel) source(at int) Mem { return Mem{Base: k.src, Disp: at} }

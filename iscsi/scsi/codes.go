@@ -62,6 +62,7 @@ const (
 	CodeReset               Code = 0x2900 // a power-on or any reset
 	CodePowerOn             Code = 0x2901
 	CodeLUNReset            Code = 0x2903
+	CodeNexusLoss           Code = 0x2907 // an earlier session ended, and the target kept running
 	CodeModeChanged         Code = 0x2a01
 	CodeCapacityChanged     Code = 0x2a09
 	CodeSavingNotSupported  Code = 0x3900
@@ -134,7 +135,7 @@ var codeWords = map[Code]string{
 	0x2902:                  "the bus was reset",
 	CodeLUNReset:            "the LUN was reset",
 	0x2904:                  "the target reset itself",
-	0x2907:                  "an earlier session was lost",
+	CodeNexusLoss:           "an earlier session was lost",
 	CodeModeChanged:         "mode parameters changed",
 	0x2a03:                  "reservations were preempted",
 	0x2a04:                  "reservations were released",

@@ -1,0 +1,219 @@
+// Package store keeps one LUN of the embedded target in files: the blocks, their
+// tuples, the format and a record of the writes under way. docs/files.md has the
+// layouts.
+//
+// Nothing is cached in the process, so another program's changes to the blocks
+// or tuples show in the next read.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// The most that one read or write moves, in bytes.
+const (
+	MaxTransfer = 1 << 20
+	MaxTuples   = MaxTransfer / 512 * pi.TupleLen
+)
+
+// ErrWouldBlock is how TryRead and TryWrite decline.
+var ErrWouldBlock = errors.New("the I/O would have to wait")
+
+// LUN is an open LUN. Any goroutine may call its methods until Close.
+//
+// Reads and writes take whole blocks, at most MaxTransfer bytes, and TuplesLen
+// bytes of tuples. Tuples are stored and returned as they are, never checked.
+type LUN struct {
+	path string
+	format
+	blocks   uint64
+	inMemory bool
+	repaired int
+
+	image  *os.File
+	fd     int        // of image
+	tuples *tupleFile // nil without PI, like intent
+	intent *intentFile
+
+	ranges rangeLock
+	syncs  syncer
+
+	// The calls that tests interrupt and fail.
+	pwrite    func(fd int, b []byte, off int64) (int, error)
+	fdatasync func(fd int) error
+}
+
+// Path returns the image's path as Open got it.
+func (l *LUN) Path() string { return l.path }
+
+// ID returns the LUN's identifier.
+func (l *LUN) ID() ID { return l.id }
+
+// Blocks returns the number of blocks, which is at least 1.
+func (l *LUN) Blocks() uint64 { return l.blocks }
+
+// BlockSize returns the data bytes in a block.
+func (l *LUN) BlockSize() int { return l.blockSize }
+
+// PIType returns the protection type.
+func (l *LUN) PIType() pi.Type { return l.piType }
+
+// InMemory reports whether the files are on tmpfs, where Sync waits for no disk.
+func (l *LUN) InMemory() bool { return l.inMemory }
+
+// Repaired returns how many tuples Open took from interrupted writes.
+func (l *LUN) Repaired() int { return l.repaired }
+
+// TuplesLen returns the bytes of tuples that go with size bytes of data.
+func (l *LUN) TuplesLen(size int) int {
+	if l.piType == pi.None {
+		return 0
+	}
+	return size / l.blockSize * pi.TupleLen
+}
+
+// Read fills data and tuples from the blocks at lba.
+func (l *LUN) Read(lba uint64, data, tuples []byte) error {
+	slot, err := l.lock(request{wait: true}, lba, data, tuples)
+	if err != nil {
+		return err
+	}
+	defer l.ranges.unlock(slot)
+	return l.read(lba, data, tuples)
+}
+
+// TryRead is Read, or ErrWouldBlock if a disk or a write is in the way. The
+// buffers may have changed even then.
+func (l *LUN) TryRead(lba uint64, data, tuples []byte) error {
+	slot, err := l.lock(request{}, lba, data, tuples)
+	if err != nil {
+		return err
+	}
+	defer l.ranges.unlock(slot)
+	if l.inMemory {
+		return l.read(lba, data, tuples)
+	}
+	// The mapping cannot tell whether a page is cached without waiting for it.
+	if !readCached(l.fd, data, l.offset(lba)) || l.tuples != nil && !readCached(l.tuples.fd, tuples, tupleOffset(lba)) {
+		return ErrWouldBlock
+	}
+	return nil
+}
+
+// Write stores data and tuples at lba. They are durable after the next Sync.
+func (l *LUN) Write(lba uint64, data, tuples []byte) error {
+	return l.write(request{write: true, wait: true}, lba, data, tuples)
+}
+
+// TryWrite is Write, or ErrWouldBlock and no change. It works only InMemory:
+// on a disk any write may wait for the journal or for writeback.
+func (l *LUN) TryWrite(lba uint64, data, tuples []byte) error {
+	if !l.inMemory {
+		return ErrWouldBlock
+	}
+	return l.write(request{write: true}, lba, data, tuples)
+}
+
+func (l *LUN) offset(lba uint64) int64 { return int64(lba) * int64(l.blockSize) }
+
+// lock checks a transfer and locks its blocks.
+func (l *LUN) lock(r request, lba uint64, data, tuples []byte) (slot int, err error) {
+	blocks := uint64(len(data) / l.blockSize)
+	if len(data)%l.blockSize != 0 || len(data) > MaxTransfer || len(tuples) != l.TuplesLen(len(data)) ||
+		lba > l.blocks || blocks > l.blocks-lba {
+		return 0, fmt.Errorf("%s: cannot move %d bytes and %d bytes of tuples at LBA %d",
+			l.path, len(data), len(tuples), lba)
+	}
+	r.lba, r.end = lba, lba+blocks
+	slot, ok := l.ranges.lock(r)
+	if !ok {
+		return 0, ErrWouldBlock
+	}
+	return slot, nil
+}
+
+func (l *LUN) read(lba uint64, data, tuples []byte) error {
+	if _, err := transfer(unix.Pread, l.fd, data, l.offset(lba)); err != nil {
+		return fmt.Errorf("read LBA %d of %s: %w", lba, l.path, err)
+	}
+	if l.tuples == nil {
+		return nil
+	}
+	return l.tuples.read(lba, tuples)
+}
+
+// write records the new tuples before it touches a block, and forgets them only
+// once they are in place. So wherever the process dies, each block's tuple is in
+// one of the two files.
+func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
+	slot, err := l.lock(r, lba, data, tuples)
+	if err != nil {
+		return err
+	}
+	defer l.ranges.unlock(slot)
+	if l.tuples != nil {
+		if err := l.intent.begin(slot, lba, tuples); err != nil {
+			return err
+		}
+	}
+	n, err := transfer(l.pwrite, l.fd, data, l.offset(lba))
+	if err != nil {
+		err = fmt.Errorf("write LBA %d of %s: %w", lba, l.path, err)
+	}
+	if l.tuples == nil {
+		return err
+	}
+	// If the disk filled up on the way, the blocks that landed need their tuples.
+	return errors.Join(err, l.tuples.write(lba, tuples[:l.TuplesLen(n)]), l.intent.end(slot))
+}
+
+var errTruncated = fmt.Errorf("the file has been truncated: %w", io.ErrUnexpectedEOF)
+
+// transfer repeats pread or pwrite until all of b has moved, and returns how
+// much did.
+func transfer(call func(int, []byte, int64) (int, error), fd int, b []byte, off int64) (done int, err error) {
+	for done < len(b) {
+		n, err := call(fd, b[done:], off+int64(done))
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return done, err
+		case n == 0:
+			return done, errTruncated
+		default:
+			done += n
+		}
+	}
+	return done, nil
+}
+
+// readCached fills b from the page cache alone. Any failure is left for the
+// blocking read to find and name.
+func readCached(fd int, b []byte, off int64) bool {
+	n, err := unix.Preadv2(fd, [][]byte{b}, off, unix.RWF_NOWAIT)
+	return err == nil && n == len(b)
+}
+
+// Close syncs and unlocks the files. No other call may be running or follow it.
+func (l *LUN) Close() error {
+	return errors.Join(l.Sync(), l.release())
+}
+
+func (l *LUN) release() error {
+	var errs []error
+	if l.intent != nil {
+		errs = append(errs, l.intent.close())
+	}
+	if l.tuples != nil {
+		errs = append(errs, l.tuples.close())
+	}
+	l.fd = -1 // a stray call must not reach whatever reuses the number
+	return errors.Join(append(errs, l.image.Close())...)
+}

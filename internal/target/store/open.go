@@ -1,0 +1,131 @@
+package store
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Open locks the image at path, makes the files that a new or adopted LUN lacks,
+// and settles the writes that a kill interrupted. It never changes a byte of an
+// existing image. Errors carry their exit codes.
+func Open(path string, o Options) (*LUN, error) {
+	// The other files go beside the image itself, or each of its names would get
+	// tuples of its own.
+	resolved := path
+	if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		if resolved, err = filepath.EvalSymlinks(path); err != nil {
+			return nil, badOption("follow the link %s: %w", path, err)
+		}
+	}
+	image, created, err := lockImage(resolved, o)
+	if err != nil {
+		return nil, err
+	}
+	l := &LUN{path: path, image: image, fd: int(image.Fd()), pwrite: unix.Pwrite, fdatasync: unix.Fdatasync}
+	l.ranges.init()
+	p, err := makePlan(resolved, o)
+	if err == nil {
+		err = l.load(p)
+	}
+	if err != nil {
+		if created && p.imageSize == 0 && p.metaLen == absent && p.tuplesSize == absent {
+			for _, suffix := range []string{metaSuffix, intentSuffix, tuplesSuffix, ""} {
+				os.Remove(resolved + suffix)
+			}
+		}
+		_ = l.release() // err says more
+		return nil, err
+	}
+	return l, nil
+}
+
+func lockImage(path string, o Options) (f *os.File, created bool, err error) {
+	size, err := fileSize(path)
+	if err != nil {
+		return nil, false, err
+	}
+	flags := os.O_RDWR
+	if created = size == absent; created {
+		// Bad options must leave no file behind.
+		if _, err := makePlan(path, o); err != nil {
+			return nil, false, err
+		}
+		flags |= os.O_CREATE
+	}
+	if f, err = os.OpenFile(path, flags, 0o600); errors.Is(err, fs.ErrNotExist) {
+		return nil, false, badOption("cannot create the LUN: %w; make its folder first", err)
+	} else if err != nil {
+		return nil, false, err
+	}
+	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		return f, created, nil
+	}
+	f.Close()
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, false, exit.Errorf(exit.Busy, "%s is being served already; stop that target, or name each file once", path)
+	}
+	return nil, false, fmt.Errorf("lock %s: %w", path, err)
+}
+
+func (l *LUN) load(p plan) (err error) {
+	if p.metaLen == absent {
+		rand.Read(p.id[:]) // it cannot fail
+		if err := l.create(p); err != nil {
+			return err
+		}
+	}
+	l.format, l.blocks, l.inMemory = p.format, p.blocks(), onTmpfs(l.fd)
+	if l.piType == pi.None {
+		return nil
+	}
+	if l.tuples, err = openTuples(p.path+tuplesSuffix, l.blocks); err != nil {
+		return err
+	}
+	l.inMemory = l.inMemory && onTmpfs(l.tuples.fd)
+	if err := l.replay(p.path + intentSuffix); err != nil {
+		return err
+	}
+	l.intent, err = createIntent(p.path + intentSuffix)
+	return err
+}
+
+// create makes the image, the tuples and the meta file, each durable before the
+// next. What a crash leaves is an empty file, a raw image or an image with
+// tuples, and Open takes up each of those.
+func (l *LUN) create(p plan) error {
+	needsTuples, tuplesSize := p.piType != pi.None && p.tuplesSize == absent, tupleOffset(p.blocks())
+	if needsTuples {
+		if err := checkRoom(l.image, tuplesSize); err != nil {
+			return err
+		}
+	}
+	if p.imageSize == 0 {
+		if err := l.image.Truncate(p.size); err != nil {
+			return err
+		}
+		if err := errors.Join(l.image.Sync(), syncDir(p.path)); err != nil {
+			return err
+		}
+	}
+	if needsTuples {
+		if err := publish(p.path+tuplesSuffix, func(f *os.File) error { return fillTuples(f, tuplesSize) }); err != nil {
+			return err
+		}
+	}
+	return publish(p.path+metaSuffix, func(f *os.File) error {
+		b, err := p.encode()
+		if err == nil {
+			_, err = f.Write(b)
+		}
+		return err
+	})
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// What a new LUN gets where Options says nothing.
+const (
+	DefaultSize      = 1 << 30
+	DefaultBlockSize = 512
+	DefaultPIType    = pi.Type1
+)
+
+// Options holds the flags that the user gave. A zero field was not given, and
+// takes its value from the files or else from the defaults.
+type Options struct {
+	Size      int64 // bytes
+	BlockSize int   // 512 or 4096
+	PIType    *pi.Type
+}
+
+func badOption(format string, args ...any) error {
+	return exit.Errorf(exit.BadArgument, format, args...)
+}
+
+// found is what is on disk at a LUN's path. Each size may be absent.
+type found struct {
+	path                           string
+	imageSize, tuplesSize, metaLen int64
+}
+
+func look(path string) (f found, err error) {
+	f.path = path
+	if f.imageSize, err = fileSize(path); err != nil {
+		return f, err
+	}
+	if f.tuplesSize, err = fileSize(path + tuplesSuffix); err != nil {
+		return f, err
+	}
+	if f.metaLen, err = fileSize(path + metaSuffix); err != nil {
+		return f, err
+	}
+	_, err = fileSize(path + intentSuffix) // opening a FIFO would hang
+	return f, err
+}
+
+// plan is a LUN as it will be served. A new or adopted one has no id yet.
+type plan struct {
+	found
+	format
+	size int64
+}
+
+func (p *plan) blocks() uint64 { return uint64(p.size / int64(p.blockSize)) }
+
+// makePlan reconciles o with the files at path, and changes nothing.
+func makePlan(path string, o Options) (p plan, err error) {
+	switch {
+	case o.Size < 0:
+		return p, badOption("--size must be positive")
+	case o.BlockSize != 0 && !validBlockSize(o.BlockSize):
+		return p, badOption("--block-size is 512 or 4096, not %d", o.BlockSize)
+	case o.PIType != nil && *o.PIType > pi.Type3:
+		return p, badOption("--pi-type is 0, 1, 2 or 3, not %d", *o.PIType)
+	}
+	if p.found, err = look(path); err != nil {
+		return p, err
+	}
+	if err := p.settleSize(o); err != nil {
+		return p, err
+	}
+	if p.metaLen != absent {
+		err = p.followMeta(o)
+	} else {
+		err = p.chooseFormat(o)
+	}
+	if err != nil {
+		return p, err
+	}
+	return p, p.checkSizes()
+}
+
+func (p *plan) settleSize(o Options) error {
+	p.size = p.imageSize
+	switch {
+	case p.imageSize > 0 && o.Size != 0 && o.Size != p.imageSize:
+		return badOption("%s has %d bytes, not %d, and is never resized; leave out --size, or name a new file",
+			p.path, p.imageSize, o.Size)
+	case p.imageSize > 0:
+		return nil
+	case p.metaLen != absent || p.tuplesSize != absent:
+		// A new image would take over the old one's identity or tuples.
+		return fmt.Errorf("%s is missing or empty, but the rest of its LUN is there; "+
+			"restore it, or remove %[1]s%s and %[1]s%[3]s to start a new LUN", p.path, metaSuffix, tuplesSuffix)
+	}
+	p.size = cmp.Or(o.Size, DefaultSize)
+	return nil
+}
+
+func (p *plan) followMeta(o Options) error {
+	meta := p.path + metaSuffix
+	b, err := readHead(meta, maxMetaLen)
+	if err != nil {
+		return err
+	}
+	p.format, err = parseMeta(b)
+	switch {
+	case errors.As(err, new(newerError)):
+		return fmt.Errorf("%s %w", meta, err)
+	case err != nil:
+		return fmt.Errorf("%s is damaged: %w; restore it, or remove it and give --block-size and --pi-type "+
+			"to serve the same blocks under a new identity", meta, err)
+	case o.BlockSize != 0 && o.BlockSize != p.blockSize:
+		return badOption("%s has %d-byte blocks, not %d; leave out --block-size, or name a new file",
+			p.path, p.blockSize, o.BlockSize)
+	case o.PIType != nil && *o.PIType != p.piType:
+		return badOption("%s has PI type %d, not %d; leave out --pi-type, or name a new file",
+			p.path, p.piType, *o.PIType)
+	}
+	return nil
+}
+
+// chooseFormat decides for a new LUN, a raw image, or an image with LIO's tuples.
+func (p *plan) chooseFormat(o Options) error {
+	p.blockSize, p.piType = cmp.Or(o.BlockSize, DefaultBlockSize), DefaultPIType
+	if o.PIType != nil {
+		p.piType = *o.PIType
+	}
+	if p.tuplesSize == absent {
+		return nil
+	}
+	tuples := p.path + tuplesSuffix
+	if p.piType == pi.None {
+		return badOption("--pi-type 0 would leave the tuples in %s out of date; leave out the flag, or remove that file", tuples)
+	}
+	for _, blockSize := range []int{512, 4096} {
+		if p.tuplesSize != p.size/int64(blockSize)*pi.TupleLen {
+			continue
+		}
+		if o.BlockSize != 0 && o.BlockSize != blockSize {
+			return badOption("%s has the tuples of %d-byte blocks, not %d; leave out --block-size", tuples, blockSize, o.BlockSize)
+		}
+		p.blockSize = blockSize
+		return nil
+	}
+	return fmt.Errorf("%s has %d bytes, which is not 8 for each block of %s (%d bytes); "+
+		"remove it to serve the blocks unchecked until they are rewritten", tuples, p.tuplesSize, p.path, p.size)
+}
+
+func (p *plan) checkSizes() error {
+	tuples, need := p.path+tuplesSuffix, tupleOffset(p.blocks())
+	extra := p.size % int64(p.blockSize)
+	next := uint64(p.size-extra) + uint64(p.blockSize)
+	switch {
+	case extra != 0 && p.imageSize > 0:
+		return badOption("%s has %d bytes, which is not a multiple of the block size %d; pad it with truncate -s %d",
+			p.path, p.size, p.blockSize, next)
+	case extra != 0:
+		return badOption("--size %d is not a multiple of the block size %d; use %d", p.size, p.blockSize, next)
+	case p.piType == pi.None || p.metaLen == absent:
+		return nil
+	case p.tuplesSize == absent:
+		return fmt.Errorf("%s is missing, and %s has PI type %d; restore it, or remove %[2]s%[4]s "+
+			"to serve the blocks under a new identity, unchecked until they are rewritten", tuples, p.path, p.piType, metaSuffix)
+	case p.tuplesSize < need:
+		return fmt.Errorf("%s is short: it has %d bytes and %s needs %d; restore it, or if the image has grown, "+
+			"append %d bytes of 0xFF", tuples, p.tuplesSize, p.path, need, need-p.tuplesSize)
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package device
+
+import "github.com/iserctl/iserctl/iscsi/scsi"
+
+// The bits of link.attention, in the order they are reported.
+const (
+	attentionPowerOn uint32 = 1 << iota
+	attentionReset
+	attentionNexusLoss
+	// awaitingProof is no attention. It stays until a command follows the report
+	// of the power-on, because the report can be lost with its connection.
+	awaitingProof
+)
+
+var attentionCodes = [...]scsi.Code{scsi.CodePowerOn, scsi.CodeLUNReset, scsi.CodeNexusLoss}
+
+// maxKnown bounds Server.knowsUs, whose keys come from peers. A port that is
+// forgotten hears of the power-on again, which errs on the safe side.
+const maxKnown = 1 << 14
+
+type portUnit struct {
+	port string
+	unit int
+}
+
+// firstAttention tells a restart from a reconnect: "power on" makes an initiator
+// treat its unflushed writes as lost. The caller holds s.mu.
+func (s *Server) firstAttention(key portUnit) uint32 {
+	if _, ok := s.knowsUs[key]; ok {
+		return attentionNexusLoss
+	}
+	return attentionPowerOn | awaitingProof
+}
+
+func (s *Server) remember(key portUnit) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for old := range s.knowsUs {
+		if len(s.knowsUs) < maxKnown {
+			break
+		}
+		delete(s.knowsUs, old)
+	}
+	s.knowsUs[key] = struct{}{}
+}
+
+// takeAttention clears and returns the unit's most urgent attention.
+func (n *Nexus) takeAttention(unit int) (scsi.Sense, bool) {
+	pending := &n.links[unit].attention
+	if pending.Load() == 0 {
+		return scsi.Sense{}, false
+	}
+	for i, code := range attentionCodes {
+		if bit := uint32(1) << i; pending.And(^bit)&bit != 0 {
+			return scsi.Sense{Key: scsi.KeyUnitAttention, Code: code}, true
+		}
+	}
+	if pending.And(^awaitingProof)&awaitingProof != 0 {
+		n.server.remember(portUnit{n.port, unit})
+	}
+	return scsi.Sense{}, false
+}

@@ -1,0 +1,178 @@
+package device
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Direction is the way a command's data moves.
+type Direction uint8
+
+// The directions, named from the initiator's side as in SAM.
+const (
+	None Direction = iota
+	In             // to the initiator, after Execute
+	Out            // from the initiator, before Execute
+)
+
+// MaxSenseLen is the size of the longest sense data, in bytes.
+const MaxSenseLen = 20
+
+// Command is one SCSI command. The transport allocates it once and reuses it;
+// Prepare resets all that the transport does not set. One goroutine at a time
+// may use it.
+type Command struct {
+	// The transport sets these before Prepare.
+	LUN         scsi.LUN
+	CDB         scsi.CDB
+	Expected    uint32 // the initiator's transfer length, in wire bytes
+	Read, Write bool   // the directions that the initiator announced
+
+	// Prepare sets the plan.
+	Plan
+
+	// The transport lends at least DataLen and TuplesLen bytes for Execute. They
+	// may hold stale data, and after a status that is not good they still may.
+	Data, Tuples []byte
+
+	// Status is the result, together with Sense and Residual.
+	Status scsi.Status
+
+	state
+	senseBuf [MaxSenseLen]byte
+}
+
+// Plan is the transfer that a command needs. Execute does not change it.
+type Plan struct {
+	Dir       Direction // None if and only if DataLen is 0
+	DataLen   int
+	TuplesLen int
+	// Signature is how Data and Tuples cross the wire: the transport checks,
+	// interleaves, strips and generates as it says. If it is not Active, there
+	// are no tuples and Data crosses as it is.
+	Signature pi.Signature
+}
+
+// WireLen returns the bytes to move. It is never more than Expected. If it is
+// less for an Out command, the transport drops whatever else the initiator sends.
+func (p *Plan) WireLen() int { return p.Signature.WireLen(p.DataLen) }
+
+// state is what the device keeps between the steps of a command.
+type state struct {
+	nexus  *Nexus
+	unit   *store.LUN // nil for a missing LUN
+	index  int        // of unit
+	resets uint32     // of the link, at Prepare
+
+	// run executes the command, and is nil if Prepare finished it. Unless wait is
+	// set, it returns false instead of blocking.
+	run    func(c *Command, wait bool) bool
+	rw     scsi.RW
+	reply  []byte
+	ragged pi.Params // the checks of runRaggedRead
+
+	residual int64 // Expected less the bytes that the CDB asks for
+	senseLen int
+	err      error
+}
+
+// Sense returns the sense data, which is empty unless Status is CHECK CONDITION.
+// It points into c.
+func (c *Command) Sense() []byte { return c.senseBuf[:c.senseLen] }
+
+// Residual returns how many bytes of Expected were not moved, or with overflow
+// how many more the command had to move. A command with tuples on the wire
+// never has one.
+func (c *Command) Residual() (n uint32, overflow bool) {
+	if c.residual < 0 {
+		return uint32(-c.residual), true
+	}
+	return uint32(c.residual), false
+}
+
+// Err returns the file error that failed the command, if any, for the log.
+func (c *Command) Err() error { return c.err }
+
+// FailPI ends a READ or WRITE whose transfer found m. It returns the block's LBA.
+func (c *Command) FailPI(m pi.Mismatch) (lba uint64) {
+	code := scsi.CodeGuardCheck
+	switch m.Field {
+	case pi.FieldAppTag:
+		code = scsi.CodeAppTagCheck
+	case pi.FieldRefTag:
+		code = scsi.CodeRefTagCheck
+	}
+	lba = c.rw.LBA + uint64(m.Block)
+	c.Fail(scsi.Sense{Key: scsi.KeyAbortedCommand, Code: code, HasInfo: true, Info: lba})
+	c.residual = 0
+	return lba
+}
+
+// Fail ends a prepared command with CHECK CONDITION. The transport may use it
+// for a fault of its own, such as a bad digest.
+func (c *Command) Fail(s scsi.Sense) {
+	c.abort()
+	c.Status = scsi.StatusCheckCondition
+	c.senseLen = len(s.Append(c.senseBuf[:0], false))
+}
+
+func (c *Command) abort() {
+	c.Status, c.run, c.residual = scsi.StatusTaskAborted, nil, 0
+	// Linux reads a residual as data bytes, and turns one that counts tuples too
+	// into an error that hides the sense data.
+	if rw, _ := c.CDB.RW(); rw.Protect == scsi.ProtectNone && c.Dir != Out {
+		c.residual = int64(c.Expected)
+	}
+}
+
+// refuse ends the command with ILLEGAL REQUEST.
+func (c *Command) refuse(code scsi.Code) {
+	c.Fail(scsi.Sense{Key: scsi.KeyIllegalRequest, Code: code})
+}
+
+// finishIO turns the outcome of file I/O into the result. It reports false if
+// the I/O did not happen because it would have waited.
+func (c *Command) finishIO(err error, code scsi.Code) bool {
+	switch {
+	case err == nil:
+		return true
+	case errors.Is(err, store.ErrWouldBlock):
+		return false
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		c.Fail(scsi.Sense{Key: scsi.KeyDataProtect, Code: scsi.CodeNoSpace})
+	default:
+		c.Fail(scsi.Sense{Key: scsi.KeyMediumError, Code: code})
+	}
+	c.err = err
+	return true
+}
+
+// expect sets the residual for a CDB that asks to move n wire bytes in dir, and
+// returns how many of them the initiator allows. It refuses the command if the
+// initiator announced another direction.
+func (c *Command) expect(dir Direction, n int) (allowed int, ok bool) {
+	c.residual = int64(c.Expected) - int64(n)
+	allowed = int(min(int64(n), int64(c.Expected)))
+	if allowed > 0 && (c.Read != (dir == In) || c.Write != (dir == Out)) {
+		c.refuse(scsi.CodeInvalidFieldInIU)
+		return 0, false
+	}
+	return allowed, true
+}
+
+// answer plans to send data, cut to the CDB's allocation length.
+func (c *Command) answer(data []byte, allocation uint32) {
+	n, _ := c.expect(In, int(min(int64(len(data)), int64(allocation))))
+	if n > 0 {
+		c.Dir, c.DataLen, c.reply, c.run = In, n, data, runAnswer
+	}
+}
+
+func runAnswer(c *Command, _ bool) bool {
+	copy(c.Data[:c.DataLen], c.reply)
+	return true
+}

@@ -1,0 +1,99 @@
+package device
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/iserctl/iserctl/iscsi/scsi"
+)
+
+// Nexus is one session's view of the units. Its methods may be called from
+// several goroutines at once, for different commands.
+type Nexus struct {
+	server *Server
+	port   string
+	links  []link // by unit
+
+	// gate is held shared while a command executes, so that taking it whole
+	// waits for the file I/O of this Nexus.
+	gate   sync.RWMutex
+	closed bool
+}
+
+// link is the state that one Nexus has for one unit.
+type link struct {
+	attention atomic.Uint32 // the pending unit attentions
+	resets    atomic.Uint32
+}
+
+// Connect starts a Nexus. initiatorPort must be the same when a session is
+// replaced and differ otherwise: for iSCSI, the initiator's name and the ISID.
+// A port's first command to a unit gets the unit attention "power on", and its
+// first on a later Nexus gets "nexus loss".
+func (s *Server) Connect(initiatorPort string) *Nexus {
+	n := &Nexus{server: s, port: initiatorPort, links: make([]link, len(s.units))}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.nexuses[n] = struct{}{}
+	for i := range n.links {
+		n.links[i].attention.Store(s.firstAttention(portUnit{initiatorPort, i}))
+	}
+	return n
+}
+
+// Close waits for the commands that are executing. Executing one afterwards ends
+// it with TASK ABORTED and leaves the files alone. Close may be repeated.
+func (n *Nexus) Close() {
+	n.gate.Lock()
+	n.closed = true
+	n.gate.Unlock()
+
+	n.server.mu.Lock()
+	defer n.server.mu.Unlock()
+	delete(n.server.nexuses, n)
+}
+
+func (n *Nexus) reset(unit int) {
+	n.links[unit].attention.Or(attentionReset)
+	n.gate.Lock()
+	defer n.gate.Unlock()
+	n.links[unit].resets.Add(1)
+}
+
+// Prepare decodes and checks c, and never blocks. If c is finished, it moves no
+// data and its result is ready. Otherwise its plan is set.
+func (n *Nexus) Prepare(c *Command) (finished bool) {
+	c.Plan, c.Status, c.state = Plan{}, scsi.StatusGood, state{nexus: n}
+	if i, ok := n.server.index(c.LUN); ok {
+		c.unit, c.index, c.resets = n.server.units[i], i, n.links[i].resets.Load()
+	}
+	dispatch(c)
+	return c.run == nil
+}
+
+// Execute does the file I/O of a prepared command and sets its result. It may
+// block. Call it for an Out command only after all of the data has arrived and
+// passed its checks.
+func (n *Nexus) Execute(c *Command) {
+	n.gate.RLock()
+	defer n.gate.RUnlock()
+	n.execute(c, true)
+}
+
+// TryExecute is Execute if that needs no wait for a disk or for another command.
+// Otherwise it returns false, and c still needs Execute.
+func (n *Nexus) TryExecute(c *Command) bool {
+	if !n.gate.TryRLock() {
+		return false
+	}
+	defer n.gate.RUnlock()
+	return n.execute(c, false)
+}
+
+func (n *Nexus) execute(c *Command, wait bool) bool {
+	if n.closed || c.unit != nil && c.resets != n.links[c.index].resets.Load() {
+		c.abort()
+		return true
+	}
+	return c.run(c, wait)
+}

@@ -1,0 +1,59 @@
+package device
+
+import (
+	"math"
+
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
+)
+
+func reportLUNs(c *Command, cdb []byte) {
+	const ordinary, wellKnown, all = 0, 1, 2 // SELECT REPORT
+	count := 0
+	switch cdb[2] {
+	case ordinary, all:
+		count = len(c.nexus.server.units)
+	case wellKnown:
+	default:
+		c.refuse(scsi.CodeInvalidFieldInCDB)
+		return
+	}
+	b := make([]byte, 8, 8+8*count)
+	be.PutUint32(b, uint32(8*count))
+	for i := range count {
+		lun, _ := scsi.NewLUN(i) // New has checked the count
+		b = be.AppendUint64(b, uint64(lun))
+	}
+	c.answer(b, be.Uint32(cdb[6:]))
+}
+
+// requestSense has no failure to recall, because sense data leaves with its
+// command's status.
+func requestSense(c *Command, cdb []byte) {
+	sense := scsi.Sense{Key: scsi.KeyIllegalRequest, Code: scsi.CodeLUNNotSupported}
+	if c.unit != nil {
+		sense, _ = c.nexus.takeAttention(c.index)
+	}
+	descriptor := cdb[1]&0x01 != 0
+	c.answer(sense.Append(nil, descriptor), uint32(cdb[4]))
+}
+
+func readCapacity10(c *Command, _ []byte) {
+	b := be.AppendUint32(nil, uint32(min(c.unit.Blocks()-1, math.MaxUint32)))
+	c.answer(be.AppendUint32(b, uint32(c.unit.BlockSize())), scsi.Capacity10Len)
+}
+
+func serviceActionIn16(c *Command, cdb []byte) {
+	const actionReadCapacity16 = 0x10
+	if cdb[1]&0x1f != actionReadCapacity16 {
+		c.refuse(scsi.CodeInvalidFieldInCDB)
+		return
+	}
+	b := make([]byte, scsi.Capacity16Len)
+	be.PutUint64(b, c.unit.Blocks()-1)
+	be.PutUint32(b[8:], uint32(c.unit.BlockSize()))
+	if t := c.unit.PIType(); t != pi.None {
+		b[12] = byte(t-1)<<1 | 0x01 // P_TYPE and PROT_EN
+	}
+	c.answer(b, be.Uint32(cdb[10:]))
+}

@@ -1,0 +1,98 @@
+// Package device is the SCSI side of the embedded target: logical units that
+// know nothing of iSCSI. A transport takes each command through these steps:
+//
+//	set LUN, CDB, Expected, Read and Write
+//	if Prepare says it is finished, respond
+//	lend Data and Tuples
+//	Out: receive the data through Signature; on a mismatch FailPI and respond
+//	TryExecute, or failing that Execute on a goroutine that may block
+//	In, if Status is good: send the data through Signature; on a mismatch FailPI
+//	respond with Status, Sense and Residual
+//
+// A command may be dropped between any two steps. READ and WRITE allocate nothing.
+package device
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// The most that one command asks the transport to lend, in bytes.
+const (
+	MaxTransfer = store.MaxTransfer // of Data; VPD page 0xB0 reports it
+	MaxTuples   = store.MaxTuples   // of Tuples
+	MaxBuffer   = MaxTransfer + MaxTuples
+)
+
+// Server is a set of logical units. Any goroutine may call its methods.
+type Server struct {
+	units []*store.LUN
+
+	mu      sync.Mutex // never held across file I/O
+	nexuses map[*Nexus]struct{}
+	knowsUs map[portUnit]struct{} // who has heard of the power-on
+}
+
+// New serves units as LUNs 0, 1 and so on. The caller closes them, after the
+// last Nexus.
+func New(units []*store.LUN) (*Server, error) {
+	if len(units) > scsi.MaxLUNNumber+1 {
+		return nil, fmt.Errorf("%d LUNs are too many; a target holds %d", len(units), scsi.MaxLUNNumber+1)
+	}
+	// An initiator would take two such LUNs for two paths to one disk.
+	paths := make(map[store.ID]string)
+	for _, u := range units {
+		if first, ok := paths[u.ID()]; ok {
+			return nil, fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one",
+				first, u.Path())
+		}
+		paths[u.ID()] = u.Path()
+	}
+	return &Server{units: units, nexuses: make(map[*Nexus]struct{}), knowsUs: make(map[portUnit]struct{})}, nil
+}
+
+// HasPI reports whether any unit has protection information.
+func (s *Server) HasPI() bool {
+	for _, u := range s.units {
+		if u.PIType() != pi.None {
+			return true
+		}
+	}
+	return false
+}
+
+// HasLUN reports whether lun addresses a unit.
+func (s *Server) HasLUN(lun scsi.LUN) bool {
+	_, ok := s.index(lun)
+	return ok
+}
+
+func (s *Server) index(lun scsi.LUN) (int, bool) {
+	i, ok := lun.Number()
+	return i, ok && i < len(s.units)
+}
+
+// ResetLUN is LOGICAL UNIT RESET. It waits for file I/O, so call it where
+// blocking is allowed. Once it returns, no command that any Nexus prepared for
+// lun earlier touches the files: executing one ends it with TASK ABORTED. Every
+// Nexus gets a unit attention. It returns false if there is no such LUN.
+func (s *Server) ResetLUN(lun scsi.LUN) bool {
+	i, ok := s.index(lun)
+	if !ok {
+		return false
+	}
+	s.mu.Lock()
+	nexuses := make([]*Nexus, 0, len(s.nexuses))
+	for n := range s.nexuses {
+		nexuses = append(nexuses, n)
+	}
+	s.mu.Unlock()
+	for _, n := range nexuses {
+		n.reset(i)
+	}
+	return true
+}

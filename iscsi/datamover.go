@@ -1,0 +1,92 @@
+package iscsi
+
+import (
+	"context"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Dialer connects to one portal over one transport.
+type Dialer interface {
+	// Dial returns a connection that is ready for login. It may grant less than
+	// want. If Dial succeeds, up.Closed will be called; if not, it will not.
+	Dial(ctx context.Context, want Limits, up Receiver) (Datamover, error)
+	// String names the portal.
+	String() string
+}
+
+// Limits sizes a connection.
+type Limits struct {
+	// Depth is the most commands in flight.
+	Depth int
+	// MaxTransfer is the most bytes that one command moves, tuples included.
+	MaxTransfer int
+	// Memory, if set, is the arena that most buffers lie in.
+	Memory []byte
+}
+
+// Datamover carries PDUs and moves the data of commands (RFC 5047). Its methods
+// never wait for the peer. Only Kick may call the Receiver.
+type Datamover interface {
+	// Limits returns what the connection was granted.
+	Limits() Limits
+	// String describes how data is moved, for display.
+	String() string
+	// Offer returns the operational keys that belong to this transport.
+	Offer(discovery bool) pdu.Text
+	// Nudge is called while the first Login Response is late.
+	Nudge()
+	// Start ends the login phase. It fails if the result does not suit the transport.
+	Start(result Keys, discovery bool) error
+	// Send queues a PDU that is not a SCSI Command. It copies h and data, and
+	// sets the data length. A failure ends the connection.
+	Send(h *pdu.Header, data []byte)
+	// Command queues a SCSI Command, and borrows the buffers of t until it calls
+	// Receiver.Response for that ITT, or Receiver.Closed. The low 16 bits of the
+	// ITT are below Limits.Depth and unique among commands in flight.
+	// It copies h and ahs. A failure ends the connection.
+	Command(h *pdu.Header, ahs []byte, t *Transfer)
+	// Kick sends everything that is queued.
+	Kick()
+	// Close starts to end the connection: in order if cause is nil, else by a
+	// reset that drops whatever is queued.
+	Close(cause error)
+}
+
+// Receiver is a session as its Datamover sees it. No method blocks or keeps its
+// arguments. They may be called from several goroutines at once. An error ends
+// the connection.
+type Receiver interface {
+	// Control delivers a PDU that belongs to no command.
+	Control(h *pdu.Header, data []byte) error
+	// Response delivers the SCSI Response, or the Data-In with status, of a
+	// command whose buffers the peer can no longer reach.
+	Response(h *pdu.Header, sense []byte, p Placement) error
+	// BatchEnd follows one or more calls of the two methods above.
+	BatchEnd()
+	// Closed is the last call. Nothing can reach any buffer any more.
+	Closed(cause error)
+}
+
+// Transfer is the data of one command.
+type Transfer struct {
+	Write bool // the data goes to the target
+	Data  []byte
+	// Signature is the protection work, if any. Tuples is the second buffer of
+	// its pi.Separate layout.
+	Signature pi.Signature
+	Tuples    []byte
+}
+
+// WireLen returns the bytes that cross the wire, which is the command's
+// expected data transfer length.
+func (t *Transfer) WireLen() int { return t.Signature.WireLen(len(t.Data)) }
+
+// Placement is what a Datamover saw of a Transfer.
+type Placement struct {
+	// Filled counts the wire bytes of a read that arrived, from the start up to
+	// the first hole. It is -1 if the transport cannot tell.
+	Filled int
+	PI     pi.Result
+}

@@ -1,0 +1,108 @@
+package iscsi
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/iserctl/iserctl/internal/loginkeys"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+)
+
+// Keys is the result of a login: what was negotiated, and what the target
+// declared. A declared text is the target's own and may hold any bytes.
+type Keys map[string]string
+
+// Get returns the result of key, or the standard's default.
+func (k Keys) Get(key string) string {
+	if value, ok := k[key]; ok {
+		return value
+	}
+	return loginkeys.Default(key)
+}
+
+// Bool returns the result of a Yes or No key.
+func (k Keys) Bool(key string) bool { return k.Get(key) == "Yes" }
+
+// Int returns the result of a numeric key, or 0 for any other.
+func (k Keys) Int(key string) int {
+	n, _ := strconv.Atoi(k.Get(key))
+	return n
+}
+
+// sessionOffer holds the operational keys that no transport changes. With the
+// transport's, it leaves a target nothing to propose, which saves round trips.
+var sessionOffer = pdu.Text{
+	{Key: "MaxConnections", Value: "1"},
+	{Key: "MaxOutstandingR2T", Value: "1"},
+	{Key: "DataPDUInOrder", Value: "Yes"},
+	{Key: "DataSequenceInOrder", Value: "Yes"},
+	{Key: "ErrorRecoveryLevel", Value: "0"},
+	{Key: "DefaultTime2Wait", Value: "2"},
+	{Key: "DefaultTime2Retain", Value: "0"},
+}
+
+// negotiation tracks the keys of one login (RFC 7143, 6.2).
+type negotiation struct {
+	sent   map[string]string // no key may go out twice
+	result Keys
+}
+
+func newNegotiation() negotiation { return negotiation{map[string]string{}, Keys{}} }
+
+// offer records keys that are about to be sent.
+func (n *negotiation) offer(text pdu.Text) {
+	for _, p := range text {
+		n.sent[p.Key] = p.Value
+		// A boolean offer that settles the result may get no answer (6.2.2).
+		yes, errYes := loginkeys.Resolve(p.Key, p.Value, "Yes")
+		no, errNo := loginkeys.Resolve(p.Key, p.Value, "No")
+		if !loginkeys.Declared(p.Key) && errYes == nil && errNo == nil && yes == no {
+			n.result[p.Key] = yes
+		}
+	}
+}
+
+// receive takes in the target's text, and returns the answers to its proposals.
+func (n *negotiation) receive(text pdu.Text) (answers pdu.Text, err error) {
+	for _, p := range text {
+		offer, sent := n.sent[p.Key]
+		switch {
+		case p.Value == pdu.NotUnderstood || p.Value == pdu.Irrelevant || p.Value == pdu.Reject:
+			if p.Key == "AuthMethod" {
+				return nil, &LoginError{pdu.LoginAuthFailed}
+			}
+			// The key keeps its default.
+		case loginkeys.Declared(p.Key):
+			err = n.settle(p.Key, p.Value, "")
+		case !sent:
+			n.sent[p.Key] = n.accept(p)
+			answers.Add(p.Key, n.sent[p.Key])
+		case loginkeys.Known(p.Key):
+			err = n.settle(p.Key, offer, p.Value)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return answers, nil
+}
+
+func (n *negotiation) settle(key, offer, other string) error {
+	value, err := loginkeys.Resolve(key, offer, other)
+	if err != nil {
+		return fmt.Errorf("the target's %w", err)
+	}
+	n.result[key] = value
+	return nil
+}
+
+// accept answers a proposal. For a key that we did not offer, the default suits us.
+func (n *negotiation) accept(p pdu.Pair) string {
+	if !loginkeys.Known(p.Key) {
+		return pdu.NotUnderstood
+	}
+	if n.settle(p.Key, p.Value, loginkeys.Default(p.Key)) != nil {
+		return pdu.Reject
+	}
+	return n.result[p.Key]
+}

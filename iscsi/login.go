@@ -1,0 +1,137 @@
+package iscsi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+)
+
+const (
+	// maxLoginText limits the text of one login response, over all its PDUs.
+	maxLoginText = 64 << 10
+	// maxLoginPDUs limits the exchanges of one login.
+	maxLoginPDUs = 64
+	// nudgeInterval is how late the first response may be before the transport is told.
+	nudgeInterval = 250 * time.Millisecond
+)
+
+// LoginError is a target's refusal of a login.
+type LoginError struct{ Status pdu.LoginStatus }
+
+func (e *LoginError) Error() string { return "the target refused: " + e.Status.String() }
+
+// login is the state of the login phase (RFC 7143, 6.3).
+type login struct {
+	s     *Session
+	itt   uint32
+	pdus  int
+	terms negotiation
+}
+
+func (s *Session) login(ctx context.Context) error {
+	l := &login{s: s, itt: s.newTag(), terms: newNegotiation()}
+	// The security stage is never skipped: only there does tgt replace an older
+	// session with our ISID.
+	err := l.stage(ctx, pdu.StageSecurity, pdu.StageOperational, pdu.Text{
+		{Key: "InitiatorName", Value: s.cfg.InitiatorName},
+		{Key: "TargetName", Value: s.cfg.TargetName},
+		{Key: "SessionType", Value: "Normal"},
+		{Key: "AuthMethod", Value: "None"},
+	})
+	if err != nil {
+		return err
+	}
+	if err := l.stage(ctx, pdu.StageOperational, pdu.StageFullFeature, append(s.mover.Offer(false), sessionOffer...)); err != nil {
+		return err
+	}
+	s.keys = l.terms.result
+	if err := s.mover.Start(s.keys, false); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state == closed {
+		return &LostError{s.cause}
+	}
+	s.state = running
+	return nil
+}
+
+// stage makes an offer, and answers the target's own until it agrees to move on.
+func (l *login) stage(ctx context.Context, current, next pdu.Stage, text pdu.Text) error {
+	l.terms.offer(text)
+	for {
+		rsp, theirs, err := l.exchange(ctx, pdu.Login{Transit: true, Current: current, Next: next}, text)
+		if err != nil {
+			return err
+		}
+		if text, err = l.terms.receive(theirs); err != nil {
+			return err
+		}
+		if rsp.Transit {
+			if rsp.Next != next {
+				return fmt.Errorf("the target moved to login stage %d, but we asked for %d", rsp.Next, next)
+			}
+			return nil
+		}
+	}
+}
+
+// exchange sends one request and gathers its response, which may continue over
+// several PDUs. Our own text always fits one.
+func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp pdu.Login, theirs pdu.Text, err error) {
+	out := text.Bytes()
+	if len(out) > pdu.MaxLoginData {
+		return rsp, nil, errors.New("the target proposed more keys than one reply can answer")
+	}
+	var in []byte
+	for {
+		r, err := l.roundTrip(ctx, req, out)
+		if err != nil {
+			return rsp, nil, err
+		}
+		rsp.Decode(&r.Header)
+		in = append(in, r.data...)
+		switch {
+		case rsp.Status.Class() != 0:
+			return rsp, nil, &LoginError{rsp.Status}
+		case rsp.Version != 0 || rsp.Current != req.Current || rsp.Transit && rsp.Continue:
+			return rsp, nil, fmt.Errorf("the Login Response is malformed (flags %#02x, version %d)", r.Flags(), rsp.Version)
+		case len(in) > maxLoginText:
+			return rsp, nil, fmt.Errorf("the target's login text is above the limit of %d KiB", maxLoginText>>10)
+		case !rsp.Continue:
+			theirs, err = pdu.ParseText(in)
+			return rsp, theirs, err
+		}
+		out = nil
+	}
+}
+
+func (l *login) roundTrip(ctx context.Context, req pdu.Login, data []byte) (reply, error) {
+	if l.pdus++; l.pdus > maxLoginPDUs {
+		return reply{}, fmt.Errorf("the target did not finish the login in %d exchanges", maxLoginPDUs)
+	}
+	var h pdu.Header
+	h.Reset(pdu.OpLogin, 0)
+	req.ISID = l.s.cfg.ISID
+	req.Encode(&h)
+	pending := l.s.request(&h, l.itt, data)
+	for l.pdus == 1 && ctx.Err() == nil {
+		soon, cancel := context.WithTimeout(ctx, nudgeInterval)
+		r, err := l.s.await(soon, pending)
+		late := soon.Err() != nil
+		cancel()
+		if err == nil || !late {
+			return r, err
+		}
+		l.s.mover.Nudge()
+	}
+	r, err := l.s.await(ctx, pending)
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("no Login Response came: %w", err)
+	}
+	return r, err
+}

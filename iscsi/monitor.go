@@ -1,0 +1,131 @@
+package iscsi
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+)
+
+// tick is a session's coarse clock. The monitor advances it, so that the I/O
+// path reads no clock. It stands still while the process is stopped, which is
+// then not held against the target.
+type tick time.Duration
+
+// ticksPerTimer is how finely the shortest timer is measured.
+const ticksPerTimer = 5
+
+// logoutTimeout bounds the wait for a Logout Response.
+const logoutTimeout = 15 * time.Second
+
+// monitor is the session's one goroutine. It owns the timers and the logout.
+func (s *Session) monitor() {
+	defer close(s.done)
+	period := max(min(s.cfg.PingInterval, s.cfg.PingTimeout, s.cfg.CommandTimeout)/ticksPerTimer, time.Millisecond)
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+
+	var (
+		w       watch
+		why     error
+		drained = s.drained
+	)
+	for {
+		select {
+		case <-s.gone:
+			return
+		case <-ticker.C:
+			if err := w.check(s, tick(period)); err != nil {
+				s.abort(err)
+			}
+		case why = <-s.leave:
+			s.drain()
+		case <-drained:
+			drained = nil
+			s.logOut(why)
+		}
+	}
+}
+
+// watch is the monitor's memory from one tick to the next.
+type watch struct {
+	pong    <-chan reply // of the ping in flight
+	stalled tick         // how long tasks have waited with none in flight
+}
+
+// check advances the clock, pings a silent target, and returns an error if the
+// target is overdue.
+func (w *watch) check(s *Session, period tick) error {
+	s.mu.Lock()
+	s.now += period
+	silence := time.Duration(s.now - s.heard)
+	if w.stalled += period; s.waiting.head == nil || len(s.free) < len(s.slots) {
+		w.stalled = 0
+	}
+	oldest := w.stalled
+	for i := range s.slots {
+		if s.slots[i].task != nil {
+			oldest = max(oldest, s.now-s.slots[i].sent)
+		}
+	}
+	s.mu.Unlock()
+
+	select {
+	case <-w.pong:
+		w.pong = nil
+	default:
+	}
+	switch {
+	case silence >= s.cfg.PingInterval+s.cfg.PingTimeout:
+		return fmt.Errorf("the target was silent for %v and did not answer a ping", s.cfg.PingInterval+s.cfg.PingTimeout)
+	case time.Duration(oldest) > s.cfg.CommandTimeout:
+		return fmt.Errorf("the target did not take or answer a command within %v", s.cfg.CommandTimeout)
+	case silence >= s.cfg.PingInterval && w.pong == nil:
+		// A real ITT, no TTT and no data is the one form that every target answers.
+		var h pdu.Header
+		h.Reset(pdu.OpNOPOut, pdu.FlagFinal)
+		h.Set(pdu.TTT, pdu.NoTag)
+		w.pong = s.request(&h, s.newTag(), nil)
+	}
+	return nil
+}
+
+// drain stops new commands. A logout would end those in flight without a word
+// (RFC 7143, 11.14.5), so it waits for them.
+func (s *Session) drain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state == running {
+		s.state = draining
+		s.checkDrained()
+	}
+}
+
+// checkDrained is called with s.mu held, when draining starts or a slot is freed.
+func (s *Session) checkDrained() {
+	if s.state == draining && len(s.free) == len(s.slots) {
+		close(s.drained)
+	}
+}
+
+// logOut closes the session in order. why becomes its cause.
+func (s *Session) logOut(why error) {
+	ctx, cancel := context.WithTimeout(context.Background(), logoutTimeout)
+	defer cancel()
+	var h pdu.Header
+	h.Reset(pdu.OpLogout, pdu.FlagFinal) // reason 0 closes the session
+	r, err := s.await(ctx, s.request(&h, s.newTag(), nil))
+	if err == nil && r.Response() != 0 {
+		err = fmt.Errorf("the target answered %d", r.Response())
+	}
+	if err != nil {
+		s.abort(fmt.Errorf("log out: %w", err))
+		return
+	}
+	// The target may have hung up right behind its answer. That is no failure.
+	s.mu.Lock()
+	s.cause = why
+	s.mu.Unlock()
+	s.mover.Close(nil)
+}

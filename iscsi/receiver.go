@@ -1,0 +1,169 @@
+package iscsi
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+)
+
+// receiver keeps the Receiver methods out of a Session's own method set.
+type receiver Session
+
+var errAskedToLeave = errors.New("the target asked us to log out")
+
+func (r *receiver) Response(h *pdu.Header, sense []byte, p Placement) error {
+	s := (*Session)(r)
+	itt := h.Get(pdu.ITT)
+	index := uint16(itt)
+	s.mu.Lock()
+	if int(index) >= len(s.slots) || s.slots[index].task == nil || s.slots[index].itt != itt {
+		s.mu.Unlock()
+		return fmt.Errorf("the target answered a command that is not in flight (tag %#x)", itt)
+	}
+	t := s.slots[index].task
+	s.slots[index].task = nil
+	s.free = append(s.free, index)
+	// h and sense may lie in the datamover's slot, which the next command takes.
+	t.settle(h, sense, p)
+	s.observe(h)
+	s.dispatch()
+	s.checkDrained()
+	s.mu.Unlock()
+
+	t.Done(t)
+	return nil
+}
+
+func (r *receiver) Control(h *pdu.Header, data []byte) error {
+	s := (*Session)(r)
+	if err := s.control(h, data); err != nil {
+		return err
+	}
+	if h.Opcode() == pdu.OpAsync {
+		return s.async(h, data)
+	}
+	return nil
+}
+
+func (s *Session) control(h *pdu.Header, data []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	op := h.Opcode()
+	if op == pdu.OpLoginResponse {
+		if err := s.answer(h, data); err != nil {
+			return err
+		}
+		// The login sets the counters: there is nothing yet to compare them with.
+		s.expStatSN, s.maxCmdSN = h.Get(pdu.StatSN)+1, h.Get(pdu.MaxCmdSN)
+		return nil
+	}
+	if s.mover == nil {
+		return fmt.Errorf("the target sent a %v before the login", op)
+	}
+	s.observe(h)
+	s.dispatch()
+	switch {
+	case op == pdu.OpAsync:
+		return nil
+	case op == pdu.OpReject:
+		return rejection(h, data)
+	case op == pdu.OpNOPIn && h.Get(pdu.ITT) == pdu.NoTag:
+		s.answerPing(h)
+		return nil
+	}
+	return s.answer(h, data)
+}
+
+// observe takes in the sequence numbers of a PDU from the target. Responses can
+// get here out of order, so each counter only moves forward.
+func (s *Session) observe(h *pdu.Header) {
+	s.heard = s.now
+	// RFC 7143, 4.2.2.1: a window that ends before it starts says nothing.
+	if maxSN := h.Get(pdu.MaxCmdSN); !pdu.Before(maxSN, h.Get(pdu.ExpCmdSN)-1) && pdu.Before(s.maxCmdSN, maxSN) {
+		s.maxCmdSN = maxSN
+	}
+	// RFC 7143, 11.19.2: a NOP-In that answers nothing does not use up a StatSN.
+	if h.Opcode() == pdu.OpNOPIn && h.Get(pdu.ITT) == pdu.NoTag {
+		return
+	}
+	if next := h.Get(pdu.StatSN) + 1; pdu.Before(s.expStatSN, next) {
+		s.expStatSN = next
+	}
+}
+
+// answerPing answers a NOP-In only if it asks for that (RFC 7143, 11.19). An
+// answer that was not asked for costs the Linux target a receive buffer for
+// good, and makes tgt hang up.
+func (s *Session) answerPing(ping *pdu.Header) {
+	if ping.Get(pdu.TTT) == pdu.NoTag {
+		return
+	}
+	h := &s.header
+	h.Reset(pdu.OpNOPOut, pdu.FlagFinal)
+	h.SetImmediate()
+	h.SetLUN(ping.LUN())
+	h.Set(pdu.ITT, pdu.NoTag)
+	h.Set(pdu.TTT, ping.Get(pdu.TTT))
+	s.number(h)
+	s.mover.Send(h, nil)
+}
+
+// rejection ends the session: a rejected command leaves a gap in the CmdSN
+// order, and level 0 has no way to fill it.
+func rejection(h *pdu.Header, data []byte) error {
+	what := "PDU"
+	if len(data) >= pdu.HeaderLen {
+		what = (*pdu.Header)(data).Opcode().String()
+	}
+	return fmt.Errorf("the target rejected a %s (reason %d)", what, h.Response())
+}
+
+// async acts on an Asynchronous Message (RFC 7143, 11.9.1).
+func (s *Session) async(h *pdu.Header, data []byte) error {
+	switch h.AsyncEvent() {
+	case pdu.AsyncSCSI:
+		if sense, err := scsi.ParseSense(pdu.Sense(data)); err == nil && s.cfg.Attention != nil {
+			s.cfg.Attention(scsi.LUN(h.LUN()), sense)
+		}
+	case pdu.AsyncLogout, pdu.AsyncNegotiate: // a new login negotiates too
+		s.askToLeave(errAskedToLeave)
+	case pdu.AsyncDropConnection, pdu.AsyncDropSession:
+		return errors.New("the target announced that it drops the connection")
+	}
+	return nil
+}
+
+func (r *receiver) BatchEnd() {
+	if r.cfg.BatchEnd != nil {
+		r.cfg.BatchEnd()
+	}
+}
+
+func (r *receiver) Closed(cause error) {
+	s := (*Session)(r)
+	s.mu.Lock()
+	s.state = closed
+	s.cause = cmp.Or(s.cause, cause, errLoggedOut)
+	lost := &LostError{s.cause}
+	var tasks taskQueue
+	for i := range s.slots {
+		if t := s.slots[i].task; t != nil {
+			s.slots[i].task = nil
+			tasks.push(t)
+		}
+	}
+	for t := s.waiting.pop(); t != nil; t = s.waiting.pop() {
+		tasks.push(t)
+	}
+	s.mu.Unlock()
+
+	for t := tasks.pop(); t != nil; t = tasks.pop() {
+		t.Err, t.Moved = lost, 0
+		t.Done(t)
+	}
+	r.BatchEnd()
+	close(s.gone)
+}

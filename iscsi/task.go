@@ -1,0 +1,117 @@
+package iscsi
+
+import (
+	"fmt"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Task is one SCSI command. The caller allocates it and may use it again once
+// it is done.
+type Task struct {
+	LUN scsi.LUN
+	CDB scsi.CDB
+	Transfer
+	// Done is called once, when nothing can reach the buffers any more. It runs
+	// on a goroutine of the transport and must not block.
+	Done func(*Task)
+
+	// Err is nil if the target reported success. Otherwise it is a scsi.Sense, a
+	// StatusError, a *LostError, or a fault in the response. Success does not
+	// say that all data moved or that it is right: Moved and PI do.
+	Err error
+	// Moved counts the wire bytes, from the start, that the target says it moved
+	// and that the transport did not miss.
+	Moved int
+	// Overflow says that the target had more to move than the buffer holds.
+	Overflow bool
+	// PI is the result of the initiator's own checks.
+	PI pi.Result
+
+	next *Task
+}
+
+// StatusError is a SCSI status that is not success and has no sense data.
+type StatusError scsi.Status
+
+func (e StatusError) Error() string { return "the target answered " + scsi.Status(e).String() }
+
+// LostError reports a session that ended before the target answered. The target
+// may have run the command, or may still run it until the session is fenced.
+type LostError struct{ Cause error }
+
+func (e *LostError) Error() string { return "the connection was lost: " + e.Cause.Error() }
+
+func (e *LostError) Unwrap() error { return e.Cause }
+
+// encode builds the SCSI Command for t, without its tags and sequence numbers.
+func (t *Task) encode(h *pdu.Header, buf *[pdu.MaxAHSLen]byte) (ahs []byte) {
+	flags := uint8(pdu.FlagFinal | pdu.FlagSimple)
+	switch {
+	case len(t.Data) == 0:
+	case t.Write:
+		flags |= pdu.FlagWrite
+	default:
+		flags |= pdu.FlagRead
+	}
+	h.Reset(pdu.OpCommand, flags)
+	h.SetLUN(uint64(t.LUN))
+	h.Set(pdu.EDTL, uint32(t.WireLen()))
+	return h.SetCDB(t.CDB.Bytes(), buf)
+}
+
+// settle fills in the results of t from its response (RFC 7143, 11.4).
+func (t *Task) settle(h *pdu.Header, sense []byte, p Placement) {
+	t.PI = p.PI
+	t.Overflow = h.Flags()&pdu.FlagOverflow != 0
+	t.Moved = t.WireLen()
+	if h.Flags()&pdu.FlagUnderflow != 0 {
+		t.Moved -= int(min(h.Get(pdu.Residual), uint32(t.Moved)))
+	}
+	if !t.Write && p.Filled >= 0 {
+		t.Moved = min(t.Moved, p.Filled)
+	}
+	t.Err = verdict(h, sense)
+}
+
+func verdict(h *pdu.Header, senseData []byte) error {
+	if h.Opcode() == pdu.OpResponse && h.Response() != 0 {
+		return fmt.Errorf("the target failed to run the command (iSCSI response %#02x)", h.Response())
+	}
+	status := scsi.Status(h.Status())
+	if status == scsi.StatusGood {
+		return nil
+	}
+	if status == scsi.StatusCheckCondition {
+		if sense, err := scsi.ParseSense(senseData); err == nil {
+			if sense.Key == scsi.KeyRecoveredError && !sense.Deferred {
+				return nil
+			}
+			return sense
+		}
+	}
+	return StatusError(status)
+}
+
+// taskQueue is a FIFO that allocates nothing.
+type taskQueue struct{ head, tail *Task }
+
+func (q *taskQueue) push(t *Task) {
+	t.next = nil
+	if q.head == nil {
+		q.head = t
+	} else {
+		q.tail.next = t
+	}
+	q.tail = t
+}
+
+func (q *taskQueue) pop() *Task {
+	t := q.head
+	if t != nil {
+		q.head = t.next
+	}
+	return t
+}

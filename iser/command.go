@@ -1,0 +1,142 @@
+package iser
+
+import (
+	"fmt"
+
+	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/mem"
+	"github.com/iserctl/iserctl/verbs"
+)
+
+// maxSense is the most sense data that SPC allows.
+const maxSense = 252
+
+// phase is where a command stands.
+type phase uint8
+
+const (
+	unused   phase = iota
+	sent           // the target has not answered
+	revoking       // it has, and we are invalidating the key
+)
+
+// slot is a command in flight. Its index is the low half of the ITT.
+type slot struct {
+	lease *mem.Lease
+	itt   uint32
+	phase phase
+	keyed bool // the command advertised the lease's key
+
+	// The response waits here while the key is being invalidated.
+	response pdu.Header
+	sense    []byte
+	senseBuf [maxSense]byte
+}
+
+func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended != nil {
+		return // the Receiver is about to hear of it
+	}
+	itt := h.Get(pdu.ITT)
+	s := &c.slots[uint16(itt)]
+	s.itt, s.phase = itt, sent
+	s.keyed = len(t.Data) > 0 && !c.immediate(t, ahs)
+
+	var buffers iserwire.Header
+	if !s.keyed {
+		c.post(append(c.chain[:0], c.message(uint64(itt), &buffers, h, ahs, t.Data)))
+		return
+	}
+	register, err := c.expose(s, t, &buffers)
+	if err != nil {
+		s.phase = unused
+		c.link.Close(fmt.Errorf("register a buffer of %d bytes: %w", len(t.Data), err))
+		return
+	}
+	s.lease.Posted()
+	c.post(append(c.chain[:0], register, c.message(uint64(itt), &buffers, h, ahs, nil)))
+}
+
+// immediate reports whether all of a write goes in the command's own Send.
+// Otherwise none of it does, because targets and RFC 7145, 6.9 disagree on the
+// base offset of a write that is partly immediate. The Linux target needs the
+// whole of a protected write in its RDMA Read, and misreads data behind an AHS.
+func (c *conn) immediate(t *iscsi.Transfer, ahs []byte) bool {
+	return t.Write && len(t.Data) <= c.maxImmediate && !t.Signature.Active() && len(ahs) == 0
+}
+
+// expose maps exactly the bytes of t, with no more access than t needs, and
+// advertises them in buffers.
+func (c *conn) expose(s *slot, t *iscsi.Transfer, buffers *iserwire.Header) (register verbs.WR, err error) {
+	access, advert := verbs.LocalWrite|verbs.RemoteWrite, &buffers.Read
+	if t.Write {
+		access, advert = verbs.RemoteRead, &buffers.Write
+	}
+	c.data[0] = t.Data
+	c.mapping = verbs.Mapping{Data: c.data[:], Signature: t.Signature, Tuples: t.Tuples, Access: access}
+	if register, err = s.lease.Map(&c.mapping, uint64(s.itt)); err != nil {
+		return register, err
+	}
+	w := s.lease.Window()
+	if w.Mapped != len(t.Data) {
+		s.lease.Finish()
+		return register, fmt.Errorf("the device mapped only %d", w.Mapped)
+	}
+	*advert = iserwire.Buffer{Valid: true, STag: w.Key, Base: w.Base}
+	return register, nil
+}
+
+// answered takes in a SCSI Response. It returns the command's slot if its key
+// is dead already, and nil if an invalidation has to complete first.
+func (c *conn) answered(h *pdu.Header, sense []byte, invalidated verbs.Key) (*slot, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	itt := h.Get(pdu.ITT)
+	s := c.find(itt, sent)
+	switch {
+	case s == nil:
+		return nil, fmt.Errorf("the target answered a command that is not in flight (tag %#x)", itt)
+	case invalidated != 0 && !s.lease.Revoked(invalidated):
+		return nil, fmt.Errorf("the target invalidated key %#x, which is not that of the command it answered", invalidated)
+	case invalidated != 0 || !s.keyed:
+		s.phase = unused
+		return s, nil
+	}
+	s.phase, s.response = revoking, *h
+	s.sense = s.senseBuf[:copy(s.senseBuf[:], sense)]
+	c.post(append(c.chain[:0], s.lease.Invalidate(uint64(itt))))
+	return nil, nil
+}
+
+// revoked takes in the completion of an invalidation.
+func (c *conn) revoked(itt uint32) *slot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.find(itt, revoking)
+	if s != nil {
+		s.lease.Invalidated()
+		s.phase = unused
+	}
+	return s
+}
+
+func (c *conn) find(itt uint32, p phase) *slot {
+	if i := int(uint16(itt)); i < len(c.slots) && c.slots[i].itt == itt && c.slots[i].phase == p {
+		return &c.slots[i]
+	}
+	return nil
+}
+
+// finish completes a command whose key is dead. Only now is its data checked.
+// The slot needs no lock: the session does not use it again before it has heard.
+func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
+	var status verbs.Status
+	if s.keyed {
+		status = s.lease.Finish()
+	}
+	return c.up.Response(h, sense, iscsi.Placement{Filled: status.Filled, PI: status.PI})
+}

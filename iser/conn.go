@@ -1,0 +1,129 @@
+package iser
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/verbs"
+)
+
+// conn is one iSER connection. It is an iscsi.Datamover.
+type conn struct {
+	up     iscsi.Receiver
+	link   verbs.Conn
+	limits iscsi.Limits
+	caps   verbs.Caps
+	name   string        // of the provider
+	gone   chan struct{} // closed when the link has ended
+
+	// mu guards the rest. It is never held across a call of up.
+	mu           sync.Mutex
+	adopted      bool  // Dial has succeeded, so up hears of the end
+	ended        error // why the link ended
+	maxImmediate int
+	slots        []slot
+
+	// Scratch for building a chain. The provider copies it in Post.
+	head    [iserwire.HeaderLen]byte
+	parts   [5][]byte
+	data    [1][]byte
+	mapping verbs.Mapping
+	chain   [2]verbs.WR
+}
+
+// controlID is the work request ID of a PDU that is no command. A command's
+// requests carry its ITT.
+const controlID = 1 << 32
+
+var padding [3]byte
+
+// adopt hands the connection over to its Receiver, unless it has ended already.
+func (c *conn) adopt() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.adopted = c.ended == nil
+	return c.ended
+}
+
+// end records the end of the link, and reports whether up must hear of it.
+func (c *conn) end(cause error) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended = cmp.Or(cause, errors.New("the connection is closed"))
+	return c.adopted
+}
+
+func (c *conn) Limits() iscsi.Limits { return c.limits }
+
+func (c *conn) String() string { return fmt.Sprintf("iSER on %s, %s", c.name, c.caps.Registration) }
+
+func (c *conn) Nudge() { c.link.Nudge() }
+
+func (c *conn) Kick() { c.link.Kick() }
+
+func (c *conn) Close(cause error) { c.link.Close(cause) }
+
+// Offer follows RFC 7145, section 6. iSER has no digests, and InitialR2T rules
+// out unsolicited Data-Out PDUs.
+func (c *conn) Offer(discovery bool) pdu.Text {
+	segment := strconv.Itoa(iserwire.MaxData)
+	text := pdu.Text{{Key: "HeaderDigest", Value: "None"}, {Key: "DataDigest", Value: "None"}}
+	if discovery {
+		text.Add("MaxRecvDataSegmentLength", segment)
+		return text
+	}
+	text.Add("RDMAExtensions", "Yes")
+	text.Add("TargetRecvDataSegmentLength", segment)
+	text.Add("InitiatorRecvDataSegmentLength", segment)
+	text.Add("InitialR2T", "Yes")
+	text.Add("ImmediateData", "Yes")
+	text.Add("FirstBurstLength", "65536")
+	text.Add("MaxBurstLength", "262144")
+	return text
+}
+
+func (c *conn) Start(result iscsi.Keys, discovery bool) error {
+	if !discovery && !result.Bool("RDMAExtensions") {
+		return errors.New("the target declined iSER (RDMAExtensions is not Yes); enable iSER on its portal")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if result.Bool("ImmediateData") {
+		c.maxImmediate = min(result.Int("FirstBurstLength"), result.Int("TargetRecvDataSegmentLength"))
+	}
+	return nil
+}
+
+func (c *conn) Send(h *pdu.Header, data []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.post(append(c.chain[:0], c.message(controlID, &iserwire.Header{}, h, nil, data)))
+}
+
+// message builds the Send that carries a PDU. It is valid until c.mu is released.
+func (c *conn) message(id uint64, buffers *iserwire.Header, h *pdu.Header, ahs, data []byte) verbs.WR {
+	buffers.Encode(&c.head)
+	h.SetDataLen(len(data))
+	parts := append(c.parts[:0], c.head[:], h[:])
+	if len(ahs) > 0 {
+		parts = append(parts, ahs)
+	}
+	if len(data) > 0 {
+		parts = append(parts, data, padding[:pdu.Pad(len(data))])
+	}
+	return verbs.WR{Op: verbs.OpSend, ID: id, Local: parts}
+}
+
+// post queues a chain. After a failure some of it may have run, so the link
+// ends, and only its end gives the buffers back.
+func (c *conn) post(chain []verbs.WR) {
+	if err := c.link.Post(chain); err != nil {
+		c.link.Close(err)
+	}
+}

@@ -1,0 +1,7 @@
+//go:build !race
+
+package sock
+
+import "golang.org/x/sys/unix"
+
+func raceAccess([]unix.Iovec, int, bool) {}

@@ -1,0 +1,75 @@
+package sock
+
+import (
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Receiver is the parser of a stream. Its methods run on the goroutine that
+// called Receive. They may wait, but not for the socket's Close.
+type Receiver interface {
+	// Space says where the next bytes go: into first until it is full, then into
+	// second. At most one of them may be empty.
+	Space() (first, second []byte)
+	// Received reports n bytes in that space. An error ends Receive.
+	//
+	// answering promises a later write to this socket, and a Cut if that write
+	// fails. It saves a system call; false is always safe.
+	Received(n int) (answering bool, err error)
+	// Idle reports that the input has run dry. It comes before every wait.
+	Idle()
+}
+
+// Receive feeds r until it fails or the stream does. It returns io.EOF when the
+// peer has finished. The read deadline is noticed only when the input runs dry.
+//
+// The whole stream is read inside one RawConn.Read, because each call of that
+// forgets whether data has arrived, and so has to begin with a read.
+func (c *Conn) Receive(r Receiver) error {
+	var (
+		iov [2]unix.Iovec
+		err error
+	)
+	waitErr := c.raw.Read(func(fd uintptr) bool {
+		err = c.drain(fd, r, iov[:0])
+		return err != nil
+	})
+	if err != nil {
+		return err
+	}
+	return waitErr
+}
+
+// drain returns nil when it is safe to wait for the poller's next event.
+func (c *Conn) drain(fd uintptr, r Receiver, iov []unix.Iovec) error {
+	for {
+		first, second := r.Space()
+		n, errno := transfer(unix.SYS_RECVMSG, fd, appendIovec(appendIovec(iov, first), second), 0)
+		switch {
+		case errno == unix.EAGAIN:
+			r.Idle()
+			return nil
+		case errno != 0:
+			return os.NewSyscallError("recvmsg", errno)
+		case n == 0:
+			return io.EOF
+		}
+		answering, err := r.Received(n)
+		if err != nil {
+			return err
+		}
+		if n == len(first)+len(second) {
+			continue
+		}
+		r.Idle()
+		// A short read took all the data, but the end of the stream may lie behind
+		// it, and its event is spent. On a Unix socket an answer brings that to
+		// light: the write fails, or the peer reads it, which raises a new event.
+		// TCP raises none for a peer that only shut its sending side.
+		if answering && c.local {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,93 @@
+// Package sock moves batches through a stream socket with few system calls and
+// no allocation: scattered reads that skip the read which would only fail, and
+// gathered writes that may be tried without waiting.
+package sock
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Conn is a second handle on a net.Conn, which keeps its deadlines and its
+// Close. One goroutine may receive while one other writes.
+type Conn struct {
+	raw   syscall.RawConn
+	local bool // a Unix socket
+	out   writer
+}
+
+// New wraps c, which must be a stream socket of the operating system.
+func New(c net.Conn) (*Conn, error) {
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return nil, fmt.Errorf("%T is not a socket of the operating system", c)
+	}
+	raw, err := sc.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	_, local := c.(*net.UnixConn)
+	conn := &Conn{raw: raw, local: local}
+	conn.out.bind()
+	return conn, nil
+}
+
+// SetBuffers asks for send and receive buffers of n bytes. The kernel grants at
+// most net.core.wmem_max and rmem_max, and stops tuning a TCP socket's itself.
+func (c *Conn) SetBuffers(n int) error {
+	return c.control("setsockopt", func(fd int) error {
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, n); err != nil {
+			return err
+		}
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, n)
+	})
+}
+
+// Cut ends both directions: waiting calls wake up, and every later write fails.
+// Unlike Close it does not wait for those calls, so any goroutine may use it,
+// a Receiver included. The socket must still be closed.
+func (c *Conn) Cut() {
+	// This fails only on a socket that is closed or reset already.
+	_ = c.control("shutdown", func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
+}
+
+func (c *Conn) control(name string, f func(fd int) error) error {
+	var err error
+	if closed := c.raw.Control(func(fd uintptr) { err = f(int(fd)) }); closed != nil {
+		return closed
+	}
+	return os.NewSyscallError(name, err)
+}
+
+func appendIovec(iov []unix.Iovec, b []byte) []unix.Iovec {
+	if len(b) == 0 {
+		return iov
+	}
+	v := unix.Iovec{Base: &b[0]}
+	v.SetLen(len(b))
+	return append(iov, v)
+}
+
+// transfer is sendmsg or recvmsg. Neither waits for the peer here, so the
+// scheduler is not told: it would wake its monitor thread, and hand this
+// thread's work to another one in the middle of a long copy.
+func transfer(trap, fd uintptr, iov []unix.Iovec, flags uintptr) (int, syscall.Errno) {
+	msg := unix.Msghdr{Iov: unsafe.SliceData(iov)}
+	msg.SetIovlen(len(iov))
+	for {
+		n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(&msg)), flags|unix.MSG_DONTWAIT)
+		switch errno {
+		case 0:
+			raceAccess(iov, int(n), trap == unix.SYS_RECVMSG)
+			return int(n), 0
+		case unix.EINTR:
+		default:
+			return 0, errno
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package nbd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/sock"
+)
+
+// errFinished ends a connection in good order.
+var errFinished = errors.New("the connection was ended on request")
+
+// isDeparture reports whether err only says that the client has left. Many
+// leave without a word.
+func isDeparture(err error) bool {
+	return errors.Is(err, errFinished) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}
+
+// conn is the life of one socket, a client's or the kernel's.
+type conn struct {
+	nc     net.Conn
+	sock   *sock.Conn
+	disk   Disk
+	kernel bool
+
+	ctx    context.Context // ends, with the reason, when no more requests are taken
+	cancel context.CancelCauseFunc
+
+	receiving, sending transfer
+}
+
+func newConn(nc net.Conn, disk Disk) (*conn, error) {
+	sc, err := sock.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{nc: nc, sock: sc, disk: disk}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	return c, nil
+}
+
+// stop takes no more requests. Those that the Disk has are still answered. Any
+// goroutine may call it, and the first reason is kept.
+func (c *conn) stop(reason error) {
+	c.cancel(reason)
+	_ = c.nc.SetReadDeadline(time.Unix(1, 0)) // fails only once closed
+}
+
+// cut is stop without the answers: from now on each one fails at once.
+func (c *conn) cut(reason error) {
+	c.stop(reason)
+	c.sock.Cut()
+}
+
+func (c *conn) handshake(limit time.Duration) error {
+	late := time.AfterFunc(limit, func() {
+		c.cut(fmt.Errorf("%w: its handshake took more than %v", errStalled, limit))
+	})
+	defer late.Stop()
+	// No request is pending yet, so a stop need not wait for a blocked write.
+	defer context.AfterFunc(c.ctx, c.sock.Cut)()
+	return negotiate(c.nc, c.disk)
+}
+
+// transmit serves requests until the connection stops, and then calls stopped.
+// It returns the reason once every buffer is back with the Disk.
+func (c *conn) transmit(stopped func()) error {
+	out := newReplier(c)
+	var writer sync.WaitGroup
+	writer.Go(out.write)
+
+	in := newReceiver(c, out)
+	err := c.sock.Receive(in)
+	in.abandon()
+	c.cancel(err)
+	stopped()
+
+	out.drain()
+	writer.Wait()
+	return context.Cause(c.ctx)
+}

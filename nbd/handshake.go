@@ -1,0 +1,192 @@
+package nbd
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+)
+
+// Fixed newstyle negotiation, from the NBD project's doc/proto.md.
+const (
+	greetingMagic    = "NBDMAGIC"
+	optionMagic      = "IHAVEOPT"
+	optionReplyMagic = 0x0003e889045565a9
+
+	flagFixedNewstyle = 1 << 0
+	flagNoZeroes      = 1 << 1
+
+	optExportName = 1
+	optAbort      = 2
+	optList       = 3
+	optInfo       = 6
+	optGo         = 7
+
+	repAck            = 1
+	repServer         = 2
+	repInfo           = 3
+	repErrUnsupported = 1<<31 | 1
+	repErrInvalid     = 1<<31 | 3
+	repErrUnknown     = 1<<31 | 6
+	repErrTooBig      = 1<<31 | 9
+
+	infoExport    = 0
+	infoBlockSize = 3
+)
+
+// maxOptionData limits one option. The protocol's longest string is 4096 bytes.
+const maxOptionData = 64 << 10
+
+const onlyExport = "the only export has the empty name"
+
+// negotiation is the server's side of one handshake. It reads no byte ahead,
+// because requests may follow the last option at once.
+type negotiation struct {
+	rw       io.ReadWriter
+	disk     Disk
+	noZeroes bool
+	option   uint32 // the one being answered
+	out      []byte // its answer so far
+}
+
+// negotiate returns nil when transmission begins, and errFinished when the
+// client takes its leave.
+func negotiate(rw io.ReadWriter, disk Disk) error {
+	n := negotiation{rw: rw, disk: disk}
+	if err := n.greet(); err != nil {
+		return err
+	}
+	for {
+		n.out = n.out[:0]
+		ready, err := n.next()
+		if len(n.out) > 0 {
+			if _, writeErr := rw.Write(n.out); err == nil {
+				err = writeErr
+			}
+		}
+		if ready || err != nil {
+			return err
+		}
+	}
+}
+
+func (n *negotiation) greet() error {
+	const known = flagFixedNewstyle | flagNoZeroes
+	if _, err := n.rw.Write(binary.BigEndian.AppendUint16([]byte(greetingMagic+optionMagic), known)); err != nil {
+		return err
+	}
+	var b [4]byte
+	if _, err := io.ReadFull(n.rw, b[:]); err != nil {
+		return err
+	}
+	flags := binary.BigEndian.Uint32(b[:])
+	if flags&^known != 0 {
+		return fmt.Errorf("%w: unknown handshake flags %#x", errProtocol, flags&^known)
+	}
+	n.noZeroes = flags&flagNoZeroes != 0
+	return nil
+}
+
+// next reads one option and leaves its answer in n.out.
+func (n *negotiation) next() (ready bool, err error) {
+	data, err := n.readOption()
+	if err != nil {
+		return false, err
+	}
+	switch n.option {
+	case optExportName:
+		if len(data) > 0 {
+			return false, fmt.Errorf("%w: it named an export, but %s", errProtocol, onlyExport)
+		}
+		n.out = appendExport(n.out, n.disk.Geometry())
+		if !n.noZeroes {
+			n.out = append(n.out, make([]byte, 124)...)
+		}
+		return true, nil
+	case optInfo, optGo:
+		return n.describe(data) && n.option == optGo, nil
+	case optList:
+		if len(data) > 0 {
+			n.reply(repErrInvalid, []byte("LIST takes no data"))
+			break
+		}
+		n.reply(repServer, make([]byte, 4)) // a name of length 0
+		n.reply(repAck, nil)
+	case optAbort:
+		n.reply(repAck, nil)
+		return false, errFinished
+	default:
+		n.reply(repErrUnsupported, nil)
+	}
+	return false, nil
+}
+
+func (n *negotiation) readOption() ([]byte, error) {
+	var b [16]byte
+	if _, err := io.ReadFull(n.rw, b[:]); err != nil {
+		return nil, err
+	}
+	if string(b[:8]) != optionMagic {
+		return nil, fmt.Errorf("%w: an option begins with %q, not %q", errProtocol, b[:8], optionMagic)
+	}
+	n.option = binary.BigEndian.Uint32(b[8:])
+	size := binary.BigEndian.Uint32(b[12:])
+	if size > maxOptionData {
+		if n.option != optExportName { // which has no way to fail but closing
+			n.reply(repErrTooBig, nil)
+		}
+		return nil, fmt.Errorf("%w: option %d has %d bytes, and the limit is %d", errProtocol, n.option, size, maxOptionData)
+	}
+	data := make([]byte, size)
+	_, err := io.ReadFull(n.rw, data)
+	return data, err
+}
+
+// describe answers INFO or GO, and reports whether it agreed. The block sizes
+// go to every client, asked for or not, because unaligned requests are refused.
+func (n *negotiation) describe(data []byte) bool {
+	name, ok := exportName(data)
+	if !ok {
+		n.reply(repErrInvalid, []byte("the lengths in the option do not add up"))
+		return false
+	}
+	if len(name) > 0 {
+		n.reply(repErrUnknown, []byte(onlyExport))
+		return false
+	}
+	g := n.disk.Geometry()
+	n.reply(repInfo, appendExport(binary.BigEndian.AppendUint16(nil, infoExport), g))
+	sizes := binary.BigEndian.AppendUint16(nil, infoBlockSize)
+	for _, size := range []int{g.BlockSize, max(g.BlockSize, 4096), MaxPayload} {
+		sizes = binary.BigEndian.AppendUint32(sizes, uint32(size))
+	}
+	n.reply(repInfo, sizes)
+	n.reply(repAck, nil)
+	return true
+}
+
+// exportName parses the data of INFO and GO: a name, then a list of 16-bit ids.
+func exportName(data []byte) (name []byte, ok bool) {
+	if len(data) < 6 {
+		return nil, false
+	}
+	size, rest := binary.BigEndian.Uint32(data), data[4:]
+	if size > uint32(len(rest)-2) {
+		return nil, false
+	}
+	name, rest = rest[:size], rest[size:]
+	return name, len(rest) == 2+2*int(binary.BigEndian.Uint16(rest))
+}
+
+// appendExport offers several connections, since a flush covers the whole Disk.
+func appendExport(b []byte, g Geometry) []byte {
+	b = binary.BigEndian.AppendUint64(b, uint64(g.Size))
+	return binary.BigEndian.AppendUint16(b, transmissionFlags(g)|flagCanMultiConn)
+}
+
+func (n *negotiation) reply(kind uint32, data []byte) {
+	n.out = binary.BigEndian.AppendUint64(n.out, optionReplyMagic)
+	n.out = binary.BigEndian.AppendUint32(n.out, n.option)
+	n.out = binary.BigEndian.AppendUint32(n.out, kind)
+	n.out = binary.BigEndian.AppendUint32(n.out, uint32(len(data)))
+	n.out = append(n.out, data...)
+}

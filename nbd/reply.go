@@ -1,0 +1,181 @@
+package nbd
+
+import "sync"
+
+// maxRequests is how many requests of one connection may be unanswered. The
+// kernel sends at most 128.
+const maxRequests = 256
+
+// slot is one request, from its header to the last byte of its reply.
+type slot struct {
+	Request
+	cookie uint64
+	reply  [replyLen]byte
+	data   []byte // what follows the reply: the buffer of a good read
+}
+
+// replier is the Owner of a connection's requests. It sends their replies, and
+// then gives each buffer back to the Disk and each slot back to the receiver.
+type replier struct {
+	conn  *conn
+	slots [maxRequests]slot // indexed by Request.Tag
+	wake  chan struct{}     // passes the turn to the writer goroutine
+	freed chan struct{}     // wakes the receiver, if it waits for slots
+
+	mu      sync.Mutex // never held across a call of the Disk or the socket
+	free    []*slot
+	queue   []*slot // completed, and not yet in batch
+	busy    bool    // a goroutine has the turn to send
+	awaited bool    // the receiver waits for freed
+
+	// These belong to the goroutine that has the turn.
+	batch []*slot
+	sent  int // bytes of batch[0] that are out
+	bufs  [][]byte
+}
+
+func newReplier(c *conn) *replier {
+	r := &replier{
+		conn:  c,
+		wake:  make(chan struct{}, 1),
+		freed: make(chan struct{}, 1),
+		free:  make([]*slot, maxRequests),
+		queue: make([]*slot, 0, maxRequests),
+		batch: make([]*slot, 0, maxRequests),
+		bufs:  make([][]byte, 0, 2*maxRequests),
+	}
+	for i := range r.slots {
+		r.slots[i].Request = Request{Owner: r, Tag: uint64(i)}
+		r.free[i] = &r.slots[i]
+	}
+	return r
+}
+
+// take returns a free slot. After nil, freed tells when to try again.
+func (r *replier) take() *slot {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := len(r.free) - 1
+	if last < 0 {
+		r.awaited = true
+		return nil
+	}
+	s := r.free[last]
+	r.free = r.free[:last]
+	return s
+}
+
+// abandon takes back a slot that was never submitted and gets no reply.
+func (r *replier) abandon(s *slot) {
+	r.returnBuffer(s)
+	r.mu.Lock()
+	r.free = append(r.free, s)
+	r.mu.Unlock()
+}
+
+func (r *replier) returnBuffer(s *slot) {
+	if s.Buf != nil {
+		r.conn.disk.Return(s.Buf)
+	}
+	s.Buf, s.data = nil, nil
+}
+
+// Complete queues the reply.
+func (r *replier) Complete(req *Request, err error) {
+	r.answer(&r.slots[req.Tag], statusOf(err))
+}
+
+func (r *replier) answer(s *slot, st status) {
+	encodeReply(&s.reply, st, s.cookie)
+	if st == statusOK && s.Op == OpRead {
+		s.data = s.Buf
+	}
+	r.mu.Lock()
+	r.queue = append(r.queue, s)
+	r.mu.Unlock()
+}
+
+// BatchEnd sends what the socket takes at once, and leaves the rest to the
+// writer goroutine. If another goroutine has the turn, that one sees the queue.
+func (r *replier) BatchEnd() {
+	r.mu.Lock()
+	if r.busy || len(r.queue) == 0 {
+		r.mu.Unlock()
+		return
+	}
+	r.busy = true
+	r.batch, r.queue = r.queue, r.batch
+	r.mu.Unlock()
+	if r.settle(r.conn.sock.TryWrite(r.gather(), r.sent)) {
+		r.wake <- struct{}{} // there is one turn, so there is room
+	}
+}
+
+// write is the writer goroutine.
+func (r *replier) write() {
+	for range r.wake {
+		for more := true; more; {
+			r.conn.sending.begin()
+			more = r.settle(r.conn.sock.WriteSome(r.gather(), r.sent))
+		}
+	}
+}
+
+func (r *replier) gather() [][]byte {
+	bufs := r.bufs
+	for _, s := range r.batch {
+		bufs = append(bufs, s.reply[:], s.data)
+	}
+	return bufs
+}
+
+// settle frees the slots whose replies a write finished, or all of the batch if
+// it failed. It gives up the turn unless there is more to send.
+func (r *replier) settle(n int, err error) (more bool) {
+	r.sent += n
+	done := 0
+	if err != nil {
+		r.conn.cut(err)
+		r.sent, done = 0, len(r.batch)
+	}
+	for ; done < len(r.batch) && r.sent >= replyLen+len(r.batch[done].data); done++ {
+		r.sent -= replyLen + len(r.batch[done].data)
+	}
+	for _, s := range r.batch[:done] {
+		r.returnBuffer(s)
+	}
+	if done > 0 {
+		r.conn.sending.end()
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.free = append(r.free, r.batch[:done]...)
+	r.batch = append(append(r.batch[:0], r.batch[done:]...), r.queue...)
+	r.queue = r.queue[:0]
+	r.busy = len(r.batch) > 0
+	if r.awaited && done > 0 {
+		r.awaited = false
+		select {
+		case r.freed <- struct{}{}:
+		default:
+		}
+	}
+	return r.busy
+}
+
+// drain waits until every slot is free, and ends the writer goroutine. The
+// receiver must have finished.
+func (r *replier) drain() {
+	for {
+		r.mu.Lock()
+		pending := len(r.free) < maxRequests
+		r.awaited = pending
+		r.mu.Unlock()
+		if !pending {
+			close(r.wake)
+			return
+		}
+		<-r.freed
+	}
+}

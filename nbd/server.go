@@ -1,0 +1,189 @@
+package nbd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	maxClients       = 64
+	handshakeTimeout = 10 * time.Second
+	stallTimeout     = 30 * time.Second
+	socketBuffer     = 4 << 20
+)
+
+// Why a client is dropped.
+var (
+	errProtocol = errors.New("the client broke the NBD protocol")
+	errStalled  = errors.New("the client stalled")
+	errCrowded  = fmt.Errorf("%d clients are connected already, which is the limit", maxClients)
+)
+
+// Server serves one Disk to socket clients and kernel devices.
+//
+// It takes 64 socket clients at once, and 256 requests from each; further
+// requests wait in the socket. A handshake may last 10 seconds, and an option
+// may hold 64 KiB. A socket client that spends 30 to 60 seconds on one reply or
+// on the data of one write is dropped, because it holds the Disk's memory.
+type Server struct {
+	// OnDrop, if set before the first client, is told why the server dropped
+	// one. Several goroutines may call it at once.
+	OnDrop func(error)
+
+	disk             Disk
+	handshakeTimeout time.Duration
+	stallTimeout     time.Duration
+	socketBuffer     int
+
+	closing context.Context // ends when Shutdown begins
+	close   context.CancelFunc
+	idle    chan struct{} // closed once the last connection has ended after that
+
+	mu      sync.Mutex
+	conns   map[*conn]struct{}
+	clients int // the conns that are not the kernel's
+}
+
+// NewServer returns a server whose only export, with the empty name, is disk.
+func NewServer(disk Disk) *Server {
+	s := &Server{
+		disk:             disk,
+		handshakeTimeout: handshakeTimeout,
+		stallTimeout:     stallTimeout,
+		socketBuffer:     socketBuffer,
+		idle:             make(chan struct{}),
+		conns:            make(map[*conn]struct{}),
+	}
+	s.closing, s.close = context.WithCancel(context.Background())
+	return s
+}
+
+// Serve serves the clients of l, which must be sockets of the operating system,
+// and closes l. It returns nil as soon as Shutdown begins. There is no
+// authentication: whoever can connect can use the Disk.
+func (s *Server) Serve(l net.Listener) error {
+	defer l.Close()
+	defer context.AfterFunc(s.closing, func() { l.Close() })()
+	for {
+		nc, err := l.Accept()
+		switch {
+		case err == nil:
+			if err := s.admit(nc); err != nil {
+				s.report(err)
+				nc.Close()
+			}
+		case s.closing.Err() != nil:
+			return nil
+		case isShortage(err):
+			time.Sleep(50 * time.Millisecond)
+		default:
+			return fmt.Errorf("accept an NBD client: %w", err)
+		}
+	}
+}
+
+func isShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
+		errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
+}
+
+func (s *Server) admit(nc net.Conn) error {
+	c, err := newConn(nc, s.disk)
+	if err != nil {
+		return err
+	}
+	if err := c.sock.SetBuffers(s.socketBuffer); err != nil {
+		return err
+	}
+	return s.start(c, func() error {
+		if err := c.handshake(s.handshakeTimeout); err != nil {
+			return err
+		}
+		defer c.watch(s.stallTimeout)()
+		return c.transmit(func() {})
+	})
+}
+
+// start runs serve on a new goroutine, and then closes c's socket.
+func (s *Server) start(c *conn, serve func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing.Err() != nil {
+		return ErrShutdown
+	}
+	if !c.kernel {
+		if s.clients == maxClients {
+			return errCrowded
+		}
+		s.clients++
+	}
+	s.conns[c] = struct{}{}
+	go func() {
+		c.stop(serve())
+		s.report(context.Cause(c.ctx))
+		s.finish(c)
+	}()
+	return nil
+}
+
+// finish frees c's place in the same step as its client sees the socket close.
+func (s *Server) finish(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.nc.Close()
+	delete(s.conns, c)
+	if !c.kernel {
+		s.clients--
+	}
+	if len(s.conns) == 0 && s.closing.Err() != nil {
+		close(s.idle)
+	}
+}
+
+// report passes on the reason for a connection's end, unless it is an everyday one.
+func (s *Server) report(err error) {
+	if s.OnDrop != nil && !isDeparture(err) && !errors.Is(err, ErrShutdown) {
+		s.OnDrop(err)
+	}
+}
+
+// Shutdown stops taking clients and requests, answers the requests that the Disk
+// has, and closes every connection. When it returns nil, every buffer is back.
+//
+// If ctx ends first, Shutdown cuts the connections and returns ctx's error
+// without waiting for the Disk. The remaining buffers go back as the Disk
+// completes their requests; call Shutdown again to wait for that.
+//
+// A kernel device that was not detached stays, and waits for [Server.Reattach].
+// The kernel then repeats the requests that got no answer.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	if len(s.conns) == 0 && s.closing.Err() == nil {
+		close(s.idle)
+	}
+	s.close()
+	for c := range s.conns {
+		c.stop(ErrShutdown)
+	}
+	s.mu.Unlock()
+
+	select {
+	case <-s.idle:
+	case <-ctx.Done():
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.conns) == 0 {
+		return nil
+	}
+	for c := range s.conns {
+		c.cut(ErrShutdown)
+	}
+	return ctx.Err()
+}

@@ -3,7 +3,6 @@ package scsi
 import (
 	"encoding/hex"
 	"fmt"
-	"strings"
 )
 
 // The designator types that can name a LUN (SPC-4, 7.8.6).
@@ -70,7 +69,7 @@ func designate(kind uint8, value []byte) (name string, rank int) {
 		return "naa." + digits, 9
 	case kind == designatorEUI && n == 16:
 		return "eui." + digits, 8
-	case kind == designatorNAA && n == 8 && !strings.HasPrefix(digits, "3"):
+	case kind == designatorNAA && n == 8 && value[0]>>4 != 3:
 		return "naa." + digits, 7
 	case kind == designatorEUI && (n == 12 || n == 8):
 		return "eui." + digits, 6

@@ -1,6 +1,9 @@
 package pi
 
-import "fmt"
+import (
+	"encoding/binary"
+	"fmt"
+)
 
 // Buffer is a run of blocks in memory, in any layout.
 type Buffer struct {
@@ -18,56 +21,57 @@ type column struct {
 // from returns the bytes from the start of item i.
 func (c column) from(i int) []byte { return c.bytes[i*c.stride:] }
 
-// run is a Buffer of a known, sufficient size, with its layout resolved.
-type run struct{ data, tuples column }
+// tupleAt returns the tuple at a byte offset. A fixed capacity spares the
+// compiler some arithmetic for each block.
+func (c column) tupleAt(off int) []byte { return c.bytes[off : off+TupleLen : off+TupleLen] }
 
-// open points r at a source, and returns its length in blocks.
-func (r *run) open(p *Params, b *Buffer) int {
+// data returns the blocks of b.
+func (b *Buffer) data(p *Params) column {
+	if b.Layout == Interleaved {
+		return column{b.Data, p.BlockSize + TupleLen}
+	}
+	return column{b.Data, p.BlockSize}
+}
+
+// tuples returns the tuples of b, which has some.
+func (b *Buffer) tuples(p *Params) column {
+	if b.Layout == Interleaved {
+		return column{b.Data[p.BlockSize:], p.BlockSize + TupleLen}
+	}
+	return column{b.Tuples, TupleLen}
+}
+
+// mustCount returns the length of a source in blocks.
+func (b *Buffer) mustCount(p *Params) int {
 	if err := p.Validate(); err != nil {
 		panic("pi: " + err.Error())
 	}
-	stride := b.stride(p)
+	stride := b.data(p).stride
 	n := len(b.Data) / stride
 	if n*stride != len(b.Data) {
 		panic(fmt.Sprintf("pi: %d bytes are not whole blocks of %d", len(b.Data), stride))
 	}
-	r.fit(p, b, n)
+	b.mustHold(p, n)
 	return n
 }
 
-// fit points r at the first n blocks of b.
-func (r *run) fit(p *Params, b *Buffer, n int) {
-	stride := b.stride(p)
-	if len(b.Data) < n*stride {
-		panic(fmt.Sprintf("pi: %d bytes cannot hold %d blocks of %d", len(b.Data), n, stride))
-	}
-	r.data = column{b.Data, stride}
-	switch b.Layout {
-	case DataOnly:
-	case Interleaved:
-		if n > 0 {
-			r.tuples = column{b.Data[p.BlockSize:], stride}
-		}
-	case Separate:
-		if len(b.Tuples) < n*TupleLen {
-			panic(fmt.Sprintf("pi: %d bytes cannot hold %d tuples", len(b.Tuples), n))
-		}
-		r.tuples = column{b.Tuples, TupleLen}
-	default:
+func (b *Buffer) mustHold(p *Params, n int) {
+	switch stride := b.data(p).stride; {
+	case b.Layout > Separate:
 		panic(fmt.Sprintf("pi: unknown layout %d", b.Layout))
+	case len(b.Data) < n*stride:
+		panic(fmt.Sprintf("pi: %d bytes cannot hold %d blocks of %d", len(b.Data), n, stride))
+	case b.Layout == Separate && len(b.Tuples) < n*TupleLen:
+		panic(fmt.Sprintf("pi: %d bytes cannot hold %d tuples", len(b.Tuples), n))
 	}
-}
-
-func (b *Buffer) stride(p *Params) int {
-	if b.Layout == Interleaved {
-		return p.BlockSize + TupleLen
-	}
-	return p.BlockSize
 }
 
 // copyTuples copies the tuples of n blocks, starting with block first.
 func copyTuples(dst, src column, first, n int) {
-	for i := first; i < first+n; i++ {
-		*(*[TupleLen]byte)(dst.from(i)) = [TupleLen]byte(src.from(i))
+	to, from := first*dst.stride, first*src.stride
+	for range n {
+		binary.NativeEndian.PutUint64(dst.tupleAt(to), binary.NativeEndian.Uint64(src.tupleAt(from)))
+		to += dst.stride
+		from += src.stride
 	}
 }

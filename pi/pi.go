@@ -23,28 +23,26 @@ func Guard(b []byte) uint16 { return crc16.Checksum(b) }
 
 // Generate writes a tuple to tuples for each block of data.
 func Generate(p Params, data, tuples []byte) {
-	var src run
-	n := src.open(&p, &Buffer{Separate, data, tuples})
+	n := (&Buffer{Separate, data, tuples}).mustCount(&p)
 	var guards [batch]uint16
 	for i := 0; i < n; i += batch {
 		g := guards[:min(batch, n-i)]
-		crc16.Blocks(g, p.BlockSize, src.data.from(i), src.data.stride)
-		p.stamp(src.tuples, i, g)
+		crc16.Blocks(g, p.BlockSize, data[i*p.BlockSize:], p.BlockSize)
+		p.stamp(column{tuples, TupleLen}, i, g)
 	}
 }
 
 // Verify checks each block of data against its tuple in tuples.
 func Verify(p Params, data, tuples []byte) Result {
-	var src run
-	n := src.open(&p, &Buffer{Separate, data, tuples})
+	n := (&Buffer{Separate, data, tuples}).mustCount(&p)
 	var res Result
 	var guards [batch]uint16
 	for i := 0; i < n; i += batch {
 		g := guards[:min(batch, n-i)]
 		if p.Check&FieldGuard != 0 {
-			crc16.Blocks(g, p.BlockSize, src.data.from(i), src.data.stride)
+			crc16.Blocks(g, p.BlockSize, data[i*p.BlockSize:], p.BlockSize)
 		}
-		p.check(&res, src.tuples, i, g)
+		p.check(&res, column{tuples, TupleLen}, i, g)
 	}
 	return res
 }
@@ -63,9 +61,9 @@ func Strip(p Params, data, wire []byte) Result {
 // pass. If src has tuples they are checked, and dst gets them as they are, good
 // or bad. If only dst has tuples they are generated.
 func Copy(p Params, dst, src Buffer) Result {
-	var from, to run
-	n := from.open(&p, &src)
-	to.fit(&p, &dst, n)
+	n := src.mustCount(&p)
+	dst.mustHold(&p, n)
+	to, from := dst.data(&p), src.data(&p)
 	checks := src.Layout != DataOnly
 	stamps := !checks && dst.Layout != DataOnly
 	guarded := stamps || checks && p.Check&FieldGuard != 0
@@ -75,19 +73,19 @@ func Copy(p Params, dst, src Buffer) Result {
 	for i := 0; i < n; i += batch {
 		g := guards[:min(batch, n-i)]
 		if guarded {
-			crc16.CopyBlocks(g, p.BlockSize, to.data.from(i), to.data.stride, from.data.from(i), from.data.stride)
+			crc16.CopyBlocks(g, p.BlockSize, to.from(i), to.stride, from.from(i), from.stride)
 		} else {
 			for j := range g {
-				copy(to.data.from(i+j), from.data.from(i + j)[:p.BlockSize])
+				copy(to.from(i+j), from.from(i + j)[:p.BlockSize])
 			}
 		}
 		switch {
 		case stamps:
-			p.stamp(to.tuples, i, g)
+			p.stamp(dst.tuples(&p), i, g)
 		case checks:
-			p.check(&res, from.tuples, i, g)
+			p.check(&res, src.tuples(&p), i, g)
 			if dst.Layout != DataOnly {
-				copyTuples(to.tuples, from.tuples, i, len(g))
+				copyTuples(dst.tuples(&p), src.tuples(&p), i, len(g))
 			}
 		}
 	}

@@ -20,7 +20,7 @@ func (p Params) Validate() error {
 
 // Advance returns the parameters of the run that starts that many blocks later.
 func (p Params) Advance(blocks int) Params {
-	p.RefTag += uint32(blocks) * p.step()
+	p.RefTag = p.tuple(blocks, 0).RefTag
 	return p
 }
 
@@ -55,13 +55,20 @@ func (p *Params) escape() uint64 {
 	return Tuple{AppTag: 0xFFFF}.pack()
 }
 
+// tuple returns the tuple of a block that has this guard.
+func (p *Params) tuple(block int, guard uint16) Tuple {
+	return Tuple{guard, p.AppTag, p.RefTag + uint32(block)*p.step()}
+}
+
 // stamp writes the tuples of the blocks from first on, which have these guards.
+//
+// A 512-byte CRC takes only some 60 cycles, so this loop and allAsStamped
+// are kept free of calls and of work that can be done before them.
 func (p *Params) stamp(tuples column, first int, guards []uint16) {
-	app, step := p.AppTag, p.step()
-	ref := p.RefTag + uint32(first)*step
+	app, ref, step := Tuple{AppTag: p.AppTag}.pack(), p.tuple(first, 0).RefTag, p.step()
 	at := first * tuples.stride
 	for _, guard := range guards {
-		Tuple{guard, app, ref}.Encode(tuples.bytes[at : at+TupleLen])
+		binary.BigEndian.PutUint64(tuples.tupleAt(at), app|Tuple{Guard: guard, RefTag: ref}.pack())
 		at += tuples.stride
 		ref += step
 	}
@@ -72,25 +79,38 @@ func (p *Params) check(res *Result, tuples column, first int, guards []uint16) {
 	if p.Check == 0 {
 		return
 	}
-	app, step, compared, escape := p.AppTag, p.step(), p.compared(), p.escape()
-	ref := p.RefTag + uint32(first)*step
-	at := first * tuples.stride
-	res.Verified += len(guards)
+	if p.allAsStamped(tuples, first, guards) {
+		res.Verified += len(guards)
+		return
+	}
+	compared, escape := p.compared(), p.escape()
 	for i, guard := range guards {
-		got := binary.BigEndian.Uint64(tuples.bytes[at : at+TupleLen])
-		want := Tuple{guard, app, ref}.pack()
-		if got&escape == escape {
-			res.Verified--
+		block := first + i
+		got, want := binary.BigEndian.Uint64(tuples.from(block)), p.tuple(block, guard).pack()
+		switch diff := (got ^ want) & compared; {
+		case got&escape == escape:
 			res.Escaped++
-		} else if diff := (got ^ want) & compared; diff != 0 {
-			res.Verified--
-			if res.OK() {
-				res.First = mismatch(first+i, unpack(diff), unpack(want), unpack(got))
-			}
+		case diff == 0:
+			res.Verified++
+		case res.OK():
+			res.First = mismatch(block, unpack(diff), unpack(want), unpack(got))
+		}
+	}
+}
+
+// allAsStamped is the common case of check: every tuple is the one that stamp
+// would write, and so passes whatever is compared, and none is an escape.
+func (p *Params) allAsStamped(tuples column, first int, guards []uint16) bool {
+	app, ref, step := Tuple{AppTag: p.AppTag}.pack(), p.tuple(first, 0).RefTag, p.step()
+	at := first * tuples.stride
+	for _, guard := range guards {
+		if binary.BigEndian.Uint64(tuples.tupleAt(at)) != app|(Tuple{Guard: guard, RefTag: ref}).pack() {
+			return false
 		}
 		at += tuples.stride
 		ref += step
 	}
+	return p.AppTag != 0xFFFF
 }
 
 // mismatch describes the first field that is set in diff.

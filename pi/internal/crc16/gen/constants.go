@@ -26,7 +26,7 @@ func declareConstants() constants {
 
 	var words []uint64
 	for start := 0; start < maxBlock; start += chunk {
-		for lane := start + head; lane < start+chunk; lane += 16 {
+		for lane := start + head + middle; lane < start+chunk; lane += 16 {
 			// The CRC is of the message times x^16.
 			bitsAfter := 8*(maxBlock-lane-16) + 16
 			_, low := divide(bitsAfter)

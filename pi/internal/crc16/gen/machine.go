@@ -21,10 +21,9 @@ type machine interface {
 	shuffle(v, order vec)
 	// clmul multiplies the words of a and b that bits 0 and 4 of words select.
 	clmul(words uint8, a, b vec) vec
-	// shiftUp and shiftDown load a vector and move it n bytes, 0 < n < width,
-	// towards higher or lower addresses.
-	shiftUp(m Mem, n int) vec
-	shiftDown(m Mem, n int) vec
+	// xorShifted XORs into v, for each 0 < n < width, the last n bytes of prev
+	// followed by the first bytes of cur. One of the two may be nil, for zeros.
+	xorShifted(v, prev, cur vec, shifts []int)
 	// reduce stores the CRC that the lanes of sum add up to. The high word plus
 	// the top of its product with barrett's low word is the quotient, and adding
 	// the quotient times P leaves the remainder.
@@ -63,16 +62,22 @@ func (sse) clmul(words uint8, a, b vec) vec {
 	return v
 }
 
-func (s sse) shiftUp(m Mem, n int) vec {
-	v := s.load(m)
-	PSLLDQ(U8(n), v)
-	return v
-}
-
-func (s sse) shiftDown(m Mem, n int) vec {
-	v := s.load(m)
-	PSRLDQ(U8(n), v)
-	return v
+func (sse) xorShifted(v, prev, cur vec, shifts []int) {
+	for _, n := range shifts {
+		x := XMM()
+		switch {
+		case prev == nil:
+			MOVO(cur, x)
+			PSLLDQ(U8(n), x)
+		case cur == nil:
+			MOVO(prev, x)
+			PSRLDQ(U8(16-n), x)
+		default:
+			MOVO(cur, x)
+			PALIGNR(U8(16-n), prev, x)
+		}
+		PXOR(x, v)
+	}
 }
 
 func (s sse) reduce(m Mem, sum, barrett vec) {
@@ -112,26 +117,31 @@ func (avx2) clmul(words uint8, a, b vec) vec {
 	return v
 }
 
-func (a avx2) shiftUp(m Mem, n int) vec {
-	v, by16 := a.load(m), YMM()
-	VPERM2I128(U8(0x08), v, v, by16)
-	if n < 16 {
-		VPALIGNR(U8(16-n), by16, v, v)
-	} else {
-		VPSLLDQ(U8(n-16), by16, v)
+func (avx2) xorShifted(v, prev, cur vec, shifts []int) {
+	// Byte shifts stay within a lane, so they start from the shift by 16.
+	by16 := YMM()
+	switch {
+	case prev == nil:
+		VPERM2I128(U8(0x08), cur, cur, by16)
+	case cur == nil:
+		VEXTRACTI128(U8(1), prev, by16.AsX()) // clears the high lane
+	default:
+		VPERM2I128(U8(0x21), cur, prev, by16)
 	}
-	return v
-}
-
-func (a avx2) shiftDown(m Mem, n int) vec {
-	v := YMM()
-	VMOVDQU(m.Offset(16), v.AsX()) // clears the high lane
-	if n < 16 {
-		VPALIGNR(U8(n), m, v, v)
-	} else {
-		VPSRLDQ(U8(n-16), v, v)
+	for _, n := range shifts {
+		x := YMM()
+		switch {
+		case n < 16 && cur == nil:
+			VPSRLDQ(U8(16-n), by16, x)
+		case n < 16:
+			VPALIGNR(U8(16-n), by16, cur, x)
+		case prev == nil:
+			VPSLLDQ(U8(n-16), by16, x)
+		default:
+			VPALIGNR(U8(32-n), prev, by16, x)
+		}
+		VPXOR(x, v, v)
 	}
-	return v
 }
 
 func (avx2) reduce(m Mem, sum, barrett vec) {

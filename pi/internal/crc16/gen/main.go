@@ -5,11 +5,12 @@
 // P. Carry-less multiplication is the scarce resource in finding it, and a
 // kernel spends it in three steps:
 //
-//  1. P divides x^124 + x^11 + x^9 + 1, and so also that polynomial's 16th
-//     power, which has the same four terms with exponents 16 times as large. So
-//     the remainder stays the same if a byte is cleared and XORed into the bytes
-//     226, 230 and 248 places further on. That removes the head of each 512-byte
-//     chunk, 7/16 of it, without one multiplication.
+//  1. P divides x^124 + x^11 + x^9 + 1, and so also that polynomial's 8th and
+//     16th powers, which have the same four terms with exponents 8 and 16 times
+//     as large. So the remainder stays the same if a byte is cleared and XORed
+//     into the bytes 113, 115 and 124 places further on, or twice as far. Of each
+//     512-byte chunk, the long jump clears the head and the short one the middle,
+//     which leaves 3/8 of it without one multiplication.
 //  2. Each 64-bit word of the tail is multiplied by the weight of its place in
 //     the block, modulo P, and the products are summed. No product waits for
 //     another, and no block for the one before, so the processor keeps several
@@ -26,12 +27,19 @@ import (
 const (
 	chunk    = 512
 	maxBlock = 8 * chunk
-	head     = 224
-	tail     = chunk - head
+
+	// The parts of a chunk. What a jump clears must land behind that part and
+	// inside the chunk.
+	head   = 224
+	middle = 96
+	tail   = chunk - head - middle
 )
 
-// shifts are the distances of step 1, less head.
-var shifts = []int{2, 6, 24}
+// The distances of step 1, in bytes.
+var (
+	longJump  = []int{226, 230, 248}
+	shortJump = []int{113, 115, 124}
+)
 
 func main() {
 	c := declareConstants()
@@ -119,19 +127,51 @@ func (k *kernel) emit() {
 // chunk emits steps 1 and 2, and the copy, for one chunk.
 func (k *kernel) chunk() {
 	w := k.width()
-	for at := 0; at < tail; at += w {
-		Commentf("Bytes %d to %d.", head+at, head+at+w-1)
-		if k.copies && at < head {
-			k.take(at)
+	heads, middles := map[int]vec{}, map[int]vec{} // by offset in the chunk
+	for at := head; at < chunk; at += w {
+		Commentf("Bytes %d to %d.", at, at+w-1)
+		if h := at - head; h == 0 || h == head-w || k.copies && h < head {
+			heads[h] = k.take(h)
 		}
-		v := k.take(head + at)
-		for _, shift := range shifts {
-			k.addHead(v, at-shift)
+		v := k.take(at)
+
+		// Unaligned loads are the cheapest shifts, but only within the head.
+		var edges []int
+		for _, d := range longJump {
+			if from := at - d; from >= 0 && from+w <= head {
+				k.xorMem(v, k.source(from))
+			} else {
+				edges = append(edges, d)
+			}
 		}
+		k.land(v, at, heads, edges)
+		if at < head+middle {
+			middles[at] = v
+			continue
+		}
+		k.land(v, at, middles, shortJump)
+
 		k.shuffle(v, k.byteSwap)
-		weights := k.load(Mem{Base: k.weight, Disp: at})
+		weights := k.load(Mem{Base: k.weight, Disp: at - head - middle})
 		k.xor(k.low, k.clmul(0x00, v, weights))
 		k.xor(k.high, k.clmul(0x11, v, weights))
+	}
+}
+
+// land XORs into v, the vector at an offset in the chunk, those bytes of part
+// that lie the given distances before it.
+func (k *kernel) land(v vec, at int, part map[int]vec, distances []int) {
+	w := k.width()
+	for from := 0; from <= at; from += w {
+		var shifts []int
+		for _, d := range distances {
+			if n := from - (at - d); n > 0 && n < w {
+				shifts = append(shifts, n)
+			}
+		}
+		if prev, cur := part[from-w], part[from]; len(shifts) > 0 && (prev != nil || cur != nil) {
+			k.xorShifted(v, prev, cur, shifts)
+		}
 	}
 }
 
@@ -142,21 +182,6 @@ func (k *kernel) take(at int) vec {
 		k.store(Mem{Base: k.dst, Disp: at}, v)
 	}
 	return v
-}
-
-// addHead XORs into v the vector at an offset in the head. What lies outside
-// the head counts as zeros and is not read.
-func (k *kernel) addHead(v vec, at int) {
-	w := k.width()
-	switch {
-	case at <= -w || at >= head:
-	case at < 0:
-		k.xor(v, k.shiftUp(k.source(0), -at))
-	case at > head-w:
-		k.xor(v, k.shiftDown(k.source(head-w), at-(head-w)))
-	default:
-		k.xorMem(v, k.source(at))
-	}
 }
 
 func (k *kernel) source(at int) Mem { return Mem{Base: k.src, Disp: at} }

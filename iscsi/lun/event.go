@@ -1,0 +1,92 @@
+package lun
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// EventKind is the subject of an Event.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	EventPIError        EventKind = iota + 1 // Err is a *PIError
+	EventCommandFailed                       // a request failed for another reason
+	EventConnectionLost                      // the session ended
+)
+
+// Event is something that an operator should know.
+type Event struct {
+	Kind EventKind
+	Err  error
+}
+
+// PIError reports the first block of a command that failed a protection check.
+type PIError struct {
+	LBA   uint64
+	Field pi.Field
+	// Expected is what the field should hold, which for the guard is the CRC of
+	// the data. Actual is what the tuple holds. They are known if HasValues.
+	Expected, Actual uint32
+	HasValues        bool
+	Write            bool // the target refused a write, and not a read
+	ByTarget         bool // the target found it, and not the initiator
+}
+
+func (e *PIError) Error() string {
+	finder, op := "initiator", "read"
+	if e.ByTarget {
+		finder = "target"
+	}
+	if e.Write {
+		op = "write"
+	}
+	text := fmt.Sprintf("the %s found a wrong %v in a %s of LBA %d", finder, e.Field, op, e.LBA)
+	if !e.HasValues {
+		return text
+	}
+	text += fmt.Sprintf(": expected %#04x, actual %#04x", e.Expected, e.Actual)
+	if e.Actual == 0 {
+		text += " (some targets leave all-zero PI on blocks that were never written)"
+	}
+	return text
+}
+
+// eventBacklog is how many events wait for a slow listener.
+const eventBacklog = 1024
+
+// reporter takes events off the I/O path, which must never wait for a log.
+type reporter struct {
+	events  chan Event
+	done    chan struct{}
+	dropped atomic.Uint64
+}
+
+func newReporter(listen func(Event)) *reporter {
+	r := &reporter{events: make(chan Event, eventBacklog), done: make(chan struct{})}
+	go func() {
+		defer close(r.done)
+		for e := range r.events {
+			if listen != nil {
+				listen(e)
+			}
+		}
+	}()
+	return r
+}
+
+func (r *reporter) report(kind EventKind, err error) {
+	select {
+	case r.events <- Event{kind, err}:
+	default:
+		r.dropped.Add(1)
+	}
+}
+
+// close waits until the listener has had every event. Nothing may report after it.
+func (r *reporter) close() {
+	close(r.events)
+	<-r.done
+}

@@ -1,0 +1,127 @@
+package lun
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
+)
+
+const (
+	minBlockSize, maxBlockSize = 512, 4096
+
+	// maxData is the most data in one command. It is also the most wire bytes for
+	// a target that states no limit, because several fail above it.
+	maxData = 512 << 10
+	// maxWire is maxData with the tuples of the smallest blocks.
+	maxWire = maxData + maxData/minBlockSize*pi.TupleLen
+)
+
+// format says how requests become commands. It never changes for an open Disk.
+type format struct {
+	address   scsi.LUN
+	blockSize int
+	piType    pi.Type // in use
+	maxBlocks int     // in one READ or WRITE
+	only10    bool
+	mode      scsi.Mode
+}
+
+// newFormat decides how to use a LUN over a session that moves up to wire bytes a command.
+func newFormat(f *findings, mode PIMode, wire int) (format, error) {
+	size := f.capacity.BlockSize
+	if size < minBlockSize || size > maxBlockSize || size&(size-1) != 0 {
+		return format{}, fmt.Errorf("the LUN has blocks of %d bytes, and a disk needs 512, 1024, 2048 or 4096; format it again on the target", size)
+	}
+	piType, err := choosePI(f, mode)
+	if err != nil {
+		return format{}, err
+	}
+	stride := size
+	if piType != pi.None {
+		stride += pi.TupleLen
+	}
+	stated := int(min(f.limits.MaxTransfer, math.MaxUint16))
+	if stated == 0 {
+		stated = maxData / stride
+	}
+	blocks := min(stated, maxData/size, wire/stride)
+	if blocks == 0 {
+		return format{}, fmt.Errorf("transfers are limited to %d bytes, less than one block of %d", wire, stride)
+	}
+	return format{
+		address:   f.address,
+		blockSize: size,
+		piType:    piType,
+		maxBlocks: 1 << (bits.Len(uint(blocks)) - 1), // a power of two keeps the parts of a request aligned
+		only10:    f.only10,
+		mode:      f.mode,
+	}, nil
+}
+
+// mayCache reports whether an acknowledged write can still be lost.
+func (f *format) mayCache() bool { return f.mode.WriteCache || !f.mode.HasCaching }
+
+// formattedPI returns the protection that the LUN reports. Without both of its
+// signs, a target may take a PROTECT field and still move no tuples.
+func (f *findings) formattedPI() pi.Type {
+	if !f.inquiry.Protect {
+		return pi.None
+	}
+	return f.capacity.PIType
+}
+
+func choosePI(f *findings, mode PIMode) (pi.Type, error) {
+	has := f.formattedPI()
+	switch {
+	case mode == PIOff, mode == PIAuto && has == pi.None:
+		return pi.None, nil
+	case has == pi.None:
+		return pi.None, ErrNoPI
+	}
+	// Going on without PI would be a silent downgrade, so PIAuto refuses these too.
+	if f.capacity.PIExponent != 0 {
+		return pi.None, fmt.Errorf("the LUN has %d tuples in each block, and only one is supported; turn PI off to use it",
+			1<<f.capacity.PIExponent)
+	}
+	if err := (pi.Params{Type: has, BlockSize: f.capacity.BlockSize}).Validate(); err != nil {
+		return pi.None, fmt.Errorf("the LUN's protection is not supported: %w; turn PI off to use it", err)
+	}
+	return has, nil
+}
+
+// rw fills t with a READ or WRITE of data. With PI in use, tuples are inserted
+// or stripped on the way, and protect says what the target checks.
+func (f *format) rw(t *iscsi.Task, rw scsi.RW, data []byte, protect scsi.Protect) {
+	t.Transfer = iscsi.Transfer{Write: rw.Write, Data: data}
+	if f.piType != pi.None {
+		rw.Protect = protect
+		t.Signature = pi.Signature{Params: f.params(rw.LBA), Wire: true}
+	}
+	t.CDB = f.cdb(rw)
+}
+
+// params returns the protection of the blocks from lba on. Like Linux, we write
+// application tag 0 and do not compare it, and give type 2 the tags of type 1.
+func (f *format) params(lba uint64) pi.Params {
+	p := pi.Params{Type: f.piType, BlockSize: f.blockSize, Check: pi.FieldGuard}
+	if f.piType != pi.Type3 {
+		p.RefTag = uint32(lba)
+		p.Check |= pi.FieldRefTag
+	}
+	return p
+}
+
+func (f *format) cdb(rw scsi.RW) scsi.CDB {
+	if f.piType == pi.Type2 {
+		rw.RefTag = uint32(rw.LBA)
+		return rw.CDB32()
+	}
+	if cdb, fits := rw.CDB10(); f.only10 && fits {
+		return cdb
+	}
+	return rw.CDB16()
+}

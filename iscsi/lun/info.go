@@ -1,0 +1,65 @@
+package lun
+
+import (
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Info is what probing found. Its strings are printable.
+type Info struct {
+	Address                   scsi.LUN
+	Vendor, Product, Revision string
+	// Identity is the LUN's best designator, like "naa.6001405...". It and
+	// Serial are empty if the target reports none.
+	Identity, Serial string
+
+	Size      int64 // bytes
+	BlockSize int   // bytes, without the tuple
+	// PIType is the protection in use, and FormattedPI what the LUN has.
+	PIType, FormattedPI pi.Type
+
+	ReadOnly   bool // by request, or because the LUN is write-protected
+	WriteCache bool // a write can be acknowledged before it is durable
+	// MaxTransfer is the most data bytes in one command.
+	MaxTransfer int
+	// Depth is the most commands in flight.
+	Depth int
+	// Transport describes how data is moved, for display.
+	Transport string
+}
+
+// State is the health of a Disk.
+type State uint32
+
+// The states.
+const (
+	Running State = iota
+	Failed        // there is no session, and I/O fails
+	Closed
+)
+
+// String returns the state in lower case.
+func (s State) String() string { return [...]string{"running", "failed", "closed"}[s] }
+
+// Stats counts what a Disk has done since it was opened.
+type Stats struct {
+	// Requests that succeeded, and their bytes.
+	Reads, Writes, Flushes uint64
+	ReadBytes, WriteBytes  uint64
+	// Errors counts the requests that failed.
+	Errors uint64
+	// Retries counts the commands that were sent again.
+	Retries    uint64
+	Reconnects uint64
+
+	// PIErrors counts the commands that failed a protection check at either end.
+	PIErrors uint64
+	// Blocks that were read with PI: those that passed their checks, and those
+	// whose tuple turned the checks off because they were never written.
+	PIBlocksVerified, PIBlocksUnchecked uint64
+
+	// InFlight is the number of requests that are pending now.
+	InFlight uint64
+	// DroppedEvents counts the events that Config.Events was too slow for.
+	DroppedEvents uint64
+}

@@ -1,0 +1,272 @@
+package lun
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/fifo"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// probeSlots is how many of a session's slots are kept from requests.
+const probeSlots = 1
+
+// queue feeds one session. It cuts requests into commands only as the session
+// has room, so its memory does not depend on how large they are.
+//
+// Its mutex is taken before the session's, and is never held across a call of
+// an owner or a Kick.
+type queue struct {
+	disk *Disk
+
+	mu      sync.Mutex
+	session *iscsi.Session // nil while there is none
+	depth   int
+	failure error         // if set, whatever is not in the session fails with it
+	refusal error         // if set, new requests fail with it
+	emptied chan struct{} // if set, closed when no request is left
+
+	waiting  fifo.Queue[*job]
+	again    fifo.Queue[*command] // they go before new commands
+	paused   []*command           // until they are due
+	inFlight int                  // commands in the session
+	finished fifo.Queue[*job]     // to be given back by deliver
+	stats    Stats
+
+	// Ended jobs and commands are used again.
+	spareJobs     []*job
+	spareCommands []*command
+}
+
+// take returns a spare item, or nil.
+func take[T any](spares *[]*T) *T {
+	n := len(*spares)
+	if n == 0 {
+		return nil
+	}
+	item := (*spares)[n-1]
+	*spares = (*spares)[:n-1]
+	return item
+}
+
+// submit queues r, or fails it with err. The Disk's last flush is not refused.
+func (q *queue) submit(r *nbd.Request, err error, last bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	j := take(&q.spareJobs)
+	if j == nil {
+		j = new(job)
+	}
+	if err == nil && !last {
+		err = q.refusal
+	}
+	*j = job{req: r, op: r.Op, waiting: true, losses: q.disk.cache.losses.Load(), err: err}
+	q.stats.InFlight++
+	if err != nil {
+		q.finish(j)
+		return
+	}
+	q.waiting.Push(j)
+	q.pump()
+}
+
+// pump moves commands into the session while it has room.
+func (q *queue) pump() {
+	for q.failure != nil || q.session != nil && q.inFlight < q.depth {
+		c := q.next()
+		switch {
+		case c == nil:
+			return
+		case q.failure != nil:
+			q.retire(c, q.failure)
+		case q.session.Submit(&c.Task) != nil:
+			q.session = nil // it has ended, and the supervisor will see that
+			q.again.Push(c)
+		default:
+			q.inFlight++
+		}
+	}
+}
+
+// next returns the command that is first in line, or nil.
+func (q *queue) next() *command {
+	if q.again.Len() > 0 {
+		return q.again.Pop()
+	}
+	for q.waiting.Len() > 0 {
+		j := *q.waiting.At(0)
+		if j.err != nil { // the rest of a failed request is not worth sending
+			j.waiting = false
+			q.settle(q.waiting.Pop())
+			continue
+		}
+		c := take(&q.spareCommands)
+		if c == nil {
+			c = new(command)
+			c.Done = func(*iscsi.Task) { q.done(c) }
+		}
+		if q.disk.cut(j, c); !j.waiting {
+			q.waiting.Pop()
+		}
+		return c
+	}
+	return nil
+}
+
+// retire ends a command for good.
+func (q *queue) retire(c *command, err error) {
+	j := c.job
+	if j.err == nil {
+		j.err = err
+	}
+	j.pending--
+	c.job, c.Transfer = nil, iscsi.Transfer{}
+	q.spareCommands = append(q.spareCommands, c)
+	q.settle(j)
+}
+
+// settle moves j on if all of its commands have ended.
+func (q *queue) settle(j *job) {
+	if j.waiting || j.pending > 0 {
+		return
+	}
+	d, r := q.disk, j.req
+	switch {
+	case j.err != nil:
+	case j.op == nbd.OpFlush:
+		if r.Op == nbd.OpFlush && d.cache.takeLoss() || d.cache.losses.Load() != j.losses {
+			j.err = errCacheLost
+			d.events.report(EventCommandFailed, j.err)
+		}
+	case r.FUA && j.op != nbd.OpRead && (j.op != nbd.OpWrite || !d.format.mode.FUA):
+		j.op, j.waiting = nbd.OpFlush, true
+		q.waiting.Push(j)
+		return
+	}
+	q.finish(j)
+}
+
+func (q *queue) finish(j *job) {
+	switch r := j.req; {
+	case j.err != nil:
+		q.stats.Errors++
+	case r.Op == nbd.OpRead:
+		q.stats.Reads++
+		q.stats.ReadBytes += uint64(r.Size)
+	case r.Op == nbd.OpWrite:
+		q.stats.Writes++
+		q.stats.WriteBytes += uint64(r.Size)
+	case r.Op == nbd.OpFlush:
+		q.stats.Flushes++
+	}
+	q.finished.Push(j)
+}
+
+// kick sends what was pumped, and gives back what has finished.
+func (q *queue) kick() {
+	q.mu.Lock()
+	session, finished := q.session, q.finished.Len() > 0
+	q.mu.Unlock()
+	if session != nil {
+		session.Kick()
+	}
+	if finished {
+		q.deliver()
+	}
+}
+
+// deliver gives the finished requests back to their owners.
+func (q *queue) deliver() {
+	const batchLen = 64
+	var batch [batchLen]struct {
+		req *nbd.Request
+		err error
+	}
+	var ownerSpace [batchLen]nbd.Owner
+	for more := true; more; {
+		q.mu.Lock()
+		n := min(q.finished.Len(), batchLen)
+		for i := range n {
+			j := q.finished.Pop()
+			batch[i].req, batch[i].err, j.req = j.req, j.err, nil
+			q.spareJobs = append(q.spareJobs, j)
+		}
+		q.stats.InFlight -= uint64(n)
+		more = q.finished.Len() > 0
+		q.checkEmptied()
+		q.mu.Unlock()
+
+		owners := ownerSpace[:0]
+		for _, done := range batch[:n] {
+			owner := done.req.Owner
+			if !slices.Contains(owners, owner) {
+				owners = append(owners, owner)
+			}
+			owner.Complete(done.req, done.err)
+		}
+		for _, owner := range owners {
+			owner.BatchEnd()
+		}
+	}
+}
+
+func (q *queue) checkEmptied() {
+	if q.emptied != nil && q.stats.InFlight == 0 {
+		close(q.emptied)
+		q.emptied = nil
+	}
+}
+
+// change runs f under the lock, and then whatever f made possible.
+func (q *queue) change(f func()) {
+	q.mu.Lock()
+	f()
+	q.pump()
+	q.mu.Unlock()
+	q.kick()
+}
+
+// start sends to a new session.
+func (q *queue) start(s *iscsi.Session) {
+	q.change(func() { q.session, q.depth, q.failure = s, depthOf(s), nil })
+}
+
+func depthOf(s *iscsi.Session) int { return max(s.Limits().Depth-probeSlots, 1) }
+
+// fail ends every request with err, now and until the next start.
+func (q *queue) fail(err error) {
+	q.change(func() {
+		q.session, q.failure = nil, err
+		for _, c := range q.paused {
+			q.again.Push(c)
+		}
+		q.paused = q.paused[:0]
+	})
+}
+
+// drain refuses new requests, and returns a channel that is closed when no old one is left.
+func (q *queue) drain() <-chan struct{} {
+	emptied := make(chan struct{})
+	q.change(func() {
+		q.refusal, q.emptied = nbd.ErrShutdown, emptied
+		q.checkEmptied()
+	})
+	return emptied
+}
+
+// resume sends the paused commands that are due, and reports whether some are left.
+func (q *queue) resume(now time.Time) (left bool) {
+	q.change(func() {
+		q.paused = slices.DeleteFunc(q.paused, func(c *command) bool {
+			if c.due.After(now) {
+				return false
+			}
+			q.again.Push(c)
+			return true
+		})
+		left = len(q.paused) > 0
+	})
+	return left
+}

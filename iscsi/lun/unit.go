@@ -1,0 +1,92 @@
+package lun
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+)
+
+// maxParameterData limits what a probe reads. It holds the list of 16,384 LUNs.
+const maxParameterData = 132 << 10
+
+// unit runs commands on one logical unit, one at a time, and waits for each.
+type unit struct {
+	session *iscsi.Session
+	address scsi.LUN
+	// notice hears of each refusal, since a unit attention is told only once.
+	notice func(scsi.Sense)
+}
+
+// do runs t, and repeats it while the target says "later".
+func (u unit) do(ctx context.Context, t *iscsi.Task) error {
+	t.LUN = u.address
+	var r retrier
+	for {
+		err := u.session.Do(ctx, t)
+		if err == nil {
+			return nil
+		}
+		if sense, ok := errors.AsType[scsi.Sense](err); ok && u.notice != nil {
+			u.notice(sense)
+		}
+		pause, again := r.next(err)
+		if !again {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		}
+	}
+}
+
+// read runs a command that returns up to n bytes.
+func (u unit) read(ctx context.Context, cdb scsi.CDB, n int) ([]byte, error) {
+	t := iscsi.Task{CDB: cdb, Transfer: iscsi.Transfer{Data: make([]byte, n)}}
+	if err := u.do(ctx, &t); err != nil {
+		return nil, err
+	}
+	return t.Data[:t.Moved], nil
+}
+
+// malformedError is a fault in the data of a command that succeeded.
+type malformedError struct{ error }
+
+func (e malformedError) Unwrap() error { return e.error }
+
+// ask reads n bytes of parameter data and parses them. If they are cut short it
+// asks once more, for as many as they need.
+func ask[T any](ctx context.Context, u unit, n int, cdb func(n int) scsi.CDB, parse func([]byte) (T, error)) (T, error) {
+	limit := min(maxParameterData, u.session.Limits().MaxTransfer)
+	for first := true; ; first = false {
+		var value T
+		data, err := u.read(ctx, cdb(n), n)
+		if err != nil {
+			return value, err
+		}
+		if value, err = parse(data); err == nil {
+			return value, nil
+		}
+		short, ok := errors.AsType[*scsi.ShortError](err)
+		if !first || !ok || short.Need <= n {
+			return value, malformedError{err}
+		}
+		n = min(short.Need, limit)
+	}
+}
+
+// fixed adapts a CDB whose allocation length never changes to ask.
+func fixed(cdb scsi.CDB) func(int) scsi.CDB { return func(int) scsi.CDB { return cdb } }
+
+// optional drops the error of a command or a page that a target need not have.
+func optional(err error) error {
+	if _, malformed := errors.AsType[malformedError](err); malformed || unsupported(err) {
+		return nil
+	}
+	return err
+}

@@ -181,7 +181,7 @@ func modelVerify(p pi.Params, data, tuples []byte) (res pi.Result) {
 }
 
 func layOut(l pi.Layout, size int, data, tuples []byte) pi.Buffer {
-	b := pi.Buffer{Layout: l}
+	b := pi.Buffer{Layout: l, Data: make([]byte, 0, len(data)+len(tuples))}
 	for i := range len(data) / size {
 		b.Data = append(b.Data, data[i*size:][:size]...)
 		switch tuple := tuples[i*pi.TupleLen:][:pi.TupleLen]; l {
@@ -199,7 +199,7 @@ func TestEveryOperationMatchesModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := pi.Params{
 			Type:      pi.Type(rapid.IntRange(1, 3).Draw(t, "type")),
-			BlockSize: rapid.SampledFrom([]int{512, 4096}).Draw(t, "size"),
+			BlockSize: rapid.SampledFrom([]int{512, 512, 512, 4096}).Draw(t, "size"),
 			RefTag:    rapid.OneOf(rapid.Uint32(), rapid.Uint32Min(0xFFFFFF80), rapid.Just[uint32](0xFFFFFFFF)).Draw(t, "ref"),
 			AppTag:    rapid.OneOf(rapid.Uint16(), rapid.Uint16(), rapid.Just[uint16](0xFFFF)).Draw(t, "app"),
 			AppMask:   rapid.Uint16().Draw(t, "mask"),

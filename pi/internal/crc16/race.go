@@ -2,22 +2,22 @@
 
 package crc16
 
-import (
-	"runtime"
-	"unsafe"
-)
-
-// The race detector cannot see into assembly, so raceRead and raceWrite tell it
-// of each block. The bytes between blocks may belong to another goroutine.
+// The race detector cannot see into assembly, so raceRead and raceWrite touch
+// each block with a copy that it does see. They leave out the bytes between
+// blocks, which may belong to another goroutine. runtime.RaceReadRange would
+// move the callers' buffers to the heap.
 
 func raceRead(b []byte, n, size, stride int) {
+	var scratch [maxBlock]byte
 	for i := range n {
-		runtime.RaceReadRange(unsafe.Pointer(&b[i*stride]), size)
+		copy(scratch[:size], b[i*stride:])
 	}
 }
 
+// raceWrite clobbers the blocks, so it comes before the kernel that fills them.
 func raceWrite(b []byte, n, size, stride int) {
+	var zeros [maxBlock]byte
 	for i := range n {
-		runtime.RaceWriteRange(unsafe.Pointer(&b[i*stride]), size)
+		copy(b[i*stride:], zeros[:size])
 	}
 }

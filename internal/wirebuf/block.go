@@ -18,25 +18,28 @@ func (v *View) record(res pi.Result, n int) {
 
 // contiguous returns the memory of up to limit blocks from block on, and their
 // number. It stops at the first block that straddles two elements.
-func (v *View) contiguous(block, limit int) (pi.Buffer, int) {
+func (v *View) contiguous(block, limit int) ([]byte, int) {
 	data := v.mem.from(block * v.memStride)
 	n := limit
 	if len(data) < n*v.memStride {
 		n = len(data) / v.memStride
 	}
-	b := pi.Buffer{Layout: v.sig.Memory, Data: data[:n*v.memStride]}
-	if v.tuples != nil {
-		b.Layout, b.Tuples = pi.Separate, v.tuples[block*pi.TupleLen:]
-	}
-	return b, n
+	return data[:n*v.memStride], n
 }
 
-// onWire describes wire bytes that start with a block.
-func (v *View) onWire(b []byte) pi.Buffer {
-	if v.sig.Wire {
-		return pi.Buffer{Layout: pi.Interleaved, Data: b}
+// tuplesFrom returns the tuples from block on, if they have a buffer of their own.
+func (v *View) tuplesFrom(block int) []byte {
+	if v.tuples == nil {
+		return nil
 	}
-	return pi.Buffer{Data: b}
+	return v.tuples[block*pi.TupleLen:]
+}
+
+func (v *View) wireLayout() pi.Layout {
+	if v.sig.Wire {
+		return pi.Interleaved
+	}
+	return pi.DataOnly
 }
 
 // split divides b, which lies from byte at of one block's wire form, into its
@@ -55,7 +58,7 @@ func (v *View) loadTuple(block int, t *[pi.TupleLen]byte) {
 		v.mem.read(t[:], block*v.memStride+v.sig.BlockSize)
 		return
 	}
-	copy(t[:], v.tuples[block*pi.TupleLen:])
+	copy(t[:], v.tuplesFrom(block))
 }
 
 // storeTuple writes b to a block's tuple, from its byte at.
@@ -64,7 +67,7 @@ func (v *View) storeTuple(block int, b []byte, at int) {
 		v.mem.write(b, block*v.memStride+v.sig.BlockSize+at)
 		return
 	}
-	copy(v.tuples[block*pi.TupleLen+at:], b)
+	copy(v.tuplesFrom(block)[at:], b)
 }
 
 // verify checks one block in memory against its stored tuple.

@@ -27,19 +27,22 @@ func (v *View) Gather(dst []byte, off int) {
 // gatherBlocks gathers as many whole blocks as one pass can, and returns their
 // wire bytes.
 func (v *View) gatherBlocks(dst []byte, block int) int {
-	n := len(dst) / v.wireStride
-	p := v.sig.Advance(block)
-	counted := block < v.settled
-	if counted {
-		n, p.Check = min(n, v.settled-block), 0
+	limit, counts := len(dst)/v.wireStride, v.checksStored()
+	if counts && block < v.settled {
+		limit, counts = min(limit, v.settled-block), false
 	}
-	mem, n := v.contiguous(block, n)
+	data, n := v.contiguous(block, limit)
 	if n == 0 {
 		return 0
 	}
 	v.checkStored(block)
-	res := pi.Copy(p, v.onWire(dst), mem)
-	if !counted && v.sig.Memory != pi.DataOnly {
+	p := v.sig.Advance(block)
+	if !counts {
+		p.Check = 0
+	}
+	res := pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst},
+		pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: v.tuplesFrom(block)})
+	if counts {
 		v.record(res, n)
 	}
 	return n * v.wireStride
@@ -62,9 +65,12 @@ func (v *View) gatherPart(dst []byte, block, at int) {
 	copy(tuple, t[tupleAt:])
 }
 
-// checkStored checks the unsettled blocks below end, if memory has tuples.
+// checksStored reports whether Gather has tuples to check, and the result is its own.
+func (v *View) checksStored() bool { return v.sig.Memory != pi.DataOnly && !v.inbound }
+
+// checkStored checks the unsettled blocks below end, if that is Gather's work.
 func (v *View) checkStored(end int) {
-	for v.sig.Memory != pi.DataOnly && v.settled < end {
+	for v.checksStored() && v.settled < end {
 		v.record(v.verify(v.settled), 1)
 	}
 }

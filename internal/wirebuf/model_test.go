@@ -219,7 +219,14 @@ func TestPlaceMatchesModelForAnyCuts(t *testing.T) {
 			for i := range src {
 				arrived[c.from+i] = true
 			}
+			// A peer that may also read must not be able to sway the result.
+			read := cut{}
+			if len(src) > 0 && rapid.IntRange(0, 4).Draw(t, "read") == 4 {
+				read = rapid.SampledFrom(drawPartition(t, len(wire), stride)).Draw(t, "cut")
+			}
+			v.Gather(make([]byte, read.to-read.from), read.from)
 			v.Place(src, c.from)
+			v.Gather(make([]byte, read.to-read.from), read.from)
 			clear(src)
 			if got, want := v.Filled(), slices.Index(arrived, false); got != want {
 				t.Fatalf("Filled() = %d after %v, want %d", got, c, want)

@@ -18,10 +18,8 @@ func (v *View) Place(src []byte, off int) {
 		v.arrived.add(off, off+len(src), v.length)
 		return
 	}
-	if v.sig.Memory == pi.DataOnly && v.tuples == nil {
-		n := v.length / v.wireStride * pi.TupleLen
-		v.side = slices.Grow(v.side[:0], n)[:n]
-		v.tuples = v.side
+	if !v.inbound {
+		v.turnInbound()
 	}
 	if off != v.arrived.filled {
 		v.deferred = true
@@ -48,10 +46,20 @@ func (v *View) Place(src []byte, off int) {
 	}
 }
 
+// turnInbound forgets what Gather may have counted, and finds the tuples a home.
+func (v *View) turnInbound() {
+	v.inbound, v.settled, v.result = true, 0, pi.Result{}
+	if v.sig.Memory == pi.DataOnly {
+		n := v.length / v.wireStride * pi.TupleLen
+		v.side = slices.Grow(v.side[:0], n)[:n]
+		v.tuples = v.side
+	}
+}
+
 // placeBlocks places as many whole blocks as one pass can, and returns their
 // wire bytes.
 func (v *View) placeBlocks(src []byte, block int) int {
-	mem, n := v.contiguous(block, len(src)/v.wireStride)
+	data, n := v.contiguous(block, len(src)/v.wireStride)
 	if n == 0 {
 		return 0
 	}
@@ -59,7 +67,12 @@ func (v *View) placeBlocks(src []byte, block int) int {
 	if v.deferred {
 		p.Check = 0
 	}
-	res := pi.Copy(p, mem, v.onWire(src[:n*v.wireStride]))
+	layout := v.sig.Memory
+	if layout == pi.DataOnly {
+		layout = pi.Separate // into side
+	}
+	res := pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: v.tuplesFrom(block)},
+		pi.Buffer{Layout: v.wireLayout(), Data: src[:n*v.wireStride]})
 	if !v.deferred {
 		v.record(res, n)
 	}

@@ -18,13 +18,14 @@ import (
 // concurrent use.
 type View struct {
 	mem    scatter
-	tuples []byte // the caller's if the layout is Separate, else side or nil
+	tuples []byte // the caller's if the layout is Separate, or side once a DataOnly one is inbound
 	sig    pi.Signature
 	length int
 
 	// The bytes that one block takes up. Both are 0 without a signature.
 	memStride, wireStride int
 
+	inbound bool   // Place was called
 	side    []byte // the tuples that were stripped, in case they are needed again
 	arrived coverage
 
@@ -90,9 +91,9 @@ func (v *View) Filled() int { return v.arrived.filled }
 // Finish ends the use, drops the references to memory and leaves the View empty.
 //
 // After Place, the result covers the whole blocks below Filled, as they are in
-// memory now, and only those are sure to have a generated tuple. After Gather it
-// covers the blocks up to the last one touched, each once. It is zero if the
-// source has no tuples.
+// memory now, and only those are sure to have a generated tuple. After Gather
+// alone it covers the blocks up to the last one touched, each once. It is zero if
+// the source has no tuples.
 func (v *View) Finish() pi.Result {
 	if v.deferred {
 		v.settleArrived()
@@ -106,7 +107,7 @@ func (v *View) release() {
 	v.mem.release()
 	v.arrived.reset()
 	v.tuples, v.length, v.memStride, v.wireStride = nil, 0, 0, 0
-	v.settled, v.result, v.deferred = 0, pi.Result{}, false
+	v.settled, v.result, v.inbound, v.deferred = 0, pi.Result{}, false, false
 }
 
 // mustContain backs up the caller's check, so that its mistake cannot reach

@@ -1,0 +1,167 @@
+package verbstest
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/iserctl/iserctl/verbs"
+)
+
+func (s *suite) mapTakesTheTag(t *testing.T) {
+	client, _ := s.pair(t)
+	for _, tag := range []uint8{1, 255, 0} {
+		m := Source(Pattern(8))
+		m.Tag = tag
+		r, w := client.Register(0, m)
+		if w.Key == 0 || uint8(w.Key) != tag {
+			t.Errorf("tag %#x gave the key %#x", tag, w.Key)
+		}
+		client.Invalidate(r)
+	}
+}
+
+func (s *suite) mapFromOffset(t *testing.T) {
+	const offset = 33
+	client, server := s.pair(t)
+	list := [][]byte{Pattern(100), Pattern(1), Pattern(70001)}
+	want := bytes.Join(list, nil)[offset:]
+	m := Source(list...)
+	m.Offset = offset
+	_, w := client.Register(0, m)
+	clear(list)
+	least := len(want)
+	if s.NoGaps {
+		least = 100 - offset
+	}
+	if w.Mapped < least || w.Mapped > len(want) || w.Len != w.Mapped {
+		t.Fatalf("window %+v, want %d to %d bytes", w, least, len(want))
+	}
+	wantBytes(t, "the window", pull(server, w), want[:w.Mapped])
+}
+
+func (s *suite) mapStopsAtTheLimit(t *testing.T) {
+	client, server := s.pair(t)
+	m := Source(Pattern(2 * regionLen))
+	m.Offset = 512
+	_, w := client.Register(0, m)
+	if w.Mapped != regionLen || w.Len != regionLen {
+		t.Fatalf("window %+v, want %d bytes", w, regionLen)
+	}
+	wantBytes(t, "the window", pull(server, w), m.Data[0][512:][:regionLen])
+}
+
+func (s *suite) unpostedRegionIsReusable(t *testing.T) {
+	client, server := s.pair(t)
+	r, _ := client.Map(0, Source(Pattern(10)))
+	r.Finish()
+	_, w := client.Register(0, Source(Pattern(20)))
+	wantBytes(t, "the window", pull(server, w), Pattern(20))
+}
+
+func (s *suite) filledStopsAtAHole(t *testing.T) {
+	client, server := s.pair(t)
+	r, w := client.Register(0, Sink(make([]byte, 300)))
+	for _, off := range []uint64{0, 200, 0} { // as many bytes as the window has
+		push(server, client, Pattern(100), w.Key, w.Base+off)
+	}
+	s.wantFilled(t, client.Invalidate(r), 100)
+}
+
+func (s *suite) sendInvalidates(t *testing.T) {
+	client, server := s.pair(t)
+	buf := make([]byte, 100)
+	r, w := client.Register(0, Sink(buf))
+	server.Invalidate(write(server, Pattern(100), w.Key, w.Base))
+	wr := Send([]byte("done"))
+	wr.RemoteKey = w.Key
+	server.Do(wr)
+	if got := client.NextMessage().Invalidated; got != w.Key {
+		t.Fatalf("the Send invalidated %#x, want %#x", got, w.Key)
+	}
+	s.wantFilled(t, r.Finish(), 100)
+	write(server, make([]byte, 100), w.Key, w.Base)
+	wantFailure(t, client, server)
+	wantBytes(t, "memory", buf, Pattern(100))
+}
+
+// refuse checks that a Write, and then a Read, of 100 bytes ends the link and
+// moves no byte. aim prepares the owner of buf, and says where to go.
+func (s *suite) refuse(t *testing.T, aim func(owner *End, buf []byte, allowed verbs.Mapping) (verbs.Key, uint64)) {
+	t.Run("Write", func(t *testing.T) {
+		client, server := s.pair(t)
+		buf := make([]byte, 300)
+		key, addr := aim(client, buf[100:200], Sink(buf[100:200]))
+		write(server, Pattern(100), key, addr)
+		wantFailure(t, client, server)
+		wantBytes(t, "the owner's memory", buf, make([]byte, 300))
+	})
+	t.Run("Read", func(t *testing.T) {
+		client, server := s.pair(t)
+		data, buf := Pattern(300), make([]byte, 100)
+		key, addr := aim(client, data[100:200], Source(data[100:200]))
+		read(server, buf, key, addr)
+		wantFailure(t, client, server)
+		wantBytes(t, "the reader's memory", buf, make([]byte, 100))
+	})
+}
+
+func (s *suite) deadKeyIsRefused(t *testing.T) {
+	s.refuse(t, func(owner *End, _ []byte, m verbs.Mapping) (verbs.Key, uint64) {
+		r, w := owner.Register(0, m)
+		owner.Invalidate(r)
+		if !s.NoTags {
+			m.Tag++
+			owner.Register(0, m)
+		}
+		return w.Key, w.Base
+	})
+}
+
+func (s *suite) rightsAreEnforced(t *testing.T) {
+	s.refuse(t, func(owner *End, buf []byte, allowed verbs.Mapping) (verbs.Key, uint64) {
+		other := Source(buf)
+		if allowed.Access == other.Access {
+			other = Sink(buf)
+		}
+		_, w := owner.Register(0, other)
+		return w.Key, w.Base
+	})
+}
+
+func (s *suite) boundsAreEnforced(t *testing.T) {
+	for name, shift := range map[string]int64{"before": -1, "behind": 1} {
+		t.Run(name, func(t *testing.T) {
+			s.refuse(t, func(owner *End, _ []byte, m verbs.Mapping) (verbs.Key, uint64) {
+				_, w := owner.Register(0, m)
+				return w.Key, w.Base + uint64(shift)
+			})
+		})
+	}
+}
+
+func (s *suite) misuseEndsTheLink(t *testing.T) {
+	for name, ops := range map[string][]verbs.Op{
+		"register twice":   {verbs.OpRegister, verbs.OpRegister},
+		"invalidate twice": {verbs.OpRegister, verbs.OpInvalidate, verbs.OpInvalidate},
+	} {
+		t.Run(name, func(t *testing.T) {
+			client, server := s.pair(t)
+			r, _ := client.Map(0, Source(Pattern(8)))
+			var chain []verbs.WR
+			for _, op := range ops {
+				chain = append(chain, verbs.WR{Op: op, Region: r})
+			}
+			chain[len(chain)-1].ID = 4711
+			// A provider may notice in Post or later.
+			_ = client.Post(slices.Concat(chain, []verbs.WR{Send(nil)}))
+			client.Kick()
+			if err := client.Cause(); err == nil || !strings.Contains(err.Error(), "4711") {
+				t.Errorf("cause = %v, want one that names request 4711", err)
+			}
+			wantFailure(t, server)
+			server.WantNothing()
+		})
+	}
+}

@@ -1,0 +1,195 @@
+package verbstest
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/iserctl/iserctl/verbs"
+)
+
+// Options names what a provider lacks beyond what its Caps say. The suite leaves
+// out, or weakens, the tests that need it.
+type Options struct {
+	// NoGaps means that a mapping may stop at the end of an element.
+	NoGaps bool
+	// NoFilled means that Status.Filled may be -1 for a region without a signature.
+	NoFilled bool
+	// NoTags means that the device picks the whole key.
+	NoTags bool
+	// NoBoundsCheck means that a key reaches beyond its window.
+	NoBoundsCheck bool
+	// StandingKey means that keys never die, and grant every right.
+	StandingKey bool
+	// NoMisuse leaves out invalidating a free region and registering a valid one,
+	// which crash some kernels.
+	NoMisuse bool
+}
+
+// Run tests a provider that lacks nothing. listenAddr is an address of this
+// machine that it serves, with port 0.
+func Run(t *testing.T, p verbs.Provider, listenAddr string) { Options{}.Run(t, p, listenAddr) }
+
+// Run tests a provider against the contract of package verbs.
+func (o Options) Run(t *testing.T, p verbs.Provider, listenAddr string) {
+	s := &suite{Options: o, provider: p, addr: listenAddr}
+	e := Resolve(t, p, Listen(t, p, listenAddr).Addr().String())
+	s.caps = e.Caps()
+	e.Reject()
+	if p.Name() == "" || s.caps.Registration == "" || s.caps.MaxIRD < 4 || s.caps.MaxORD < 4 {
+		t.Fatalf("provider %q has the caps %+v", p.Name(), s.caps)
+	}
+	for _, test := range []struct {
+		name    string
+		run     func(*testing.T)
+		applies bool
+	}{
+		{"HandshakeCarriesParams", s.handshakeCarriesParams, true},
+		{"RejectReachesThePeer", s.rejectReachesThePeer, true},
+		{"ClosedListenerStopsAccept", s.closedListenerStopsAccept, true},
+		{"ClosedFollowsOpen", s.closedFollowsOpen, true},
+		{"OpenRefusesWhatCapsExclude", s.openRefusesWhatCapsExclude, true},
+		{"OrderlyCloseLetsWorkLeave", s.orderlyCloseLetsWorkLeave, true},
+		{"CloseKeepsTheFirstCause", s.closeKeepsTheFirstCause, true},
+		{"HandlerErrorEndsTheLink", s.handlerErrorEndsTheLink, true},
+		{"HandlerMayPostAndKick", s.handlerMayPostAndKick, true},
+
+		{"SendsArriveInOrder", s.sendsArriveInOrder, true},
+		{"PostCopiesSends", s.postCopiesSends, true},
+		{"OverlongSendEndsTheLink", s.overlongSendEndsTheLink, true},
+		{"UnsignalledWorkGivesCreditsBack", s.unsignalledWorkGivesCreditsBack, true},
+		{"WriteFillsTheWindow", s.writeFillsTheWindow, true},
+		{"WriteFromLocalList", s.writeFromLocalList, s.caps.MaxSGE > 0},
+		{"ReadFillsTheRegion", s.readFillsTheRegion, true},
+		{"ReadIntoLocalList", s.readIntoLocalList, s.caps.MaxSGE > 0 && !s.caps.SinkNeedsKey},
+		{"ReadWithInvalidate", s.readWithInvalidate, s.caps.ReadInvalidate},
+		{"ReadsBeyondORDWait", s.readsBeyondORDWait, true},
+		{"CompletionsKeepTheirOrder", s.completionsKeepTheirOrder, true},
+
+		{"MapTakesTheTag", s.mapTakesTheTag, !o.NoTags && !o.StandingKey},
+		{"MapFromOffset", s.mapFromOffset, true},
+		{"MapStopsAtTheLimit", s.mapStopsAtTheLimit, true},
+		{"UnpostedRegionIsReusable", s.unpostedRegionIsReusable, true},
+		{"FilledStopsAtAHole", s.filledStopsAtAHole, !o.NoFilled},
+		{"SendInvalidates", s.sendInvalidates, s.caps.RemoteInvalidate},
+		{"DeadKeyIsRefused", s.deadKeyIsRefused, !o.StandingKey},
+		{"RightsAreEnforced", s.rightsAreEnforced, !o.StandingKey},
+		{"BoundsAreEnforced", s.boundsAreEnforced, !o.NoBoundsCheck && !o.StandingKey},
+		{"MisuseEndsTheLink", s.misuseEndsTheLink, !o.NoMisuse && !o.StandingKey},
+
+		{"SignatureOutbound", s.signatureOutbound, true},
+		{"SignatureInbound", s.signatureInbound, true},
+		{"SignatureFindsDamage", s.signatureFindsDamage, true},
+		{"SignatureNoticesShortTransfer", s.signatureNoticesShortTransfer, true},
+		{"SignatureIsAllOrNothing", s.signatureIsAllOrNothing, true},
+	} {
+		if test.applies {
+			t.Run(test.name, test.run)
+		}
+	}
+}
+
+type suite struct {
+	Options
+	provider verbs.Provider
+	addr     string
+	caps     verbs.Caps
+}
+
+// The sizes of the suite's connections. Two of them fit the usual limit of
+// 8 MiB of locked memory.
+const (
+	queueLen   = 64
+	messageLen = 8268
+	numRegions = 8
+	regionLen  = 160 << 10
+)
+
+func side() Side {
+	return Side{
+		Config: verbs.Config{
+			SendQueue: queueLen, Receives: queueLen, SendLen: messageLen, ReceiveLen: messageLen,
+			Regions: numRegions, RegionLen: regionLen,
+		},
+		Params: verbs.Params{IRD: 4, ORD: 4},
+	}
+}
+
+func (s *suite) pair(t *testing.T) (client, server *End) {
+	t.Helper()
+	return s.connect(t, side(), side())
+}
+
+// connect returns a pair on which either end may send.
+func (s *suite) connect(t *testing.T, a, b Side) (client, server *End) {
+	t.Helper()
+	client, server = Connect(t, s.provider, s.addr, a, b)
+	settle(client, server)
+	return client, server
+}
+
+// settle returns when all that from has posted has taken effect at to.
+func settle(from, to *End) {
+	from.t.Helper()
+	from.Do(Send([]byte("settle")))
+	wantBytes(from.t, "the message", to.NextMessage().Data, []byte("settle"))
+}
+
+// write starts a Write of data, from the last region.
+func write(e *End, data []byte, key verbs.Key, addr uint64) verbs.Region {
+	e.t.Helper()
+	r, _ := e.Register(numRegions-1, verbs.Mapping{Data: [][]byte{data}})
+	e.Do(verbs.WR{Op: verbs.OpWrite, Region: r, RemoteKey: key, RemoteAddr: addr})
+	return r
+}
+
+// push writes data to the peer, and waits until it is there.
+func push(from, to *End, data []byte, key verbs.Key, addr uint64) {
+	from.t.Helper()
+	from.Invalidate(write(from, data, key, addr))
+	settle(from, to)
+}
+
+// read starts a Read into buf, through the last region.
+func read(e *End, buf []byte, key verbs.Key, addr uint64) verbs.Region {
+	e.t.Helper()
+	r, _ := e.Register(numRegions-1, Sink(buf))
+	e.Do(verbs.WR{Op: verbs.OpRead, Region: r, RemoteKey: key, RemoteAddr: addr})
+	return r
+}
+
+// pull returns all of the peer's window.
+func pull(e *End, w verbs.Window) []byte {
+	e.t.Helper()
+	buf := make([]byte, w.Len)
+	e.Invalidate(read(e, buf, w.Key, w.Base))
+	return buf
+}
+
+func wantBytes(t testing.TB, what string, got, want []byte) {
+	t.Helper()
+	if bytes.Equal(got, want) {
+		return
+	}
+	at := 0
+	for at < min(len(got), len(want)) && got[at] == want[at] {
+		at++
+	}
+	t.Errorf("%s has %d bytes and differs at byte %d from the %d wanted", what, len(got), at, len(want))
+}
+
+// wantFailure waits until every end has closed with a cause.
+func wantFailure(t *testing.T, ends ...*End) {
+	t.Helper()
+	for _, e := range ends {
+		if e.Cause() == nil {
+			t.Error("the link ended without a cause")
+		}
+	}
+}
+
+func (s *suite) wantFilled(t *testing.T, status verbs.Status, want int) {
+	t.Helper()
+	if status.Filled != want && (!s.NoFilled || status.Filled != -1) {
+		t.Errorf("Filled = %d, want %d", status.Filled, want)
+	}
+}

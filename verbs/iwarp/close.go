@@ -57,7 +57,9 @@ func (c *conn) failLocked(err error) {
 	}
 	c.phase = ended
 	c.dead.Store(true)
-	_ = c.tcp.SetWriteDeadline(longAgo) // frees the writer; the socket is open until it acts
+	if c.token == tokenWriter {
+		_ = c.tcp.SetWriteDeadline(longAgo) // it may be waiting for the socket
+	}
 	c.wakeWriter()
 }
 

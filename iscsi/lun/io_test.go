@@ -1,0 +1,279 @@
+package lun_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/pi"
+)
+
+func opcodes(cdbs [][]byte) (ops []byte) {
+	for _, cdb := range cdbs {
+		ops = append(ops, cdb[0])
+	}
+	return ops
+}
+
+// The type 1 tuple is the one that LIO stores for this block.
+func TestWriteCarriesTheTupleOfItsType(t *testing.T) {
+	for typ, want := range map[pi.Type]string{pi.Type1: "\x4f\x10\x00\x00\x00\x00\x00\x08", pi.Type2: "\x4f\x10\x00\x00\x00\x00\x00\x08", pi.Type3: "\x4f\x10\x00\x00\x00\x00\x00\x00"} {
+		dev := newDevice()
+		dev.piType, dev.blocks = typ, 1<<33
+		must(t, open(t, dev).write((1<<32+8)*512, ramp(512)))
+		if got := dev.block(1<<32 + 8)[512:]; string(got) != want {
+			t.Errorf("type %d: the tuple is % x", typ, got)
+		}
+		if cdb := dev.commands()[0]; (len(cdb) == 32) != (typ == pi.Type2) {
+			t.Errorf("type %d: the CDB is % x", typ, cdb)
+		}
+	}
+}
+
+func TestRequestIsSplitToTheTargetsLimit(t *testing.T) {
+	for name, tc := range map[string]struct {
+		stated uint32
+		typ    pi.Type
+		want   []uint32
+	}{
+		"a stated limit":              {600, pi.Type1, []uint32{512, 512, 76}},
+		"no limit, tuples count":      {0, pi.Type1, []uint32{512, 512, 76}},
+		"no limit":                    {0, pi.None, []uint32{1024, 76}},
+		"a limit above what we carry": {1 << 30, pi.Type1, []uint32{1024, 76}},
+	} {
+		dev := newDevice()
+		dev.maxBlocks, dev.piType = tc.stated, tc.typ
+		d := open(t, dev)
+		data := ramp(1100 * 512)
+		be.PutUint64(data[len(data)-8:], 12345)
+		must(t, d.write(4096, data))
+		var got []uint32
+		for _, cdb := range dev.commands() {
+			got = append(got, be.Uint32(cdb[10:]))
+		}
+		if back, err := d.read(4096, len(data)); !slices.Equal(got, tc.want) || err != nil || !bytes.Equal(back, data) {
+			t.Errorf("%s: parts of %v blocks, read error %v", name, got, err)
+		}
+	}
+}
+
+func TestLargestRequestAlwaysFits(t *testing.T) {
+	d := open(t, newDevice())
+	buf, err := d.Borrow(t.Context(), nbd.MaxPayload)
+	must(t, err)
+	d.Return(buf)
+}
+
+func TestFUAReachesTheTarget(t *testing.T) {
+	dev := newDevice()
+	must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWrite, FUA: true, Buf: ramp(512)}))
+	if cdbs := dev.commands(); len(cdbs) != 1 || cdbs[0][1]&0x08 == 0 {
+		t.Errorf("sent % x", cdbs)
+	}
+	dev.set(func() { dev.modeByte = 0 })
+	must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWrite, FUA: true, Buf: ramp(1 << 20)}))
+	if cdbs := dev.commands(); !bytes.Equal(opcodes(cdbs), []byte{0x8a, 0x8a, 0x35}) || cdbs[0][1]&0x08 != 0 {
+		t.Errorf("without DPOFUA, sent % x", cdbs)
+	}
+}
+
+func TestFlushThatTheTargetCannotDoFailsIfItHasACache(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	if dev.script(0x35, badOpcode); d.flush() == nil {
+		t.Error("the flush succeeded")
+	}
+}
+
+func TestPowerOnWithUnflushedWritesFailsTheNextFlush(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	must(t, d.write(0, ramp(512)))
+	must(t, d.flush())
+	must(t, <-d.start(nbd.Request{Op: nbd.OpWrite, FUA: true, Buf: ramp(512)}))
+	dev.script(0x35, poweredOn)
+	must(t, d.flush()) // nothing was at risk
+
+	must(t, d.write(0, ramp(512)))
+	dev.script(0x88, poweredOn)
+	_, err := d.read(0, 512)
+	must(t, err)
+	if err := d.flush(); err == nil || !strings.Contains(err.Error(), "powered on") {
+		t.Errorf("flush error = %v", err)
+	}
+	must(t, d.flush())
+}
+
+func TestCommandIsRepeatedWhileTheTargetSaysLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x8a, answer{Sense: scsi.Sense{Key: 6, Code: 0x3f0e}}, answer{Status: 0x08}, answer{Status: 0x28},
+			notYet, answer{Status: 0x40}, answer{Sense: scsi.Sense{Key: 0xb, Code: 0x4705}})
+		must(t, d.write(0, ramp(512)))
+		if got := d.Stats().Retries; got != 6 {
+			t.Errorf("%d retries, want 6", got)
+		}
+	})
+}
+
+func TestLaterDoesNotLastForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x8a, slices.Repeat([]answer{poweredOn}, 1000)...)
+		start := time.Now()
+		if err := d.write(0, ramp(512)); err == nil || time.Since(start) > 3*time.Minute {
+			t.Errorf("after %v, error %v", time.Since(start), err)
+		}
+	})
+}
+
+func TestFailureIsReportedInPlainWords(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	dev.script(0x8a, answer{Sense: scsi.Sense{Key: 7, Code: 0x2707}})
+	err := d.write(8*512, ramp(512))
+	if e := <-d.events; !errors.Is(err, nbd.ErrNoSpace) || e.Kind != lun.EventCommandFailed || !strings.Contains(e.Err.Error(), "write 1 blocks at LBA 8") {
+		t.Errorf("error %v, event %v", err, e)
+	}
+}
+
+func TestSuccessWithoutAllTheDataFailsTheRead(t *testing.T) {
+	for _, typ := range []pi.Type{pi.None, pi.Type1} {
+		wire := bytes.Repeat([]byte{0xff}, 2*520)
+		for name, a := range map[string]answer{
+			"no data":   {},
+			"short":     {Data: wire[:1023]},
+			"underflow": {Data: wire, Residual: 8},
+			"overflow":  {Data: wire, Residual: -8},
+		} {
+			dev := newDevice()
+			dev.piType = typ
+			d := open(t, dev)
+			dev.script(0x88, a)
+			if _, err := d.read(0, 1024); err == nil {
+				t.Errorf("type %d, %s: the read succeeded", typ, name)
+			}
+		}
+	}
+}
+
+func wantPIError(t *testing.T, d *disk, want lun.PIError) {
+	t.Helper()
+	_, err := d.read(0, 4096)
+	e := <-d.events
+	if got, ok := errors.AsType[*lun.PIError](e.Err); err == nil || !ok || *got != want || d.Stats().PIErrors != 1 {
+		t.Errorf("error %v, event %v, want %v", err, e, &want)
+	}
+}
+
+func TestInitiatorFindsABlockFromAnotherLBA(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	must(t, d.write(0, ramp(4096)))
+	dev.set(func() { copy(dev.block(5), dev.block(2)) })
+	wantPIError(t, d, lun.PIError{LBA: 5, Field: pi.FieldRefTag, Expected: 5, Actual: 2, HasValues: true})
+}
+
+func TestTargetsPIErrorIsReadAgainForItsValues(t *testing.T) {
+	refusal := answer{Sense: scsi.Sense{Key: 0xb, Code: 0x1001, HasInfo: true, Info: 3}}
+	dev := newDevice()
+	d := open(t, dev)
+	must(t, d.write(0, ramp(4096)))
+	dev.set(func() { dev.block(3)[513] ^= 1 })
+	dev.script(0x88, refusal)
+	wantPIError(t, d, lun.PIError{LBA: 3, Field: pi.FieldGuard, Expected: 0x4f10, Actual: 0x4f11, HasValues: true, ByTarget: true})
+	if cdbs := dev.commands(); len(cdbs) != 3 || cdbs[2][1]>>5 != 3 {
+		t.Errorf("sent % x", cdbs)
+	}
+
+	d = open(t, dev)
+	must(t, d.write(0, ramp(4096)))
+	dev.script(0x88, refusal) // and the second read shows nothing wrong
+	wantPIError(t, d, lun.PIError{LBA: 3, Field: pi.FieldGuard, ByTarget: true})
+}
+
+func TestStatsTellVerifiedBlocksFromUnwrittenOnes(t *testing.T) {
+	d := open(t, newDevice())
+	must(t, d.write(0, ramp(1536)))
+	_, err := d.read(0, 4096)
+	want := lun.Stats{Reads: 1, Writes: 1, ReadBytes: 4096, WriteBytes: 1536, PIBlocksVerified: 3, PIBlocksUnchecked: 5}
+	if got := d.Stats(); err != nil || got != want {
+		t.Errorf("Stats() = %+v, error %v", got, err)
+	}
+}
+
+func TestRequestThatBreaksTheGeometryNeverLeaves(t *testing.T) {
+	dev := newDevice()
+	dev.modeByte |= 0x80
+	d := open(t, dev)
+	if err := d.write(0, ramp(512)); !errors.Is(err, nbd.ErrReadOnly) || !d.Geometry().ReadOnly {
+		t.Errorf("write error = %v", err)
+	}
+	for _, bad := range [][2]int{{-512, 512}, {1, 512}, {0, 100}, {0, 0}, {512 << 20, 512}} {
+		if _, err := d.read(int64(bad[0]), bad[1]); err == nil {
+			t.Errorf("read %v succeeded", bad)
+		}
+	}
+	if cdbs := dev.commands(); len(cdbs) > 0 {
+		t.Errorf("sent % x", cdbs)
+	}
+}
+
+func TestLostConnectionFailsIOAndHangsNothing(t *testing.T) {
+	dev := newDevice()
+	d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+		c.AcceptLogin()
+		c.Run(func(r *request) bool { return r.CDB[0] != 0x88 && dev.respond(c, r) })
+	}}))
+	must(t, err)
+	for range 2 {
+		if _, err := d.read(0, 4<<20); !errors.Is(err, iscsitest.ErrHungUp) {
+			t.Errorf("read error = %v", err)
+		}
+	}
+	if e := <-d.events; e.Kind != lun.EventConnectionLost {
+		t.Errorf("event %v", e)
+	}
+}
+
+func TestCloseDrainsAndFlushes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x8a, notYet)
+		pending := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+		must(t, d.Close(t.Context()))
+		must(t, <-pending)
+		if ops := opcodes(dev.commands()); !bytes.Equal(ops, []byte{0x8a, 0x8a, 0x35}) {
+			t.Errorf("sent % x", ops)
+		}
+		if err := d.flush(); !errors.Is(err, nbd.ErrShutdown) {
+			t.Errorf("flush after Close: %v", err)
+		}
+	})
+}
+
+func TestCloseGivesUpWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x8a, unanswered)
+		pending := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := d.Close(ctx); !errors.Is(err, context.DeadlineExceeded) || <-pending == nil {
+			t.Errorf("Close() = %v", err)
+		}
+	})
+}

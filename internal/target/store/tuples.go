@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"io/fs"
 	"os"
 	"sync/atomic"
 
@@ -16,17 +17,22 @@ const (
 	windowLen = 64 << 10
 	// maxWindows makes 32 MiB: all the tuples of 2 GiB of 512-byte blocks.
 	maxWindows = 512
+	// missesPerWindow spreads the cost of mapping a window over enough system
+	// calls to vanish.
+	missesPerWindow = 512
 )
 
 // tupleFile is the .protection file.
 //
 // Mapped pages count as the process's resident memory for as long as they are
-// cached. So it notes the windows that were touched, and past maxWindows unmaps
-// their pages. They stay in the page cache, dirty or not.
+// cached. So only a limited number of windows is used through the mapping, and
+// the rest through system calls, which see the same pages. After many such
+// misses the windows are unmapped, for the busy ones to take their place.
 type tupleFile struct {
 	mapping
-	touched  []atomic.Uint64 // a bit for each window
-	resident atomic.Int32    // about as many as there are bits set
+	limit    int64           // of windows
+	admitted []atomic.Uint64 // a bit for each window
+	asked    atomic.Int64    // admissions and misses since the last unmapping
 }
 
 func tupleOffset(lba uint64) int64 { return int64(lba) * pi.TupleLen }
@@ -53,16 +59,22 @@ func openTuples(path string, blocks uint64) (*tupleFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &tupleFile{mapping: m, touched: make([]atomic.Uint64, len(m.mem)/windowLen/64+1)}, nil
+	return &tupleFile{mapping: m, limit: maxWindows, admitted: make([]atomic.Uint64, len(m.mem)/windowLen/64+1)}, nil
 }
 
 func (t *tupleFile) read(lba uint64, tuples []byte) error {
-	off := t.touch(lba, len(tuples))
+	off := tupleOffset(lba)
+	if !t.mapped(off, len(tuples)) {
+		return t.call("read", unix.Pread, off, tuples)
+	}
 	return t.access(func(mem []byte) { copy(tuples, mem[off:]) })
 }
 
 func (t *tupleFile) write(lba uint64, tuples []byte) error {
-	off := t.touch(lba, len(tuples))
+	off := tupleOffset(lba)
+	if !t.mapped(off, len(tuples)) {
+		return t.call("write", unix.Pwrite, off, tuples)
+	}
 	return t.access(func(mem []byte) {
 		// One store for each tuple, so that a kill cannot tear it.
 		for dst, src := mem[off:], tuples; len(src) >= pi.TupleLen; dst, src = dst[pi.TupleLen:], src[pi.TupleLen:] {
@@ -71,29 +83,44 @@ func (t *tupleFile) write(lba uint64, tuples []byte) error {
 	})
 }
 
-// touch accounts for n bytes of tuples at lba, and returns their offset.
-func (t *tupleFile) touch(lba uint64, n int) int {
-	off := int(tupleOffset(lba))
-	for w := off / windowLen; w*windowLen < off+n; w++ {
-		word, bit := &t.touched[w/64], uint64(1)<<(w%64)
+func (t *tupleFile) call(op string, call func(int, []byte, int64) (int, error), off int64, tuples []byte) error {
+	if _, err := transfer(call, t.fd, tuples, off); err != nil {
+		return &fs.PathError{Op: op, Path: t.file.Name(), Err: err}
+	}
+	return nil
+}
+
+// mapped reports whether to reach n bytes at off through the mapping. Either way
+// gives the same bytes, so a race here costs only time or a window of memory.
+func (t *tupleFile) mapped(off int64, n int) bool {
+	for w := off / windowLen; w*windowLen < off+int64(n); w++ {
+		word, bit := &t.admitted[w/64], uint64(1)<<(w%64)
 		if word.Load()&bit == 0 {
-			t.enter(w)
+			if !t.admit(w) {
+				return false
+			}
 			word.Or(bit)
 		}
 	}
-	return off
+	return true
 }
 
-// enter makes room for a window and maps it. Both calls are only advice.
-func (t *tupleFile) enter(window int) {
-	if n := t.resident.Add(1); n > maxWindows && t.resident.CompareAndSwap(n, 1) {
-		for i := range t.touched {
-			t.touched[i].Store(0)
+// admit maps a window if there is room. Its system calls are only advice.
+func (t *tupleFile) admit(window int64) bool {
+	asked := t.asked.Add(1)
+	if asked == t.limit*missesPerWindow {
+		for i := range t.admitted {
+			t.admitted[i].Store(0)
 		}
-		_ = unix.Madvise(t.mem, unix.MADV_DONTNEED)
+		_ = unix.Madvise(t.mem, unix.MADV_DONTNEED) // dirty pages stay in the page cache
+		t.asked.Store(0)
+	}
+	if asked > t.limit {
+		return false
 	}
 	// Waiting for the disk in a page fault would hold one of the scheduler's few
 	// processors, which a system call gives back.
-	start := window * windowLen
-	_ = unix.Madvise(t.mem[start:min(start+windowLen, len(t.mem))], unix.MADV_POPULATE_READ)
+	mem := t.mem[window*windowLen:]
+	_ = unix.Madvise(mem[:min(windowLen, len(mem))], unix.MADV_POPULATE_READ)
+	return true
 }

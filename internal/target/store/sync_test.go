@@ -1,0 +1,78 @@
+package store
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestEachSyncReachesBothFiles(t *testing.T) {
+	l := open(t, memoryPath(t), Options{Size: 512})
+	var synced []int
+	l.fdatasync = func(fd int) error {
+		synced = append(synced, fd)
+		return nil
+	}
+	check(t, l.Sync())
+	check(t, l.Sync())
+	if want := []int{l.fd, l.tuples.fd, l.fd, l.tuples.fd}; !slices.Equal(synced, want) {
+		t.Errorf("synced descriptors %v, want %v", synced, want)
+	}
+}
+
+func TestEverySyncAfterAFailedOneFails(t *testing.T) {
+	for _, failing := range []int32{1, 2} { // the image, the tuples
+		l := open(t, memoryPath(t), Options{Size: 512})
+		var calls atomic.Int32
+		l.fdatasync = func(int) error {
+			if calls.Add(1) == failing {
+				return unix.EIO
+			}
+			return nil
+		}
+		var wg sync.WaitGroup
+		for range 8 {
+			wg.Go(func() {
+				if err := l.Sync(); !errors.Is(err, unix.EIO) {
+					t.Errorf("Sync: %v", err)
+				}
+			})
+		}
+		wg.Wait()
+		if err := l.Close(); !errors.Is(err, unix.EIO) {
+			t.Errorf("Close: %v", err)
+		}
+	}
+}
+
+func TestSyncNeverRidesOnOneThatBeganBeforeIt(t *testing.T) {
+	l := open(t, memoryPath(t), Options{Size: 512})
+	defer func() { l.fdatasync = unix.Fdatasync }()
+	var wg sync.WaitGroup
+	calls := 0
+	l.fdatasync = func(int) error {
+		if calls++; calls%4 == 2 { // the first sync is past the image
+			calling := make(chan struct{})
+			wg.Go(func() {
+				close(calling)
+				if err := l.Sync(); err != nil {
+					t.Error(err)
+				}
+			})
+			<-calling
+			runtime.Gosched()
+		}
+		return nil
+	}
+	for range 50 {
+		check(t, l.Sync())
+		if wg.Wait(); calls%4 != 0 {
+			t.Fatal("the second Sync did not reach the files")
+		}
+	}
+}

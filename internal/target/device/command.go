@@ -66,10 +66,10 @@ type state struct {
 	nexus  *Nexus
 	unit   *store.LUN // nil for a missing LUN
 	index  int        // of unit
-	resets uint32     // of the link, at Prepare
+	clears uint32     // of the link, at Prepare
 
-	// run executes the command, and is nil if Prepare finished it. Unless wait is
-	// set, it returns false instead of blocking.
+	// run executes the command, and is nil if Prepare finished it or it failed.
+	// Unless wait is set, it returns false instead of blocking.
 	run    func(c *Command, wait bool) bool
 	rw     scsi.RW
 	reply  []byte

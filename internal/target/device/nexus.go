@@ -23,7 +23,7 @@ type Nexus struct {
 // link is the state that one Nexus has for one unit.
 type link struct {
 	attention atomic.Uint32 // the pending unit attentions
-	resets    atomic.Uint32
+	clears    atomic.Uint32 // how often the task set was cleared
 }
 
 // Connect starts a Nexus. initiatorPort must be the same when a session is
@@ -53,11 +53,11 @@ func (n *Nexus) Close() {
 	delete(n.server.nexuses, n)
 }
 
-func (n *Nexus) reset(unit int) {
-	n.links[unit].attention.Or(attentionReset)
+func (n *Nexus) clear(unit int, attention uint32) {
+	n.links[unit].attention.Or(attention)
 	n.gate.Lock()
 	defer n.gate.Unlock()
-	n.links[unit].resets.Add(1)
+	n.links[unit].clears.Add(1)
 }
 
 // Prepare decodes and checks c, and never blocks. If c is finished, it moves no
@@ -65,7 +65,7 @@ func (n *Nexus) reset(unit int) {
 func (n *Nexus) Prepare(c *Command) (finished bool) {
 	c.Plan, c.Status, c.state = Plan{}, scsi.StatusGood, state{nexus: n}
 	if i, ok := n.server.index(c.LUN); ok {
-		c.unit, c.index, c.resets = n.server.units[i], i, n.links[i].resets.Load()
+		c.unit, c.index, c.clears = n.server.units[i], i, n.links[i].clears.Load()
 	}
 	dispatch(c)
 	return c.run == nil
@@ -91,7 +91,10 @@ func (n *Nexus) TryExecute(c *Command) bool {
 }
 
 func (n *Nexus) execute(c *Command, wait bool) bool {
-	if n.closed || c.unit != nil && c.resets != n.links[c.index].resets.Load() {
+	if c.run == nil {
+		return true // it has failed already
+	}
+	if n.closed || c.unit != nil && c.clears != n.links[c.index].clears.Load() {
 		c.abort()
 		return true
 	}

@@ -46,7 +46,8 @@ func readCapacity10(c *Command, _ []byte) {
 func serviceActionIn16(c *Command, cdb []byte) {
 	const actionReadCapacity16 = 0x10
 	if cdb[1]&0x1f != actionReadCapacity16 {
-		c.refuse(scsi.CodeInvalidFieldInCDB)
+		// As from LIO: initiators that probe know this code as "not supported".
+		c.refuse(scsi.CodeInvalidOpcode)
 		return
 	}
 	b := make([]byte, scsi.Capacity16Len)

@@ -76,11 +76,16 @@ func (s *Server) index(lun scsi.LUN) (int, bool) {
 	return i, ok && i < len(s.units)
 }
 
-// ResetLUN is LOGICAL UNIT RESET. It waits for file I/O, so call it where
+// ClearTaskSet is CLEAR TASK SET. It waits for file I/O, so call it where
 // blocking is allowed. Once it returns, no command that any Nexus prepared for
-// lun earlier touches the files: executing one ends it with TASK ABORTED. Every
-// Nexus gets a unit attention. It returns false if there is no such LUN.
-func (s *Server) ResetLUN(lun scsi.LUN) bool {
+// lun earlier touches the files: executing one ends it with TASK ABORTED. It
+// returns false if there is no such LUN.
+func (s *Server) ClearTaskSet(lun scsi.LUN) bool { return s.clear(lun, 0) }
+
+// ResetLUN is LOGICAL UNIT RESET: ClearTaskSet, and a unit attention for every Nexus.
+func (s *Server) ResetLUN(lun scsi.LUN) bool { return s.clear(lun, attentionReset) }
+
+func (s *Server) clear(lun scsi.LUN, attention uint32) bool {
 	i, ok := s.index(lun)
 	if !ok {
 		return false
@@ -92,7 +97,7 @@ func (s *Server) ResetLUN(lun scsi.LUN) bool {
 	}
 	s.mu.Unlock()
 	for _, n := range nexuses {
-		n.reset(i)
+		n.clear(i, attention)
 	}
 	return true
 }

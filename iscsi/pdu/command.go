@@ -35,7 +35,7 @@ func (h *Header) SetCDB(cdb []byte, buf *[MaxAHSLen]byte) (ahs []byte) {
 // CDB returns the CDB of a SCSI Command in buf: the header's 16 bytes, and the
 // rest if ahs holds an extended CDB. Other additional headers are skipped.
 func (h *Header) CDB(ahs []byte, buf *[MaxCDBLen]byte) ([]byte, error) {
-	cdb := append(buf[:0], h[cdbOffset:]...)
+	cdb := buf[:copy(buf[:], h[cdbOffset:])]
 	for len(ahs) >= 4 {
 		end := 3 + int(binary.BigEndian.Uint16(ahs))
 		if end < 4 || end > len(ahs) {

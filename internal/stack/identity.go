@@ -9,9 +9,13 @@ import (
 	"strings"
 )
 
+// isidRandom begins an ISID of the random format (RFC 7143, 11.12.5). open-iscsi,
+// whose initiator name we share, uses the OUI format and so never collides with it.
+const isidRandom = 0x80
+
 // generatedName is the initiator name of a machine that has none configured.
 func generatedName() string {
-	return fmt.Sprintf("iqn.2025-01.io.github.iserctl:%x", machineHash("initiator name")[:8])
+	return fmt.Sprintf("%s%x", NamePrefix, machineHash("initiator name")[:8])
 }
 
 // ISID returns the session identifier for u. It is the same after a restart or
@@ -21,9 +25,7 @@ func generatedName() string {
 // must name something within which u has one session at a time, such as the
 // folder that holds its lock.
 func ISID(scope string, u URL) [6]byte {
-	// The random format (RFC 7143, 11.12.5). open-iscsi, whose initiator name
-	// we share, uses the OUI format and so never collides with it.
-	isid := [6]byte{0: 0x80}
+	isid := [6]byte{0: isidRandom}
 	copy(isid[1:], machineHash("ISID", scope, u.Key()))
 	return isid
 }

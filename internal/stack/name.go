@@ -8,6 +8,9 @@ import (
 	"unicode/utf8"
 )
 
+// NamePrefix begins the iSCSI names that iserctl makes up.
+const NamePrefix = "iqn.2026-01.io.github.iserctl:"
+
 // maxName is the length of the longest iSCSI name (RFC 7143, 4.2.7.1).
 const maxName = 223
 

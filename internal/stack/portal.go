@@ -9,7 +9,8 @@ import (
 	"strings"
 )
 
-const defaultPort = "3260"
+// DefaultPort is the port of iSCSI and iSER.
+const DefaultPort = "3260"
 
 // hostName fits DNS names and network interfaces.
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
@@ -48,7 +49,7 @@ func splitPortal(text string) (host, port string, err error) {
 	if inside, ok := strings.CutPrefix(text, "["); ok {
 		host, rest, closed := strings.Cut(inside, "]")
 		if closed && rest == "" {
-			return host, defaultPort, nil
+			return host, DefaultPort, nil
 		}
 		if port, ok := strings.CutPrefix(rest, ":"); ok {
 			return host, port, nil
@@ -56,7 +57,7 @@ func splitPortal(text string) (host, port string, err error) {
 		return "", "", errors.New("write an IPv6 portal as [2001:db8::1]:3260")
 	}
 	if strings.Count(text, ":") != 1 { // no port, or a bare IPv6 address
-		return text, defaultPort, nil
+		return text, DefaultPort, nil
 	}
 	host, port, _ = strings.Cut(text, ":")
 	return host, port, nil

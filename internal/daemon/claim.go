@@ -1,0 +1,70 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/stack"
+)
+
+// claimTimeout outlasts another login to the same LUN.
+const claimTimeout = stack.OpenTimeout + 3*time.Second
+
+var errInterrupted = errors.New("interrupted; nothing was attached")
+
+// claim takes the slot's lock, or else returns the attachment that holds it.
+// It waits for one that is starting or stopping, to see how that ends.
+func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
+	var e Entry
+	await(ctx, claimTimeout, func() bool {
+		if l, err = s.tryLock(); !errors.Is(err, errLocked) {
+			return true
+		}
+		e, _ = s.inspect(ctx, listTimeout)
+		return e.State == Running || e.State == Failed || e.State == Stopped
+	})
+	switch {
+	case !errors.Is(err, errLocked):
+		return l, nil, err
+	case ctx.Err() != nil:
+		return l, nil, errInterrupted
+	case e.State == Running:
+		return l, &e, nil
+	case e.State == Failed:
+		err = exit.Errorf(exit.Transport, "%s has lost its connection (its log is %s); log out, then log in again", e.Name(), e.Log)
+	case e.State == Stopped || e.State == Unresponsive:
+		err = e.unreachable(e.State)
+	default:
+		err = exit.Errorf(exit.Busy, "another login or logout of this LUN is still under way; try again")
+	}
+	return l, nil, err
+}
+
+// repeatLogin answers a login to a LUN that is attached already.
+func repeatLogin(have *Entry, want *Options, ready func(Status) error) error {
+	if names := want.differences(have.record); names != nil {
+		return exit.Errorf(exit.LoggedIn, "%s is already attached as %s, which differs in %s; log out first to change that",
+			have.URL, have.Device, strings.Join(names, ", "))
+	}
+	return ready(have.Status)
+}
+
+// removeOrphans takes away the device or the socket that the slot's last process
+// left when it died. The caller holds the lock.
+func (s slot) removeOrphans(ctx context.Context, force bool) error {
+	r, err := s.load()
+	switch {
+	case errors.Is(err, fs.ErrNotExist): // the record comes before either
+		return nil
+	case errors.Is(err, errNewerRecord) && !force:
+		return fmt.Errorf("%w; use that version, or \"iserctl logout --force\" with the URL", err)
+	case r.IsSocket:
+		return s.removeOrphanSocket(ctx, r.Device)
+	}
+	return s.disconnectOrphan(force)
+}

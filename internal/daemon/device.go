@@ -1,0 +1,107 @@
+package daemon
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// backendID marks the slot's kernel device. Device numbers are reused, so
+// this, and not the record, says which device a dead process left.
+func (s slot) backendID() string {
+	sum := sha256.Sum256([]byte(s))
+	return fmt.Sprintf("iserctl-%x", sum[:16])
+}
+
+// deviceExport serves a disk as /dev/nbdX.
+type deviceExport struct {
+	options nbd.DeviceOptions
+	device  *nbd.Device
+}
+
+func reserveDevice(s slot, path string) (*deviceExport, error) {
+	if err := nbd.CheckKernel(); err != nil {
+		return nil, deviceError(fmt.Errorf("%w; or serve the disk on a socket with --nbd-socket PATH, which needs neither the driver nor root", err))
+	}
+	return &deviceExport{options: nbd.DeviceOptions{Path: path, BackendID: s.backendID()}}, nil
+}
+
+func (d *deviceExport) start(server *nbd.Server, lost func(error)) (path string, err error) {
+	if d.device, err = server.Attach(d.options); err != nil {
+		return "", deviceError(err)
+	}
+	go func() {
+		<-d.device.Done()
+		lost(fmt.Errorf("%s was disconnected", d.device.Path()))
+	}()
+	return d.device.Path(), nil
+}
+
+// flush is for a signal. A logout flushes in its own process, since one that is
+// killed while it waits for its own device cannot die.
+func (d *deviceExport) flush(ctx context.Context) error {
+	return within(ctx, func() error {
+		claim, err := nbd.Claim(d.device.Path())
+		if errors.Is(err, nbd.ErrBusy) {
+			unix.Sync() // reaches whatever is stacked on the device
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return errors.Join(claim.Sync(), claim.Close())
+	})
+}
+
+func (d *deviceExport) close() error {
+	if d.device == nil {
+		return nil
+	}
+	return d.device.Detach()
+}
+
+// within stops waiting for f when ctx ends. It is for I/O on a device, which
+// nothing can interrupt, but which fails once the device is disconnected.
+func within(ctx context.Context, f func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// disconnectOrphan removes the device that the slot's dead process left, if any.
+func (s slot) disconnectOrphan(force bool) error {
+	path, err := nbd.FindDevice(s.backendID())
+	if errors.Is(err, nbd.ErrNoDevice) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if !force {
+		claim, err := nbd.Claim(path)
+		if err != nil {
+			return deviceError(fmt.Errorf("the process of %s is dead: %w, or use \"iserctl logout --force %[1]s\"", path, err))
+		}
+		defer claim.Close()
+	}
+	return deviceError(nbd.Disconnect(path))
+}
+
+func deviceError(err error) error {
+	switch {
+	case errors.Is(err, nbd.ErrBusy):
+		return exit.With(exit.Busy, err)
+	case errors.Is(err, nbd.ErrPermission):
+		return exit.With(exit.Permission, err)
+	}
+	return err
+}

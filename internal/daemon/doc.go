@@ -1,0 +1,14 @@
+// Package daemon runs one attachment's life, and lets other commands find it.
+//
+// Each attached LUN has a process of its own, so that a fault in one disk cannot
+// touch another. The process keeps these files in the runtime folder, named
+// after a hash of the LUN's URL:
+//
+//	ID.lock   locked for as long as the process lives
+//	ID.sock   the control socket
+//	ID.json   the record: what others need to know once the process is dead
+//	ID.log    the log, and in ID.log.1 its older half
+//
+// Only the holder of the lock changes any of them. A process that ends in good
+// order removes them all; after a crash, the next login or logout does.
+package daemon

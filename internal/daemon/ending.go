@@ -1,0 +1,70 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	// drainTimeout bounds an orderly end. It is below the 90 s after which systemd kills.
+	drainTimeout = 60 * time.Second
+	// clientTimeout is the part of it in which clients can take their last replies.
+	clientTimeout = 5 * time.Second
+	// forceTimeout is what is left of it after logout --force.
+	forceTimeout = 1500 * time.Millisecond
+)
+
+var errLogout = errors.New("logout")
+
+// ending gathers the reasons for which an attachment ends, from any goroutine.
+type ending struct {
+	signal context.Context
+	// asked ends when the attachment should, and its cause is the first reason.
+	asked context.Context
+	ask   context.CancelCauseFunc
+	// patience ends when the attachment should no longer wait for the target.
+	patience context.Context
+	giveUp   context.CancelFunc
+
+	done    chan struct{}
+	outcome error // valid after done
+}
+
+func newEnding(signal context.Context) *ending {
+	e := &ending{signal: signal, done: make(chan struct{})}
+	e.asked, e.ask = context.WithCancelCause(signal)
+	e.patience, e.giveUp = context.WithCancel(context.Background())
+	return e
+}
+
+func (e *ending) bySignal() bool {
+	return e.signal.Err() != nil && errors.Is(context.Cause(e.asked), context.Cause(e.signal))
+}
+
+func (e *ending) byLogout() bool { return errors.Is(context.Cause(e.asked), errLogout) }
+
+// hurry leaves the target only a moment more to answer.
+func (e *ending) hurry() { time.AfterFunc(forceTimeout, e.giveUp) }
+
+// logout asks for the end, and returns its outcome.
+func (e *ending) logout(force bool) error {
+	if e.ask(errLogout); force {
+		e.hurry()
+	}
+	<-e.done
+	if errors.Is(e.outcome, errInterrupted) { // it was still starting
+		return nil
+	}
+	return e.outcome
+}
+
+func (e *ending) finish(outcome error) {
+	e.outcome = outcome
+	close(e.done)
+}
+
+func (e *ending) release() {
+	e.ask(nil)
+	e.giveUp()
+}

@@ -1,0 +1,52 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/pi"
+)
+
+func (a *attachment) logAttached() {
+	r := &a.record
+	a.log.WithFields(logrus.Fields{
+		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
+		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
+		"initiator_name": r.InitiatorName, "isid": r.ISID,
+	}).Info("attached")
+}
+
+// logEvent is the only place where the reason for an I/O error shows: NBD
+// carries nothing but EIO.
+func (a *attachment) logEvent(e lun.Event) {
+	bad, isPI := errors.AsType[*lun.PIError](e.Err)
+	switch {
+	case isPI:
+		a.log.WithFields(piFields(bad)).Error("PI error")
+	case e.Kind == lun.EventConnectionLost:
+		a.log.WithError(e.Err).Error("connection lost")
+	default:
+		a.log.WithError(e.Err).Error("command failed")
+	}
+}
+
+func piFields(e *lun.PIError) logrus.Fields {
+	fields := logrus.Fields{"lba": e.LBA, "field": e.Field, "op": "read", "found_by": "initiator"}
+	if e.Write {
+		fields["op"] = "write"
+	}
+	if e.ByTarget {
+		fields["found_by"] = "target"
+	}
+	if e.HasValues {
+		format := "0x%04x"
+		if e.Field == pi.FieldRefTag {
+			format = "0x%08x"
+		}
+		fields["expected"], fields["actual"] = fmt.Sprintf(format, e.Expected), fmt.Sprintf(format, e.Actual)
+	}
+	return fields
+}

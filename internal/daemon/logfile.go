@@ -1,0 +1,78 @@
+package daemon
+
+import (
+	"errors"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"github.com/sirupsen/logrus"
+)
+
+const (
+	// maxLogHalf bounds each of the two log files. The runtime folder is in
+	// memory, and a bad disk can fail every read.
+	maxLogHalf  = 1 << 20
+	olderSuffix = ".1"
+)
+
+// NewLogger returns a logger that writes one line of key=value pairs for each
+// entry, with control characters escaped.
+func NewLogger(w io.Writer) *logrus.Logger {
+	log := logrus.New()
+	log.SetOutput(w)
+	log.SetFormatter(&logrus.TextFormatter{DisableColors: true, TimestampFormat: "2006-01-02T15:04:05.000Z07:00"})
+	return log
+}
+
+// logFile is a log of bounded size. The logger serialises its writes.
+type logFile struct {
+	path string
+	file *os.File
+	size int64
+}
+
+// openLog appends to the log, so that a dead process's last words stay.
+func openLog(path string) (*logFile, error) {
+	l := &logFile{path: path}
+	return l, l.open()
+}
+
+func (l *logFile) open() error {
+	f, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	size, err := f.Seek(0, io.SeekEnd)
+	if err == nil {
+		// A detached process has no standard error for a panic to go to.
+		err = debug.SetCrashOutput(f, debug.CrashOptions{})
+	}
+	if err != nil {
+		return errors.Join(err, f.Close())
+	}
+	if l.file != nil {
+		_ = l.file.Close()
+	}
+	l.file, l.size = f, size
+	return nil
+}
+
+func (l *logFile) Write(line []byte) (int, error) {
+	if l.size+int64(len(line)) > maxLogHalf {
+		// The file is gone if the last open failed, or if somebody removed it.
+		if err := os.Rename(l.path, l.path+olderSuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return 0, err
+		}
+		if err := l.open(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := l.file.Write(line)
+	l.size += int64(n)
+	return n, err
+}
+
+func (l *logFile) Close() error {
+	return errors.Join(debug.SetCrashOutput(nil, debug.CrashOptions{}), l.file.Close())
+}

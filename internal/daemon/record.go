@@ -1,0 +1,66 @@
+package daemon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+)
+
+const (
+	// recordVersion rises when an older reader would misunderstand the record.
+	recordVersion = 1
+	draftSuffix   = ".new"
+)
+
+var (
+	errDamagedRecord = errors.New("the record is damaged")
+	errNewerRecord   = errors.New("a newer version of iserctl wrote the record")
+)
+
+// record is what others need to know of an attachment. It holds no secret.
+type record struct {
+	Version int `json:"version"`
+	Status
+	IsSocket      bool `json:"is_socket"`
+	AskedReadOnly bool `json:"asked_read_only"`
+}
+
+// save replaces the slot's record in one step. It need not survive a reboot,
+// since the attachment does not.
+func (s slot) save(r record) error {
+	text, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	draft := s.recordPath() + draftSuffix
+	if err := os.WriteFile(draft, append(text, '\n'), 0o600); err != nil {
+		return fmt.Errorf("save the attachment's record: %w", err)
+	}
+	return os.Rename(draft, s.recordPath())
+}
+
+func (s slot) load() (record, error) {
+	text, err := os.ReadFile(s.recordPath())
+	if err != nil {
+		return record{}, err
+	}
+	r, err := parseRecord(text)
+	if err != nil {
+		return record{}, fmt.Errorf("%s: %w", s.recordPath(), err)
+	}
+	return r, nil
+}
+
+func parseRecord(text []byte) (record, error) {
+	var r record
+	// A field of the wrong type does not keep the version from being read.
+	err := json.Unmarshal(text, &r)
+	switch {
+	case r.Version > recordVersion:
+		return record{}, errNewerRecord
+	case err != nil || r.Version != recordVersion:
+		return record{}, errDamagedRecord
+	}
+	return r, nil
+}

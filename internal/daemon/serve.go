@@ -1,0 +1,228 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// export is the side of an attachment that faces the user. It is reserved before
+// the login, so that a mistake in it shows at once.
+type export interface {
+	// start returns the path of the working disk, and calls lost if that goes away.
+	start(server *nbd.Server, lost func(error)) (path string, err error)
+	// flush passes on what was written to the export and has not reached the server.
+	flush(ctx context.Context) error
+	close() error
+}
+
+// attachment is one LUN and its export. The goroutine in Serve owns it; the
+// control socket's goroutines use only ending, and the fields under mu.
+type attachment struct {
+	slot   slot
+	log    *logrus.Logger
+	ending *ending
+	export export
+	server *nbd.Server
+
+	mu     sync.Mutex
+	record record
+	disk   *lun.Disk
+}
+
+// Serve attaches a LUN in this process and calls ready once the disk works. It
+// returns after a logout, or when ctx has ended and the disk is drained and
+// flushed. If the LUN is attached already, it returns right after ready.
+// console, if not nil, gets a copy of the log.
+func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready func(Status) error) error {
+	dir, err := dir.create()
+	if err != nil {
+		return err
+	}
+	s := dir.slot(opts.URL)
+	lock, holder, err := s.claim(ctx)
+	if err != nil {
+		return err
+	} else if holder != nil {
+		return repeatLogin(holder, &opts, ready)
+	}
+	if err := s.removeOrphans(ctx, false); err != nil {
+		return errors.Join(err, lock.release())
+	}
+
+	isid := stack.ISID(string(dir), opts.URL)
+	a := &attachment{slot: s, ending: newEnding(ctx), record: newRecord(s, &opts, isid)}
+	defer a.ending.release()
+	control, err := serveControl(s, a.handle)
+	if err != nil {
+		return errors.Join(err, s.clear(), lock.release())
+	}
+	served, err := a.run(&opts, isid, console, ready)
+
+	cleanup := control.stopListening()
+	// If nobody hears of a failure, the log and the record stay as its trace.
+	if unheard := served && err != nil && console == nil && !a.ending.byLogout(); !unheard {
+		cleanup = errors.Join(cleanup, s.clear())
+	}
+	err = errors.Join(err, cleanup, lock.release())
+	a.ending.finish(err)
+	control.wait()
+	return err
+}
+
+func newRecord(s slot, o *Options, isid [6]byte) record {
+	return record{
+		Version: recordVersion,
+		Status: Status{
+			URL: o.URL.String(), Device: o.Socket, PID: os.Getpid(), State: Starting, Provider: o.Provider,
+			PIMode: o.PI, InitiatorName: o.InitiatorName, ISID: fmt.Sprintf("%x", isid), Log: s.logPath(),
+		},
+		IsSocket:      o.Socket != "",
+		AskedReadOnly: o.ReadOnly,
+	}
+}
+
+// run starts the attachment, waits for its end and takes it down.
+// served reports whether the start succeeded.
+func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready func(Status) error) (served bool, err error) {
+	file, err := openLog(a.slot.logPath())
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	if a.log = NewLogger(file); console != nil {
+		a.log.SetOutput(io.MultiWriter(file, console))
+	}
+
+	if err = a.start(opts, isid); err == nil {
+		err = ready(a.record.Status)
+	}
+	if err != nil {
+		if a.ending.asked.Err() != nil {
+			err = errInterrupted
+		}
+		a.ending.hurry()
+		_ = a.stop() // nothing was written
+		return false, err
+	}
+	a.logAttached()
+
+	<-a.ending.asked.Done()
+	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
+	if err = a.stop(); err != nil {
+		a.log.WithError(err).Error("detached with an error")
+	}
+	return true, err
+}
+
+func (a *attachment) start(opts *Options, isid [6]byte) error {
+	ctx := a.ending.asked
+	// The record comes first, so that whatever a crash leaves can be found.
+	if err := a.slot.save(a.record); err != nil {
+		return err
+	}
+	if err := a.reserve(ctx, opts); err != nil {
+		return err
+	}
+	disk, err := stack.Open(ctx, opts.Options, isid, a.logEvent)
+	if err != nil {
+		return err
+	}
+	a.update(func() { a.disk = disk })
+
+	a.server = nbd.NewServer(disk)
+	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
+	path, err := a.export.start(a.server, a.ending.ask)
+	if err != nil {
+		return err
+	}
+
+	r, info := a.record, disk.Info()
+	r.State, r.Device, r.Transport = Running, path, info.Transport
+	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
+	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
+	r.Identity, r.Serial = info.Identity, info.Serial
+	if err := errors.Join(a.slot.save(r), ctx.Err()); err != nil {
+		return err
+	}
+	a.update(func() { a.record = r })
+	return nil
+}
+
+func (a *attachment) reserve(ctx context.Context, opts *Options) error {
+	var e export
+	var err error
+	if opts.Socket != "" {
+		e, err = reserveSocket(ctx, a.slot, opts.Socket)
+	} else {
+		e, err = reserveDevice(a.slot, opts.Device)
+	}
+	if err == nil {
+		a.export = e
+	}
+	return err
+}
+
+// stop takes down as much as start built, from the top: each layer drains into
+// the one below while that still works.
+func (a *attachment) stop() error {
+	a.update(func() { a.record.State = Stopping })
+	ctx, cancel := context.WithTimeout(a.ending.patience, drainTimeout)
+	defer cancel()
+	var errs []error
+	if a.export != nil {
+		if a.ending.bySignal() && a.disk != nil && a.record.Device != "" && a.disk.State() == lun.Running {
+			errs = append(errs, a.export.flush(ctx))
+		}
+		errs = append(errs, a.export.close())
+	}
+	if a.disk != nil {
+		// A client that does not take its replies must not use up the time for the flush.
+		drain, cancel := context.WithTimeout(ctx, clientTimeout)
+		defer cancel()
+		_ = a.server.Shutdown(drain)
+		if err := a.disk.Close(ctx); err != nil {
+			errs = append(errs, exit.With(exit.Transport, err))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("%s is detached, but its last writes may not be durable: %w", a.record.Name(), err)
+	}
+	return nil
+}
+
+func (a *attachment) update(change func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change()
+}
+
+// handle answers a request on the control socket.
+func (a *attachment) handle(req request) reply {
+	switch req.Op {
+	case opStatus:
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		r := reply{Record: a.record}
+		if a.disk != nil {
+			r.Stats = Stats(a.disk.Stats())
+			if r.Record.State == Running && a.disk.State() == lun.Failed {
+				r.Record.State = Failed
+			}
+		}
+		return r
+	case opLogout:
+		return reply{Failure: failureOf(a.ending.logout(req.Force))}
+	}
+	return reply{Failure: failureOf(fmt.Errorf("the attachment's process is of an older version, which cannot %q", req.Op))}
+}

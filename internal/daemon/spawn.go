@@ -1,0 +1,166 @@
+package daemon
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/exit"
+)
+
+// ChildCommand is the argument with which Login runs this program again.
+// The program must answer it by calling ServeChild.
+const ChildCommand = "serve-attachment"
+
+const (
+	childFD = 3
+	// giveUpTimeout is how long an interrupted login's process has to clean up.
+	giveUpTimeout = 5 * time.Second
+)
+
+// report is the new process's one answer to Login.
+type report struct {
+	Status  Status
+	Failure failure
+}
+
+// Login attaches a LUN in a new process, and returns once the disk works or the
+// process has cleaned up and ended.
+//
+// The two talk through a socket pair, which keeps secrets off the command line.
+// Until the process has answered, the end of that stream tells it to give up,
+// so it does so whether ctx ends or the caller is killed.
+func Login(ctx context.Context, dir Dir, opts Options) (Status, error) {
+	cmd, conn, err := startChild(dir)
+	if err != nil {
+		return Status{}, fmt.Errorf("start the attachment's process: %w", err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() {
+		_ = conn.CloseWrite()
+		_ = conn.SetDeadline(time.Now().Add(giveUpTimeout))
+	})()
+
+	var r report
+	if err = gob.NewEncoder(conn).Encode(opts); err == nil {
+		err = gob.NewDecoder(conn).Decode(&r)
+	}
+	switch {
+	case err != nil:
+		_ = cmd.Process.Kill()
+		ended := cmd.Wait()
+		if ctx.Err() != nil {
+			return Status{}, errInterrupted
+		}
+		return Status{}, fmt.Errorf("the attachment's process ended before the disk was ready (%w); "+
+			"\"iserctl list --json\" shows its log, if it left one", errors.Join(ended, err))
+	case r.Status.PID == cmd.Process.Pid:
+		return r.Status, cmd.Process.Release()
+	}
+	_ = cmd.Wait() // it failed, or found the LUN attached; the report says which
+	return r.Status, r.Failure.err()
+}
+
+func startChild(dir Dir) (*exec.Cmd, *net.UnixConn, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := keepDescriptorsFromChildren(); err != nil {
+		return nil, nil, err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	theirs := os.NewFile(uintptr(pair[1]), "login")
+	defer theirs.Close()
+	conn, err := adopt(pair[0])
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd := exec.Command(self, ChildCommand)
+	cmd.Dir = "/"
+	cmd.Env = dir.Environ()
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return nil, nil, errors.Join(err, conn.Close())
+	}
+	return cmd, conn, nil
+}
+
+// keepDescriptorsFromChildren covers the descriptors that we inherited. One that
+// lived on in the attachment's process would hold a script's pipe or lock for ever.
+func keepDescriptorsFromChildren() error {
+	open, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > unix.Stderr {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return err
+}
+
+// adopt turns the descriptor of a Unix socket into a connection, and closes it.
+func adopt(fd int) (*net.UnixConn, error) {
+	if domain, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); err != nil || domain != unix.AF_UNIX {
+		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
+	}
+	f := os.NewFile(uintptr(fd), "login")
+	defer f.Close()
+	conn, err := net.FileConn(f)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UnixConn), nil
+}
+
+// ServeChild is Serve in the process that Login started.
+func ServeChild(ctx context.Context, dir Dir) error {
+	conn, err := adopt(childFD)
+	if err != nil {
+		return exit.Errorf(exit.BadArgument, "%s is for \"iserctl login\" to run: %w", ChildCommand, err)
+	}
+	defer conn.Close()
+	var opts Options
+	if err := gob.NewDecoder(conn).Decode(&opts); err != nil {
+		return err
+	}
+
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	abandoned, abandon := context.WithCancel(context.Background())
+	unwatch := context.AfterFunc(abandoned, giveUp)
+	go func() {
+		_, _ = io.Copy(io.Discard, conn)
+		abandon()
+	}()
+
+	answered := false
+	answer := func(r report) error {
+		answered = true
+		defer conn.Close()
+		return gob.NewEncoder(conn).Encode(r)
+	}
+	err = Serve(ctx, dir, opts, nil, func(s Status) error {
+		if !unwatch() {
+			return errInterrupted
+		}
+		return answer(report{Status: s})
+	})
+	if !answered {
+		_ = answer(report{Failure: failureOf(err)}) // Login may be gone
+	}
+	return err
+}

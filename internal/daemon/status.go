@@ -1,0 +1,62 @@
+package daemon
+
+import (
+	"cmp"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// State is the condition of an attachment.
+type State string
+
+// The process reports the first four of itself. The others are seen from outside.
+const (
+	Starting     State = "starting"
+	Running      State = "running"
+	Failed       State = "failed" // the connection is lost, and I/O fails
+	Stopping     State = "stopping"
+	Stopped      State = "stopped" // by SIGSTOP or a debugger
+	Unresponsive State = "unresponsive"
+	Dead         State = "dead"
+)
+
+// Status describes an attachment. Scripts rely on its JSON form.
+type Status struct {
+	URL           string  `json:"url"`
+	Device        string  `json:"device"` // /dev/nbdX, or the absolute path of the socket
+	PID           int     `json:"pid"`
+	State         State   `json:"state"`
+	Provider      string  `json:"provider"`
+	Transport     string  `json:"transport"`
+	PIType        pi.Type `json:"pi_type"` // in use
+	PIFormat      pi.Type `json:"pi_format"`
+	PIMode        string  `json:"pi_mode"`
+	Size          int64   `json:"size"`
+	BlockSize     int     `json:"block_size"`
+	ReadOnly      bool    `json:"read_only"`
+	Identity      string  `json:"identity"`
+	Serial        string  `json:"serial"`
+	InitiatorName string  `json:"initiator_name"`
+	ISID          string  `json:"isid"`
+	Log           string  `json:"log"`
+}
+
+// Name returns what to call the attachment in a message.
+func (s *Status) Name() string { return cmp.Or(s.Device, s.URL, "the attachment of "+s.Log) }
+
+// Stats holds an attachment's counters since login. Scripts rely on its JSON form.
+type Stats struct {
+	Reads             uint64 `json:"reads"`
+	Writes            uint64 `json:"writes"`
+	Flushes           uint64 `json:"flushes"`
+	ReadBytes         uint64 `json:"read_bytes"`
+	WriteBytes        uint64 `json:"write_bytes"`
+	Errors            uint64 `json:"errors"`
+	Retries           uint64 `json:"retries"`
+	Reconnects        uint64 `json:"reconnects"`
+	PIErrors          uint64 `json:"pi_errors"`
+	PIBlocksVerified  uint64 `json:"pi_blocks_verified"`
+	PIBlocksUnchecked uint64 `json:"pi_blocks_unchecked"`
+	InFlight          uint64 `json:"in_flight"`
+	DroppedEvents     uint64 `json:"dropped_events"`
+}

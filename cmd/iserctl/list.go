@@ -1,0 +1,64 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/pi"
+)
+
+var errNothingAttached = exit.Errorf(exit.NothingHere, "nothing is attached")
+
+func newListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "Show the attached LUNs",
+		Long: `List shows your attachments, also those whose process is stopped or dead.
+With none it exits 21, as iscsiadm does; with --json it prints [] and exits 0.`,
+		Example: `  iserctl list
+  iserctl list --json | jq -r '.[].log'`,
+		Args: operands(),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		entries, err := selectAttachments(cmd.Context(), nil)
+		if err != nil {
+			return err
+		}
+		list := make([]daemon.Status, len(entries))
+		for i, e := range entries {
+			list[i] = e.Status
+		}
+		if *asJSON {
+			return printJSON(list)
+		}
+		return printList(list)
+	}
+	return cmd
+}
+
+func printList(list []daemon.Status) error {
+	if len(list) == 0 {
+		return errNothingAttached
+	}
+	rows := [][]any{{"DEVICE", "STATE", "SIZE", "MODE", "PI", "PROVIDER", "PID", "URL"}}
+	for _, s := range list {
+		mode, protection := "rw", "off"
+		if s.ReadOnly {
+			mode = "ro"
+		}
+		if s.PIType != pi.None {
+			protection = fmt.Sprint("type", s.PIType)
+		}
+		rows = append(rows, []any{
+			cmp.Or(s.Device, "-"), s.State, size.Bytes(s.Size), mode, protection,
+			cmp.Or(s.Provider, "-"), s.PID, cmp.Or(s.URL, "-"),
+		})
+	}
+	return printTable(rows)
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/pi"
+)
+
+func newLoginCommand() *cobra.Command {
+	var opts daemon.Options
+	cmd := &cobra.Command{
+		Use:   "login URL",
+		Short: "Attach a LUN as /dev/nbdX or as an NBD socket",
+		Long: `Login attaches a LUN, waits until the disk works, and prints its path. A process
+of its own serves the disk until logout. The URL is
+
+  ` + stack.URLForm + `
+
+Repeating a login prints the same path. With other options it exits 15.`,
+		Example: `  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pi require
+  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock`,
+		Args: operands("URL"),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Device, "device", "", "use this `/dev/nbdX` instead of any free one")
+	flags.StringVar(&opts.Socket, "nbd-socket", "", "serve NBD on a Unix socket at `PATH`, which needs no root")
+	flags.StringVar(&opts.PI, "pi", stack.PIAuto, "protection information: `auto|require|off`")
+	flags.StringVar(&opts.Provider, "provider", stack.ProviderAuto, "RDMA provider: `auto|iwarp|rdma-core`")
+	flags.StringVar(&opts.InitiatorName, "initiator-name", "", "log in as `IQN` (default: open-iscsi's name, else a generated one)")
+	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse writes")
+	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
+	asJSON := jsonFlag(cmd)
+
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		if err := refuseEmpty(flags, "device", "nbd-socket", "initiator-name"); err != nil {
+			return err
+		}
+		if opts.URL, err = stack.ParseURL(args[0]); err != nil {
+			return err
+		}
+		warnings, err := opts.Resolve()
+		if err != nil {
+			return err
+		}
+		for _, warning := range warnings {
+			note("warning: %s", warning)
+		}
+		dir, err := daemon.DefaultDir()
+		if err != nil {
+			return err
+		}
+		ready := func(s daemon.Status) error { return printLogin(s, *asJSON) }
+		if *foreground {
+			return daemon.Serve(untilSignal(), dir, opts, os.Stderr, ready)
+		}
+		result, err := daemon.Login(untilSignal(), dir, opts)
+		if err != nil {
+			return err
+		}
+		return ready(result)
+	}
+	return cmd
+}
+
+// refuseEmpty keeps a script's unset variable from selecting a flag's default.
+func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if f := flags.Lookup(name); f.Changed && f.Value.String() == "" {
+			return usagef("--%s is empty", name)
+		}
+	}
+	return nil
+}
+
+func printLogin(s daemon.Status, asJSON bool) error {
+	switch {
+	case s.PIType != pi.None:
+		note("PI type %d is on: every block is checked", s.PIType)
+	case s.PIFormat != pi.None:
+		note("PI is off (--pi %s), although the LUN has type %d", s.PIMode, s.PIFormat)
+	default:
+		note("PI is off: the LUN has no protection information")
+	}
+	if asJSON {
+		return printJSON(s)
+	}
+	_, err := fmt.Println(s.Device)
+	return err
+}
+
+func newChildCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    daemon.ChildCommand,
+		Short:  "The process that login starts",
+		Hidden: true,
+		Args:   operands(),
+		RunE: func(*cobra.Command, []string) error {
+			dir, err := daemon.DefaultDir()
+			if err != nil {
+				return err
+			}
+			return daemon.ServeChild(untilSignal(), dir)
+		},
+	}
+}

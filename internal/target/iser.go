@@ -1,0 +1,193 @@
+package target
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/internal/target/device"
+	"github.com/iserctl/iserctl/internal/target/login"
+	"github.com/iserctl/iserctl/internal/target/rdmarw"
+	"github.com/iserctl/iserctl/internal/target/session"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/mem"
+	"github.com/iserctl/iserctl/pi"
+	"github.com/iserctl/iserctl/verbs"
+)
+
+const (
+	// maxWindow is the CmdSN window, unless the device's send queue is too short.
+	maxWindow = 128
+	// spareMessages is the room, each way, for PDUs outside the window.
+	spareMessages = 16
+	// requestsPerCommand is one turn of a transfer, and the response.
+	requestsPerCommand = rdmarw.MaxChain + 1
+	// maxAHSLen is the default of MaxAHSLength (RFC 7145, 6.8).
+	maxAHSLen = 256
+
+	frameLen = iserwire.HeaderLen + pdu.HeaderLen
+)
+
+// iserLink carries a session over an RDMA connection (RFC 7145). It implements
+// session.Link. A Post that fails ends the link by itself, so its error is of
+// no use here.
+type iserLink struct {
+	verbs.Conn
+	params              verbs.Params
+	window              int
+	sendInvalidate      bool
+	baseCoversImmediate bool
+
+	request session.Request // the receiving goroutine's
+
+	// The session's lock guards these.
+	mover     *rdmarw.Mover
+	transfers []rdmarw.Context // by slot
+	transfer  rdmarw.Transfer
+	list      [1][]byte
+	out       message
+}
+
+// openISER sizes a connection for its device. If that fails, ep is released.
+func openISER(ep verbs.Endpoint, arena *mem.Arena, h verbs.Handler) (*iserLink, error) {
+	caps := ep.Caps()
+	depth := min(maxWindow+session.MaxImmediate, (caps.MaxSendQueue-spareMessages)/requestsPerCommand)
+	window := depth - session.MaxImmediate
+	regions, regionLen, err := rdmarw.Regions(caps, depth, device.MaxBuffer)
+	if window < 1 {
+		err = fmt.Errorf("the RDMA device's send queue of %d requests is too short for one command", caps.MaxSendQueue)
+	}
+	if err != nil {
+		ep.Reject()
+		return nil, err
+	}
+	request := ep.Request()
+	l := &iserLink{
+		window: window, sendInvalidate: iserwire.SendInvalidate(request.Private),
+		transfers: make([]rdmarw.Context, session.Slots(window)),
+	}
+	l.params = verbs.Params{
+		IRD: min(request.ORD, caps.MaxIRD), ORD: min(request.IRD, caps.MaxORD), Private: iserwire.Private(l.sendInvalidate),
+	}
+	l.Conn, err = ep.Open(verbs.Config{
+		SendQueue: depth*requestsPerCommand + spareMessages, Receives: window + spareMessages,
+		SendLen: frameLen + login.MaxReplyData, ReceiveLen: frameLen + maxAHSLen + iserwire.MaxData,
+		Regions: regions, RegionLen: regionLen, Memory: arena.Bytes(),
+	}, h)
+	if err != nil {
+		return nil, err
+	}
+	l.mover = rdmarw.NewMover(l.Conn, caps, regionLen)
+	return l, nil
+}
+
+func (l *iserLink) establish(ctx context.Context) error {
+	_, err := l.Establish(ctx, l.params)
+	return err
+}
+
+// decode splits a Send. The result is valid until the next call. An error is a
+// format error, which ends the connection (RFC 7145, 10.1.3.3).
+func (l *iserLink) decode(msg []byte, invalidated verbs.Key) (*session.Request, error) {
+	if invalidated != 0 {
+		return nil, fmt.Errorf("the initiator invalidated the target's key %#x", invalidated)
+	}
+	r := &l.request
+	rest, err := r.Buffers.Decode(msg)
+	if err != nil {
+		return nil, err
+	}
+	if r.Header, r.AHS, r.Data, err = pdu.Split(rest); err != nil {
+		return nil, err
+	}
+	switch flags, expected := r.Header.Flags(), r.Header.Get(pdu.EDTL); {
+	case r.Header.Opcode() != pdu.OpCommand:
+	case flags&pdu.FlagRead != 0 && expected > 0 && !r.Buffers.Read.Valid:
+		return nil, errors.New("a command that reads has no read STag")
+	case flags&pdu.FlagWrite != 0 && expected > uint32(len(r.Data)) && !r.Buffers.Write.Valid:
+		return nil, errors.New("a command that writes has neither all of its data nor a write STag")
+	}
+	return r, nil
+}
+
+// sendLogin sends a Login Response. It shares no memory with the session, which
+// is running by the time of the last one.
+func (l *iserLink) sendLogin(h *pdu.Header, data []byte) {
+	_ = l.Post(new(message).build(h, data, 0))
+	l.Kick()
+}
+
+func (l *iserLink) Send(h *pdu.Header, data []byte) { _ = l.Post(l.out.build(h, data, 0)) }
+
+func (l *iserLink) Respond(t *session.Task, h *pdu.Header, data []byte) {
+	_ = l.Post(l.out.build(h, data, l.keyToInvalidate(t)))
+}
+
+// keyToInvalidate returns the STag that the response to t kills, or 0 (RFC 7145, 7.3.2).
+func (l *iserLink) keyToInvalidate(t *session.Task) verbs.Key {
+	switch {
+	case !l.sendInvalidate:
+		return 0
+	case t.Buffers.Read.Valid:
+		return t.Buffers.Read.STag
+	}
+	return t.Buffers.Write.STag
+}
+
+func (l *iserLink) Start(t *session.Task) {
+	fetch, remote := t.Dir == device.Out, t.Buffers.Read
+	if fetch {
+		remote = t.Buffers.Write
+		if l.baseCoversImmediate {
+			remote.Base += uint64(len(t.Immediate))
+		}
+	}
+	l.list[0] = t.Data[len(t.Immediate):]
+	l.transfer = rdmarw.Transfer{
+		Fetch: fetch, Data: l.list[:], Tuples: t.Tuples, Signature: t.Signature, Key: remote.STag, Addr: remote.Base,
+	}
+	l.transfers[t.Slot].Start(&l.transfer)
+}
+
+func (l *iserLink) Plan(t *session.Task) (session.Step, error) {
+	c := &l.transfers[t.Slot]
+	switch ok, err := l.mover.Plan(c, uint64(t.Slot)); {
+	case err != nil || !ok:
+		return session.Stalled, err
+	case c.Certain():
+		return session.Certain, nil
+	}
+	return session.Open, nil
+}
+
+func (l *iserLink) Move(t *session.Task, response *pdu.Header) {
+	var send *verbs.WR
+	if response != nil {
+		send = &l.out.build(response, nil, l.keyToInvalidate(t))[0]
+	}
+	_ = l.mover.Post(&l.transfers[t.Slot], send)
+}
+
+func (l *iserLink) Finish(t *session.Task) (bool, pi.Mismatch, error) {
+	return l.mover.Finish(&l.transfers[t.Slot])
+}
+
+// message is the memory for building one Send.
+type message struct {
+	buf   []byte
+	list  [1][]byte
+	chain [1]verbs.WR
+}
+
+// build returns the Send of a PDU, which is valid until the next call.
+func (m *message) build(h *pdu.Header, data []byte, invalidate verbs.Key) []verbs.WR {
+	var head [iserwire.HeaderLen]byte
+	var pad [3]byte
+	new(iserwire.Header).Encode(&head)
+	m.buf = append(append(m.buf[:0], head[:]...), h[:]...)
+	m.buf = append(append(m.buf, data...), pad[:pdu.Pad(len(data))]...)
+	m.list[0] = m.buf
+	m.chain[0] = verbs.WR{Op: verbs.OpSend, Local: m.list[:], RemoteKey: invalidate}
+	return m.chain[:]
+}

@@ -1,0 +1,56 @@
+package session
+
+import (
+	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Request is a PDU from the initiator.
+type Request struct {
+	Header    *pdu.Header
+	AHS, Data []byte
+	// Buffers is where the initiator keeps a command's data, on a transport that
+	// says so. The session only hands it back, in the Task.
+	Buffers iserwire.Header
+}
+
+// Step is what the next turn of a transfer will be.
+type Step uint8
+
+// The steps.
+const (
+	// Stalled means that the Link has no room until another turn ends.
+	Stalled Step = iota
+	// Open means that the status is not known before the turn has ended.
+	Open
+	// Certain means that the command is good if the link survives the turn.
+	Certain
+)
+
+// Link is the transport of a session. No method blocks or keeps a header or its
+// data. All but Kick are called with the session's lock held, which therefore
+// guards the Link's own state, and never call the session.
+//
+// A transfer is Start and then turns of Plan, Move, [Session.Moved] and Finish.
+// After a failure the Link stays silent until the session is closed.
+type Link interface {
+	// Send queues a PDU that is not about a SCSI command.
+	Send(h *pdu.Header, data []byte)
+	// Respond queues the SCSI Response to t.
+	Respond(t *Task, h *pdu.Header, data []byte)
+
+	// Start begins the transfer of t's data, less what came with the command.
+	Start(t *Task)
+	// Plan prepares a turn. Unless it is Stalled, Move follows at once.
+	Plan(t *Task) (Step, error)
+	// Move queues the turn, and behind it the response if that is not nil.
+	Move(t *Task, response *pdu.Header)
+	// Finish reports whether the transfer is over, and any block that failed a check.
+	Finish(t *Task) (over bool, bad pi.Mismatch, err error)
+
+	// Kick starts what is queued. It may call the session.
+	Kick()
+	// Close ends the link; with a nil cause, only after what is queued has left.
+	Close(cause error)
+}

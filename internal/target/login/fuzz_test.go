@@ -1,0 +1,53 @@
+package login
+
+import (
+	"testing"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+)
+
+func request(flags byte, text string) []byte {
+	h := pdu.Header{0x43, flags, 6: byte(len(text) >> 8), 7: byte(len(text))}
+	return append(h[:], text...)
+}
+
+// FuzzExchange feeds a login any series of PDUs. The rules themselves are tested
+// on the wire, in package target.
+func FuzzExchange(f *testing.F) {
+	const names = "InitiatorName=iqn.a\x00TargetName=iqn.t\x00"
+	f.Add(request(0x87, names+"RDMAExtensions=Yes\x00FirstBurstLength=4096\x00MaxBurstLength=0x200\x00X-a=b\x00"))
+	f.Add(append(request(0x81, names+"AuthMethod=CHAP,None\x00"), request(0x87, "RDMAExtensions=Yes\x00ImmediateData=No\x00")...))
+	f.Add(append(request(0x44, names+"RDMAExt"), request(0x87, "ensions=Yes\x00HeaderDigest=CRC32C\x00")...))
+
+	f.Fuzz(func(t *testing.T, b []byte) {
+		opened := 0
+		e := New(Config{
+			TargetName: "iqn.t", ImmediateData: len(b)%2 == 0, Window: 8,
+			Exists: func(string, uint16) bool { return false },
+			Open: func(p Params) uint16 {
+				if opened++; p.InitiatorName == "" || p.MaxImmediate > 8192 {
+					t.Errorf("opened a session with %+v", p)
+				}
+				return 1
+			},
+		})
+		for {
+			h, ahs, data, err := pdu.Split(b)
+			if err != nil {
+				return
+			}
+			b = b[pdu.HeaderLen+len(ahs)+len(data):]
+			reply, err := e.Step(h, data)
+			if reply == nil {
+				return
+			}
+			refused := reply.Header[36] != 0
+			if refused != (err != nil) || reply.Final != (opened == 1) || len(reply.Data) > MaxReplyData {
+				t.Fatalf("reply %x with error %v after %d sessions", reply.Header, err, opened)
+			}
+			if refused || reply.Final {
+				return
+			}
+		}
+	})
+}

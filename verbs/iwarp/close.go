@@ -8,13 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// drainTimeout is how long an orderly Close lets work leave and waits for
-	// the peer's FIN.
-	drainTimeout = time.Second
-	// terminateTimeout is how long the peer has to take a Terminate and close.
-	terminateTimeout = 250 * time.Millisecond
-)
+// closeTimeout is how long the peer has to take our last bytes and close, after
+// an orderly Close or a Terminate. Then the connection is reset.
+const closeTimeout = time.Second
 
 func (c *conn) Close(cause error) {
 	c.mu.Lock()
@@ -24,7 +20,7 @@ func (c *conn) Close(cause error) {
 		c.failLocked(cause)
 	case c.phase == running:
 		c.phase = draining
-		c.drainTimer = time.AfterFunc(drainTimeout, func() { c.fail(nil) })
+		c.drainTimer = time.AfterFunc(closeTimeout, func() { c.fail(nil) })
 		c.wakeWriter()
 	}
 }
@@ -128,7 +124,7 @@ func (c *conn) terminate(v *violation) {
 	m := message{header: t.untagged(queueTerminate, opTerminate), list: [][]byte{payload}, left: len(payload)}
 	// The link is lost whether or not these steps work.
 	_, _ = t.encode(&m)
-	_ = c.tcp.SetDeadline(time.Now().Add(terminateTimeout))
+	_ = c.tcp.SetDeadline(time.Now().Add(closeTimeout))
 	if t.write(c.raw, true) == nil && c.tcp.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, c.tcp)
 	}

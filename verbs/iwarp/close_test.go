@@ -3,6 +3,7 @@ package iwarp
 import (
 	"errors"
 	"io"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -81,5 +82,15 @@ func TestCloseDoesNotWaitForAStalledPeer(t *testing.T) {
 		if _, err := p.WriteTo(io.Discard); !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("the stream ended with %v, want a reset", err)
 		}
+	}
+}
+
+func TestTerminateFollowsAWholeFPDU(t *testing.T) {
+	first, second := framed(sendSeg(1, junk)), framed(sendSeg(2, junk[:1]))
+	for written, want := range map[int][]byte{0: nil, 1: first[1:], len(first): nil, len(first) + 5: second[5:]} {
+		w := socketWriter{buf: slices.Concat(first, second, first), written: written}
+		w.staged = len(w.buf)
+		w.abandon()
+		wantSame(t, "what is left to write", w.buf[w.written:w.staged], want)
 	}
 }

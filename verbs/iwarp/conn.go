@@ -216,7 +216,7 @@ func (c *conn) deliver() bool {
 	}
 	for c.phase != ended && !c.completions.empty() && c.completions.front().after <= c.readsDone {
 		id := c.completions.front().id
-		c.dirty = c.dirty || c.completions.full()
+		c.dirty = c.dirty || c.completions.full() // work may wait for the room
 		c.completions.pop()
 		c.delivering = true
 		c.mu.Unlock()

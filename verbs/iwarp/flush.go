@@ -118,7 +118,7 @@ func (w *socketWriter) write(raw syscall.RawConn, wait bool) error {
 // try reports whether the write is over.
 func (w *socketWriter) try(fd uintptr) bool {
 	for w.written < w.staged {
-		switch n, err := syscall.Write(int(fd), w.buf[w.written:w.staged]); err { //nolint:errorlint // a bare errno
+		switch n, err := syscall.Write(int(fd), w.buf[w.written:w.staged]); err {
 		case nil:
 			if w.written += n; !w.wait {
 				return true

@@ -33,7 +33,7 @@ func (t *transmitter) encode(m *message) (done bool, err error) {
 			return false, err
 		}
 		m.last = n == m.left
-		m.header.encode(free[lengthLen:])
+		m.encode(free[lengthLen:])
 		fpdu := free[:fpduLen(headerLen+n)]
 		seal(fpdu, headerLen+n)
 		t.staged += len(fpdu)

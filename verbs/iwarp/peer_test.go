@@ -198,13 +198,13 @@ func (p *peer) segment() []byte {
 	return seg
 }
 
-// tagged returns the payload of the next message, which must be in order and
-// have no other in between.
-func (p *peer) tagged(opcode byte, key verbs.Key, addr uint64) (data []byte) {
+// tagged returns the payload of the next message, which must go to the peer's
+// buffer, in order and with no other in between.
+func (p *peer) tagged(opcode byte) (data []byte) {
 	p.t.Helper()
 	for {
 		seg := p.segment()
-		want := unhex("%02x %02x %08x %016x", 0x81|seg[0]&0x40, 0x40|opcode, key, addr+uint64(len(data)))
+		want := unhex("%02x %02x %08x %016x", 0x81|seg[0]&0x40, 0x40|opcode, peerKey, peerAddr+uint64(len(data)))
 		if !bytes.HasPrefix(seg, want) {
 			p.t.Fatalf("got the header %.14x, want %x", seg, want)
 		}

@@ -64,8 +64,8 @@ func (r *receiver) drain(fd uintptr) bool {
 		room := r.buf[r.end:]
 		n, err := syscall.Read(int(fd), room)
 		switch {
-		case err == syscall.EINTR: //nolint:errorlint // a bare errno
-		case err == syscall.EAGAIN: //nolint:errorlint // a bare errno
+		case err == syscall.EINTR:
+		case err == syscall.EAGAIN:
 			return false
 		case err != nil:
 			r.fail(fmt.Errorf("receive from the peer: %w", err))

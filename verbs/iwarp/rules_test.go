@@ -41,7 +41,7 @@ var rampTuple = unhex("4f10 0000 00000008")
 func (p *peer) fetch(w verbs.Window) []byte {
 	p.t.Helper()
 	p.send(readSeg(1, w.Key, w.Base, w.Len))
-	return p.tagged(2, peerKey, peerAddr)
+	return p.tagged(2)
 }
 
 func TestRule02ValidRegionCannotBeReused(t *testing.T) {

@@ -67,12 +67,12 @@ func TestMessagesFollowOneAnotherWhole(t *testing.T) {
 	p.send(readSeg(1, w.Key, w.Base, w.Len), readSeg(2, w.Key, w.Base+5, 3), sendSeg(1, nil))
 	e.NextMessage()
 	e.Nudge()
-	wantSame(t, "the first Write", p.tagged(0, peerKey, peerAddr), data)
+	wantSame(t, "the first Write", p.tagged(0), data)
 	// Read Responses keep their order, and take turns with long work.
-	wantSame(t, "the first Read", p.tagged(2, peerKey, peerAddr), data)
+	wantSame(t, "the first Read", p.tagged(2), data)
 	p.expect(unhex(emptyWriteHex))
-	wantSame(t, "the second Write", p.tagged(0, peerKey, peerAddr), data[1:])
-	wantSame(t, "the second Read", p.tagged(2, peerKey, peerAddr), data[5:8])
+	wantSame(t, "the second Write", p.tagged(0), data[1:])
+	wantSame(t, "the second Read", p.tagged(2), data[5:8])
 	p.expect(framed(sendSeg(1, junk)))
 }
 

@@ -166,7 +166,7 @@ func TestMoreReadsThanIRDAreRefused(t *testing.T) {
 	p.send(sendSeg(1, nil))
 	e.NextMessage()
 	p.send(readSeg(5, w.Key, w.Base, 1))
-	p.expectTerminate("1202") // behind whole FPDUs, though the socket took part of one
+	p.expectTerminate("1202")
 	wantCause(t, e, "more than 4")
 }
 

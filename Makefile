@@ -5,10 +5,10 @@ CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
-HOST_PACKAGES := gcc libc6-dev libisal-dev fio libnbd-bin qemu-utils
+HOST_PACKAGES := gcc libc6-dev libisal-dev fio libnbd-bin nbdkit qemu-utils sg3-utils
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
-	ibverbs-providers ibverbs-utils librdmacm1 libiscsi-bin tgt sg3-utils e2fsprogs
-BENCH_PACKAGES := qemu-block-extra tgt nbdkit
+	ibverbs-providers ibverbs-utils librdmacm1 libiscsi-bin tgt e2fsprogs
+BENCH_PACKAGES := qemu-block-extra tgt
 
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
 PKG := ./...

@@ -1,0 +1,47 @@
+package peer
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/iserctl/iserctl/test/internal/harness"
+)
+
+// KernelLogin logs the kernel's iSER initiator in to a target and returns the /dev/sdX of LUN 0.
+// Each setting is a line of an open-iscsi node record, such as "node.session.auth.username=me".
+// It starts iscsid, so a test calls it once.
+func KernelLogin(t testing.TB, portal, target string, settings ...string) string {
+	t.Helper()
+	loadModules(t, "ib_iser", "sd_mod")
+	installOpenISCSI(t)
+	iscsid := harness.Start(t, exec.Command("iscsid", "--foreground"))
+	iscsid.Await("iscsid to listen", func() bool {
+		sockets, _ := os.ReadFile("/proc/net/unix")
+		return strings.Contains(string(sockets), "@ISCSIADM_ABSTRACT_NAMESPACE")
+	})
+
+	node := func(args ...string) {
+		t.Helper()
+		harness.Tool(t, "iscsiadm", append([]string{"-m", "node", "-T", target, "-p", portal, "-I", "iser"}, args...)...)
+	}
+	node("-o", "new")
+	t.Cleanup(func() { node("-o", "delete") })
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		node("-o", "update", "-n", name, "-v", value)
+	}
+	node("--login")
+	t.Cleanup(func() { node("--logout") })
+	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")
+}
+
+// installOpenISCSI copies the unpacked package into the guest's scratch overlay.
+func installOpenISCSI(t testing.TB) {
+	t.Helper()
+	harness.Tool(t, "sh", "-ec", `
+		tar -C "$LAB_FILES/open-iscsi" --exclude=./usr/share -c . | tar -C / -x --keep-directory-symlink
+		echo "InitiatorName=$1" >/etc/iscsi/initiatorname.iscsi
+		sed -i /^iscsid.startup/d /etc/iscsi/iscsid.conf`, "sh", Initiator)
+}

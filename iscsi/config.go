@@ -57,6 +57,13 @@ func (c *Config) setDefaults() {
 	c.CommandTimeout = cmp.Or(c.CommandTimeout, 30*time.Second)
 }
 
+func (c *Config) timeout(t *Task) time.Duration {
+	if t.Slow {
+		return 4 * c.CommandTimeout
+	}
+	return c.CommandTimeout
+}
+
 func (c *Config) validate() error {
 	if min(c.Limits.Depth, c.Limits.MaxTransfer) < 0 || min(c.PingInterval, c.PingTimeout, c.CommandTimeout) < 0 {
 		return errors.New("a session's limits and timers cannot be negative")

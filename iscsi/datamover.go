@@ -86,7 +86,7 @@ func (t *Transfer) WireLen() int { return t.Signature.WireLen(len(t.Data)) }
 // Placement is what a Datamover saw of a Transfer.
 type Placement struct {
 	// Filled counts the wire bytes of a read that arrived, from the start up to
-	// the first hole. It is -1 if the transport cannot tell.
+	// the first hole, or those of a write that the target took. It is -1 if the transport cannot tell.
 	Filled int
 	PI     pi.Result
 }

@@ -63,10 +63,13 @@ func (w *watch) check(s *Session, period tick) error {
 	if w.stalled += period; s.waiting.head == nil || len(s.free) < len(s.slots) {
 		w.stalled = 0
 	}
-	oldest := w.stalled
+	var missed time.Duration // the timeout of a command that is overdue
+	if w.stalled > tick(s.cfg.CommandTimeout) {
+		missed = s.cfg.CommandTimeout
+	}
 	for i := range s.slots {
-		if s.slots[i].task != nil {
-			oldest = max(oldest, s.now-s.slots[i].sent)
+		if sl := &s.slots[i]; sl.task != nil && s.now > sl.due {
+			missed = s.cfg.timeout(sl.task)
 		}
 	}
 	s.mu.Unlock()
@@ -79,8 +82,8 @@ func (w *watch) check(s *Session, period tick) error {
 	switch {
 	case silence >= s.cfg.PingInterval+s.cfg.PingTimeout:
 		return fmt.Errorf("the target was silent for %v and did not answer a ping", s.cfg.PingInterval+s.cfg.PingTimeout)
-	case time.Duration(oldest) > s.cfg.CommandTimeout:
-		return fmt.Errorf("the target did not take or answer a command within %v", s.cfg.CommandTimeout)
+	case missed > 0:
+		return fmt.Errorf("the target did not take or answer a command within %v", missed)
 	case silence >= s.cfg.PingInterval && w.pong == nil:
 		// A real ITT, no TTT and no data is the one form that every target answers.
 		var h pdu.Header

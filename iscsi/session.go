@@ -30,7 +30,7 @@ const (
 type slot struct {
 	task *Task  // nil if the slot is free
 	itt  uint32 // the high half counts uses, so that a repeated response finds no task
-	sent tick
+	due  tick   // when the command is overdue
 }
 
 // Session is a logged-in session. Its methods may be called from any goroutine.
@@ -155,7 +155,7 @@ func (s *Session) dispatch() {
 		sl := &s.slots[s.free[len(s.free)-1]]
 		s.free = s.free[:len(s.free)-1]
 		// The top bit stays clear: it marks the tags of calls.
-		sl.task, sl.itt, sl.sent = t, (sl.itt+1<<16)&^callTag, s.now
+		sl.task, sl.itt, sl.due = t, (sl.itt+1<<16)&^callTag, s.now+tick(s.cfg.timeout(t))
 
 		ahs := t.encode(&s.header, &s.ahs)
 		s.header.Set(pdu.ITT, sl.itt)

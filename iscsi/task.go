@@ -14,6 +14,8 @@ type Task struct {
 	LUN scsi.LUN
 	CDB scsi.CDB
 	Transfer
+	// Slow gives the command four times Config.CommandTimeout.
+	Slow bool
 	// Done is called once, when nothing can reach the buffers any more. It runs
 	// on a goroutine of the transport and must not block.
 	Done func(*Task)
@@ -70,7 +72,7 @@ func (t *Task) settle(h *pdu.Header, sense []byte, p Placement) {
 	if h.Flags()&pdu.FlagUnderflow != 0 {
 		t.Moved -= int(min(h.Get(pdu.Residual), uint32(t.Moved)))
 	}
-	if !t.Write && p.Filled >= 0 {
+	if p.Filled >= 0 {
 		t.Moved = min(t.Moved, p.Filled)
 	}
 	t.Err = verdict(h, sense)

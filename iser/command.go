@@ -134,7 +134,7 @@ func (c *conn) find(itt uint32, p phase) *slot {
 // finish completes a command whose key is dead. Only now is its data checked.
 // The slot needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
-	var status verbs.Status
+	status := verbs.Status{Filled: -1}
 	if s.keyed {
 		status = s.lease.Finish()
 	}

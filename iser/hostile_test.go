@@ -130,3 +130,9 @@ func TestRule30ReadWithAHoleIsShortThoughItsBytesAddUp(t *testing.T) {
 		t.Errorf("Moved = %d, want 512 (error %v)", task.Moved, task.Err)
 	}
 }
+
+func TestWriteThatTheTargetNeverFetchedHasNotMoved(t *testing.T) {
+	if task := newHostile(t).run(write(1<<14), func(iserwire.Header) []verbs.WR { return nil }); task.Moved != 0 {
+		t.Errorf("Moved = %d (error %v)", task.Moved, task.Err)
+	}
+}

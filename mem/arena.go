@@ -5,6 +5,7 @@ package mem
 import (
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"unsafe"
@@ -12,6 +13,9 @@ import (
 
 // PageSize is the unit and the alignment of buffers in an Arena.
 const PageSize = 4096
+
+// ErrClosed is the error of Get after Close.
+var ErrClosed = errors.New("the arena is closed")
 
 // Arena lends contiguous buffers from one fixed block of memory. Callers that
 // wait are served in arrival order, so small buffers cannot starve a large
@@ -66,6 +70,10 @@ func (a *Arena) Get(ctx context.Context, n int) ([]byte, error) {
 	}
 	w := &waiter{n, make(chan []byte, 1)}
 	a.mu.Lock()
+	if a.used.len == 0 {
+		a.mu.Unlock()
+		return nil, ErrClosed
+	}
 	place := a.waiters.PushBack(w)
 	a.serve()
 	a.mu.Unlock()

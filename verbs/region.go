@@ -43,7 +43,8 @@ type Window struct {
 // Status is what happened to a Region while its key was valid.
 type Status struct {
 	// Filled counts the wire bytes of an inbound mapping that arrived, from its
-	// start up to the first hole. It is -1 if the provider cannot tell.
+	// start up to the first hole. For an outbound mapping it counts the bytes
+	// that were taken from it, up to its length. It is -1 if the provider cannot tell.
 	Filled int
 	// PI is the result of a signature region's checks.
 	PI pi.Result

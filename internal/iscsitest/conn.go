@@ -161,7 +161,7 @@ func (c *Conn) Respond(r *Request, a Answer) {
 	}
 	h.Set(pdu.Residual, uint32(max(a.Residual, -a.Residual)))
 
-	var p iscsi.Placement
+	p := iscsi.Placement{Filled: -1}
 	if len(r.transfer.Data) > 0 && !r.transfer.Write {
 		v := r.view()
 		v.Place(a.Data[:min(len(a.Data), v.Len())], 0)

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-var errCacheLost = errors.New("the target was powered on while it held writes that were not flushed, so they may be lost")
+var errCacheLost = errors.New("writes that the target had acknowledged may be lost: it was powered on before they were flushed, or failed to store them")
 
 // cache tracks whether the target holds writes of ours that are not durable yet.
 // If it loses power with some, the next flush must fail: it cannot keep its promise.
@@ -27,6 +27,14 @@ func (c *cache) poweredOn() {
 		c.flushed, c.lost = written, true
 		c.losses.Add(1)
 	}
+}
+
+// failed records that the target could not store a write that it had acknowledged.
+func (c *cache) failed() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lost = true
+	c.losses.Add(1)
 }
 
 // synced records a flush that was sent when written stood at covers.

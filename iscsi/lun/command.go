@@ -42,7 +42,7 @@ type command struct {
 func (d *Disk) cut(j *job, c *command) {
 	f, r := &d.format, j.req
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
-	c.LUN = f.address
+	c.LUN, c.Slow = f.address, j.op != nbd.OpRead && j.op != nbd.OpWrite
 	j.pending++
 	if j.op == nbd.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}
@@ -91,7 +91,7 @@ func (c *command) verify() error {
 // refused returns the PI error in a target's sense data, or nil if it has none.
 func (c *command) refused(sense scsi.Sense) *PIError {
 	field := sense.Code.PIField()
-	if field == 0 {
+	if field == 0 || sense.Deferred {
 		return nil
 	}
 	e := &PIError{LBA: c.lba, Field: field, Write: c.Write, ByTarget: true}

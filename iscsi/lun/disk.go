@@ -5,6 +5,7 @@ package lun
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -129,7 +130,13 @@ func (d *Disk) Geometry() nbd.Geometry {
 func (d *Disk) TryBorrow(n int) []byte { return d.arena.TryGet(n) }
 
 // Borrow implements nbd.Disk.
-func (d *Disk) Borrow(ctx context.Context, n int) ([]byte, error) { return d.arena.Get(ctx, n) }
+func (d *Disk) Borrow(ctx context.Context, n int) ([]byte, error) {
+	buf, err := d.arena.Get(ctx, n)
+	if errors.Is(err, mem.ErrClosed) {
+		err = nbd.ErrShutdown
+	}
+	return buf, err
+}
 
 // Return implements nbd.Disk.
 func (d *Disk) Return(buf []byte) { d.arena.Put(buf) }

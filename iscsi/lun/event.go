@@ -3,6 +3,7 @@ package lun
 import (
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/iserctl/iserctl/pi"
 )
@@ -85,8 +86,14 @@ func (r *reporter) report(kind EventKind, err error) {
 	}
 }
 
-// close waits until the listener has had every event. Nothing may report after it.
+// listenerGrace bounds the wait for the listener, which may itself be the caller.
+const listenerGrace = time.Second
+
+// close lets the listener have the last events. Nothing may report after it.
 func (r *reporter) close() {
 	close(r.events)
-	<-r.done
+	select {
+	case <-r.done:
+	case <-time.After(listenerGrace):
+	}
 }

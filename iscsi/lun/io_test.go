@@ -277,3 +277,93 @@ func TestCloseGivesUpWithItsContext(t *testing.T) {
 		}
 	})
 }
+
+func TestDeferredErrorFailsTheNextFlushAndNotTheCommandThatBroughtIt(t *testing.T) {
+	for key, lost := range map[scsi.SenseKey]bool{scsi.KeyMediumError: true, scsi.KeyAbortedCommand: true, scsi.KeyRecoveredError: false} {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x88, answer{Sense: scsi.Sense{Key: key, Code: scsi.CodeGuardCheck, Deferred: true}})
+		_, err := d.read(0, 512)
+		must(t, err)
+		if err := d.flush(); (err != nil) != lost {
+			t.Errorf("after a deferred %v, flush error = %v", key, err)
+		}
+	}
+}
+
+func TestFullTaskSetLowersTheDepthAndStarvesNoCommand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const room, requests = 4, 100
+		dev := newDevice()
+		d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			c.AcceptLogin()
+			var held []*request
+			c.Run(func(r *request) bool {
+				switch {
+				case r.CDB[0] != 0x88:
+					dev.respond(c, r)
+				case len(held) == room:
+					c.Respond(r, answer{Status: scsi.StatusTaskSetFull})
+				default:
+					held = append(held, r)
+				}
+				for synctest.Wait(); len(held) > 0 && c.Backlog() == 0; held = held[1:] {
+					dev.respond(c, held[0])
+				}
+				return true
+			})
+		}}))
+		must(t, err)
+		start, done := time.Now(), make(result, requests)
+		for range requests {
+			d.Submit(&nbd.Request{Size: 512, Buf: ramp(512), Owner: done})
+		}
+		d.Kick()
+		for range requests {
+			must(t, <-done)
+		}
+		if got := d.Stats().Retries; got > requests-room || time.Since(start) > 0 {
+			t.Errorf("%d retries, and %v of pauses", got, time.Since(start))
+		}
+	})
+}
+
+func TestFlushMayTakeLongerThanOtherCommands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			c.AcceptLogin()
+			c.Run(func(r *request) bool {
+				for start := time.Now(); r.CDB[0] == 0x35 && time.Since(start) < 100*time.Second; {
+					ping := c.Next()
+					if ping == nil {
+						return false
+					}
+					c.Acknowledge(ping)
+				}
+				return dev.respond(c, r)
+			})
+		}}))
+		must(t, err)
+		must(t, d.flush())
+	})
+}
+
+func TestListenerMayCloseTheDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		dev.script(0x88, badField)
+		cfg := config(&iscsitest.Portal{Serve: dev.serve})
+		var d disk
+		closed := make(chan error)
+		cfg.Events = func(lun.Event) { closed <- d.Close(t.Context()) }
+		var err error
+		d.Disk, err = lun.Open(t.Context(), cfg)
+		must(t, err)
+		_, _ = d.read(0, 512)
+		must(t, <-closed)
+		if _, err := d.Borrow(t.Context(), 512); !errors.Is(err, nbd.ErrShutdown) {
+			t.Errorf("Borrow() after Close: %v", err)
+		}
+	})
+}

@@ -2,6 +2,7 @@ package lun
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -36,6 +37,7 @@ func (q *queue) succeeded(c *command) {
 	case !c.fua && d.format.mayCache():
 		d.cache.written.Add(1)
 	}
+	q.throttle.passed()
 	q.retire(c, nil)
 }
 
@@ -58,8 +60,15 @@ func (q *queue) refused(c *command) {
 		q.again.Push(c)
 		return
 	}
-	if c.op == nbd.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !d.format.mode.WriteCache {
+	if c.op == nbd.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache {
 		q.succeeded(c) // it claims no cache, and knows no flush
+		return
+	}
+	if hasStatus(c.Err, scsi.StatusTaskSetFull) && q.inFlight > 0 {
+		// A pause would let new commands take every place that comes free.
+		q.throttle.full(q.inFlight)
+		q.again.Push(c)
+		q.stats.Retries++
 		return
 	}
 	pause, again := c.next(c.Err)
@@ -96,7 +105,11 @@ func (q *queue) failed(c *command, err error) {
 
 // notice acts on what sense data says about the LUN as a whole. It does not block.
 func (d *Disk) notice(sense scsi.Sense) {
-	if sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn {
+	switch {
+	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
+		d.cache.failed()
+		d.events.report(EventCommandFailed, fmt.Errorf("a write failed after the target had acknowledged it: %w", sense))
+	case sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn:
 		d.cache.poweredOn()
 	}
 }

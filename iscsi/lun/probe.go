@@ -61,7 +61,7 @@ func (f *findings) inquire(ctx context.Context, u unit) (err error) {
 // ready waits until the LUN takes commands, which also clears its unit attentions.
 func ready(ctx context.Context, u unit) error {
 	err := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
-	if status, _ := errors.AsType[iscsi.StatusError](err); scsi.Status(status) == scsi.StatusReservationConflict {
+	if hasStatus(err, scsi.StatusReservationConflict) {
 		return nil // it is there, and someone else's for now
 	}
 	return err
@@ -103,7 +103,7 @@ func (f *findings) senseMode(ctx context.Context, u unit) (err error) {
 	if unsupported(err) {
 		f.mode, err = ask(ctx, u, n, fixed(scsi.ModeSense10(scsi.ModeCaching, n)), scsi.ParseMode10)
 	}
-	if status, _ := errors.AsType[iscsi.StatusError](err); scsi.Status(status) == scsi.StatusReservationConflict {
+	if hasStatus(err, scsi.StatusReservationConflict) {
 		return nil // the zero Mode is the careful one
 	}
 	return optional(err)

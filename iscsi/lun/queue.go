@@ -21,12 +21,12 @@ const probeSlots = 1
 type queue struct {
 	disk *Disk
 
-	mu      sync.Mutex
-	session *iscsi.Session // nil while there is none
-	depth   int
-	failure error         // if set, whatever is not in the session fails with it
-	refusal error         // if set, new requests fail with it
-	emptied chan struct{} // if set, closed when no request is left
+	mu       sync.Mutex
+	session  *iscsi.Session // nil while there is none
+	throttle throttle
+	failure  error         // if set, whatever is not in the session fails with it
+	refusal  error         // if set, new requests fail with it
+	emptied  chan struct{} // if set, closed when no request is left
 
 	waiting  fifo.Queue[*job]
 	again    fifo.Queue[*command] // they go before new commands
@@ -74,7 +74,7 @@ func (q *queue) submit(r *nbd.Request, err error, last bool) {
 
 // pump moves commands into the session while it has room.
 func (q *queue) pump() {
-	for q.failure != nil || q.session != nil && q.inFlight < q.depth {
+	for q.failure != nil || q.session != nil && q.inFlight < q.throttle.depth {
 		c := q.next()
 		switch {
 		case c == nil:
@@ -230,7 +230,10 @@ func (q *queue) change(f func()) {
 
 // start sends to a new session.
 func (q *queue) start(s *iscsi.Session) {
-	q.change(func() { q.session, q.depth, q.failure = s, depthOf(s), nil })
+	q.change(func() {
+		q.session, q.failure = s, nil
+		q.throttle = throttle{depth: depthOf(s), most: depthOf(s)}
+	})
 }
 
 func depthOf(s *iscsi.Session) int { return max(s.Limits().Depth-probeSlots, 1) }

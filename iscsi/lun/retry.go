@@ -34,7 +34,7 @@ func (r *retrier) next(err error) (pause time.Duration, again bool) {
 	status, _ := errors.AsType[iscsi.StatusError](err)
 	r.tries++
 	switch {
-	case sense.Key == scsi.KeyUnitAttention && r.tries <= promptRetries:
+	case isNews(sense) && r.tries <= promptRetries:
 		return 0, true
 	case sense.Key == scsi.KeyAbortedCommand && sense.Code.PIField() == 0,
 		scsi.Status(status) == scsi.StatusTaskAborted:
@@ -49,17 +49,43 @@ func (r *retrier) next(err error) (pause time.Duration, again bool) {
 	return pause, r.waited <= patience
 }
 
+// isNews reports whether sense is about something other than the command, which did not run.
+func isNews(sense scsi.Sense) bool { return sense.Key == scsi.KeyUnitAttention || sense.Deferred }
+
 func meansLater(sense scsi.Sense, status scsi.Status) bool {
 	const busyWithOperation, allocatingSpace, shortOfResources = 0x0407, 0x0414, 0x5503
 	switch sense.Code {
 	case scsi.CodeBecomingReady, scsi.CodeALUATransition, busyWithOperation, allocatingSpace, shortOfResources:
 		return true
 	}
-	return sense.Key == scsi.KeyUnitAttention || status == scsi.StatusBusy || status == scsi.StatusTaskSetFull
+	return isNews(sense) || status == scsi.StatusBusy || status == scsi.StatusTaskSetFull
 }
+
+// hasStatus reports whether err is that status.
+func hasStatus(err error, status scsi.Status) bool { return errors.Is(err, iscsi.StatusError(status)) }
 
 // unsupported reports whether the target does not know a command or a page.
 func unsupported(err error) bool {
 	sense, ok := errors.AsType[scsi.Sense](err)
 	return ok && sense.Key == scsi.KeyIllegalRequest
+}
+
+// throttle holds the number of commands in flight to what the target has room for.
+type throttle struct {
+	depth, most int
+	successes   int
+}
+
+// successesPerStep is how many commands must pass before one more is risked.
+const successesPerStep = 256
+
+// full records that the target had no room beside inFlight commands.
+func (t *throttle) full(inFlight int) { t.depth, t.successes = min(t.depth, inFlight), 0 }
+
+func (t *throttle) passed() {
+	if t.depth < t.most {
+		if t.successes++; t.successes == successesPerStep {
+			t.depth, t.successes = t.depth+1, 0
+		}
+	}
 }

@@ -55,6 +55,7 @@ type region struct {
 	clipped [][]byte // scratch for a list beyond the limit
 	valid   bool
 	sink    bool // of a Read of ours, since it became valid
+	taken   int  // wire bytes gathered in this use
 	serving int  // Read Responses that are not fully staged
 }
 
@@ -69,7 +70,7 @@ func (r *region) Map(m *verbs.Mapping) (verbs.Window, error) {
 		r.view.Finish()
 		return verbs.Window{}, fmt.Errorf("map a region: %w", err)
 	}
-	r.access, r.stride = m.Access, 0
+	r.access, r.stride, r.taken = m.Access, 0, 0
 	w := verbs.Window{Key: verbs.Key(r.index<<tagBits | uint32(m.Tag)), Len: r.view.Len(), Mapped: -m.Offset}
 	if m.Signature.Active() {
 		r.stride = m.Signature.BlockSize
@@ -122,6 +123,9 @@ func (r *region) Finish() verbs.Status {
 	r.mu.Lock()
 	key, wasValid := r.window.Key, r.valid
 	status := verbs.Status{Filled: r.view.Filled()}
+	if r.access&verbs.LocalWrite == 0 {
+		status.Filled = min(r.taken, r.window.Len)
+	}
 	status.PI = r.view.Finish()
 	r.window, r.valid = verbs.Window{}, false
 	r.mu.Unlock()
@@ -199,6 +203,7 @@ func (r *region) gather(dst []byte, m *message) (int, error) {
 	}
 	r.view.Gather(dst[:n], m.off)
 	m.off += n
+	r.taken += n
 	if m.opcode == opReadResponse && n == m.left {
 		r.serving--
 	}

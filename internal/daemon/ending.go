@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,7 +16,10 @@ const (
 	forceTimeout = 1500 * time.Millisecond
 )
 
-var errLogout = errors.New("logout")
+var (
+	errLogout   = errors.New("logout")
+	errNoAnswer = errors.New("the target did not answer in time")
+)
 
 // ending gathers the reasons for which an attachment ends, from any goroutine.
 type ending struct {
@@ -25,8 +29,9 @@ type ending struct {
 	ask   context.CancelCauseFunc
 	// patience ends when the attachment should no longer wait for the target.
 	patience context.Context
-	giveUp   context.CancelFunc
+	giveUp   context.CancelCauseFunc
 
+	awaited atomic.Bool // a logout waits for the outcome
 	done    chan struct{}
 	outcome error // valid after done
 }
@@ -34,7 +39,7 @@ type ending struct {
 func newEnding(signal context.Context) *ending {
 	e := &ending{signal: signal, done: make(chan struct{})}
 	e.asked, e.ask = context.WithCancelCause(signal)
-	e.patience, e.giveUp = context.WithCancel(context.Background())
+	e.patience, e.giveUp = context.WithCancelCause(context.Background())
 	return e
 }
 
@@ -42,14 +47,22 @@ func (e *ending) bySignal() bool {
 	return e.signal.Err() != nil && errors.Is(context.Cause(e.asked), context.Cause(e.signal))
 }
 
-func (e *ending) byLogout() bool { return errors.Is(context.Cause(e.asked), errLogout) }
+// accident returns the reason for the end, unless that was a signal or a logout.
+func (e *ending) accident() error {
+	if cause := context.Cause(e.asked); !errors.Is(cause, errLogout) && !e.bySignal() {
+		return cause
+	}
+	return nil
+}
 
 // hurry leaves the target only a moment more to answer.
-func (e *ending) hurry() { time.AfterFunc(forceTimeout, e.giveUp) }
+func (e *ending) hurry() { time.AfterFunc(forceTimeout, func() { e.giveUp(errNoAnswer) }) }
 
 // logout asks for the end, and returns its outcome.
 func (e *ending) logout(force bool) error {
-	if e.ask(errLogout); force {
+	e.awaited.Store(true)
+	e.ask(errLogout)
+	if force {
 		e.hurry()
 	}
 	<-e.done
@@ -66,5 +79,5 @@ func (e *ending) finish(outcome error) {
 
 func (e *ending) release() {
 	e.ask(nil)
-	e.giveUp()
+	e.giveUp(nil)
 }

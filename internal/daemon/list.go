@@ -87,8 +87,7 @@ func (e Entry) Stats(ctx context.Context) (Stats, error) {
 // The State is empty if there is no attachment.
 func (s slot) inspect(ctx context.Context, limit time.Duration) (Entry, Stats) {
 	pid, held := s.holder()
-	stopped := held && isStopped(pid)
-	if held && !stopped {
+	if held && !isStopped(pid) {
 		if r, err := s.call(ctx, limit, request{Op: opStatus}); err == nil && r.Record.State != "" {
 			return Entry{r.Record, s}, r.Stats
 		}
@@ -97,7 +96,7 @@ func (s slot) inspect(ctx context.Context, limit time.Duration) (Entry, Stats) {
 	r, err := s.load()
 	r.Log = s.logPath()
 	switch {
-	case stopped:
+	case held && isStopped(pid):
 		r.State, r.PID = Stopped, pid
 	case errors.Is(err, fs.ErrNotExist) && (held || !s.hasLockFile()):
 		r.State = "" // a login is just beginning, or a logout just ending

@@ -72,7 +72,7 @@ func (e Entry) logout(ctx context.Context) error {
 
 func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 	if e.State == Running && e.hasDevice() {
-		ctx, cancel := context.WithTimeout(ctx, forceSyncTimeout)
+		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, errNoAnswer)
 		defer cancel()
 		if err := within(ctx, func() error { return syncFile(e.Device) }); err != nil {
 			warning = fmt.Errorf("%s was not flushed: %w", e.Device, err)
@@ -80,7 +80,7 @@ func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 	}
 	if e.State != Stopped {
 		if outcome, err := e.askToEnd(ctx, forceAskTimeout, true); err == nil {
-			return errors.Join(warning, outcome), e.slot.bury(ctx, true)
+			return errors.Join(warning, outcome), nil
 		}
 	}
 	// The id comes from the lock, not the record, so it is no stranger's.

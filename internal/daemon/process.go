@@ -21,10 +21,8 @@ func processState(pid int) byte {
 	return 'X'
 }
 
-func isStopped(pid int) bool {
-	state := processState(pid)
-	return state == 'T' || state == 't'
-}
+// isStopped is false for a tracing stop, which strace causes at every system call.
+func isStopped(pid int) bool { return processState(pid) == 'T' }
 
 func hasExited(pid int) bool {
 	state := processState(pid)

@@ -71,7 +71,7 @@ func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready 
 
 	cleanup := control.stopListening()
 	// If nobody hears of a failure, the log and the record stay as its trace.
-	if unheard := served && err != nil && console == nil && !a.ending.byLogout(); !unheard {
+	if unheard := served && err != nil && console == nil && !a.ending.awaited.Load(); !unheard {
 		cleanup = errors.Join(cleanup, s.clear())
 	}
 	err = errors.Join(err, cleanup, lock.release())
@@ -119,7 +119,7 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 
 	<-a.ending.asked.Done()
 	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
-	if err = a.stop(); err != nil {
+	if err = errors.Join(a.ending.accident(), a.stop()); err != nil {
 		a.log.WithError(err).Error("detached with an error")
 	}
 	return true, err
@@ -176,12 +176,13 @@ func (a *attachment) reserve(ctx context.Context, opts *Options) error {
 // stop takes down as much as start built, from the top: each layer drains into
 // the one below while that still works.
 func (a *attachment) stop() error {
+	working := a.record.State == Running && a.disk.State() == lun.Running
 	a.update(func() { a.record.State = Stopping })
-	ctx, cancel := context.WithTimeout(a.ending.patience, drainTimeout)
+	ctx, cancel := context.WithTimeoutCause(a.ending.patience, drainTimeout, errNoAnswer)
 	defer cancel()
 	var errs []error
 	if a.export != nil {
-		if a.ending.bySignal() && a.disk != nil && a.record.Device != "" && a.disk.State() == lun.Running {
+		if working && a.ending.bySignal() {
 			errs = append(errs, a.export.flush(ctx))
 		}
 		errs = append(errs, a.export.close())
@@ -196,7 +197,7 @@ func (a *attachment) stop() error {
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("%s is detached, but its last writes may not be durable: %w", a.record.Name(), err)
+		return fmt.Errorf("%s is detached, but may have lost writes: %w", a.record.Name(), err)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ const (
 	Running      State = "running"
 	Failed       State = "failed" // the connection is lost, and I/O fails
 	Stopping     State = "stopping"
-	Stopped      State = "stopped" // by SIGSTOP or a debugger
+	Stopped      State = "stopped" // by a signal
 	Unresponsive State = "unresponsive"
 	Dead         State = "dead"
 )

@@ -1,0 +1,152 @@
+package daemon
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/pi"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func readFile(t testing.TB, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	must(t, err)
+	return content
+}
+
+func newSlot(t *testing.T) slot {
+	t.Helper()
+	dir, err := Dir(filepath.Join(t.TempDir(), "run")).create()
+	must(t, err)
+	return slot(filepath.Join(string(dir), "0123456789abcdef"))
+}
+
+func TestRuntimeFolderFollowsTheUserAndTheEnvironment(t *testing.T) {
+	for _, tc := range []struct {
+		uid            int
+		own, xdg, want string
+	}{
+		{0, "/own", "/xdg", "/own"},
+		{0, "", "/xdg", "/run/iserctl"},
+		{1000, "", "/xdg", "/xdg/iserctl"},
+		{1000, "", "relative", "/tmp/iserctl-1000"},
+		{1000, "", "", "/tmp/iserctl-1000"},
+	} {
+		env := map[string]string{DirEnv: tc.own, "XDG_RUNTIME_DIR": tc.xdg, "TMPDIR": "/elsewhere"}
+		if got := defaultPath(func(name string) string { return env[name] }, tc.uid); got != tc.want {
+			t.Errorf("%+v: got %s", tc, got)
+		}
+	}
+}
+
+func TestEnvironHoldsNoCredentials(t *testing.T) {
+	t.Setenv("LIBISCSI_CHAP_TARGET_PASSWORD", "hunter2")
+	if env := strings.Join(Dir("/d").Environ(), " "); strings.Contains(env, "hunter2") || !strings.HasSuffix(env, DirEnv+"=/d") {
+		t.Error("the secret is there, or the folder is not")
+	}
+}
+
+func TestRecordFormatIsStable(t *testing.T) {
+	want := readFile(t, "testdata/record-v1.json")
+	r, err := parseRecord(want)
+	must(t, err)
+	s := newSlot(t)
+	must(t, s.save(r))
+	if got := readFile(t, s.recordPath()); !bytes.Equal(got, want) {
+		t.Errorf("got:\n%s", got)
+	}
+}
+
+func TestFailedSaveKeepsTheOldRecord(t *testing.T) {
+	s := newSlot(t)
+	old := record{Version: recordVersion, IsSocket: true}
+	must(t, s.save(old))
+	must(t, os.Mkdir(s.recordPath()+draftSuffix, 0o700))
+	saveErr := s.save(record{Version: recordVersion})
+	if got, err := s.load(); saveErr == nil || got != old {
+		t.Errorf("save: %v; load: %+v, %v", saveErr, got, err)
+	}
+}
+
+func FuzzRecord(f *testing.F) {
+	f.Add(readFile(f, "testdata/record-v1.json"))
+	f.Add([]byte(`{"version": 2, "pid": "one"}`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		r, err := parseRecord(text)
+		refused := errors.Is(err, errNewerRecord) || errors.Is(err, errDamagedRecord)
+		if refused != (r == record{}) || !refused && r.Version != recordVersion {
+			t.Fatalf("got %+v, %v", r, err)
+		}
+	})
+}
+
+func TestLogIsBoundedAndKeepsTheNewestLines(t *testing.T) {
+	s := newSlot(t)
+	log, err := openLog(s.logPath())
+	must(t, err)
+	const lineLen, lines = 4000, 3 * maxLogHalf / 4000
+	for i := range lines {
+		_, err := fmt.Fprintf(log, "%*d\n", lineLen-1, i)
+		must(t, err)
+	}
+	must(t, log.Close())
+	kept := strings.Fields(string(readFile(t, s.logPath()+olderSuffix)) + string(readFile(t, s.logPath())))
+	if size := len(kept) * lineLen; size < maxLogHalf || size > 2*maxLogHalf {
+		t.Fatalf("the log holds %d bytes", size)
+	}
+	if first, last := kept[0], kept[len(kept)-1]; first != fmt.Sprint(lines-len(kept)) || last != fmt.Sprint(lines-1) {
+		t.Errorf("the log has %d lines, from %s to %s", len(kept), first, last)
+	}
+	must(t, s.clear())
+	must(t, os.Remove(s.dir()))
+}
+
+func TestEachEventIsOnePrintableLine(t *testing.T) {
+	for want, err := range map[string]error{
+		`msg="PI error" actual=0x00000009 expected=0x00000007 field=ref_tag found_by=initiator lba=7 op=read`: &lun.PIError{
+			LBA: 7, Field: pi.FieldRefTag, Expected: 7, Actual: 9, HasValues: true,
+		},
+		`msg="PI error" field=guard found_by=target lba=7 op=write`: &lun.PIError{
+			LBA: 7, Field: pi.FieldGuard, Write: true, ByTarget: true,
+		},
+		`msg="command failed" error="a\nb\x1b"`: errors.New("a\nb\x1b"),
+	} {
+		var out bytes.Buffer
+		a := attachment{log: NewLogger(&out)}
+		a.log.Formatter.(*logrus.TextFormatter).DisableTimestamp = true
+		a.logEvent(lun.Event{Err: err})
+		if got := out.String(); got != "level=error "+want+"\n" {
+			t.Errorf("got %q, want %s", got, want)
+		}
+	}
+}
+
+func TestAnotherUsersFolderIsRefused(t *testing.T) {
+	theirs := "/"
+	if os.Geteuid() == 0 {
+		theirs = t.TempDir()
+		must(t, os.Chown(theirs, 65534, 65534))
+	}
+	link := filepath.Join(t.TempDir(), "link")
+	must(t, os.Symlink(theirs, link))
+	for _, path := range []string{theirs, link} {
+		if _, err := Dir(path).create(); err == nil || !strings.Contains(err.Error(), "another user") {
+			t.Errorf("%s: got %v", path, err)
+		}
+	}
+}

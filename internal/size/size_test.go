@@ -34,3 +34,13 @@ func TestString(t *testing.T) {
 		}
 	}
 }
+
+func FuzzSet(f *testing.F) {
+	f.Add("1.5GiB")
+	f.Fuzz(func(t *testing.T, text string) {
+		var b Bytes
+		if err := b.Set(text); b < 0 || err != nil && b != 0 {
+			t.Fatalf("Set(%q) = %d, %v", text, b, err)
+		}
+	})
+}

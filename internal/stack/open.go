@@ -19,13 +19,15 @@ import (
 // OpenTimeout bounds connecting, logging in and probing the LUN together.
 const OpenTimeout = 10 * time.Second
 
+var errTimedOut = fmt.Errorf("timed out after %v", OpenTimeout)
+
 // Open logs in and opens the LUN. ctx bounds only the opening.
 func Open(ctx context.Context, o Options, isid [6]byte, events func(lun.Event)) (*lun.Disk, error) {
 	provider, err := Provider(o.Provider)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, OpenTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, OpenTimeout, errTimedOut)
 	defer cancel()
 	disk, err := lun.Open(ctx, lun.Config{
 		Paths:    []iscsi.Dialer{diagnosingDialer{iser.Dialer{Provider: provider, Addr: o.URL.Portal}, o.InitiatorName}},
@@ -59,11 +61,14 @@ func explain(err error, o Options, timedOut bool) error {
 	case errors.Is(err, errPlainISCSI):
 		code, advice = exit.Transport, "turn on iSER for that portal; the iwarp provider needs it on an iWARP device"
 	case timedOut:
-		code, advice = exit.Timeout, fmt.Sprintf("the login timed out after %v; check the address, any firewall and the target's log", OpenTimeout)
+		code, advice = exit.Timeout, "check the address, any firewall and the target's log"
+		if !errors.Is(err, errTimedOut) {
+			err = fmt.Errorf("%w: %w", errTimedOut, err)
+		}
 	case errors.Is(err, verbs.ErrUnreachable):
 		code, advice = exit.Transport, "check the address and that the target is running; the iwarp provider cannot reach InfiniBand or RoCE ports"
 	case errors.Is(err, verbs.ErrNotRDMA):
-		code, advice = exit.Transport, "check that the port is an iSER portal"
+		code, advice = exit.Transport, "check that the port is an iSER portal, and not one for plain iSCSI over TCP"
 	case errors.Is(err, verbs.ErrRejected), errors.Is(err, verbs.ErrNoDevice):
 		code = exit.Transport
 	}

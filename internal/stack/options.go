@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"fmt"
 	"os"
 
 	"github.com/iserctl/iserctl/internal/exit"
@@ -48,7 +47,7 @@ func (o *Options) Resolve() (warnings []string, err error) {
 	if _, ok := piModes[o.PI]; !ok {
 		return nil, exit.Errorf(exit.BadArgument, "--pi %q: want %s, %s or %s", o.PI, PIAuto, PIRequire, PIOff)
 	}
-	if err := refuseUnsupported(o.URL, o.Provider); err != nil {
+	if err := refuseUnsupported(o.URL); err != nil {
 		return nil, err
 	}
 	provider, err := Provider(o.Provider)
@@ -62,30 +61,29 @@ func (o *Options) Resolve() (warnings []string, err error) {
 
 // Provider returns the RDMA provider that --provider stands for.
 func Provider(name string) (verbs.Provider, error) {
-	if err := refuseUnsupported(URL{}, name); err != nil {
-		return nil, err
+	switch name {
+	case ProviderAuto, ProviderIWARP:
+		return iwarp.Provider{}, nil
+	case ProviderRDMACore:
+		return nil, unsupported("the rdma-core provider", "--provider iwarp works with iWARP peers")
 	}
-	if name != ProviderAuto && name != ProviderIWARP {
-		return nil, exit.Errorf(exit.BadArgument, "--provider %q: want %s, %s or %s", name, ProviderAuto, ProviderIWARP, ProviderRDMACore)
-	}
-	return iwarp.Provider{}, nil
+	return nil, exit.Errorf(exit.BadArgument, "--provider %q: want %s, %s or %s", name, ProviderAuto, ProviderIWARP, ProviderRDMACore)
 }
 
-// refuseUnsupported lists what can be asked for but not done. To carry on
+// refuseUnsupported lists what a URL can ask for but not get. To carry on
 // without one of these would be a silent downgrade.
-func refuseUnsupported(u URL, provider string) error {
-	var what, instead string
+func refuseUnsupported(u URL) error {
 	switch {
 	case u.Scheme == SchemeTCP:
-		what, instead = "iSCSI over plain TCP (iscsi://)", "use an iser:// portal"
+		return unsupported("iSCSI over plain TCP (iscsi://)", "use an iser:// portal")
 	case u.CHAP.User != "" || u.Auth != "":
-		what, instead = "CHAP", fmt.Sprintf("take it out of the URL and unset %s*, if the target lets you in without it", EnvPrefix)
+		return unsupported("CHAP", "take it out of the URL and unset "+EnvPrefix+"*, if the target lets you in without it")
 	case u.HeaderDigest || u.DataDigest:
-		what, instead = "header and data digests", "leave them out, since RDMA has a CRC of its own"
-	case provider == ProviderRDMACore:
-		what, instead = "the rdma-core provider", "--provider iwarp works with iWARP peers"
-	default:
-		return nil
+		return unsupported("header and data digests", "leave them out, since RDMA has a CRC of its own")
 	}
+	return nil
+}
+
+func unsupported(what, instead string) error {
 	return exit.Errorf(exit.BadArgument, "this version does not support %s; %s", what, instead)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-var errNothingAttached = exit.Errorf(exit.NothingHere, "nothing is attached")
+var errNothingAttached = exit.Errorf(exit.NothingHere, "this user has nothing attached")
 
 func newListCommand() *cobra.Command {
 	cmd := &cobra.Command{

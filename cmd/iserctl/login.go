@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -105,6 +107,7 @@ func newChildCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			signal.Ignore(syscall.SIGHUP) // with no terminal to lose, it is no reason to pull a disk
 			return daemon.ServeChild(untilSignal(), dir)
 		},
 	}

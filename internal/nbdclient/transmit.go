@@ -61,7 +61,11 @@ func (c *Client) send(cmd uint16, cookie uint64, off, size int64, data []byte) e
 	binary.BigEndian.PutUint32(b[24:], uint32(size))
 	c.sendMu.Lock()
 	defer c.sendMu.Unlock()
-	_, err := (&net.Buffers{b[:], data}).WriteTo(c.conn)
+	message := net.Buffers{b[:]}
+	if len(data) > 0 {
+		message = append(message, data)
+	}
+	_, err := message.WriteTo(c.conn)
 	return err
 }
 

@@ -6,8 +6,8 @@ func (h *header) check(g *Geometry) (Request, status) {
 	var (
 		op        Op
 		flags     uint16 = cmdFlagFUA // allowed on every command
-		supported        = true
-		pastEnd          = statusInvalid
+		supported bool
+		pastEnd   = statusInvalid
 	)
 	switch h.cmd {
 	case cmdRead:

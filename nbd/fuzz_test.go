@@ -1,0 +1,91 @@
+package nbd
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"testing"
+)
+
+func FuzzHandshake(f *testing.F) {
+	f.Add(unhex("00000003", optionHex, "00000007 00000008 00000000 0001 0003"))
+	f.Add(unhex("00000001", optionHex, "00000003 00000000", optionHex, "00000001 00000000"))
+	f.Add(unhex("00000003", optionHex, "00000006 00000007 00000001 78 0000", optionHex, "00000002 00000000"))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		var out bytes.Buffer
+		err := negotiate(struct {
+			io.Reader
+			io.Writer
+		}{bytes.NewReader(input), &out}, &nullDisk{})
+
+		// Whatever came in, what goes out is well framed.
+		rest, ok := bytes.CutPrefix(out.Bytes(), unhex(greetingHex))
+		for bytes.HasPrefix(rest, unhex(answerHex)) {
+			rest = rest[20+binary.BigEndian.Uint32(rest[16:]):]
+		}
+		if !ok || len(rest) > 0 && (err != nil || len(rest) != 10 && len(rest) != 134) {
+			t.Errorf("negotiate() = %v after sending %x", err, out.Bytes())
+		}
+	})
+}
+
+// owed returns, for each whole request of a stream, its cookie and how much data
+// a good reply has. It gives each request a cookie of its own.
+func owed(stream []byte) map[uint64]int {
+	replies := map[uint64]int{}
+	for len(stream) >= 28 && bytes.HasPrefix(stream, unhex("25609513")) {
+		cookie := uint64(len(replies))
+		binary.BigEndian.PutUint64(stream[8:], cookie)
+		cmd, size := binary.BigEndian.Uint16(stream[6:]), int(binary.BigEndian.Uint32(stream[24:]))
+		stream = stream[28:]
+		switch {
+		case cmd == 2, cmd == 1 && size > len(stream):
+			return replies
+		case cmd == 1:
+			stream, size = stream[size:], 0
+		case cmd != 0:
+			size = 0
+		}
+		replies[cookie] = size
+	}
+	return replies
+}
+
+// Each whole request gets exactly one reply, however the stream is cut up.
+func FuzzRequestStream(f *testing.F) {
+	for _, piece := range []uint16{0, 26, 539, 9999} {
+		f.Add(bytes.Join([][]byte{
+			write(0, 512, noise(1, 512)), read(0, 0, 1024), write(0, 3, []byte("odd")), flush(0),
+			request(1, 4, 0, 0, 512), request(2, 6, 0, 0, 512), request(0, 2, 0, 0, 0), flush(0),
+		}, nil), piece)
+	}
+	f.Fuzz(func(t *testing.T, input []byte, piece uint16) {
+		input = bytes.Clone(input)
+		want := owed(input)
+		r := newRig(t, sized(64<<10), func(s *Server) { s.OnDrop = nil })
+		c := r.client()
+		sent := background(func() error {
+			for rest := input; len(rest) > 0; {
+				n, err := c.Write(rest[:min(len(rest), int(piece)+1)])
+				if err != nil {
+					break // the server has seen enough
+				}
+				rest = rest[n:]
+			}
+			return c.CloseWrite()
+		})
+		for range len(want) {
+			b := c.take(16)
+			errno, cookie := binary.BigEndian.Uint32(b[4:]), binary.BigEndian.Uint64(b[8:])
+			size, ok := want[cookie]
+			if !ok || !bytes.Equal(b, reply(errno, cookie)) {
+				t.Fatalf("unexpected reply %x", b)
+			}
+			if delete(want, cookie); errno == 0 {
+				c.take(size)
+			}
+		}
+		c.expectClosed()
+		must(t, <-sent)
+	})
+}

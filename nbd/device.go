@@ -87,8 +87,9 @@ func (d *Device) Resize(size int64) error {
 }
 
 // Detach disconnects the device, and fails its pending I/O. It does not flush
-// (see [Claim]), and does not wait for the Disk. If the device is disconnected
-// already, Detach leaves it alone, because it may have a new user.
+// (see [Claim]), and does not wait for the Disk. If the kernel has reported a
+// disconnect, Detach leaves the device alone, because it may have a new user.
+// It still works after Shutdown, so do not call it once a successor has taken over.
 func (d *Device) Detach() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

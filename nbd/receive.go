@@ -17,7 +17,8 @@ const (
 type receiver struct {
 	conn     *conn
 	out      *replier
-	geometry Geometry
+	geometry Geometry // what requests are checked against
+	emulate  bool     // WRITE_ZEROES is taken although the Disk lacks it
 
 	buf    []byte
 	held   int // bytes of an unfinished header at the start of buf
@@ -35,7 +36,11 @@ type receiver struct {
 }
 
 func newReceiver(c *conn, out *replier) *receiver {
-	return &receiver{conn: c, out: out, geometry: c.disk.Geometry(), buf: make([]byte, wideRead), window: narrowRead}
+	r := &receiver{conn: c, out: out, geometry: c.disk.Geometry(), buf: make([]byte, wideRead), window: narrowRead}
+	if c.kernel && !r.geometry.WriteZeroes {
+		r.geometry.WriteZeroes, r.emulate = true, true
+	}
+	return r
 }
 
 // Space puts the rest of a write straight into its buffer.
@@ -172,6 +177,10 @@ func (r *receiver) dispatch() {
 	if r.verdict != statusOK {
 		r.out.answer(s, r.verdict)
 		r.refused = true
+		return
+	}
+	if s.Op == OpWriteZeroes && r.emulate {
+		go writeZeroes(r.conn, r.out, s)
 		return
 	}
 	if s.Op == OpWrite {

@@ -65,12 +65,24 @@ func (r *replier) take() *slot {
 	return s
 }
 
-// abandon takes back a slot that was never submitted and gets no reply.
+// abandon takes back a slot that the Disk does not have and that gets no reply.
 func (r *replier) abandon(s *slot) {
 	r.returnBuffer(s)
 	r.mu.Lock()
-	r.free = append(r.free, s)
-	r.mu.Unlock()
+	defer r.mu.Unlock()
+	r.release(s)
+}
+
+// release frees slots. The caller holds mu.
+func (r *replier) release(slots ...*slot) {
+	r.free = append(r.free, slots...)
+	if r.awaited && len(slots) > 0 {
+		r.awaited = false
+		select {
+		case r.freed <- struct{}{}:
+		default:
+		}
+	}
 }
 
 func (r *replier) returnBuffer(s *slot) {
@@ -150,17 +162,10 @@ func (r *replier) settle(n int, err error) (more bool) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.free = append(r.free, r.batch[:done]...)
+	r.release(r.batch[:done]...)
 	r.batch = append(append(r.batch[:0], r.batch[done:]...), r.queue...)
 	r.queue = r.queue[:0]
 	r.busy = len(r.batch) > 0
-	if r.awaited && done > 0 {
-		r.awaited = false
-		select {
-		case r.freed <- struct{}{}:
-		default:
-		}
-	}
 	return r.busy
 }
 

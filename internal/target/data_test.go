@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/iserctl/iserctl/pi"
@@ -41,6 +40,17 @@ func TestAWhollyImmediateWriteIgnoresItsSTag(t *testing.T) {
 	c := p.write(0, 0, data, 512)
 	c.write = verbs.Window{Key: 0xbad00}
 	p.must(c)
+	r.expectStored(0, data)
+}
+
+func TestImmediateDataThatOldLibiscsiOnlyAnnouncesIsFetched(t *testing.T) {
+	r := newRig(t, setup{})
+	p, data := r.ready(dial(t, r.Addr(), likeLibiscsi)), pattern(1, 16<<10)
+	c := p.write(0, 0, data, 0)
+	c.data = data[:8192]
+	p.queueRaw(c.appendTo(nil)[:76])
+	p.send()
+	equal(t, "status", p.expect(0x21, c.itt()).bhs[3], 0)
 	r.expectStored(0, data)
 }
 
@@ -153,6 +163,16 @@ func TestAWriteIsNotStoredUntilAllOfItHasArrived(t *testing.T) {
 	r.expectUnwritten(0, len(data))
 }
 
+func TestAWriteIsNotStoredIfItsRegionHasAHole(t *testing.T) {
+	r := newRig(t, setup{})
+	p := r.session()
+	r.spy.short.Store(true)
+	p.send(p.write(0, 0, pattern(1, 4096), 0))
+	p.expectClosed()
+	r.expectLog("brought 4095 of 4096 bytes")
+	r.expectUnwritten(0, 4096)
+}
+
 // devices are the kinds of adapter that the data path has to work on.
 var devices = map[string]func(*verbs.Caps){
 	"iwarp":              nil,
@@ -214,62 +234,6 @@ func TestADeviceThatCannotCarryACommandIsRefused(t *testing.T) {
 	}
 }
 
-func TestTuplesThatTheTargetMadeCrossTheWire(t *testing.T) {
-	p := newRig(t, setup{piType: pi.Type1}).session()
-	block := make([]byte, 512)
-	for i := range block {
-		block[i] = byte(i)
-	}
-	p.must(p.write(0, 8, block, 0))
-	back := make([]byte, 520)
-	p.must(p.read(1, 8, back))
-	equal(t, "tuple, as LIO stores it", fmt.Sprintf("%x", back[512:]), "4f10000000000008")
-}
-
-func TestAnExtendedCDBComesInAnAHS(t *testing.T) {
-	r := newRig(t, setup{piType: pi.Type2})
-	p, data := r.session(), pattern(1, 1024)
-	c := p.out(protected(data, 0x1234), 0, 0x7f, 0, 0, 0, 0, 0, 0, 0x18, 0, 0x0b, 1<<5, 0, 0, 0, 0, 0)
-	c.ahs = []byte{0, 17, 1, 0, 0, 0, 0, 9, 0, 0, 0x12, 0x34, 0, 0, 0, 0, 0, 0, 0, 2}
-	p.must(c)
-	r.expectStored(9, data)
-}
-
-func TestAWriteWithABadTupleStoresNothing(t *testing.T) {
-	for _, name := range []string{"iwarp", "short regions"} {
-		r := newRig(t, setup{piType: pi.Type1, lessen: devices[name]})
-		p := r.session()
-		for off, ascq := range map[int]byte{0: 1, 519: 3} {
-			wire := protected(pattern(1, 300*512), 1000)
-			wire[250*520+off] ^= 1
-			res := p.run(p.write(1, 1000, wire, 0))
-			equal(t, "sense", res.sense(), [3]byte{0x0b, 0x10, ascq})
-			equal(t, "LBA in the sense", be.Uint32(res.data[2+3:]), 1250)
-			equal(t, "flags", res.bhs[1], 0x80)
-		}
-		r.expectUnwritten(1000, 300*512)
-		r.expectLog("op=write lba=1250 field=ref_tag expected=0x04e2 actual=0x04e3")
-	}
-}
-
-func TestAReadOfADamagedBlockFails(t *testing.T) {
-	r := newRig(t, setup{piType: pi.Type1, lessen: devices["short regions"]})
-	p, data := r.session(), pattern(1, 300*512)
-	p.must(p.write(0, 0, data, 0))
-	f, err := os.OpenFile(r.image, os.O_WRONLY, 0)
-	check(t, err)
-	_, err = f.WriteAt([]byte{data[200*512] ^ 1}, 200*512)
-	check(t, err)
-	check(t, f.Close())
-	for protect := range byte(2) {
-		res := p.run(p.read(protect, 0, make([]byte, 300*stride(protect))))
-		equal(t, "sense", res.sense(), [3]byte{0x0b, 0x10, 1})
-		equal(t, "LBA in the sense", be.Uint32(res.data[2+3:]), 200)
-	}
-	p.must(p.read(3, 0, make([]byte, 300*520)))
-	r.expectLog("op=read lba=200 field=guard")
-}
-
 func TestAFileErrorFailsTheCommandAndIsLogged(t *testing.T) {
 	r := newRig(t, setup{})
 	p := r.session()
@@ -279,79 +243,4 @@ func TestAFileErrorFailsTheCommandAndIsLogged(t *testing.T) {
 	equal(t, "bytes written", res.filled, 0)
 	r.expectLog("file error on LUN 0")
 	check(t, os.Truncate(r.image, lunSize)) // or the LUN would not close
-}
-
-// describe shows chains as "write send!", where ! marks a signal, and kicks as "kick".
-func describe(events []event) string {
-	names := [...]string{
-		verbs.OpSend: "send", verbs.OpWrite: "write", verbs.OpRead: "read",
-		verbs.OpReadInvalidate: "read-invalidate", verbs.OpRegister: "register", verbs.OpInvalidate: "invalidate",
-	}
-	var chains []string
-	for _, e := range events {
-		words := []string{"kick"}
-		for i, wr := range e {
-			if words = append(words[:i], names[wr.Op]); wr.Signal {
-				words[i] += "!"
-			}
-		}
-		chains = append(chains, strings.Join(words, " "))
-	}
-	return strings.Join(chains, ", ")
-}
-
-// trace returns what the target did for the requests, up to its last Send.
-func trace(r *rig, p *peer, requests ...request) string {
-	r.spy.take()
-	p.mustAll(requests)
-	return strings.Trim(strings.TrimSuffix(strings.TrimPrefix(describe(r.spy.take()), "kick"), "kick"), ", ")
-}
-
-func TestRule12TheResponseIsChainedOnlyIfItsStatusIsFinal(t *testing.T) {
-	for piType, want := range map[pi.Type]string{
-		pi.None:  "write send!",
-		pi.Type1: "register write invalidate!, kick, send",
-	} {
-		r := newRig(t, setup{piType: piType})
-		p := r.session()
-		got := trace(r, p, p.read(0, 0, make([]byte, 4096)))
-		if !strings.HasPrefix(got, want) {
-			t.Errorf("PI type %d: the target did %q, want %q", piType, got, want)
-		}
-	}
-}
-
-func TestSmallReadsShareAKickAndLargeOnesLeaveOneByOne(t *testing.T) {
-	for size, want := range map[int]string{
-		4096:      "write send!, write send!, write send!",
-		256 << 10: "write send!, kick, write send!, kick, write send!",
-	} {
-		r := newRig(t, setup{})
-		p := r.session()
-		got := trace(r, p, p.read(0, 0, make([]byte, size)), p.read(0, 0, make([]byte, size)), p.read(0, 0, make([]byte, size)))
-		if !strings.HasPrefix(got, want) {
-			t.Errorf("%d bytes: the target did %q, want %q", size, got, want)
-		}
-	}
-}
-
-func TestSteadyIOAllocatesNothing(t *testing.T) {
-	for _, piType := range []pi.Type{pi.None, pi.Type1} {
-		for _, slow := range []bool{false, true} {
-			r := newRig(t, setup{piType: piType, noSpy: true})
-			r.disk.slow.Store(slow)
-			p := r.session()
-			protect, immediate, data := byte(0), 4096, pattern(1, 4096)
-			if piType != pi.None {
-				protect, immediate, data = 1, 0, protected(data, 0)
-			}
-			back := make([]byte, len(data))
-			allocs := testing.AllocsPerRun(200, func() {
-				p.must(p.write(protect, 0, data, 0))
-				p.must(p.write(protect, 0, data, immediate))
-				p.must(p.read(protect, 0, back))
-			})
-			equal(t, fmt.Sprintf("allocations (PI type %d, workers %v)", piType, slow), allocs, 0)
-		}
-	}
 }

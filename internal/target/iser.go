@@ -39,7 +39,9 @@ type iserLink struct {
 	sendInvalidate      bool
 	baseCoversImmediate bool
 
-	request session.Request // the receiving goroutine's
+	// These are the receiving goroutine's.
+	request session.Request
+	header  pdu.Header
 
 	// The session's lock guards these.
 	mover     *rdmarw.Mover
@@ -97,6 +99,15 @@ func (l *iserLink) decode(msg []byte, invalidated verbs.Key) (*session.Request, 
 	rest, err := r.Buffers.Decode(msg)
 	if err != nil {
 		return nil, err
+	}
+	if len(rest) == pdu.HeaderLen && r.Buffers.Write.Valid {
+		// libiscsi 1.19 announces immediate data and sends none. Its write buffer
+		// starts at the first byte all the same, so we can fetch the whole.
+		if h := (*pdu.Header)(rest); h.Opcode() == pdu.OpCommand {
+			l.header = *h
+			l.header.SetDataLen(0)
+			rest = l.header[:]
+		}
 	}
 	if r.Header, r.AHS, r.Data, err = pdu.Split(rest); err != nil {
 		return nil, err

@@ -120,6 +120,21 @@ func TestAnAbortedCommandThatWaitsForAWorkerNeverRuns(t *testing.T) {
 	r.expectUnwritten(8, 12*512)
 }
 
+func TestAbortTaskSparesTheCommandsQueuedAroundIt(t *testing.T) {
+	r := newRig(t, setup{})
+	p := r.session()
+	release := r.disk.hold(t)
+	barrier := p.write(0, 0, pattern(1, 512), 512)
+	barrier.bhs[1] = 0xa2
+	before, victim, after := p.testUnitReady(), p.testUnitReady(), p.testUnitReady()
+	p.send(barrier, before, victim, after)
+	equal(t, "outcome", p.outcome(p.abort(victim)), 0)
+	release()
+	for _, c := range []request{barrier, before, after} {
+		p.expect(0x21, c.itt())
+	}
+}
+
 func TestAbortTaskSetSparesOtherLUNsAndSessions(t *testing.T) {
 	r := newRig(t, setup{})
 	p, other := r.session(), r.other()

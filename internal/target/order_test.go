@@ -188,3 +188,25 @@ func TestAMalformedSendCostsOnlyItsConnection(t *testing.T) {
 	}
 	bystander.ping()
 }
+
+// A Read that is never served holds back every later completion, so commands
+// whose response is chained cannot be freed.
+func TestAnInitiatorThatGuessesTheWindowCannotExhaustTheTasks(t *testing.T) {
+	r := newRig(t, setup{})
+	p := r.ready(dial(t, r.Addr(), likeLibiscsi))
+	hear := p.deafen()
+	sendTaken(r, p, p.write(0, 0, pattern(1, 512), 0))
+	read := p.read(0, 1, make([]byte, 512))
+	for range 300 {
+		sendTaken(r, p, read)
+		next := p.start(0x01, 0)
+		copy(read.bhs[16:20], next.bhs[16:])
+		copy(read.bhs[24:28], next.bhs[24:])
+	}
+	hear()
+	for range 2 * 128 {
+		a, _ := p.next()
+		equal(t, "opcode and status", [2]byte{a.bhs[0], a.bhs[3]}, [2]byte{0x21, 0})
+	}
+	p.ping()
+}

@@ -249,7 +249,10 @@ func (p *peer) withdraw(r *request, invalidated verbs.Key) (filled int) {
 	}
 	delete(p.exposed, key)
 	p.free = append(p.free, region)
-	return region.Finish().Filled
+	if status := region.Finish(); key == r.read.Key {
+		return status.Filled
+	}
+	return 0
 }
 
 // start begins a request. Unless opcode has the immediate bit, it takes a CmdSN.

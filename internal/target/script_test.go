@@ -174,13 +174,12 @@ func (p *peer) run(r request) result {
 }
 
 // must runs a command that has to succeed and to move all of its data.
-func (p *peer) must(r request) result {
+func (p *peer) must(r request) {
 	res := p.run(r)
 	if res.status() != 0 || res.bhs[1] != 0x80 || r.read.Key != 0 && res.filled != r.read.Len {
 		p.t.Helper()
 		p.t.Fatalf("status %#x, sense %x, flags %#x, %d bytes written", res.status(), res.sense(), res.bhs[1], res.filled)
 	}
-	return res
 }
 
 // mustAll runs commands together, in any order.

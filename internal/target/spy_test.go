@@ -2,6 +2,7 @@ package target
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +16,7 @@ import (
 // and it shows what the target does with it.
 type spy struct {
 	verbs.Provider
+	short   atomic.Bool // regions say that their last byte did not arrive
 	lessen  func(*verbs.Caps)
 	settled sync.Map     // has the last task tag of each batch that the target has finished
 	closed  atomic.Int32 // connections whose end the target has heard of
@@ -130,9 +132,33 @@ type spyConn struct {
 	caps verbs.Caps
 }
 
+func (c spyConn) Regions() (regions []verbs.Region) {
+	for _, r := range c.Conn.Regions() {
+		regions = append(regions, spyRegion{r, c.spy})
+	}
+	return regions
+}
+
+type spyRegion struct {
+	verbs.Region
+	spy *spy
+}
+
+func (r spyRegion) Finish() verbs.Status {
+	status := r.Region.Finish()
+	if r.spy.short.Load() {
+		status.Filled--
+	}
+	return status
+}
+
 func (c spyConn) Post(chain []verbs.WR) error {
 	var e event
-	for _, wr := range chain {
+	chain = slices.Clone(chain)
+	for i, wr := range chain {
+		if r, ok := wr.Region.(spyRegion); ok {
+			chain[i].Region = r.Region
+		}
 		if wr.Op == verbs.OpSend {
 			wr.ID = uint64(wr.Local[0][28])
 		} else if len(wr.Local) > c.caps.MaxSGE || wr.Op == verbs.OpReadInvalidate && !c.caps.ReadInvalidate {

@@ -42,10 +42,11 @@ type Context struct {
 
 // Start begins a transfer of at least one byte.
 func (c *Context) Start(t *Transfer) {
-	list := append(c.t.Data[:0], t.Data...)
+	spare := c.t.Data[:0]
 	*c = Context{t: *t}
-	c.t.Data = list
-	for _, b := range list {
+	c.t.Data = spare
+	for _, b := range t.Data {
+		c.t.Data = append(c.t.Data, b)
 		c.size += len(b)
 	}
 }

@@ -38,7 +38,7 @@ type schedule struct {
 	lingering int  // tasks that are answered but not free
 }
 
-func (c *schedule) init(slots int) {
+func (c *schedule) makeTasks(slots int) {
 	c.tasks = make([]Task, slots)
 	c.live, c.tags = make([]*Task, 0, slots), make([]uint32, 0, slots)
 	for i := slots - 1; i >= 0; i-- {

@@ -79,7 +79,7 @@ type Session struct {
 func New(cfg Config) *Session {
 	s := &Session{cfg: cfg, work: make(chan *Task, Slots(cfg.Window)), data: make([]byte, 0, MaxReplyData)}
 	s.order = order{statSN: cfg.StatSN, expCmdSN: cfg.CmdSN, maxCmdSN: cfg.CmdSN + uint32(cfg.Window) - 1}
-	s.schedule.init(Slots(cfg.Window))
+	s.makeTasks(Slots(cfg.Window))
 	for range workers {
 		s.wg.Go(s.serveWork)
 	}

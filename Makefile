@@ -5,10 +5,10 @@ CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
-HOST_PACKAGES := gcc libc6-dev libisal-dev fio libnbd-bin nbdkit qemu-utils sg3-utils
+HOST_PACKAGES := gcc libc6-dev libisal-dev fio libnbd-bin nbdkit qemu-utils sg3-utils tgt
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
-	ibverbs-providers ibverbs-utils librdmacm1 libiscsi-bin tgt e2fsprogs
-BENCH_PACKAGES := qemu-block-extra tgt
+	ibverbs-providers ibverbs-utils librdmacm1 libiscsi-bin e2fsprogs
+BENCH_PACKAGES := qemu-block-extra
 
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
 PKG := ./...

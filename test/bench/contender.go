@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strconv"
+)
+
+// A contender serves a disk on the site's socket. Its start returns the process that serves NBD.
+type contender struct {
+	name, about string
+	start       func(context.Context, *site) (*exec.Cmd, error)
+}
+
+func (c contender) String() string { return c.name }
+
+var contenders = []contender{
+	{"pi-on", "iserctl over iSER to its own target, PI type 1 checked at both ends",
+		func(ctx context.Context, s *site) (*exec.Cmd, error) {
+			return startOurs(ctx, s, s.protected(), 1, "require")
+		}},
+	{"pi-off", "the same with --pi off; the target still makes and checks tuples",
+		func(ctx context.Context, s *site) (*exec.Cmd, error) {
+			return startOurs(ctx, s, s.protected(), 1, "off")
+		}},
+	{"no-pi", "iserctl over iSER to its own target, on a LUN without PI",
+		func(ctx context.Context, s *site) (*exec.Cmd, error) {
+			return startOurs(ctx, s, s.plain(), 0, "off")
+		}},
+	{"qemu-nbd", "qemu-nbd over libiscsi and TCP to tgt, with no digests", startQEMU},
+	{"nbdkit", "nbdkit on the file itself, with no network and no checks",
+		func(ctx context.Context, s *site) (*exec.Cmd, error) {
+			return s.serveNBD(ctx, "nbdkit", "--foreground", "--unix", s.socket(), "file", s.plain())
+		}},
+}
+
+var urlLine = regexp.MustCompile(`(?m)^(iser://\S+)\n`)
+
+func startOurs(ctx context.Context, s *site, file string, piType int, piMode string) (*exec.Cmd, error) {
+	var url []string
+	ready := func() bool {
+		printed, _ := os.ReadFile(s.log())
+		url = urlLine.FindStringSubmatch(string(printed))
+		return url != nil
+	}
+	if _, err := s.start(ctx, ready, s.iserctl, "target", "--lun", file, "--size", strconv.Itoa(diskSize),
+		"--pi-type", strconv.Itoa(piType), "--listen", "127.0.0.1:0"); err != nil {
+		return nil, err
+	}
+	return s.serveNBD(ctx, s.iserctl, "login", url[1], "--pi", piMode, "--nbd-socket", s.socket(), "--foreground")
+}
+
+const tgtName = "iqn.2026-12.test:bench"
+
+func startQEMU(ctx context.Context, s *site) (*exec.Cmd, error) {
+	portal, err := startTGT(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	// Write-back, as for all contenders: with write-through each write would be followed by a flush.
+	return s.serveNBD(ctx, "qemu-nbd", "--persistent", "--shared=4", "--cache=writeback", "--socket", s.socket(),
+		"--image-opts", "driver=iscsi,transport=tcp,header-digest=none,lun=1,portal="+portal+",target="+tgtName)
+}
+
+// startTGT serves the plain disk as LUN 1 over TCP, and returns the portal.
+func startTGT(ctx context.Context, s *site) (string, error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	portal := free.Addr().String()
+	free.Close()
+	ready := func() bool { return s.command(sbin("tgtadm"), "--op", "show", "--mode", "system").Run() == nil }
+	if _, err := s.start(ctx, ready, sbin("tgtd"), "--foreground", "--nr_iothreads", strconv.Itoa(runtime.NumCPU()), "--iscsi", "portal="+portal); err != nil {
+		return "", err
+	}
+
+	steps := [][]string{
+		{"--op", "new", "--mode", "target", "--targetname", tgtName},
+		{"--op", "new", "--mode", "logicalunit", "--lun", "1", "--backing-store", s.plain()},
+		{"--op", "bind", "--mode", "target", "--initiator-address", "127.0.0.1"},
+	}
+	// By default tgt takes 8 KiB in a PDU, and asks for the data of every large write in further round trips.
+	for key, value := range map[string]string{
+		"MaxRecvDataSegmentLength": "1048576", "MaxXmitDataSegmentLength": "1048576",
+		"FirstBurstLength": "1048576", "MaxBurstLength": "1048576", "InitialR2T": "No", "ImmediateData": "Yes",
+	} {
+		steps = append(steps, []string{"--op", "update", "--mode", "target", "--name", key, "--value", value})
+	}
+	for _, step := range steps {
+		if out, err := s.command(sbin("tgtadm"), append(step, "--lld", "iscsi", "--tid", "1")...).CombinedOutput(); err != nil {
+			return "", fmt.Errorf("tgtadm %v: %w: %s", step, err, out)
+		}
+	}
+	return portal, nil
+}
+
+// sbin finds a program that Debian keeps off the path of users other than root.
+func sbin(name string) string {
+	if path, err := exec.LookPath("/usr/sbin/" + name); err == nil {
+		return path
+	}
+	return name
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// A site is the folder in which the contenders take turns, and the processes of the current turn.
+type site struct {
+	iserctl, dir string
+	running      []*exec.Cmd
+}
+
+func (s *site) socket() string { return filepath.Join(s.dir, "nbd.sock") }
+func (s *site) log() string    { return filepath.Join(s.dir, "log") }
+
+// protected is the disk with tuples. The other contenders' writes would spoil those, so they get a copy, plain.
+func (s *site) protected() string { return filepath.Join(s.dir, "protected.img") }
+func (s *site) plain() string     { return filepath.Join(s.dir, "plain.img") }
+
+// makeDisks writes every block with PI, because a block never written escapes the checks and is a hole in tmpfs.
+func (s *site) makeDisks(ctx context.Context) (err error) {
+	defer s.stopAll(&err)
+	if _, err := startOurs(ctx, s, s.protected(), 1, "require"); err != nil {
+		return err
+	}
+	if _, err := s.fio(ctx, load{"fill", "write", 1 << 20, 8}, "--refill_buffers", "--end_fsync=1"); err != nil {
+		return err
+	}
+	data, err := os.ReadFile(s.protected())
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(s.plain(), data, 0o600)
+}
+
+// command keeps a program's sockets inside the site, apart from any that serve real disks.
+func (s *site) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Env = append(os.Environ(), "ISERCTL_RUNTIME_DIR="+filepath.Join(s.dir, "run"), "TGT_IPC_SOCKET="+filepath.Join(s.dir, "tgtd"))
+	return cmd
+}
+
+// start runs a server until stopAll, and waits until it is ready.
+func (s *site) start(ctx context.Context, ready func() bool, name string, args ...string) (*exec.Cmd, error) {
+	log, err := os.OpenFile(s.log(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd := s.command(name, args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	s.running = append(s.running, cmd)
+	for tries := 0; !ready(); tries++ {
+		if tries == 1000 || ctx.Err() != nil {
+			return nil, fmt.Errorf("%s did not get ready", name)
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	return cmd, nil
+}
+
+// serveNBD is start for the process that fio connects to.
+func (s *site) serveNBD(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
+	return s.start(ctx, func() bool {
+		_, err := os.Stat(s.socket())
+		return err == nil
+	}, name, args...)
+}
+
+// stopAll ends the turn. If it failed, what its processes printed is added to the error.
+func (s *site) stopAll(err *error) {
+	for _, cmd := range slices.Backward(s.running) {
+		stop := syscall.SIGKILL // tgtd ignores SIGTERM, and no other contender has anything to save
+		if cmd.Args[0] == s.iserctl {
+			stop = syscall.SIGTERM
+		}
+		_ = cmd.Process.Signal(stop)
+		late := time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() })
+		_ = cmd.Wait()
+		late.Stop()
+	}
+	s.running = nil
+	if printed, _ := os.ReadFile(s.log()); *err != nil {
+		*err = fmt.Errorf("%w\n%s", *err, printed)
+	}
+	os.Remove(s.log())
+	os.Remove(s.socket())
+}

@@ -12,7 +12,9 @@ type Dialer interface {
 	// Dial returns a connection that is ready for login. It may grant less than
 	// want. If Dial succeeds, up.Closed will be called; if not, it will not.
 	Dial(ctx context.Context, want Limits, up Receiver) (Datamover, error)
-	// String names the portal.
+	// At returns a Dialer like this one for another "host:port".
+	At(addr string) Dialer
+	// String returns the portal as "host:port".
 	String() string
 }
 
@@ -27,7 +29,7 @@ type Limits struct {
 }
 
 // Datamover carries PDUs and moves the data of commands (RFC 5047). Its methods
-// never wait for the peer. Only Kick may call the Receiver.
+// never wait for the peer. Only Kick and Cancel may call the Receiver.
 type Datamover interface {
 	// Limits returns what the connection was granted.
 	Limits() Limits
@@ -47,6 +49,10 @@ type Datamover interface {
 	// ITT are below Limits.Depth and unique among commands in flight.
 	// It copies h and ahs. A failure ends the connection.
 	Command(h *pdu.Header, ahs []byte, t *Transfer)
+	// Cancel ends a command that the target has aborted, as if the SCSI Response
+	// h had come for it. It does nothing if the real one has. It is called only
+	// from within Receiver.Control.
+	Cancel(h *pdu.Header)
 	// Kick sends everything that is queued.
 	Kick()
 	// Close starts to end the connection: in order if cause is nil, else by a

@@ -112,6 +112,15 @@ func (c *conn) answered(h *pdu.Header, sense []byte, invalidated verbs.Key) (*sl
 	return nil, nil
 }
 
+func (c *conn) Cancel(h *pdu.Header) {
+	// The only error is that the command has had its response.
+	if s, _ := c.answered(h, nil, 0); s != nil {
+		if err := c.finish(s, h, nil); err != nil {
+			c.link.Close(err)
+		}
+	}
+}
+
 // revoked takes in the completion of an invalidation.
 func (c *conn) revoked(itt uint32) *slot {
 	c.mu.Lock()

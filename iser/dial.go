@@ -22,6 +22,9 @@ type Dialer struct {
 // String returns the portal's address.
 func (d Dialer) String() string { return d.Addr }
 
+// At returns a Dialer for another portal.
+func (d Dialer) At(addr string) iscsi.Dialer { return Dialer{d.Provider, addr} }
+
 const (
 	// wrsPerCommand is a registration, a Send and an invalidation.
 	wrsPerCommand = 3

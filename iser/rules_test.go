@@ -342,3 +342,17 @@ func FuzzReceived(f *testing.F) {
 		}
 	})
 }
+
+func TestCancelledCommandCompletesOnceAndOnlyAfterItsKeyIsDead(t *testing.T) {
+	s, m := dialSpy(t, roomy, iscsi.Keys{})
+	command(m, 0, read(512))
+	for range 2 {
+		m.Cancel(&pdu.Header{0x21})
+	}
+	if len(s.chains) != 2 || len(s.responses) > 0 {
+		t.Fatalf("posted %v, responses %q", s.chains, s.responses)
+	}
+	if s.handler.Completed(s.chains[1][0].ID); len(s.responses) != 1 || s.cause != nil {
+		t.Errorf("responses %q, closed with %v", s.responses, s.cause)
+	}
+}

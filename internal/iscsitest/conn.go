@@ -42,6 +42,8 @@ func (r *Request) Fetch() []byte {
 
 // Conn is the target's end of a connection.
 type Conn struct {
+	// Portal is the name that was dialled.
+	Portal string
 	// Window is how many commands each reply leaves room for.
 	Window uint32
 	// StatSN is that of the next reply.

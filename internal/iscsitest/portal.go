@@ -28,6 +28,9 @@ var ErrHungUp = errors.New("the scripted target hung up")
 
 func (p *Portal) String() string { return cmp.Or(p.Name, "portal") }
 
+// At returns a Portal of that name that Serve serves too.
+func (p *Portal) At(addr string) iscsi.Dialer { return &Portal{addr, p.Refuse, p.Serve} }
+
 // Dial implements iscsi.Dialer.
 func (p *Portal) Dial(_ context.Context, want iscsi.Limits, up iscsi.Receiver) (iscsi.Datamover, error) {
 	if p.Refuse != nil {
@@ -35,9 +38,9 @@ func (p *Portal) Dial(_ context.Context, want iscsi.Limits, up iscsi.Receiver) (
 			return nil, err
 		}
 	}
-	m := &mover{limits: want, requests: make(chan *Request, 1024), closed: make(chan struct{})}
+	m := &mover{up: up, limits: want, requests: make(chan *Request, 1024), closed: make(chan struct{})}
 	go func() {
-		p.Serve(&Conn{Window: 1024, mover: m, up: up})
+		p.Serve(&Conn{Portal: p.String(), Window: 1024, mover: m, up: up})
 		m.Close(ErrHungUp)
 		up.Closed(m.cause)
 	}()
@@ -46,6 +49,7 @@ func (p *Portal) Dial(_ context.Context, want iscsi.Limits, up iscsi.Receiver) (
 
 // mover is the initiator's end. Like a real one, it sends nothing before a Kick.
 type mover struct {
+	up       iscsi.Receiver
 	limits   iscsi.Limits
 	requests chan *Request
 	closed   chan struct{}
@@ -79,6 +83,12 @@ func (m *mover) Send(h *pdu.Header, data []byte) {
 func (m *mover) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	cdb, _ := h.CDB(ahs, new([pdu.MaxCDBLen]byte)) // a nil CDB fails the test that reads it
 	m.queue(&Request{Header: *h, CDB: cdb, transfer: *t})
+}
+
+func (m *mover) Cancel(h *pdu.Header) {
+	if err := m.up.Response(h, nil, iscsi.Placement{}); err != nil {
+		m.Close(err)
+	}
 }
 
 func (m *mover) queue(r *Request) {

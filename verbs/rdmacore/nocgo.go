@@ -1,0 +1,22 @@
+package rdmacore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/iserctl/iserctl/verbs"
+)
+
+// BuiltIn reports whether this program has the provider, which needs cgo.
+const BuiltIn = false
+
+var errNotBuiltIn = fmt.Errorf("%w: the rdma-core provider is not built in; build with CGO_ENABLED=1 and a C compiler", verbs.ErrNoDevice)
+
+// Serves reports whether an RDMA device owns the route to addr, which is "host:port".
+func Serves(context.Context, string) bool { return false }
+
+// Resolve fails with verbs.ErrNoDevice.
+func (Provider) Resolve(context.Context, string) (verbs.Endpoint, error) { return nil, errNotBuiltIn }
+
+// Listen fails with verbs.ErrNoDevice.
+func (Provider) Listen(string) (verbs.Listener, error) { return nil, errNotBuiltIn }

@@ -15,26 +15,32 @@ type Opcode uint8
 
 // The operation codes.
 const (
-	OpTestUnitReady      Opcode = 0x00
-	OpRequestSense       Opcode = 0x03
-	OpRead6              Opcode = 0x08
-	OpWrite6             Opcode = 0x0a
-	OpInquiry            Opcode = 0x12
-	OpModeSense6         Opcode = 0x1a
-	OpStartStopUnit      Opcode = 0x1b
-	OpReadCapacity10     Opcode = 0x25
-	OpRead10             Opcode = 0x28
-	OpWrite10            Opcode = 0x2a
-	OpSynchronizeCache10 Opcode = 0x35
-	OpModeSense10        Opcode = 0x5a
-	OpVariableLength     Opcode = 0x7f // READ(32) and WRITE(32) among others
-	OpRead16             Opcode = 0x88
-	OpWrite16            Opcode = 0x8a
-	OpSynchronizeCache16 Opcode = 0x91
-	OpServiceActionIn16  Opcode = 0x9e // READ CAPACITY(16) among others
-	OpReportLUNs         Opcode = 0xa0
-	OpRead12             Opcode = 0xa8
-	OpWrite12            Opcode = 0xaa
+	OpTestUnitReady        Opcode = 0x00
+	OpRequestSense         Opcode = 0x03
+	OpRead6                Opcode = 0x08
+	OpWrite6               Opcode = 0x0a
+	OpInquiry              Opcode = 0x12
+	OpModeSense6           Opcode = 0x1a
+	OpStartStopUnit        Opcode = 0x1b
+	OpReadCapacity10       Opcode = 0x25
+	OpRead10               Opcode = 0x28
+	OpWrite10              Opcode = 0x2a
+	OpSynchronizeCache10   Opcode = 0x35
+	OpWriteSame10          Opcode = 0x41
+	OpUnmap                Opcode = 0x42
+	OpModeSense10          Opcode = 0x5a
+	OpPersistentReserveIn  Opcode = 0x5e
+	OpPersistentReserveOut Opcode = 0x5f
+	OpVariableLength       Opcode = 0x7f // READ(32) and WRITE(32) among others
+	OpRead16               Opcode = 0x88
+	OpWrite16              Opcode = 0x8a
+	OpSynchronizeCache16   Opcode = 0x91
+	OpWriteSame16          Opcode = 0x93
+	OpServiceActionIn16    Opcode = 0x9e // READ CAPACITY(16) among others
+	OpReportLUNs           Opcode = 0xa0
+	OpMaintenanceIn        Opcode = 0xa3 // REPORT TARGET PORT GROUPS among others
+	OpRead12               Opcode = 0xa8
+	OpWrite12              Opcode = 0xaa
 )
 
 // MaxCDBLen is the size of the longest CDB, in bytes.
@@ -79,6 +85,16 @@ func (c *CDB) Opcode() Opcode { return Opcode(c.b[0]) }
 
 // TestUnitReady builds TEST UNIT READY.
 func TestUnitReady() CDB { return newCDB(OpTestUnitReady) }
+
+// StartStopUnit builds a START STOP UNIT that ends once the LUN has started, or
+// stopped.
+func StartStopUnit(start bool) CDB {
+	c := newCDB(OpStartStopUnit)
+	if start {
+		c.b[4] = 0x01
+	}
+	return c
+}
 
 // SynchronizeCache builds a SYNCHRONIZE CACHE(10) for the whole LUN, which
 // suits a LUN of any size.

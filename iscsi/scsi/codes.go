@@ -42,31 +42,40 @@ type Code uint16
 
 // The codes that callers act on.
 const (
-	CodeBecomingReady       Code = 0x0401
-	CodeStartRequired       Code = 0x0402
-	CodeALUATransition      Code = 0x040a
-	CodeALUAStandby         Code = 0x040b
-	CodeALUAUnavailable     Code = 0x040c
-	CodeWriteError          Code = 0x0c00
-	CodeInvalidFieldInIU    Code = 0x0e03 // the transport's fields contradict the CDB
-	CodeGuardCheck          Code = 0x1001
-	CodeAppTagCheck         Code = 0x1002
-	CodeRefTagCheck         Code = 0x1003
-	CodeReadError           Code = 0x1100
-	CodeInvalidOpcode       Code = 0x2000
-	CodeLBAOutOfRange       Code = 0x2100
-	CodeInvalidFieldInCDB   Code = 0x2400
-	CodeLUNNotSupported     Code = 0x2500
-	CodeWriteProtected      Code = 0x2700
-	CodeNoSpace             Code = 0x2707
-	CodeReset               Code = 0x2900 // a power-on or any reset
-	CodePowerOn             Code = 0x2901
-	CodeLUNReset            Code = 0x2903
-	CodeNexusLoss           Code = 0x2907 // an earlier session ended, and the target kept running
-	CodeModeChanged         Code = 0x2a01
-	CodeCapacityChanged     Code = 0x2a09
-	CodeSavingNotSupported  Code = 0x3900
-	CodeReportedLUNsChanged Code = 0x3f0e
+	CodeBecomingReady          Code = 0x0401
+	CodeStartRequired          Code = 0x0402
+	CodeALUATransition         Code = 0x040a
+	CodeALUAStandby            Code = 0x040b
+	CodeALUAUnavailable        Code = 0x040c
+	CodeWriteError             Code = 0x0c00
+	CodeInvalidFieldInIU       Code = 0x0e03 // the transport's fields contradict the CDB
+	CodeGuardCheck             Code = 0x1001
+	CodeAppTagCheck            Code = 0x1002
+	CodeRefTagCheck            Code = 0x1003
+	CodeReadError              Code = 0x1100
+	CodeParameterListLength    Code = 0x1a00
+	CodeInvalidOpcode          Code = 0x2000
+	CodeLBAOutOfRange          Code = 0x2100
+	CodeInvalidFieldInCDB      Code = 0x2400
+	CodeLUNNotSupported        Code = 0x2500
+	CodeInvalidParameter       Code = 0x2600
+	CodeInvalidRelease         Code = 0x2604
+	CodeWriteProtected         Code = 0x2700
+	CodeNoSpace                Code = 0x2707
+	CodeReset                  Code = 0x2900 // a power-on or any reset
+	CodePowerOn                Code = 0x2901
+	CodeLUNReset               Code = 0x2903
+	CodeNexusLoss              Code = 0x2907 // an earlier session ended, and the target kept running
+	CodeModeChanged            Code = 0x2a01
+	CodeReservationsPreempted  Code = 0x2a03
+	CodeReservationsReleased   Code = 0x2a04
+	CodeRegistrationsPreempted Code = 0x2a05
+	CodeAccessStateChanged     Code = 0x2a06
+	CodeCapacityChanged        Code = 0x2a09
+	CodeSpaceLow               Code = 0x3807
+	CodeSavingNotSupported     Code = 0x3900
+	CodeReportedLUNsChanged    Code = 0x3f0e
+	CodeTooManyRegistrations   Code = 0x5504
 )
 
 // ASC returns the code without its qualifier.
@@ -94,69 +103,69 @@ func (c Code) words() string {
 }
 
 var codeWords = map[Code]string{
-	0x0400:                  "the LUN gives no cause",
-	CodeBecomingReady:       "the LUN is becoming ready",
-	CodeStartRequired:       "the LUN is stopped and needs START STOP UNIT",
-	0x0403:                  "the LUN needs an operator",
-	0x0404:                  "the LUN is being formatted",
-	0x0407:                  "the LUN is busy with an operation",
-	CodeALUATransition:      "this path is changing its access state",
-	CodeALUAStandby:         "this path is on standby",
-	CodeALUAUnavailable:     "this path is unavailable",
-	0x0412:                  "the LUN is offline",
-	0x0414:                  "the LUN is allocating space",
-	0x041b:                  "the LUN is being sanitized",
-	0x0800:                  "the target cannot reach the LUN's storage",
-	0x0801:                  "the LUN's storage timed out",
-	CodeWriteError:          "write error",
-	0x0c0c:                  "unexpected unsolicited data",
-	0x0c0d:                  "not enough unsolicited data",
-	CodeInvalidFieldInIU:    "the transfer's length or direction does not fit the command",
-	CodeGuardCheck:          "guard check failed",
-	CodeAppTagCheck:         "application tag check failed",
-	CodeRefTagCheck:         "reference tag check failed",
-	CodeReadError:           "unrecovered read error",
-	0x1a00:                  "wrong parameter list length",
-	0x1d00:                  "the data differs from what was expected",
-	CodeInvalidOpcode:       "the command is not supported",
-	0x2002:                  "access denied",
-	CodeLBAOutOfRange:       "block address out of range",
-	CodeInvalidFieldInCDB:   "invalid field in the command",
-	CodeLUNNotSupported:     "no such LUN",
-	0x2600:                  "invalid field in the parameter list",
-	0x2604:                  "invalid release of a persistent reservation",
-	CodeWriteProtected:      "the LUN is write-protected",
-	0x2701:                  "the LUN is write-protected by hardware",
-	0x2702:                  "the LUN is write-protected by software",
-	CodeNoSpace:             "the target has no space left for this LUN",
-	0x2800:                  "the LUN became ready and its medium may have changed",
-	CodeReset:               "the target was powered on or reset",
-	CodePowerOn:             "the target was powered on",
-	0x2902:                  "the bus was reset",
-	CodeLUNReset:            "the LUN was reset",
-	0x2904:                  "the target reset itself",
-	CodeNexusLoss:           "an earlier session was lost",
-	CodeModeChanged:         "mode parameters changed",
-	0x2a03:                  "reservations were preempted",
-	0x2a04:                  "reservations were released",
-	0x2a05:                  "registrations were preempted",
-	0x2a06:                  "a path's access state changed",
-	CodeCapacityChanged:     "the LUN's capacity changed",
-	0x2c00:                  "commands came in the wrong order",
-	0x2f00:                  "another initiator cleared the commands",
-	0x3100:                  "the medium's format is corrupt",
-	0x3807:                  "the thin LUN is nearly out of space",
-	CodeSavingNotSupported:  "parameters cannot be saved",
-	0x3a00:                  "no medium",
-	0x3e01:                  "the LUN has failed",
-	0x3f01:                  "the target's firmware changed",
-	0x3f03:                  "the inquiry data changed",
-	CodeReportedLUNsChanged: "the list of LUNs changed",
-	0x4400:                  "internal target failure",
-	0x4705:                  "a digest was wrong",
-	0x4b00:                  "error in the data phase",
-	0x4e00:                  "overlapped commands",
-	0x5503:                  "the target is short of resources",
-	0x5504:                  "the target has no room for another registration",
-	0x5d00:                  "the device predicts its own failure",
+	0x0400:                     "the LUN gives no cause",
+	CodeBecomingReady:          "the LUN is becoming ready",
+	CodeStartRequired:          "the LUN is stopped and needs START STOP UNIT",
+	0x0403:                     "the LUN needs an operator",
+	0x0404:                     "the LUN is being formatted",
+	0x0407:                     "the LUN is busy with an operation",
+	CodeALUATransition:         "this path is changing its access state",
+	CodeALUAStandby:            "this path is on standby",
+	CodeALUAUnavailable:        "this path is unavailable",
+	0x0412:                     "the LUN is offline",
+	0x0414:                     "the LUN is allocating space",
+	0x041b:                     "the LUN is being sanitized",
+	0x0800:                     "the target cannot reach the LUN's storage",
+	0x0801:                     "the LUN's storage timed out",
+	CodeWriteError:             "write error",
+	0x0c0c:                     "unexpected unsolicited data",
+	0x0c0d:                     "not enough unsolicited data",
+	CodeInvalidFieldInIU:       "the transfer's length or direction does not fit the command",
+	CodeGuardCheck:             "guard check failed",
+	CodeAppTagCheck:            "application tag check failed",
+	CodeRefTagCheck:            "reference tag check failed",
+	CodeReadError:              "unrecovered read error",
+	CodeParameterListLength:    "wrong parameter list length",
+	0x1d00:                     "the data differs from what was expected",
+	CodeInvalidOpcode:          "the command is not supported",
+	0x2002:                     "access denied",
+	CodeLBAOutOfRange:          "block address out of range",
+	CodeInvalidFieldInCDB:      "invalid field in the command",
+	CodeLUNNotSupported:        "no such LUN",
+	CodeInvalidParameter:       "invalid field in the parameter list",
+	CodeInvalidRelease:         "invalid release of a persistent reservation",
+	CodeWriteProtected:         "the LUN is write-protected",
+	0x2701:                     "the LUN is write-protected by hardware",
+	0x2702:                     "the LUN is write-protected by software",
+	CodeNoSpace:                "the target has no space left for this LUN",
+	0x2800:                     "the LUN became ready and its medium may have changed",
+	CodeReset:                  "the target was powered on or reset",
+	CodePowerOn:                "the target was powered on",
+	0x2902:                     "the bus was reset",
+	CodeLUNReset:               "the LUN was reset",
+	0x2904:                     "the target reset itself",
+	CodeNexusLoss:              "an earlier session was lost",
+	CodeModeChanged:            "mode parameters changed",
+	CodeReservationsPreempted:  "reservations were preempted",
+	CodeReservationsReleased:   "reservations were released",
+	CodeRegistrationsPreempted: "registrations were preempted",
+	CodeAccessStateChanged:     "a path's access state changed",
+	CodeCapacityChanged:        "the LUN's capacity changed",
+	0x2c00:                     "commands came in the wrong order",
+	0x2f00:                     "another initiator cleared the commands",
+	0x3100:                     "the medium's format is corrupt",
+	CodeSpaceLow:               "the thin LUN is nearly out of space",
+	CodeSavingNotSupported:     "parameters cannot be saved",
+	0x3a00:                     "no medium",
+	0x3e01:                     "the LUN has failed",
+	0x3f01:                     "the target's firmware changed",
+	0x3f03:                     "the inquiry data changed",
+	CodeReportedLUNsChanged:    "the list of LUNs changed",
+	0x4400:                     "internal target failure",
+	0x4705:                     "a digest was wrong",
+	0x4b00:                     "error in the data phase",
+	0x4e00:                     "overlapped commands",
+	0x5503:                     "the target is short of resources",
+	CodeTooManyRegistrations:   "the target has no room for another registration",
+	0x5d00:                     "the device predicts its own failure",
 }

@@ -3,6 +3,7 @@ package scsi
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"strings"
 )
 
@@ -15,6 +16,18 @@ type ShortError struct {
 
 func (e *ShortError) Error() string {
 	return fmt.Sprintf("%s is cut short: %d of %d bytes", e.What, e.Have, e.Need)
+}
+
+// counted returns what follows a header whose last four bytes give its length.
+func counted(b []byte, what string, headerLen int) ([]byte, error) {
+	need := headerLen
+	if len(b) >= headerLen {
+		need = int(min(uint64(headerLen)+uint64(be.Uint32(b[headerLen-4:])), math.MaxInt32))
+	}
+	if len(b) < need {
+		return nil, &ShortError{what, len(b), need}
+	}
+	return b[headerLen:need], nil
 }
 
 // printable trims a text field's padding and spells each byte that is not

@@ -17,12 +17,16 @@ func FuzzParsers(f *testing.F) {
 	f.Add(unhex("72 0b 1001 000000 0c 000a8000 0000000100000002"))
 	f.Add(unhex("f0 00 0b 00000008 0a 00000000 1001 00000000"))
 	f.Add(unhex("11 00 10 00 01 02 0800 48 01 0002 0800 08 02 0400"))
+	f.Add(unhex(twoGroups))
+	f.Add(unhex(heldReservation))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		b = b[:len(b):len(b)]
 		text := fmt.Sprint(ParseInquiry(b)) + fmt.Sprint(ParseSupportedPages(b)) + fmt.Sprint(ParseSerial(b)) +
 			fmt.Sprint(ParseDeviceID(b)) + fmt.Sprint(ParseExtended(b)) + fmt.Sprint(ParseBlockLimits(b)) +
 			fmt.Sprint(ParseProvisioning(b)) + fmt.Sprint(ParseCapacity10(b)) + fmt.Sprint(ParseLUNs(b)) +
-			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseSense(b))
+			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseSense(b)) +
+			fmt.Sprint(ParseKeys(b)) + fmt.Sprint(ParseReservation(b)) + fmt.Sprint(ParsePortGroups(b)) +
+			fmt.Sprint(ParseReservationType(string(b)))
 		if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 			t.Errorf("not printable: %q", text)
 		}

@@ -68,26 +68,21 @@ func TestCommandsRunInCmdSNOrder(t *testing.T) {
 	r.expectStored(0, second.data)
 }
 
-func TestAnOrderedCommandRunsAlone(t *testing.T) {
-	r := newRig(t, setup{})
-	p := r.session()
-	release := r.disk.hold(t)
-	var writes []request
-	for i := range byte(3) {
-		writes = append(writes, p.write(0, 0, pattern(i, 512), 512))
+func TestNothingOvertakesAnOrderedCommandNorIsOvertakenByIt(t *testing.T) {
+	for ordered := range 2 {
+		r := newRig(t, setup{})
+		p := r.session()
+		release := r.disk.hold(t)
+		commands := []request{p.write(0, 0, pattern(1, 512), 512), p.testUnitReady()}
+		commands[ordered].bhs[1]++ // from SIMPLE to ORDERED
+		p.send(commands...)
+		<-r.disk.entered
+		p.ping()
+		release()
+		for _, c := range commands {
+			p.expect(0x21, c.itt())
+		}
 	}
-	writes[1].bhs[1] = 0xa2
-	last := p.testUnitReady()
-	p.send(append(writes, last)...)
-	<-r.disk.entered
-	p.ping()
-	release()
-	p.expect(0x21, writes[0].itt())
-	p.expect(0x21, writes[1].itt())
-	p.next()
-	p.next()
-	equal(t, "others that began beside the first", len(r.disk.entered), 0)
-	r.expectStored(0, writes[2].data)
 }
 
 func TestImmediateCommandsAreLimited(t *testing.T) {

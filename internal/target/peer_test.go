@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -81,7 +82,7 @@ type peer struct {
 	answers  chan answer
 	done     chan uint64
 	closed   chan struct{}
-	deaf     sync.Mutex // while it is held, the receiving goroutine stops at the next Send
+	deaf     atomic.Pointer[chan struct{}] // if set, the receiving goroutine waits for it after each Send
 	timer    *time.Timer
 
 	name       string
@@ -145,13 +146,15 @@ func (p *peer) Received(msg []byte, invalidated verbs.Key) error {
 	if n := a.dataLen(); n > 0 {
 		a.data = bytes.Clone(msg[76:][:n])
 	}
+	deaf := p.deaf.Load()
 	select {
 	case p.answers <- a:
 	default:
 		return errors.New("the test takes no answers")
 	}
-	p.deaf.Lock()
-	defer p.deaf.Unlock()
+	if deaf != nil {
+		<-*deaf
+	}
 	return nil
 }
 
@@ -286,8 +289,9 @@ func (p *peer) ping() answer {
 // deafen stops the initiator from receiving, so that it serves no RDMA Read.
 func (p *peer) deafen() (hear func()) {
 	p.t.Helper()
-	p.deaf.Lock()
-	hear = sync.OnceFunc(p.deaf.Unlock)
+	gate := make(chan struct{})
+	p.deaf.Store(&gate)
+	hear = sync.OnceFunc(func() { close(gate) })
 	p.t.Cleanup(hear)
 	p.ping()
 	return hear

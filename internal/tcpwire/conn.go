@@ -74,8 +74,7 @@ func New(tcp *net.TCPConn, cfg Config, h Handler) (*Conn, error) {
 }
 
 // SetDigests applies to the PDUs that are queued from now on, and to those that
-// Handler.Header has not announced yet. A target calls it between queuing its
-// final Login Response and the Kick.
+// Handler.Header has not announced yet.
 func (c *Conn) SetDigests(d Digests) { c.digests.Store(&d) }
 
 // Run serves the connection, as its writer, and returns why it ended: nil after

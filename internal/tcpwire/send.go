@@ -36,6 +36,19 @@ func (q *queue) keep(b []byte) []byte {
 func (c *Conn) Send(h *pdu.Header, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.send(h, data)
+}
+
+// FinishLogin is Send for the final Login Response, and then SetDigests, in one
+// step. So the initiator's next PDU cannot arrive between the two.
+func (c *Conn) FinishLogin(h *pdu.Header, data []byte, d Digests) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.send(h, data)
+	c.SetDigests(d)
+}
+
+func (c *Conn) send(h *pdu.Header, data []byte) {
 	if e := c.push(len(data)); e != nil {
 		e.Header, e.Bytes, e.Len = *h, c.queue.keep(data), len(data)
 	}

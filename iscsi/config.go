@@ -2,6 +2,7 @@ package iscsi
 
 import (
 	"cmp"
+	"crypto"
 	"errors"
 	"fmt"
 	"strings"
@@ -30,6 +31,13 @@ type Config struct {
 	// ISID tells this session from others with the same two names. A login with
 	// the ISID of an older session ends that one, and so fences it.
 	ISID [6]byte
+
+	// CHAP, if set, is what we prove to a target that asks. TargetCHAP, if set
+	// too, is what the target must prove, or the login fails with ErrTargetProof.
+	CHAP, TargetCHAP Credentials
+	// CHAPHash is the only hash to use: MD5, SHA1, SHA256 or SHA3_256. By default
+	// it is MD5, or any other that a target takes after it has refused MD5.
+	CHAPHash crypto.Hash
 
 	// Limits is what to ask of the transport: by default, and at most, 120
 	// commands; by default 512 KiB each.
@@ -64,11 +72,15 @@ func (c *Config) timeout(t *Task) time.Duration {
 	return c.CommandTimeout
 }
 
-func (c *Config) validate() error {
+func (c *Config) validate(discovery bool) error {
 	if min(c.Limits.Depth, c.Limits.MaxTransfer) < 0 || min(c.PingInterval, c.PingTimeout, c.CommandTimeout) < 0 {
 		return errors.New("a session's limits and timers cannot be negative")
 	}
-	return errors.Join(checkName("initiator", c.InitiatorName), checkName("target", c.TargetName))
+	err := errors.Join(checkName("initiator", c.InitiatorName), c.checkCHAP())
+	if !discovery {
+		err = errors.Join(err, checkName("target", c.TargetName))
+	}
+	return err
 }
 
 // checkName holds a name only to what the wire needs, because real names break the other rules.

@@ -2,17 +2,112 @@ package iscsi
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/portal"
+)
+
+// Status classes (RFC 7143, 11.13.5).
+const (
+	classRedirect  = 1
+	classTemporary = 3
+)
+
+const (
+	maxRedirects = 8
+	// The pause before a retry doubles from firstPause to lastPause, which makes
+	// about 9 s in all.
+	maxRetries = 8
+	firstPause = 100 * time.Millisecond
+	lastPause  = 2 * time.Second
 )
 
 // Login connects and logs in. ctx bounds only the login.
+//
+// It follows up to 8 redirects and remembers none, so each Login starts at d.
+// It tries again up to 8 times, within ctx, while the target answers that it
+// cannot serve for now.
 func Login(ctx context.Context, d Dialer, cfg Config) (*Session, error) {
-	if err := cfg.validate(); err != nil {
+	s, err := (&connector{cfg: cfg}).connect(ctx, d)
+	if err != nil {
 		return nil, err
 	}
-	cfg.setDefaults()
+	go s.monitor()
+	return s, nil
+}
+
+// connector makes the connections that one login takes.
+type connector struct {
+	cfg        Config
+	discovery  bool
+	algorithms []chap.Algorithm // what CHAP offers next
+	fallback   []chap.Algorithm // and what after that is refused
+}
+
+// connect returns a running session that has no monitor yet.
+func (c *connector) connect(ctx context.Context, d Dialer) (*Session, error) {
+	if err := c.cfg.validate(c.discovery); err != nil {
+		return nil, err
+	}
+	c.cfg.setDefaults()
+	c.algorithms, c.fallback = c.cfg.chapOffers()
+
+	var putOff error // the latest refusal that may pass
+	for retries := 0; ; retries++ {
+		s, err := c.follow(ctx, d)
+		if err != nil && putOff != nil && ctx.Err() != nil {
+			return nil, putOff // it says more than the end of ctx does
+		}
+		if e, ok := errors.AsType[*LoginError](err); !ok || e.Status.Class() != classTemporary || retries == maxRetries {
+			return s, err
+		}
+		putOff = err
+		select {
+		case <-time.After(min(firstPause<<retries, lastPause)):
+		case <-ctx.Done():
+			return nil, putOff
+		}
+	}
+}
+
+// follow logs in at first, or wherever that leads.
+func (c *connector) follow(ctx context.Context, first Dialer) (*Session, error) {
+	for d, hops := first, 0; ; {
+		s, err := c.attempt(ctx, d)
+		moved, isMoved := errors.AsType[*redirect](err)
+		switch {
+		case errors.Is(err, ErrNoCHAPHash) && len(c.fallback) > 0:
+			c.algorithms, c.fallback = c.fallback, nil
+		case isMoved && hops == maxRedirects:
+			return nil, c.failure(first, fmt.Errorf("redirected more than %d times, so its portals may point at each other: %w", maxRedirects, moved))
+		case isMoved:
+			addr, bad := portal.Named(moved.address, d.String())
+			if bad != nil {
+				return nil, fmt.Errorf("%w: %w", err, bad)
+			}
+			d, hops = d.At(addr), hops+1
+		case err != nil && hops > 0:
+			return nil, fmt.Errorf("redirected from %v: %w", first, err)
+		default:
+			return s, err
+		}
+	}
+}
+
+func (c *connector) failure(d Dialer, err error) error {
+	if c.discovery {
+		return fmt.Errorf("log in for discovery at %v: %w", d, err)
+	}
+	return fmt.Errorf("log in to %q at %v: %w", c.cfg.TargetName, d, err)
+}
+
+// attempt logs in on one connection.
+func (c *connector) attempt(ctx context.Context, d Dialer) (*Session, error) {
 	s := &Session{
-		cfg:     cfg,
+		cfg:     c.cfg,
 		leave:   make(chan error, 1),
 		drained: make(chan struct{}),
 		gone:    make(chan struct{}),
@@ -20,7 +115,7 @@ func Login(ctx context.Context, d Dialer, cfg Config) (*Session, error) {
 		calls:   map[uint32]*call{},
 		cmdSN:   1,
 	}
-	mover, err := d.Dial(ctx, cfg.Limits, (*receiver)(s))
+	mover, err := d.Dial(ctx, c.cfg.Limits, (*receiver)(s))
 	if err != nil {
 		return nil, err
 	}
@@ -33,11 +128,10 @@ func Login(ctx context.Context, d Dialer, cfg Config) (*Session, error) {
 	}
 	s.mu.Unlock()
 
-	if err := s.login(ctx); err != nil {
+	if err := s.login(ctx, c.discovery, c.algorithms); err != nil {
 		s.abort(err)
 		<-s.gone
-		return nil, fmt.Errorf("log in to %q at %v: %w", cfg.TargetName, d, err)
+		return nil, c.failure(d, err)
 	}
-	go s.monitor()
 	return s, nil
 }

@@ -31,11 +31,15 @@ func (k Keys) Int(key string) int {
 
 // sessionOffer holds the operational keys that no transport changes. With the
 // transport's, it leaves a target nothing to propose, which saves round trips.
-var sessionOffer = pdu.Text{
+var sessionOffer = append(pdu.Text{
 	{Key: "MaxConnections", Value: "1"},
 	{Key: "MaxOutstandingR2T", Value: "1"},
 	{Key: "DataPDUInOrder", Value: "Yes"},
 	{Key: "DataSequenceInOrder", Value: "Yes"},
+}, recoveryOffer...)
+
+// recoveryOffer is the part of sessionOffer that a discovery session has too.
+var recoveryOffer = pdu.Text{
 	{Key: "ErrorRecoveryLevel", Value: "0"},
 	{Key: "DefaultTime2Wait", Value: "2"},
 	{Key: "DefaultTime2Retain", Value: "0"},

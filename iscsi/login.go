@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -23,6 +24,11 @@ type LoginError struct{ Status pdu.LoginStatus }
 
 func (e *LoginError) Error() string { return "the target refused: " + e.Status.String() }
 
+// redirect is a refusal that names another portal (RFC 7143, 11.13.5).
+type redirect struct{ address string }
+
+func (r *redirect) Error() string { return fmt.Sprintf("the target has moved to %.80q", r.address) }
+
 // login is the state of the login phase (RFC 7143, 6.3).
 type login struct {
 	s     *Session
@@ -31,24 +37,26 @@ type login struct {
 	terms negotiation
 }
 
-func (s *Session) login(ctx context.Context) error {
+func (s *Session) login(ctx context.Context, discovery bool, algorithms []chap.Algorithm) error {
 	l := &login{s: s, itt: s.newTag(), terms: newNegotiation()}
+	names, offer := pdu.Text{{Key: "InitiatorName", Value: s.cfg.InitiatorName}}, sessionOffer
+	if discovery {
+		names.Add("SessionType", "Discovery")
+		offer = recoveryOffer
+	} else {
+		names.Add("TargetName", s.cfg.TargetName)
+		names.Add("SessionType", "Normal")
+	}
 	// The security stage is never skipped: only there does tgt replace an older
 	// session with our ISID.
-	err := l.stage(ctx, pdu.StageSecurity, pdu.StageOperational, pdu.Text{
-		{Key: "InitiatorName", Value: s.cfg.InitiatorName},
-		{Key: "TargetName", Value: s.cfg.TargetName},
-		{Key: "SessionType", Value: "Normal"},
-		{Key: "AuthMethod", Value: "None"},
-	})
-	if err != nil {
+	if err := l.authenticate(ctx, names, algorithms); err != nil {
 		return err
 	}
-	if err := l.stage(ctx, pdu.StageOperational, pdu.StageFullFeature, append(s.mover.Offer(false), sessionOffer...)); err != nil {
+	if err := l.negotiate(ctx, append(s.mover.Offer(discovery), offer...)); err != nil {
 		return err
 	}
 	s.keys = l.terms.result
-	if err := s.mover.Start(s.keys, false); err != nil {
+	if err := s.mover.Start(s.keys, discovery); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -60,22 +68,18 @@ func (s *Session) login(ctx context.Context) error {
 	return nil
 }
 
-// stage makes an offer, and answers the target's own until it agrees to move on.
-func (l *login) stage(ctx context.Context, current, next pdu.Stage, text pdu.Text) error {
+// negotiate runs the operational stage: it makes an offer, and answers the
+// target's own until that agrees to move on.
+func (l *login) negotiate(ctx context.Context, text pdu.Text) error {
 	l.terms.offer(text)
+	req := pdu.Login{Transit: true, Current: pdu.StageOperational, Next: pdu.StageFullFeature}
 	for {
-		rsp, theirs, err := l.exchange(ctx, pdu.Login{Transit: true, Current: current, Next: next}, text)
+		rsp, theirs, err := l.exchange(ctx, req, text)
 		if err != nil {
 			return err
 		}
-		if text, err = l.terms.receive(theirs); err != nil {
+		if text, err = l.terms.receive(theirs); err != nil || rsp.Transit {
 			return err
-		}
-		if rsp.Transit {
-			if rsp.Next != next {
-				return fmt.Errorf("the target moved to login stage %d, but we asked for %d", rsp.Next, next)
-			}
-			return nil
 		}
 	}
 }
@@ -97,9 +101,11 @@ func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp
 		in = append(in, r.data...)
 		switch {
 		case rsp.Status.Class() != 0:
-			return rsp, nil, &LoginError{rsp.Status}
+			return rsp, nil, refusal(rsp.Status, in)
 		case rsp.Version != 0 || rsp.Current != req.Current || rsp.Transit && rsp.Continue:
 			return rsp, nil, fmt.Errorf("the Login Response is malformed (flags %#02x, version %d)", r.Flags(), rsp.Version)
+		case rsp.Transit && rsp.Next != req.Next:
+			return rsp, nil, fmt.Errorf("the target moved to login stage %d, but we asked for %d", rsp.Next, req.Next)
 		case len(in) > maxLoginText:
 			return rsp, nil, fmt.Errorf("the target's login text is above the limit of %d KiB", maxLoginText>>10)
 		case !rsp.Continue:
@@ -108,6 +114,14 @@ func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp
 		}
 		out = nil
 	}
+}
+
+func refusal(status pdu.LoginStatus, data []byte) error {
+	text, _ := pdu.ParseText(data) // without a usable address, a redirect is a plain refusal
+	if address, ok := text.Get("TargetAddress"); ok && status.Class() == classRedirect {
+		return &redirect{address}
+	}
+	return &LoginError{status}
 }
 
 func (l *login) roundTrip(ctx context.Context, req pdu.Login, data []byte) (reply, error) {

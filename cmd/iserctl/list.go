@@ -46,7 +46,7 @@ func printList(list []daemon.Status) error {
 	if len(list) == 0 {
 		return errNothingAttached
 	}
-	rows := [][]any{{"DEVICE", "STATE", "SIZE", "MODE", "PI", "PROVIDER", "PID", "URL"}}
+	rows := [][]any{{"DEVICE", "STATE", "SIZE", "MODE", "PI", "PROVIDER", "REGISTRATION", "PID", "URL"}}
 	for _, s := range list {
 		mode, protection := "rw", "off"
 		if s.ReadOnly {
@@ -57,7 +57,7 @@ func printList(list []daemon.Status) error {
 		}
 		rows = append(rows, []any{
 			cmp.Or(s.Device, "-"), s.State, size.Bytes(s.Size), mode, protection,
-			cmp.Or(s.Provider, "-"), s.PID, cmp.Or(s.URL, "-"),
+			cmp.Or(s.Provider, "-"), cmp.Or(s.Registration, "-"), s.PID, cmp.Or(s.URL, "-"),
 		})
 	}
 	return printTable(rows)

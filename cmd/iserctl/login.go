@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/stack"
@@ -33,25 +32,17 @@ Repeating a login prints the same path. With other options it exits 15.`,
 	flags.StringVar(&opts.Device, "device", "", "use this `/dev/nbdX` instead of any free one")
 	flags.StringVar(&opts.Socket, "nbd-socket", "", "serve NBD on a Unix socket at `PATH`, which needs no root")
 	flags.StringVar(&opts.PI, "pi", stack.PIAuto, "protection information: `auto|require|off`")
-	flags.StringVar(&opts.Provider, "provider", stack.ProviderAuto, "RDMA provider: `auto|iwarp|rdma-core`")
-	flags.StringVar(&opts.InitiatorName, "initiator-name", "", "log in as `IQN` (default: open-iscsi's name, else a generated one)")
+	conn := connectFlags(cmd, &opts.Options)
 	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse writes")
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 
-	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
-		if err := refuseEmpty(flags, "device", "nbd-socket", "initiator-name"); err != nil {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := refuseEmpty(flags, "device", "nbd-socket"); err != nil {
 			return err
 		}
-		if opts.URL, err = stack.ParseURL(args[0]); err != nil {
+		if err := conn.resolve(args[0], opts.Resolve); err != nil {
 			return err
-		}
-		warnings, err := opts.Resolve()
-		if err != nil {
-			return err
-		}
-		for _, warning := range warnings {
-			note("warning: %s", warning)
 		}
 		dir, err := daemon.DefaultDir()
 		if err != nil {
@@ -70,16 +61,6 @@ Repeating a login prints the same path. With other options it exits 15.`,
 	return cmd
 }
 
-// refuseEmpty keeps a script's unset variable from selecting a flag's default.
-func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
-	for _, name := range names {
-		if f := flags.Lookup(name); f.Changed && f.Value.String() == "" {
-			return usagef("--%s is empty", name)
-		}
-	}
-	return nil
-}
-
 func printLogin(s daemon.Status, asJSON bool) error {
 	switch {
 	case s.PIType != pi.None:
@@ -88,6 +69,9 @@ func printLogin(s daemon.Status, asJSON bool) error {
 		note("PI is off (--pi %s), although the LUN has type %d", s.PIMode, s.PIFormat)
 	default:
 		note("PI is off: the LUN has no protection information")
+	}
+	if lowered := stack.MemlockNote(s.Provider, s.Depth, s.MaxTransfer); lowered != "" {
+		note("%s", lowered)
 	}
 	if asJSON {
 		return printJSON(s)

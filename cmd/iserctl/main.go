@@ -17,6 +17,7 @@ import (
 )
 
 func main() {
+	hideSecretsFromPS()
 	root := newRootCommand()
 	cmd, err := root.ExecuteC()
 	if err != nil {

@@ -66,7 +66,7 @@ func (o *Options) differences(have record) []string {
 			names = append(names, option.name)
 		}
 	}
-	return names
+	return append(names, o.Settings().Differences(have.Settings)...)
 }
 
 // samePath reports whether two absolute paths name one file, which need not exist any more.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/iserctl/iserctl/internal/stack"
 )
 
 const (
@@ -22,8 +24,9 @@ var (
 type record struct {
 	Version int `json:"version"`
 	Status
-	IsSocket      bool `json:"is_socket"`
-	AskedReadOnly bool `json:"asked_read_only"`
+	IsSocket      bool           `json:"is_socket"`
+	AskedReadOnly bool           `json:"asked_read_only"`
+	Settings      stack.Settings `json:"settings,omitzero"`
 }
 
 // save replaces the slot's record in one step. It need not survive a reboot,

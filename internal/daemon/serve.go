@@ -89,6 +89,7 @@ func newRecord(s slot, o *Options, isid [6]byte) record {
 		},
 		IsSocket:      o.Socket != "",
 		AskedReadOnly: o.ReadOnly,
+		Settings:      o.Settings(),
 	}
 }
 
@@ -149,6 +150,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 
 	r, info := a.record, disk.Info()
 	r.State, r.Device, r.Transport = Running, path, info.Transport
+	r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
 	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
 	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
 	r.Identity, r.Serial = info.Identity, info.Serial

@@ -27,7 +27,10 @@ type Status struct {
 	PID           int     `json:"pid"`
 	State         State   `json:"state"`
 	Provider      string  `json:"provider"`
+	Registration  string  `json:"registration,omitzero"`
 	Transport     string  `json:"transport"`
+	Depth         int     `json:"depth,omitzero"`
+	MaxTransfer   int     `json:"max_transfer,omitzero"`
 	PIType        pi.Type `json:"pi_type"` // in use
 	PIFormat      pi.Type `json:"pi_format"`
 	PIMode        string  `json:"pi_mode"`

@@ -30,6 +30,10 @@ type diagnosingDialer struct {
 	initiator string
 }
 
+func (d diagnosingDialer) At(addr string) iscsi.Dialer {
+	return diagnosingDialer{d.Dialer.At(addr), d.initiator}
+}
+
 func (d diagnosingDialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.Receiver) (iscsi.Datamover, error) {
 	var prober sync.WaitGroup
 	defer prober.Wait()

@@ -3,6 +3,7 @@ package stack
 import (
 	"bytes"
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -27,6 +28,14 @@ func generatedName() string {
 func ISID(scope string, u URL) [6]byte {
 	isid := [6]byte{0: isidRandom}
 	copy(isid[1:], machineHash("ISID", scope, u.Key()))
+	return isid
+}
+
+// ThrowawayISID returns a random session identifier, for a look at a target
+// that must not end any attachment's session.
+func ThrowawayISID() [6]byte {
+	isid := [6]byte{0: isidRandom}
+	rand.Read(isid[1:])
 	return isid
 }
 

@@ -1,24 +1,17 @@
 package stack
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"regexp"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/textfile"
 )
 
-const (
-	initiatorFile    = "/etc/iscsi/initiatorname.iscsi"
-	maxInitiatorFile = 1 << 20
-)
+const initiatorFile = "/etc/iscsi/initiatorname.iscsi"
 
 // InitiatorName returns the name to log in with: the given one, else
 // open-iscsi's, which is the one in the arrays' access lists, else one that is
@@ -34,7 +27,7 @@ func InitiatorName(given string) (name string, warnings []string, err error) {
 }
 
 func defaultInitiatorName(path string) (name string, warnings []string, err error) {
-	content, err := readSmallFile(path)
+	content, _, err := textfile.Read(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return generatedName(), nil, nil
@@ -44,7 +37,7 @@ func defaultInitiatorName(path string) (name string, warnings []string, err erro
 	case err != nil:
 		return "", nil, fmt.Errorf("%w; mend the file or give --initiator-name", err)
 	}
-	written := findInitiatorName(decodeText(content))
+	written := findInitiatorName(content)
 	if written == "" {
 		return generatedName(), nil, nil
 	}
@@ -59,36 +52,9 @@ func defaultInitiatorName(path string) (name string, warnings []string, err erro
 	return name, append(warnings, NameWarnings("initiator", name)...), nil
 }
 
-func readSmallFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, maxInitiatorFile+1))
-	if len(content) > maxInitiatorFile {
-		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxInitiatorFile)
-	}
-	return content, err
-}
-
-// decodeText undoes the encodings that editors announce with a byte-order mark.
-func decodeText(b []byte) string {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(b) >= 2 && order.Uint16(b) == 0xFEFF {
-			var units []uint16
-			for b = b[2:]; len(b) >= 2; b = b[2:] {
-				units = append(units, order.Uint16(b))
-			}
-			return string(utf16.Decode(units))
-		}
-	}
-	return string(bytes.TrimPrefix(b, []byte("\uFEFF")))
-}
-
 // findInitiatorName returns the first value of InitiatorName, as it is written.
-func findInitiatorName(text string) string {
-	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+func findInitiatorName(content []byte) string {
+	for _, line := range textfile.Lines(content) {
 		key, value, _ := strings.Cut(line, "=")
 		if value = strings.TrimSpace(value); strings.EqualFold(strings.TrimSpace(key), "InitiatorName") && bareName(value) != "" {
 			return value

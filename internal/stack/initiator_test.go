@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/iserctl/iserctl/internal/textfile"
 )
 
 const hostIQN = "iqn.1993-08.org.debian:01:4f2a"
@@ -56,7 +58,7 @@ func TestNameIsGeneratedIfTheFileHasNone(t *testing.T) {
 }
 
 func TestUnusableFileIsNotReplacedByAnotherName(t *testing.T) {
-	for _, content := range []string{"InitiatorName=a\x00b", strings.Repeat("#", maxInitiatorFile+1)} {
+	for _, content := range []string{"InitiatorName=a\x00b", strings.Repeat("#", textfile.MaxSize+1)} {
 		if name, _, err := nameFrom(t, content); err == nil || !strings.Contains(err.Error(), "--initiator-name") {
 			t.Errorf("got %q, %v", name, err)
 		}
@@ -91,7 +93,7 @@ func FuzzInitiatorFile(f *testing.F) {
 		f.Add([]byte(content))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if name := bareName(findInitiatorName(decodeText(content))); strings.ContainsAny(name, "\r\n#") {
+		if name := bareName(findInitiatorName(content)); strings.ContainsAny(name, "\r\n#") {
 			t.Fatalf("the name %q runs past its end", name)
 		}
 	})

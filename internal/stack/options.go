@@ -1,19 +1,14 @@
 package stack
 
 import (
-	"os"
+	"math/bits"
+	"slices"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/verbs"
-	"github.com/iserctl/iserctl/verbs/iwarp"
-)
-
-// The values of --provider.
-const (
-	ProviderAuto     = "auto"
-	ProviderIWARP    = "iwarp"
-	ProviderRDMACore = "rdma-core"
+	"github.com/iserctl/iserctl/pi"
 )
 
 // The values of --pi.
@@ -25,65 +20,73 @@ const (
 
 var piModes = map[string]lun.PIMode{PIAuto: lun.PIAuto, PIRequire: lun.PIRequire, PIOff: lun.PIOff}
 
+// The range of --max-transfer: from the largest block to what is used anyway.
+const (
+	minTransfer size.Bytes = 4 << 10
+	maxTransfer size.Bytes = 512 << 10
+)
+
 // Options says which LUN to open, and how.
 type Options struct {
 	URL           URL
-	Provider      string
 	InitiatorName string
-	PI            string
-	ReadOnly      bool
+	CHAPFile      string
+
+	Provider     string
+	Registration string // empty is auto
+	PIOffload    bool
+	MaxTransfer  size.Bytes // data bytes in one command, or 0 for the most
+
+	PI       string
+	ReadOnly bool
 }
 
-// Resolve checks o as the user gave it, without touching the network, and fills
+// Resolve checks o as the user gave it, without contacting the portal, and fills
 // in what comes from the environment and the machine. The other functions of
 // this package take only resolved Options.
 func (o *Options) Resolve() (warnings []string, err error) {
 	if o.URL.Target == "" {
-		return nil, badURL("it names a portal, but no target and LUN")
-	}
-	if o.URL, err = o.URL.WithEnv(os.Getenv); err != nil {
-		return nil, err
+		return nil, badURL(`it names a portal, but no target and LUN, which "iserctl discover" lists`)
 	}
 	if _, ok := piModes[o.PI]; !ok {
 		return nil, exit.Errorf(exit.BadArgument, "--pi %q: want %s, %s or %s", o.PI, PIAuto, PIRequire, PIOff)
 	}
-	if err := refuseUnsupported(o.URL); err != nil {
+	if warnings, err = o.resolveConnection(); err != nil {
 		return nil, err
 	}
-	provider, err := Provider(o.Provider)
+	o.Provider = o.providerFor(o.URL.Portal)
+	return append(warnings, NameWarnings("target", o.URL.Target)...), nil
+}
+
+// resolveConnection is the part of Resolve that holds for any target and portal.
+func (o *Options) resolveConnection() (warnings []string, err error) {
+	if o.MaxTransfer != 0 {
+		if o.MaxTransfer < minTransfer || o.MaxTransfer > maxTransfer {
+			return nil, exit.Errorf(exit.BadArgument, "--max-transfer must be from %v to %v", minTransfer, maxTransfer)
+		}
+		o.MaxTransfer = 1 << (bits.Len64(uint64(o.MaxTransfer)) - 1) // as requests are split
+	}
+	if err := o.resolveTransport(); err != nil {
+		return nil, err
+	}
+	weak, err := o.resolveCredentials()
 	if err != nil {
 		return nil, err
 	}
-	o.Provider = provider.Name()
 	o.InitiatorName, warnings, err = InitiatorName(o.InitiatorName)
-	return append(warnings, NameWarnings("target", o.URL.Target)...), err
+	return slices.Concat(weak, warnings), err
 }
 
-// Provider returns the RDMA provider that --provider stands for.
-func Provider(name string) (verbs.Provider, error) {
-	switch name {
-	case ProviderAuto, ProviderIWARP:
-		return iwarp.Provider{}, nil
-	case ProviderRDMACore:
-		return nil, unsupported("the rdma-core provider", "--provider iwarp works with iWARP peers")
+// session describes a login to the URL's target.
+func (o *Options) session(isid [6]byte) iscsi.Config {
+	const minBlockSize = 512
+	ours, theirs, data := o.URL.CHAP, o.URL.TargetCHAP, int(o.MaxTransfer)
+	return iscsi.Config{
+		InitiatorName: o.InitiatorName, TargetName: o.URL.Target, ISID: isid,
+		CHAP:       iscsi.NewCredentials(ours.User, ours.Secret.Reveal()),
+		TargetCHAP: iscsi.NewCredentials(theirs.User, theirs.Secret.Reveal()),
+		CHAPHash:   o.URL.Auth.Hash(),
+		// Without PI the room for tuples goes unused, since transfers are a power of two.
+		Limits: iscsi.Limits{MaxTransfer: data + data/minBlockSize*pi.TupleLen},
 	}
-	return nil, exit.Errorf(exit.BadArgument, "--provider %q: want %s, %s or %s", name, ProviderAuto, ProviderIWARP, ProviderRDMACore)
-}
-
-// refuseUnsupported lists what a URL can ask for but not get. To carry on
-// without one of these would be a silent downgrade.
-func refuseUnsupported(u URL) error {
-	switch {
-	case u.Scheme == SchemeTCP:
-		return unsupported("iSCSI over plain TCP (iscsi://)", "use an iser:// portal")
-	case u.CHAP.User != "" || u.Auth != "":
-		return unsupported("CHAP", "take it out of the URL and unset "+EnvPrefix+"*, if the target lets you in without it")
-	case u.HeaderDigest || u.DataDigest:
-		return unsupported("header and data digests", "leave them out, since RDMA has a CRC of its own")
-	}
-	return nil
-}
-
-func unsupported(what, instead string) error {
-	return exit.Errorf(exit.BadArgument, "this version does not support %s; %s", what, instead)
 }

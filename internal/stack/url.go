@@ -8,11 +8,16 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/portal"
 )
 
 // URLForm is the shape of a URL, for messages.
 const URLForm = "iser://[user%secret@]host[:port]/iqn/lun"
+
+// DefaultPort is the port of a URL that names none.
+const DefaultPort = portal.DefaultPort
 
 // The schemes of a URL.
 const (
@@ -28,8 +33,8 @@ type URL struct {
 	Target string // as typed, after percent-decoding
 	LUN    int
 
-	CHAP, TargetCHAP Credentials
-	Auth             string // the CHAP hash, if one was asked for
+	CHAP, TargetCHAP chap.Credentials
+	Auth             chap.Algorithm // if one was asked for
 	HeaderDigest     bool
 	DataDigest       bool
 	Serial           string // if set, no LUN with another serial number will do
@@ -63,11 +68,11 @@ func (u *URL) parse(text string) error {
 		u.CHAP, rest = parseCredentials(credentials), after
 	}
 	if strings.Contains(rest, "@") || (!ok && strings.Contains(query, "@") && strings.Count(rest, "/") < 2) {
-		return errors.New("a secret that holds @ or ? must come from " + EnvPrefix + "PASSWORD")
+		return errors.New("a secret that holds @ or ? must come from " + EnvPrefix + "PASSWORD or --chap-file")
 	}
-	portal, path, _ := strings.Cut(rest, "/")
+	address, path, _ := strings.Cut(rest, "/")
 	var err error
-	if u.Portal, err = parsePortal(portal); err != nil {
+	if u.Portal, err = portal.Parse(address); err != nil {
 		return err
 	}
 	if path != "" {
@@ -126,11 +131,15 @@ func (u *URL) setOption(key, value string) error {
 	case "target_user":
 		u.TargetCHAP.User = value
 	case "target_password":
-		u.TargetCHAP.Secret = newSecret(value)
+		u.TargetCHAP.Secret = chap.NewSecret(value)
 	case "force_usn":
 		u.Serial = value
 	case "auth":
-		u.Auth, choices = value, []string{"md5", "sha1", "sha-256", "sha3-256"}
+		for _, a := range slices.Backward(chap.Algorithms()) {
+			if choices = append(choices, a.String()); a.String() == value {
+				u.Auth = a
+			}
+		}
 	case "header_digest":
 		u.HeaderDigest, choices = value != "none", []string{"crc32c", "none"}
 	case "data_digest":

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/printable"
 )
@@ -55,10 +56,10 @@ func TestKeyIgnoresTheCaseOfTheName(t *testing.T) {
 }
 
 func TestCredentialsAreLiteral(t *testing.T) {
-	for text, want := range map[string]Credentials{
-		"user%pass":       {"user", newSecret("pass")},
-		"user:pass":       {"user", newSecret("pass")},
-		"iqn.a:b%p:a%41/": {"iqn.a:b", newSecret("p:a%41/")},
+	for text, want := range map[string]chap.Credentials{
+		"user%pass":       {User: "user", Secret: chap.NewSecret("pass")},
+		"user:pass":       {User: "user", Secret: chap.NewSecret("pass")},
+		"iqn.a:b%p:a%41/": {User: "iqn.a:b", Secret: chap.NewSecret("p:a%41/")},
 		"user":            {User: "user"},
 	} {
 		if got := mustParse(t, "iser://"+text+"@h/t/0").CHAP; !reflect.DeepEqual(got, want) {
@@ -72,7 +73,7 @@ func TestOptions(t *testing.T) {
 		"&header_digest=crc32c&data_digest=none&force_usn=S1&")
 	want := URL{
 		Scheme: "iscsi", Portal: "h:3260", Target: "t",
-		TargetCHAP: Credentials{"tu", newSecret("a@b=%41")}, Auth: "sha3-256", HeaderDigest: true, Serial: "S1",
+		TargetCHAP: chap.Credentials{User: "tu", Secret: chap.NewSecret("a@b=%41")}, Auth: chap.SHA3, HeaderDigest: true, Serial: "S1",
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, want %#v", got, want)
@@ -126,7 +127,7 @@ func TestBadURLNamesTheCauseAndTheFormButNoSecret(t *testing.T) {
 
 func TestURLWinsOverTheEnvironment(t *testing.T) {
 	getenv := func(name string) string { return strings.TrimPrefix(name, "LIBISCSI_CHAP_") }
-	got, err := mustParse(t, "iser://u@h/t/0?target_password=p").WithEnv(getenv)
+	got, err := mustParse(t, "iser://u@h/t/0?target_password=p").withEnv(getenv)
 	want := mustParse(t, "iser://u%PASSWORD@h/t/0?target_user=TARGET_USERNAME&target_password=p")
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, %v", got, err)
@@ -138,7 +139,7 @@ func TestIncompleteCredentialsAreRefused(t *testing.T) {
 		"iser://u@h/t/0", "iser://u%@h/t/0", "iser://%s@h/t/0", "iser://u%s@h/t/0?target_user=x",
 		"iser://u%s@h/t/0?target_password=x", "iser://h/t/0?target_user=x&target_password=y",
 	} {
-		if _, err := mustParse(t, text).WithEnv(func(string) string { return "" }); exit.CodeOf(err) != exit.BadArgument {
+		if _, err := mustParse(t, text).withEnv(func(string) string { return "" }); exit.CodeOf(err) != exit.BadArgument {
 			t.Errorf("%s: error %v, want a bad argument", text, err)
 		}
 	}
@@ -155,7 +156,7 @@ func TestSecretNeverPrints(t *testing.T) {
 			text = fmt.Appendf(text, verb+"\n", v)
 		}
 	}
-	if bytes.Contains(text, []byte("hunter2")) || !bytes.Contains(text, []byte(mask)) {
+	if bytes.Contains(text, []byte("hunter2")) || !bytes.Contains(text, []byte(chap.Mask)) {
 		t.Errorf("got:\n%s", text)
 	}
 }

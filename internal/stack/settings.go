@@ -1,0 +1,48 @@
+package stack
+
+// Settings is how a connection was asked for, in a form that can be stored and
+// compared. It holds no secret, and a zero field stands for the default.
+type Settings struct {
+	// CHAP and TargetCHAP are fingerprints.
+	CHAP         string `json:"chap,omitzero"`
+	TargetCHAP   string `json:"target_chap,omitzero"`
+	Auth         string `json:"auth,omitzero"`
+	HeaderDigest bool   `json:"header_digest,omitzero"`
+	DataDigest   bool   `json:"data_digest,omitzero"`
+	Registration string `json:"registration,omitzero"`
+	PIOffload    bool   `json:"pi_offload,omitzero"`
+	MaxTransfer  int    `json:"max_transfer,omitzero"`
+}
+
+// Settings returns those of o.
+func (o *Options) Settings() Settings {
+	u := o.URL
+	s := Settings{
+		CHAP: fingerprint(u.CHAP, u), TargetCHAP: fingerprint(u.TargetCHAP, u), Auth: u.Auth.String(),
+		HeaderDigest: u.HeaderDigest, DataDigest: u.DataDigest,
+		PIOffload: o.PIOffload, MaxTransfer: int(o.MaxTransfer),
+	}
+	if o.Registration != RegistrationAuto {
+		s.Registration = o.Registration
+	}
+	return s
+}
+
+// Differences names the settings in which s and other differ, as the user knows them.
+func (s Settings) Differences(other Settings) []string {
+	var names []string
+	compare := func(name string, same bool) {
+		if !same {
+			names = append(names, name)
+		}
+	}
+	compare("the CHAP credentials", s.CHAP == other.CHAP)
+	compare("the target's CHAP credentials", s.TargetCHAP == other.TargetCHAP)
+	compare("auth", s.Auth == other.Auth)
+	compare("header_digest", s.HeaderDigest == other.HeaderDigest)
+	compare("data_digest", s.DataDigest == other.DataDigest)
+	compare("--registration", s.Registration == other.Registration)
+	compare("--pi-offload", s.PIOffload == other.PIOffload)
+	compare("--max-transfer", s.MaxTransfer == other.MaxTransfer)
+	return names
+}

@@ -46,7 +46,7 @@ space. Its exit codes are those of iscsiadm.`,
 		SilenceUsage:               true,
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usagef("%w", err) })
-	root.AddCommand(newLoginCommand(), newLogoutCommand(), newListCommand(), newStatsCommand(),
+	root.AddCommand(newLoginCommand(), newLogoutCommand(), newListCommand(), newStatsCommand(), newDiscoverCommand(),
 		newTargetCommand(), newDemoCommand(), newChildCommand())
 	return root
 }

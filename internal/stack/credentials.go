@@ -36,8 +36,10 @@ func (o *Options) resolveCredentials() (warnings []string, err error) {
 	if o.URL, err = o.URL.withEnv(os.Getenv); err != nil {
 		return nil, err
 	}
-	return slices.Concat(warnings, o.URL.CHAP.Warnings(), o.URL.TargetCHAP.Warnings()), nil
+	return append(warnings, o.URL.secretWarnings()...), nil
 }
+
+func (u URL) secretWarnings() []string { return append(u.CHAP.Warnings(), u.TargetCHAP.Warnings()...) }
 
 // withFile returns u with the credentials that it lacks taken from a file of
 // secrets. A user in u picks among those of the file.

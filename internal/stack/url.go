@@ -166,6 +166,21 @@ func (u URL) String() string {
 	return fmt.Sprintf("%s://%s/%s/%d", u.Scheme, u.Portal, name, u.LUN)
 }
 
+// Shareable is String with the options that a login needs and that are no secret.
+func (u URL) Shareable() string {
+	var options []string
+	if u.Auth != 0 {
+		options = append(options, "auth="+u.Auth.String())
+	}
+	if u.HeaderDigest {
+		options = append(options, "header_digest=crc32c")
+	}
+	if u.DataDigest {
+		options = append(options, "data_digest=crc32c")
+	}
+	return strings.TrimSuffix(u.String()+"?"+strings.Join(options, "&"), "?")
+}
+
 // Key is the same for all spellings of one path to one LUN.
 func (u URL) Key() string {
 	u.Target = strings.ToLower(u.Target)

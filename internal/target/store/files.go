@@ -17,6 +17,7 @@ const (
 	tuplesSuffix = ".protection"
 	metaSuffix   = ".meta"
 	intentSuffix = ".intent"
+	growthSuffix = ".growth"
 	tempSuffix   = ".tmp"
 )
 

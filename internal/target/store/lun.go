@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +34,8 @@ var ErrWouldBlock = errors.New("the I/O would have to wait")
 type LUN struct {
 	path string
 	format
-	blocks   uint64
+	blocks   atomic.Uint64 // only grows
+	readOnly bool
 	inMemory bool
 	repaired int
 
@@ -48,6 +50,7 @@ type LUN struct {
 	// The calls that tests interrupt and fail.
 	pwrite    func(fd int, b []byte, off int64) (int, error)
 	fdatasync func(fd int) error
+	fallocate fallocateFunc
 }
 
 // Path returns the image's path as Open got it.
@@ -56,8 +59,17 @@ func (l *LUN) Path() string { return l.path }
 // ID returns the LUN's identifier.
 func (l *LUN) ID() ID { return l.id }
 
-// Blocks returns the number of blocks, which is at least 1.
-func (l *LUN) Blocks() uint64 { return l.blocks }
+// Blocks returns the number of blocks, which is at least 1 and can grow.
+func (l *LUN) Blocks() uint64 { return l.blocks.Load() }
+
+// Holds reports whether a range of blocks lies inside the LUN.
+func (l *LUN) Holds(lba, blocks uint64) bool {
+	total := l.Blocks()
+	return lba <= total && blocks <= total-lba
+}
+
+// ReadOnly reports whether the LUN must not be written.
+func (l *LUN) ReadOnly() bool { return l.readOnly }
 
 // BlockSize returns the data bytes in a block.
 func (l *LUN) BlockSize() int { return l.blockSize }
@@ -100,10 +112,17 @@ func (l *LUN) TryRead(lba uint64, data, tuples []byte) error {
 	if l.inMemory {
 		return l.read(lba, data, tuples)
 	}
-	// The mapping cannot tell whether a page is cached without waiting for it.
-	if !readCached(l.fd, data, l.offset(lba)) || l.tuples != nil && !readCached(l.tuples.fd, tuples, tupleOffset(lba)) {
+	if !readCached(l.fd, data, l.offset(lba)) {
 		return ErrWouldBlock
 	}
+	if l.tuples == nil {
+		return nil
+	}
+	// The mapping cannot tell whether a page is cached without waiting for it.
+	if !readCached(l.tuples.fd, tuples, tupleOffset(lba)) {
+		return ErrWouldBlock
+	}
+	l.tuples.decode(tuples)
 	return nil
 }
 
@@ -127,7 +146,7 @@ func (l *LUN) offset(lba uint64) int64 { return int64(lba) * int64(l.blockSize) 
 func (l *LUN) lock(r request, lba uint64, data, tuples []byte) (slot int, err error) {
 	blocks := uint64(len(data) / l.blockSize)
 	if len(data)%l.blockSize != 0 || len(data) > MaxTransfer || len(tuples) != l.TuplesLen(len(data)) ||
-		lba > l.blocks || blocks > l.blocks-lba {
+		!l.Holds(lba, blocks) {
 		return 0, fmt.Errorf("%s: cannot move %d bytes and %d bytes of tuples at LBA %d",
 			l.path, len(data), len(tuples), lba)
 	}
@@ -158,10 +177,8 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 		return err
 	}
 	defer l.ranges.unlock(slot)
-	if l.tuples != nil {
-		if err := l.intent.begin(slot, lba, tuples); err != nil {
-			return err
-		}
+	if err := l.begin(slot, lba, tuples); err != nil {
+		return err
 	}
 	n, err := transfer(l.pwrite, l.fd, data, l.offset(lba))
 	if err != nil {
@@ -172,6 +189,17 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 	}
 	// If the disk filled up on the way, the blocks that landed need their tuples.
 	return errors.Join(err, l.tuples.write(lba, tuples[:l.TuplesLen(n)]), l.intent.end(slot))
+}
+
+// begin does what must come before a change to the blocks at lba.
+func (l *LUN) begin(slot int, lba uint64, tuples []byte) error {
+	if l.tuples == nil {
+		return nil
+	}
+	if err := l.tuples.reserve(lba, tuples); err != nil {
+		return err
+	}
+	return l.intent.begin(slot, lba, tuples)
 }
 
 var errTruncated = fmt.Errorf("the file has been truncated: %w", io.ErrUnexpectedEOF)

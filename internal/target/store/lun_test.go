@@ -186,7 +186,7 @@ func BenchmarkWrite4KiB(b *testing.B) {
 		b.Run(fmt.Sprint("type", piType), func(b *testing.B) {
 			l := open(b, memoryPath(b), Options{Size: 4 << 20, PIType: &piType})
 			r := emptyRun(l, 8)
-			for lba := uint64(0); b.Loop(); lba = (lba + 8*101) % l.blocks {
+			for lba := uint64(0); b.Loop(); lba = (lba + 8*101) % l.Blocks() {
 				if err := l.Write(lba, r.data, r.tuples); err != nil {
 					b.Fatal(err)
 				}

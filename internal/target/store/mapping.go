@@ -19,13 +19,32 @@ type mapping struct {
 
 // mapFile takes f over, and closes it on failure.
 func mapFile(f *os.File, size int64) (mapping, error) {
-	fd := int(f.Fd())
-	mem, err := unix.Mmap(fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
+	m := mapping{file: f, fd: int(f.Fd())}
+	if err := m.remap(size); err != nil {
 		f.Close()
-		return mapping{}, fmt.Errorf("map %s into memory: %w", f.Name(), err)
+		return mapping{}, err
 	}
-	return mapping{file: f, fd: fd, mem: mem}, nil
+	return m, nil
+}
+
+// remap maps the first size bytes in place of those so far, which stay if it
+// fails. No access may be running.
+func (m *mapping) remap(size int64) error {
+	mem, err := unix.Mmap(m.fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return fmt.Errorf("map %s into memory: %w", m.file.Name(), err)
+	}
+	err = m.unmap()
+	m.mem = mem
+	return err
+}
+
+func (m *mapping) unmap() error {
+	mem := m.mem
+	if m.mem = nil; mem == nil {
+		return nil
+	}
+	return unix.Munmap(mem)
 }
 
 // access runs use, and turns a SIGBUS into an error. That signal is how the
@@ -46,7 +65,6 @@ func (m *mapping) access(use func(mem []byte)) (err error) {
 }
 
 func (m *mapping) close() error {
-	mem := m.mem
-	m.mem, m.fd = nil, -1
-	return errors.Join(unix.Munmap(mem), m.file.Close())
+	m.fd = -1
+	return errors.Join(m.unmap(), m.file.Close())
 }

@@ -10,9 +10,13 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// formatVersion covers all four files. Raise it for any change that an older
+// A format version covers all the files. Add one for any change that an older
 // program would misread.
-const formatVersion = 1
+const (
+	versionDense  = 1
+	versionSparse = 2 // the same, with a sparse tuple file
+	newestVersion = versionSparse
+)
 
 // maxMetaLen is far above any real meta file, in bytes.
 const maxMetaLen = 64 << 10
@@ -28,6 +32,7 @@ type format struct {
 	blockSize int
 	piType    pi.Type
 	id        ID
+	sparse    bool // the tuple file
 }
 
 // metaFile is the JSON form of a format.
@@ -41,7 +46,11 @@ type metaFile struct {
 func validBlockSize(n int) bool { return n == 512 || n == 4096 }
 
 func (f format) encode() ([]byte, error) {
-	b, err := json.MarshalIndent(metaFile{formatVersion, f.blockSize, new(int(f.piType)), f.id.String()}, "", "  ")
+	version := versionDense
+	if f.sparse {
+		version = versionSparse
+	}
+	b, err := json.MarshalIndent(metaFile{version, f.blockSize, new(int(f.piType)), f.id.String()}, "", "  ")
 	return append(b, '\n'), err
 }
 
@@ -49,8 +58,8 @@ func (f format) encode() ([]byte, error) {
 type newerError int
 
 func (e newerError) Error() string {
-	return fmt.Sprintf("has format version %d, and this iserctl knows only %d; serve it with a newer iserctl",
-		int(e), formatVersion)
+	return fmt.Sprintf("has format version %d, and this iserctl knows only up to %d; serve it with a newer iserctl",
+		int(e), newestVersion)
 }
 
 func parseMeta(b []byte) (format, error) {
@@ -62,7 +71,7 @@ func parseMeta(b []byte) (format, error) {
 	if err := json.Unmarshal(b, &head); err != nil {
 		return format{}, err
 	}
-	if head.Version > formatVersion {
+	if head.Version > newestVersion {
 		return format{}, newerError(head.Version)
 	}
 	var m metaFile
@@ -73,7 +82,7 @@ func parseMeta(b []byte) (format, error) {
 	}
 	id, err := hex.DecodeString(m.ID)
 	switch {
-	case m.Version != formatVersion:
+	case m.Version < versionDense:
 		return format{}, errors.New("it has no format version")
 	case !validBlockSize(m.BlockSize):
 		return format{}, errors.New("block_size is not 512 or 4096")
@@ -82,5 +91,5 @@ func parseMeta(b []byte) (format, error) {
 	case err != nil || len(id) != len(ID{}):
 		return format{}, errors.New("id is not 32 hex digits")
 	}
-	return format{m.BlockSize, pi.Type(*m.PIType), ID(id)}, nil
+	return format{m.BlockSize, pi.Type(*m.PIType), ID(id), m.Version == versionSparse}, nil
 }

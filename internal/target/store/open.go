@@ -15,8 +15,8 @@ import (
 )
 
 // Open locks the image at path, makes the files that a new or adopted LUN lacks,
-// and settles the writes that a kill interrupted. It never changes a byte of an
-// existing image. Errors carry their exit codes.
+// takes up growth, and settles the writes that a kill interrupted. It never
+// changes a byte of an existing image. Errors carry their exit codes.
 func Open(path string, o Options) (*LUN, error) {
 	// The other files go beside the image itself, or each of its names would get
 	// tuples of its own.
@@ -30,7 +30,10 @@ func Open(path string, o Options) (*LUN, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &LUN{path: path, image: image, fd: int(image.Fd()), pwrite: unix.Pwrite, fdatasync: unix.Fdatasync}
+	l := &LUN{
+		path: path, image: image, fd: int(image.Fd()), readOnly: o.ReadOnly,
+		pwrite: unix.Pwrite, fdatasync: unix.Fdatasync, fallocate: unix.Fallocate,
+	}
 	l.ranges.init()
 	p, err := makePlan(resolved, o)
 	if err == nil {
@@ -54,6 +57,9 @@ func lockImage(path string, o Options) (f *os.File, created bool, err error) {
 		return nil, false, err
 	}
 	flags := os.O_RDWR
+	if o.ReadOnly && size > 0 {
+		flags = os.O_RDONLY
+	}
 	if created = size == absent; created {
 		// Bad options must leave no file behind.
 		if _, err := makePlan(path, o); err != nil {
@@ -83,11 +89,22 @@ func (l *LUN) load(p plan) (err error) {
 			return err
 		}
 	}
-	l.format, l.blocks, l.inMemory = p.format, p.blocks(), onTmpfs(l.fd)
-	if l.piType == pi.None {
+	l.format, l.inMemory = p.format, onTmpfs(l.fd)
+	if l.piType != pi.None {
+		if l.tuples, err = openTuples(p.path+tuplesSuffix, l.sparse); err != nil {
+			return err
+		}
+	}
+	if p.metaLen != absent && (p.ready < p.blocks() || p.growthLen != absent) {
+		if err := l.extend(p.ready, p.blocks()); err != nil {
+			return err
+		}
+	}
+	l.blocks.Store(p.blocks())
+	if l.tuples == nil {
 		return nil
 	}
-	if l.tuples, err = openTuples(p.path+tuplesSuffix, l.blocks); err != nil {
+	if err := l.tuples.resize(p.blocks()); err != nil {
 		return err
 	}
 	l.inMemory = l.inMemory && onTmpfs(l.tuples.fd)
@@ -103,8 +120,13 @@ func (l *LUN) load(p plan) (err error) {
 // tuples, and Open takes up each of those.
 func (l *LUN) create(p plan) error {
 	needsTuples, tuplesSize := p.piType != pi.None && p.tuplesSize == absent, tupleOffset(p.blocks())
-	if needsTuples {
+	if needsTuples && !p.sparse {
 		if err := checkRoom(l.image, tuplesSize); err != nil {
+			return err
+		}
+	}
+	if p.growthLen != absent { // of an earlier LUN of this name
+		if err := os.Remove(p.path + growthSuffix); err != nil {
 			return err
 		}
 	}
@@ -117,7 +139,8 @@ func (l *LUN) create(p plan) error {
 		}
 	}
 	if needsTuples {
-		if err := publish(p.path+tuplesSuffix, func(f *os.File) error { return fillTuples(f, tuplesSize) }); err != nil {
+		fill := func(f *os.File) error { return fillTuples(f, 0, tuplesSize, p.sparse) }
+		if err := publish(p.path+tuplesSuffix, fill); err != nil {
 			return err
 		}
 	}

@@ -154,14 +154,18 @@ func TestRefusalNamesTheFixAndChangesNothing(t *testing.T) {
 		"ragged size":      {nil, Options{Size: 1000}, exit.BadArgument, "use 1024"},
 		"ragged image":     {snapshot{img: image[:513]}, Options{}, exit.BadArgument, "truncate -s 1024"},
 		"other size":       {whole, Options{Size: 4096}, exit.BadArgument, "leave out --size"},
+		"larger raw image": {snapshot{img: image}, Options{Size: 16384}, exit.BadArgument, "leave out --size"},
+		"larger read-only": {whole, Options{Size: 16384, ReadOnly: true}, exit.BadArgument, "leave out --size"},
+		"ragged growth":    {whole, Options{Size: 8704}, exit.BadArgument, "use 12288"},
+		"bad growth file":  {with(img+growthSuffix, []byte("?")), Options{}, exit.Failure, "growth is damaged"},
 		"other block size": {whole, Options{BlockSize: 512}, exit.BadArgument, "leave out --block-size"},
 		"other PI type":    {whole, Options{PIType: new(pi.None)}, exit.BadArgument, "leave out --pi-type"},
 		"no image":         {with(img, nil), Options{Size: 8192}, exit.Failure, "to start a new LUN"},
 		"emptied image":    {with(img, []byte{}), Options{}, exit.Failure, "missing or empty"},
 		"only tuples":      {snapshot{prot: ones(128)}, Options{Size: 8192}, exit.Failure, "to start a new LUN"},
 		"no tuples":        {with(prot, nil), Options{}, exit.Failure, "disk.img.protection is missing"},
-		"short tuples":     {with(prot, ones(8)), Options{}, exit.Failure, "append 8 bytes"},
-		"newer version":    {with(meta, []byte(`{"version": 2, "id": []}`)), Options{}, exit.Failure, "format version 2"},
+		"short tuples":     {snapshot{img: ones(8192), prot: ones(8), meta: []byte(version1)}, Options{}, exit.Failure, "append 8 bytes"},
+		"newer version":    {with(meta, []byte(`{"version": 3, "id": []}`)), Options{}, exit.Failure, "format version 3"},
 		"empty meta":       {with(meta, []byte{}), Options{}, exit.Failure, "is damaged"},
 		"no version":       {edited(`"version": 1,`, ""), Options{}, exit.Failure, "no format version"},
 		"no PI type":       {edited(`"pi_type": 3,`, ""), Options{}, exit.Failure, "pi_type is not"},
@@ -196,11 +200,13 @@ func TestTuplesThatCannotFitAreRefusedBeforeAnyIsWritten(t *testing.T) {
 	if st.Blocks == 0 {
 		t.Skip("/dev/shm has no size limit")
 	}
+	check(t, open(t, path, Options{Size: 4096}).Close())
+	before := snap(t, path)
 	if _, err := Open(path, Options{Size: 1 << 62}); err == nil || !strings.Contains(err.Error(), "--pi-type 0") {
 		t.Errorf("got %v", err)
 	}
-	if files := snap(t, path); len(files) != 0 {
-		t.Errorf("%d files are left", len(files))
+	if !maps.EqualFunc(snap(t, path), before, bytes.Equal) {
+		t.Error("the files changed")
 	}
 }
 

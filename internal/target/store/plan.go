@@ -19,9 +19,10 @@ const (
 // Options holds the flags that the user gave. A zero field was not given, and
 // takes its value from the files or else from the defaults.
 type Options struct {
-	Size      int64 // bytes
+	Size      int64 // bytes; an existing LUN grows to it
 	BlockSize int   // 512 or 4096
 	PIType    *pi.Type
+	ReadOnly  bool
 }
 
 func badOption(format string, args ...any) error {
@@ -30,8 +31,8 @@ func badOption(format string, args ...any) error {
 
 // found is what is on disk at a LUN's path. Each size may be absent.
 type found struct {
-	path                           string
-	imageSize, tuplesSize, metaLen int64
+	path                                      string
+	imageSize, tuplesSize, metaLen, growthLen int64
 }
 
 func look(path string) (f found, err error) {
@@ -45,6 +46,9 @@ func look(path string) (f found, err error) {
 	if f.metaLen, err = fileSize(path + metaSuffix); err != nil {
 		return f, err
 	}
+	if f.growthLen, err = fileSize(path + growthSuffix); err != nil {
+		return f, err
+	}
 	_, err = fileSize(path + intentSuffix) // opening a FIFO would hang
 	return f, err
 }
@@ -53,7 +57,8 @@ func look(path string) (f found, err error) {
 type plan struct {
 	found
 	format
-	size int64
+	size  int64
+	ready uint64 // the blocks that an existing LUN had before it grew
 }
 
 func (p *plan) blocks() uint64 { return uint64(p.size / int64(p.blockSize)) }
@@ -88,10 +93,16 @@ func makePlan(path string, o Options) (p plan, err error) {
 func (p *plan) settleSize(o Options) error {
 	p.size = p.imageSize
 	switch {
-	case p.imageSize > 0 && o.Size != 0 && o.Size != p.imageSize:
-		return badOption("%s has %d bytes, not %d, and is never resized; leave out --size, or name a new file",
+	case p.imageSize > 0 && (o.Size == 0 || o.Size == p.imageSize):
+		return nil
+	case p.imageSize > 0 && o.Size < p.imageSize:
+		return badOption("%s has %d bytes, not %d, and a LUN never shrinks; leave out --size, or name a new file",
 			p.path, p.imageSize, o.Size)
+	case p.imageSize > 0 && (p.metaLen == absent || o.ReadOnly):
+		return badOption("%s has %d bytes, not %d, and only a writable LUN that was served before is enlarged; "+
+			"leave out --size, or name a new file", p.path, p.imageSize, o.Size)
 	case p.imageSize > 0:
+		p.size = o.Size
 		return nil
 	case p.metaLen != absent || p.tuplesSize != absent:
 		// A new image would take over the old one's identity or tuples.
@@ -126,12 +137,13 @@ func (p *plan) followMeta(o Options) error {
 }
 
 // chooseFormat decides for a new LUN, a raw image, or an image with LIO's tuples.
-func (p *plan) chooseFormat(o Options) error {
+func (p *plan) chooseFormat(o Options) (err error) {
 	p.blockSize, p.piType = cmp.Or(o.BlockSize, DefaultBlockSize), DefaultPIType
 	if o.PIType != nil {
 		p.piType = *o.PIType
 	}
 	if p.tuplesSize == absent {
+		p.sparse = p.piType != pi.None && tupleOffset(p.blocks()) > maxDenseTuples
 		return nil
 	}
 	tuples := p.path + tuplesSuffix
@@ -146,30 +158,37 @@ func (p *plan) chooseFormat(o Options) error {
 			return badOption("%s has the tuples of %d-byte blocks, not %d; leave out --block-size", tuples, blockSize, o.BlockSize)
 		}
 		p.blockSize = blockSize
-		return nil
+		if p.tuplesSize > maxDenseTuples { // ours, if it has lost its meta file; LIO leaves no holes
+			p.sparse, err = hasHole(tuples, p.tuplesSize)
+		}
+		return err
 	}
 	return fmt.Errorf("%s has %d bytes, which is not 8 for each block of %s (%d bytes); "+
 		"remove it to serve the blocks unchecked until they are rewritten", tuples, p.tuplesSize, p.path, p.size)
 }
 
 func (p *plan) checkSizes() error {
-	tuples, need := p.path+tuplesSuffix, tupleOffset(p.blocks())
-	extra := p.size % int64(p.blockSize)
-	next := uint64(p.size-extra) + uint64(p.blockSize)
+	blockSize := int64(p.blockSize)
 	switch {
-	case extra != 0 && p.imageSize > 0:
-		return badOption("%s has %d bytes, which is not a multiple of the block size %d; pad it with truncate -s %d",
-			p.path, p.size, p.blockSize, next)
-	case extra != 0:
-		return badOption("--size %d is not a multiple of the block size %d; use %d", p.size, p.blockSize, next)
-	case p.piType == pi.None || p.metaLen == absent:
+	case p.imageSize > 0 && p.imageSize%blockSize != 0:
+		return raggedImage(p.path, p.imageSize, p.blockSize)
+	case p.size%blockSize != 0:
+		return badOption("--size %d is not a multiple of the block size %d; use %d",
+			p.size, p.blockSize, roundUp(p.size, p.blockSize))
+	case p.metaLen == absent:
 		return nil
-	case p.tuplesSize == absent:
-		return fmt.Errorf("%s is missing, and %s has PI type %d; restore it, or remove %[2]s%[4]s "+
-			"to serve the blocks under a new identity, unchecked until they are rewritten", tuples, p.path, p.piType, metaSuffix)
-	case p.tuplesSize < need:
-		return fmt.Errorf("%s is short: it has %d bytes and %s needs %d; restore it, or if the image has grown, "+
-			"append %d bytes of 0xFF", tuples, p.tuplesSize, p.path, need, need-p.tuplesSize)
+	case p.piType != pi.None && p.tuplesSize == absent:
+		return fmt.Errorf("%s%s is missing, and %[1]s has PI type %[3]d; restore it, or remove %[1]s%[4]s "+
+			"to serve the blocks under a new identity, unchecked until they are rewritten", p.path, tuplesSuffix, p.piType, metaSuffix)
 	}
-	return nil
+	return p.findGrowth()
+}
+
+func raggedImage(path string, size int64, blockSize int) error {
+	return badOption("%s has %d bytes, which is not a multiple of the block size %d; pad it with truncate -s %d",
+		path, size, blockSize, roundUp(size, blockSize))
+}
+
+func roundUp(size int64, blockSize int) uint64 {
+	return uint64(size-size%int64(blockSize)) + uint64(blockSize)
 }

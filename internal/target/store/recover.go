@@ -5,27 +5,36 @@ import "github.com/iserctl/iserctl/pi"
 // replay settles the writes that the intent file lists, and makes the outcome
 // durable. It can be killed and run again.
 func (l *LUN) replay(intentPath string) error {
-	records, err := readIntent(intentPath, l.blocks)
+	records, err := readIntent(intentPath, l.Blocks())
 	if err != nil || len(records) == 0 {
 		return err
 	}
-	data, stored := make([]byte, l.blockSize), make([]byte, pi.TupleLen)
 	for _, r := range records {
-		for i := range len(r.tuples) / pi.TupleLen {
-			lba, intended := r.lba+uint64(i), r.tuples[i*pi.TupleLen:][:pi.TupleLen]
-			if err := l.read(lba, data, stored); err != nil {
-				return err
-			}
-			if l.fit(lba, data, intended) <= l.fit(lba, data, stored) {
-				continue
-			}
-			if err := l.tuples.write(lba, intended); err != nil {
-				return err
-			}
-			l.repaired++
+		n, err := l.settle(r)
+		if l.repaired += n; err != nil {
+			return err
 		}
 	}
 	return l.Sync()
+}
+
+// settle gives each block of r the tuple, stored or intended, that fits it better.
+func (l *LUN) settle(r record) (replaced int, err error) {
+	data, stored := make([]byte, l.blockSize), make([]byte, pi.TupleLen)
+	for i := range len(r.tuples) / pi.TupleLen {
+		lba, intended := r.lba+uint64(i), r.tuples[i*pi.TupleLen:][:pi.TupleLen]
+		if err := l.read(lba, data, stored); err != nil {
+			return replaced, err
+		}
+		if l.fit(lba, data, intended) <= l.fit(lba, data, stored) {
+			continue
+		}
+		if err := l.tuples.write(lba, intended); err != nil {
+			return replaced, err
+		}
+		replaced++
+	}
+	return replaced, nil
 }
 
 // fit ranks a tuple for a block: 2 if it proves the data, 1 if it only turns the

@@ -29,9 +29,10 @@ func (l *LUN) Sync() error {
 	// A sync that began after this call did has covered its writes already.
 	if s.err == nil && s.started.Load() == before {
 		s.started.Add(1)
-		s.err = l.syncFile(l.image, l.fd, l.offset(l.blocks))
+		blocks := l.Blocks()
+		s.err = l.syncFile(l.image, l.fd, l.offset(blocks))
 		if s.err == nil && l.tuples != nil {
-			s.err = l.syncFile(l.tuples.file, l.tuples.fd, tupleOffset(l.blocks))
+			s.err = l.syncFile(l.tuples.file, l.tuples.fd, tupleOffset(blocks))
 		}
 	}
 	return s.err

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"encoding/binary"
 	"io/fs"
 	"os"
@@ -28,8 +27,11 @@ const (
 // cached. So only a limited number of windows is used through the mapping, and
 // the rest through system calls, which see the same pages. After many such
 // misses the windows are unmapped, for the busy ones to take their place.
+//
+// A sparse file is never mapped, since touching a hole can need room on the disk.
 type tupleFile struct {
 	mapping
+	sparse   bool
 	limit    int64           // of windows
 	admitted []atomic.Uint64 // a bit for each window
 	asked    atomic.Int64    // admissions and misses since the last unmapping
@@ -37,41 +39,58 @@ type tupleFile struct {
 
 func tupleOffset(lba uint64) int64 { return int64(lba) * pi.TupleLen }
 
-// fillTuples marks every block as never written. A hole would read as zeros,
-// and that is a bad tuple.
-func fillTuples(f *os.File, size int64) error {
+// fillTuples marks the blocks whose tuples lie in [off, end) as never written.
+// The file must end at off. Unless it is sparse, a hole would be bad tuples.
+func fillTuples(f *os.File, off, end int64, sparse bool) error {
+	if sparse {
+		return f.Truncate(end)
+	}
 	// Larger writes make larger folios, and a fault can map a folio whole.
-	ones := bytes.Repeat([]byte{0xff}, windowLen)
-	for ; size > 0; size -= windowLen {
-		if _, err := f.Write(ones[:min(size, windowLen)]); err != nil {
+	for off < end {
+		n, err := f.WriteAt(allOnes[:min(end-off, windowLen-off%windowLen)], off)
+		if err != nil {
 			return err
 		}
+		off += int64(n)
 	}
 	return nil
 }
 
-func openTuples(path string, blocks uint64) (*tupleFile, error) {
+// openTuples returns a file that needs resize before any read or write.
+func openTuples(path string, sparse bool) (*tupleFile, error) {
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
-	m, err := mapFile(f, tupleOffset(blocks))
-	if err != nil {
-		return nil, err
+	return &tupleFile{mapping: mapping{file: f, fd: int(f.Fd())}, sparse: sparse, limit: maxWindows}, nil
+}
+
+// resize covers the tuples of so many blocks. No read or write may be running.
+func (t *tupleFile) resize(blocks uint64) error {
+	if t.sparse {
+		return nil
 	}
-	return &tupleFile{mapping: m, limit: maxWindows, admitted: make([]atomic.Uint64, len(m.mem)/windowLen/64+1)}, nil
+	err := t.remap(tupleOffset(blocks))
+	t.admitted = make([]atomic.Uint64, len(t.mem)/windowLen/64+1)
+	t.asked.Store(0)
+	return err
 }
 
 func (t *tupleFile) read(lba uint64, tuples []byte) error {
 	off := tupleOffset(lba)
-	if !t.mapped(off, len(tuples)) {
-		return t.call("read", unix.Pread, off, tuples)
+	if t.sparse || !t.mapped(off, len(tuples)) {
+		err := t.call("read", unix.Pread, off, tuples)
+		t.decode(tuples)
+		return err
 	}
 	return t.access(func(mem []byte) { copy(tuples, mem[off:]) })
 }
 
 func (t *tupleFile) write(lba uint64, tuples []byte) error {
 	off := tupleOffset(lba)
+	if t.sparse {
+		return t.writeSparse(off, tuples)
+	}
 	if !t.mapped(off, len(tuples)) {
 		return t.call("write", unix.Pwrite, off, tuples)
 	}

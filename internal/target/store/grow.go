@@ -1,0 +1,148 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// Grow takes up the blocks that another program has added to the image, and
+// reports whether there were any. I/O goes on meanwhile. After an error the LUN
+// is as it was. One goroutine at a time may call it.
+func (l *LUN) Grow() (grew bool, err error) {
+	info, err := l.image.Stat()
+	if err != nil {
+		return false, err
+	}
+	if named, err := os.Stat(l.image.Name()); err != nil || !os.SameFile(info, named) {
+		return false, fmt.Errorf("%s was moved or replaced while it was served; put it back, or restart the target", l.path)
+	}
+	old, size := l.Blocks(), info.Size()
+	blocks := uint64(size / int64(l.blockSize))
+	switch {
+	case blocks < old:
+		return false, fmt.Errorf("%s has shrunk from %d to %d bytes, and a LUN never shrinks; restore it",
+			l.path, l.offset(old), size)
+	case size != l.offset(blocks):
+		return false, raggedImage(l.path, size, l.blockSize)
+	case blocks == old:
+		return false, nil
+	}
+	if err := l.extend(old, blocks); err != nil {
+		return false, err
+	}
+	if l.tuples != nil {
+		slot, _ := l.ranges.lock(request{end: math.MaxUint64, write: true, wait: true})
+		defer l.ranges.unlock(slot)
+		if err := l.tuples.resize(blocks); err != nil {
+			return false, err
+		}
+	}
+	l.blocks.Store(blocks)
+	return true, nil
+}
+
+// extend durably gives the image so many blocks, and marks those from the LBA
+// from on as never written. Meanwhile the growth file holds from, because after
+// a power failure the length of the tuple file proves nothing about its bytes.
+func (l *LUN) extend(from, blocks uint64) error {
+	marker := l.image.Name() + growthSuffix
+	if l.tuples != nil {
+		if err := l.tuples.checkGrowth(l.image, from, blocks); err != nil {
+			return err
+		}
+		err := publish(marker, func(f *os.File) error {
+			_, err := fmt.Fprintln(f, from)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if err := l.tuples.extend(from, blocks); err != nil {
+			return err
+		}
+	}
+	info, err := l.image.Stat()
+	if err == nil && info.Size() < l.offset(blocks) {
+		err = l.image.Truncate(l.offset(blocks))
+	}
+	if err != nil {
+		return err
+	}
+	// Any other sync could take a writeback error that a flush has to report.
+	if err := l.Sync(); err != nil || l.tuples == nil {
+		return err
+	}
+	if err := os.Remove(marker); err != nil {
+		return err
+	}
+	return syncDir(marker)
+}
+
+func (t *tupleFile) checkGrowth(image *os.File, from, blocks uint64) error {
+	info, err := t.file.Stat()
+	switch {
+	case err != nil:
+		return err
+	case info.Size() < tupleOffset(from):
+		return &fs.PathError{Op: "extend", Path: t.file.Name(), Err: errTruncated}
+	case t.sparse:
+		return nil
+	}
+	return checkRoom(image, tupleOffset(blocks)-info.Size())
+}
+
+func (t *tupleFile) extend(from, blocks uint64) error {
+	if err := t.file.Truncate(tupleOffset(from)); err != nil {
+		return err
+	}
+	if err := fillTuples(t.file, tupleOffset(from), tupleOffset(blocks), t.sparse); err != nil {
+		return errors.Join(err, t.file.Truncate(tupleOffset(from)))
+	}
+	return nil
+}
+
+// findGrowth sets how many blocks of an existing LUN are ready to serve.
+func (p *plan) findGrowth() error {
+	p.ready = uint64(p.imageSize / int64(p.blockSize))
+	if p.piType == pi.None {
+		return nil
+	}
+	tuples, marker, held := p.path+tuplesSuffix, p.path+growthSuffix, uint64(p.tuplesSize/pi.TupleLen)
+	if p.growthLen != absent {
+		b, err := readHead(marker, 64)
+		if err != nil {
+			return err
+		}
+		from, err := strconv.ParseUint(strings.TrimSpace(string(b)), 10, 64)
+		if err != nil || from == 0 {
+			return fmt.Errorf("%s is damaged; put the LUN's number of blocks before it grew there, or remove it", marker)
+		}
+		p.ready = min(p.ready, from)
+	}
+	if held >= p.ready {
+		return nil
+	}
+	// Blocks with data and no tuples have lost them, which must not pass for growth.
+	if empty, err := zerosFrom(p.path, int64(held)*int64(p.blockSize)); err != nil {
+		return err
+	} else if !empty || held == 0 {
+		return fmt.Errorf("%s is short: it has %d bytes and %s needs %d; restore it, or to serve the other blocks "+
+			"unchecked, %s", tuples, p.tuplesSize, p.path, tupleOffset(p.ready), p.padding())
+	}
+	p.ready = held
+	return nil
+}
+
+func (p *plan) padding() string {
+	if p.sparse {
+		return fmt.Sprintf("pad it with truncate -s %d", tupleOffset(p.ready))
+	}
+	return fmt.Sprintf("append %d bytes of 0xFF", tupleOffset(p.ready)-p.tuplesSize)
+}

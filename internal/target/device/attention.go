@@ -7,12 +7,18 @@ const (
 	attentionPowerOn uint32 = 1 << iota
 	attentionReset
 	attentionNexusLoss
+	attentionCleared
+	attentionReleased
+	attentionPreempted
 	// awaitingProof is no attention. It stays until a command follows the report
 	// of the power-on, because the report can be lost with its connection.
 	awaitingProof
 )
 
-var attentionCodes = [...]scsi.Code{scsi.CodePowerOn, scsi.CodeLUNReset, scsi.CodeNexusLoss}
+var attentionCodes = [...]scsi.Code{
+	scsi.CodePowerOn, scsi.CodeLUNReset, scsi.CodeNexusLoss,
+	scsi.CodeReservationsPreempted, scsi.CodeReservationsReleased, scsi.CodeRegistrationsPreempted,
+}
 
 // maxKnown bounds Server.knowsUs, whose keys come from peers. A port that is
 // forgotten hears of the power-on again, which errs on the safe side.
@@ -46,8 +52,8 @@ func (s *Server) remember(key portUnit) {
 
 // takeAttention clears and returns the unit's most urgent attention.
 func (n *Nexus) takeAttention(unit int) (scsi.Sense, bool) {
-	pending := &n.links[unit].attention
-	if pending.Load() == 0 {
+	pending, told, blocks := &n.links[unit].attention, &n.links[unit].blocks, n.server.units[unit].Blocks()
+	if pending.Load() == 0 && told.Load() == blocks {
 		return scsi.Sense{}, false
 	}
 	for i, code := range attentionCodes {
@@ -57,6 +63,9 @@ func (n *Nexus) takeAttention(unit int) (scsi.Sense, bool) {
 	}
 	if pending.And(^awaitingProof)&awaitingProof != 0 {
 		n.server.remember(portUnit{n.port, unit})
+	}
+	if old := told.Load(); old < blocks && told.CompareAndSwap(old, blocks) {
+		return scsi.Sense{Key: scsi.KeyUnitAttention, Code: scsi.CodeCapacityChanged}, true
 	}
 	return scsi.Sense{}, false
 }

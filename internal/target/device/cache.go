@@ -13,7 +13,7 @@ func synchronizeCache16(c *Command, cdb []byte) {
 // planSync syncs the whole unit whatever the range, and answers only afterwards
 // even if IMMED is set.
 func (c *Command) planSync(lba uint64, blocks uint32) {
-	if !c.inRange(lba, blocks) {
+	if !c.unit.Holds(lba, uint64(blocks)) {
 		c.refuse(scsi.CodeLBAOutOfRange)
 		return
 	}
@@ -28,7 +28,8 @@ func startStopUnit(c *Command, cdb []byte) {
 	switch {
 	case powerCondition == 0 && flags&loadEject != 0:
 		c.refuse(scsi.CodeInvalidFieldInCDB)
-	case flags&noFlush == 0 && (powerCondition != 0 || flags&start == 0):
+	case powerCondition == 0 && flags&start != 0:
+	case c.permit(needsControl) && flags&noFlush == 0:
 		c.run = runSync
 	}
 }

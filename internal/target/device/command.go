@@ -64,16 +64,18 @@ func (p *Plan) WireLen() int { return p.Signature.WireLen(p.DataLen) }
 // state is what the device keeps between the steps of a command.
 type state struct {
 	nexus  *Nexus
-	unit   *store.LUN // nil for a missing LUN
-	index  int        // of unit
-	clears uint32     // of the link, at Prepare
+	unit   *unit  // nil for a missing LUN
+	index  int    // of unit
+	clears uint32 // of the link, at Prepare
+	need   need
 
 	// run executes the command, and is nil if Prepare finished it or it failed.
 	// Unless wait is set, it returns false instead of blocking.
-	run    func(c *Command, wait bool) bool
-	rw     scsi.RW
-	reply  []byte
-	ragged pi.Params // the checks of runRaggedRead
+	run     func(c *Command, wait bool) bool
+	rw      scsi.RW
+	reply   []byte
+	ragged  pi.Params // the checks of runRaggedRead
+	victims []*Nexus  // of PREEMPT AND ABORT
 
 	residual int64 // Expected less the bytes that the CDB asks for
 	senseLen int
@@ -97,7 +99,7 @@ func (c *Command) Residual() (n uint32, overflow bool) {
 // Err returns the file error that failed the command, if any, for the log.
 func (c *Command) Err() error { return c.err }
 
-// FailPI ends a READ or WRITE whose transfer found m. It returns the block's LBA.
+// FailPI ends a command whose transfer found m. It returns the block's LBA.
 func (c *Command) FailPI(m pi.Mismatch) (lba uint64) {
 	code := scsi.CodeGuardCheck
 	switch m.Field {
@@ -124,7 +126,9 @@ func (c *Command) abort() {
 	c.Status, c.run, c.residual = scsi.StatusTaskAborted, nil, 0
 	// Linux reads a residual as data bytes, and turns one that counts tuples too
 	// into an error that hides the sense data.
-	if rw, _ := c.CDB.RW(); rw.Protect == scsi.ProtectNone && c.Dir != Out {
+	rw, _ := c.CDB.RW()
+	same, _ := c.CDB.WriteSame()
+	if rw.Protect == scsi.ProtectNone && same.Protect == scsi.ProtectNone && c.Dir != Out {
 		c.residual = int64(c.Expected)
 	}
 }
@@ -162,6 +166,17 @@ func (c *Command) expect(dir Direction, n int) (allowed int, ok bool) {
 		return 0, false
 	}
 	return allowed, true
+}
+
+// receive plans to take a parameter list of n bytes, which is more than 0.
+func (c *Command) receive(n int, run func(*Command, bool) bool) {
+	switch allowed, ok := c.expect(Out, n); {
+	case !ok:
+	case allowed < n:
+		c.refuse(scsi.CodeInvalidFieldInIU)
+	default:
+		c.Dir, c.DataLen, c.run = Out, n, run
+	}
 }
 
 // answer plans to send data, cut to the CDB's allocation length.

@@ -16,9 +16,11 @@ type handler struct {
 	// always marks the commands that SPC lets past a missing LUN and past a unit
 	// attention.
 	always bool
+	// need is the least that the command needs. prepare may ask for more.
+	need need
 }
 
-// handlers has every supported command.
+// handlers has every supported command, as has usages.
 var handlers = [256]handler{
 	scsi.OpInquiry:      {prepare: inquiry, always: true},
 	scsi.OpReportLUNs:   {prepare: reportLUNs, always: true},
@@ -26,22 +28,30 @@ var handlers = [256]handler{
 
 	scsi.OpTestUnitReady:      {prepare: func(*Command, []byte) {}},
 	scsi.OpStartStopUnit:      {prepare: startStopUnit},
-	scsi.OpModeSense6:         {prepare: modeSense6},
-	scsi.OpModeSense10:        {prepare: modeSense10},
+	scsi.OpModeSense6:         {prepare: modeSense6, need: needsRead},
+	scsi.OpModeSense10:        {prepare: modeSense10, need: needsRead},
 	scsi.OpReadCapacity10:     {prepare: readCapacity10},
 	scsi.OpServiceActionIn16:  {prepare: serviceActionIn16},
-	scsi.OpSynchronizeCache10: {prepare: synchronizeCache10},
-	scsi.OpSynchronizeCache16: {prepare: synchronizeCache16},
+	scsi.OpSynchronizeCache10: {prepare: synchronizeCache10, need: needsControl},
+	scsi.OpSynchronizeCache16: {prepare: synchronizeCache16, need: needsControl},
+	scsi.OpMaintenanceIn:      {prepare: maintenanceIn, need: needsRead},
 
-	scsi.OpRead6:          {prepare: readWrite},
-	scsi.OpRead10:         {prepare: readWrite},
-	scsi.OpRead12:         {prepare: readWrite},
-	scsi.OpRead16:         {prepare: readWrite},
-	scsi.OpWrite6:         {prepare: readWrite},
-	scsi.OpWrite10:        {prepare: readWrite},
-	scsi.OpWrite12:        {prepare: readWrite},
-	scsi.OpWrite16:        {prepare: readWrite},
-	scsi.OpVariableLength: {prepare: readWrite},
+	scsi.OpPersistentReserveIn:  {prepare: persistentReserveIn},
+	scsi.OpPersistentReserveOut: {prepare: persistentReserveOut},
+
+	scsi.OpUnmap:       {prepare: unmap, need: needsWrite},
+	scsi.OpWriteSame10: {prepare: writeSame, need: needsWrite},
+	scsi.OpWriteSame16: {prepare: writeSame, need: needsWrite},
+
+	scsi.OpRead6:          {prepare: readWrite, need: needsRead},
+	scsi.OpRead10:         {prepare: readWrite, need: needsRead},
+	scsi.OpRead12:         {prepare: readWrite, need: needsRead},
+	scsi.OpRead16:         {prepare: readWrite, need: needsRead},
+	scsi.OpWrite6:         {prepare: readWrite, need: needsRead},
+	scsi.OpWrite10:        {prepare: readWrite, need: needsRead},
+	scsi.OpWrite12:        {prepare: readWrite, need: needsRead},
+	scsi.OpWrite16:        {prepare: readWrite, need: needsRead},
+	scsi.OpVariableLength: {prepare: readWrite, need: needsRead},
 }
 
 func dispatch(c *Command) {
@@ -61,7 +71,7 @@ func dispatch(c *Command) {
 		c.refuse(scsi.CodeInvalidOpcode)
 	case wantsACA(cdb):
 		c.refuse(scsi.CodeInvalidFieldInCDB)
-	default:
+	case c.permit(h.need):
 		c.residual = int64(c.Expected)
 		h.prepare(c, cdb)
 	}

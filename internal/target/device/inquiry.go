@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -16,15 +15,17 @@ const (
 	revision = "0001"
 )
 
+const blockCharacteristics scsi.Page = 0xb1
+
 // vpdPages has every page but the list of pages. Each function returns a whole
 // page and leaves its 4-byte header to the caller.
-var vpdPages = map[scsi.Page]func(*store.LUN) []byte{
-	scsi.PageSerial:      serialPage,
-	scsi.PageDeviceID:    deviceIDPage,
-	scsi.PageExtended:    extendedPage,
-	scsi.PageBlockLimits: blockLimitsPage,
-	// All zeros: fully provisioned, with no way to unmap.
-	scsi.PageProvisioning: func(*store.LUN) []byte { return make([]byte, 8) },
+var vpdPages = map[scsi.Page]func(*unit) []byte{
+	scsi.PageSerial:       serialPage,
+	scsi.PageDeviceID:     deviceIDPage,
+	scsi.PageExtended:     extendedPage,
+	scsi.PageBlockLimits:  blockLimitsPage,
+	scsi.PageProvisioning: provisioningPage,
+	blockCharacteristics:  characteristicsPage,
 }
 
 func inquiry(c *Command, cdb []byte) {
@@ -49,7 +50,7 @@ func inquiry(c *Command, cdb []byte) {
 	}
 }
 
-func standardInquiry(u *store.LUN) []byte {
+func standardInquiry(u *unit) []byte {
 	b := make([]byte, 96)
 	b[2] = 0x06 // SPC-4
 	b[3] = 0x12 // HISUP, and the only response format
@@ -68,7 +69,7 @@ func standardInquiry(u *store.LUN) []byte {
 	return b
 }
 
-func supportedPages(*store.LUN) []byte {
+func supportedPages(*unit) []byte {
 	b := []byte{4: byte(scsi.PageSupported)}
 	for _, page := range slices.Sorted(maps.Keys(vpdPages)) {
 		b = append(b, byte(page))
@@ -76,13 +77,13 @@ func supportedPages(*store.LUN) []byte {
 	return b
 }
 
-func serialPage(u *store.LUN) []byte {
+func serialPage(u *unit) []byte {
 	return append(make([]byte, 4), u.ID().String()...)
 }
 
 // deviceIDPage names the unit twice. The NAA name is of the locally assigned
 // kind, since the other kinds need a company number from the IEEE.
-func deviceIDPage(u *store.LUN) []byte {
+func deviceIDPage(u *unit) []byte {
 	const binaryCode, asciiCode, typeT10, typeNAA = 1, 2, 1, 3
 	id := u.ID()
 	b := append(make([]byte, 4), binaryCode, typeNAA, 0, 8, 0x30|id[0]&0x0f)
@@ -91,7 +92,7 @@ func deviceIDPage(u *store.LUN) []byte {
 	return append(append(b, asciiCode, typeT10, 0, byte(len(text))), text...)
 }
 
-func extendedPage(u *store.LUN) []byte {
+func extendedPage(u *unit) []byte {
 	const guard, appTag, refTag = 0x04, 0x02, 0x01
 	b := make([]byte, 64)
 	b[4] = [...]byte{ // SPT, and the fields that are checked
@@ -104,10 +105,25 @@ func extendedPage(u *store.LUN) []byte {
 	return b
 }
 
-func blockLimitsPage(u *store.LUN) []byte {
+func blockLimitsPage(u *unit) []byte {
 	b := make([]byte, 64)
 	blocks := uint32(MaxTransfer / u.BlockSize())
 	be.PutUint32(b[8:], blocks)  // maximum transfer
 	be.PutUint32(b[12:], blocks) // optimal transfer
+	b[4] = 0x01                  // WSNZ: a WRITE SAME of 0 blocks is refused
+	fill := uint32(maxFill / u.BlockSize())
+	be.PutUint32(b[20:], fill) // maximum UNMAP
+	be.PutUint32(b[24:], maxUnmapRanges)
+	be.PutUint32(b[28:], uint32(4096/u.BlockSize())) // granularity: most file systems free no less
+	b[32] = 0x80                                     // and it is aligned to LBA 0
+	be.PutUint64(b[36:], uint64(fill))               // maximum WRITE SAME
 	return b
+}
+
+// characteristicsPage, which SBC-3 requires, reports nothing: a file can be anywhere.
+func characteristicsPage(*unit) []byte { return make([]byte, 64) }
+
+func provisioningPage(*unit) []byte {
+	const byUnmap, byWriteSame16, byWriteSame10, readsZeros, thin = 0x80, 0x40, 0x20, 0x04, 2
+	return []byte{5: byUnmap | byWriteSame16 | byWriteSame10 | readsZeros, 6: thin, 7: 0}
 }

@@ -3,33 +3,29 @@ package device
 import (
 	"math"
 
-	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
 
-const (
-	dpoFUA             = 0x10 // in the header's device-specific byte
-	noBlockDescriptors = 0x08 // in byte 1 of the CDB
-)
+const noBlockDescriptors = 0x08 // in byte 1 of the CDB
 
 // modePages is in the order of the reply. Each function returns a whole page
 // and leaves its 2-byte header to the caller.
 var modePages = []struct {
 	code  scsi.ModePage
-	build func(*store.LUN) []byte
+	build func(*unit) []byte
 }{
 	{scsi.ModeCaching, cachingPage},
 	{scsi.ModeControl, controlPage},
 }
 
-func cachingPage(*store.LUN) []byte {
+func cachingPage(*unit) []byte {
 	b := make([]byte, 20)
 	b[2] = 0x04 // WCE: writes rest in the page cache until a sync
 	return b
 }
 
-func controlPage(u *store.LUN) []byte {
+func controlPage(u *unit) []byte {
 	b := make([]byte, 12)
 	b[3] = 0x10 // commands may be reordered freely
 	b[5] = 0x40 // TAS: a command that a reset aborts gets a status
@@ -40,8 +36,17 @@ func controlPage(u *store.LUN) []byte {
 	return b
 }
 
+// deviceSpecific returns that byte of the header.
+func deviceSpecific(u *unit) byte {
+	const writeProtected, dpoFUA = 0x80, 0x10
+	if u.ReadOnly() {
+		return writeProtected | dpoFUA
+	}
+	return dpoFUA
+}
+
 func modeSense6(c *Command, cdb []byte) {
-	b := appendBlockDescriptor([]byte{2: dpoFUA, 3: 0}, c.unit, cdb, false)
+	b := appendBlockDescriptor([]byte{2: deviceSpecific(c.unit), 3: 0}, c.unit, cdb, false)
 	b[3] = byte(len(b) - 4)
 	if b, ok := appendModePages(b, c, cdb); ok {
 		b[0] = byte(len(b) - 1)
@@ -51,7 +56,7 @@ func modeSense6(c *Command, cdb []byte) {
 
 func modeSense10(c *Command, cdb []byte) {
 	long := cdb[1]&0x10 != 0 // LLBAA
-	b := appendBlockDescriptor([]byte{3: dpoFUA, 7: 0}, c.unit, cdb, long)
+	b := appendBlockDescriptor([]byte{3: deviceSpecific(c.unit), 7: 0}, c.unit, cdb, long)
 	b[7] = byte(len(b) - 8)
 	if b[7] == 16 {
 		b[4] = 0x01 // LONGLBA
@@ -62,7 +67,7 @@ func modeSense10(c *Command, cdb []byte) {
 	}
 }
 
-func appendBlockDescriptor(b []byte, u *store.LUN, cdb []byte, long bool) []byte {
+func appendBlockDescriptor(b []byte, u *unit, cdb []byte, long bool) []byte {
 	switch {
 	case cdb[1]&noBlockDescriptors != 0:
 		return b

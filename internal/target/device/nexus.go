@@ -24,10 +24,13 @@ type Nexus struct {
 type link struct {
 	attention atomic.Uint32 // the pending unit attentions
 	clears    atomic.Uint32 // how often the task set was cleared
+	blocks    atomic.Uint64 // the capacity that the initiator has had notice of
 }
 
 // Connect starts a Nexus. initiatorPort must be the same when a session is
 // replaced and differ otherwise: for iSCSI, the initiator's name and the ISID.
+// Reservations belong to it.
+//
 // A port's first command to a unit gets the unit attention "power on", and its
 // first on a later Nexus gets "nexus loss".
 func (s *Server) Connect(initiatorPort string) *Nexus {
@@ -37,6 +40,7 @@ func (s *Server) Connect(initiatorPort string) *Nexus {
 	s.nexuses[n] = struct{}{}
 	for i := range n.links {
 		n.links[i].attention.Store(s.firstAttention(portUnit{initiatorPort, i}))
+		n.links[i].blocks.Store(s.units[i].Blocks())
 	}
 	return n
 }
@@ -76,8 +80,13 @@ func (n *Nexus) Prepare(c *Command) (finished bool) {
 // passed its checks.
 func (n *Nexus) Execute(c *Command) {
 	n.gate.RLock()
-	defer n.gate.RUnlock()
 	n.execute(c, true)
+	n.gate.RUnlock()
+	// Outside the gate, or two that preempt each other would wait for ever.
+	for _, victim := range c.victims {
+		victim.clear(c.index, 0)
+	}
+	c.victims = nil
 }
 
 // TryExecute is Execute if that needs no wait for a disk or for another command.
@@ -98,5 +107,5 @@ func (n *Nexus) execute(c *Command, wait bool) bool {
 		c.abort()
 		return true
 	}
-	return c.run(c, wait)
+	return !c.permit(c.need) || c.run(c, wait)
 }

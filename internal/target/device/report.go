@@ -9,20 +9,19 @@ import (
 
 func reportLUNs(c *Command, cdb []byte) {
 	const ordinary, wellKnown, all = 0, 1, 2 // SELECT REPORT
-	count := 0
+	var units []*unit
 	switch cdb[2] {
 	case ordinary, all:
-		count = len(c.nexus.server.units)
+		units = c.nexus.server.units
 	case wellKnown:
 	default:
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 		return
 	}
-	b := make([]byte, 8, 8+8*count)
-	be.PutUint32(b, uint32(8*count))
-	for i := range count {
-		lun, _ := scsi.NewLUN(i) // New has checked the count
-		b = be.AppendUint64(b, uint64(lun))
+	b := make([]byte, 8, 8+8*len(units))
+	be.PutUint32(b, uint32(8*len(units)))
+	for _, u := range units {
+		b = be.AppendUint64(b, uint64(u.address))
 	}
 	c.answer(b, be.Uint32(cdb[6:]))
 }
@@ -56,5 +55,6 @@ func serviceActionIn16(c *Command, cdb []byte) {
 	if t := c.unit.PIType(); t != pi.None {
 		b[12] = byte(t-1)<<1 | 0x01 // P_TYPE and PROT_EN
 	}
+	b[14] = 0xc0 // LBPME and LBPRZ: blocks can be unmapped, and then read as zeros
 	c.answer(b, be.Uint32(cdb[10:]))
 }

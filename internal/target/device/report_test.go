@@ -50,8 +50,9 @@ func TestSg3UtilsReadsTheInquiryData(t *testing.T) {
 	r.wantPage(scsi.PageSupported, `(?s)\[sv\].*\[sn\].*\[di\].*\[ei\].*\[bl\].*\[lbpv\]`)
 	r.wantPage(scsi.PageSerial, "number: "+id+"\n")
 	r.wantPage(scsi.PageDeviceID, "Addressed logical unit", "NAA", "0x3"+id[1:16]+"\n", "vendor specific: "+id)
-	r.wantPage(scsi.PageBlockLimits, "Maximum transfer length: 256 ", "unmap LBA count: 0")
-	r.wantPage(scsi.PageProvisioning, `\(LBPU\): 0`, "type: 0")
+	r.wantPage(scsi.PageBlockLimits, "Maximum transfer length: 256 ", "unmap LBA count: 131072\n",
+		"descriptor count: 256\n", "unmap granularity: 1 ", "write same length: 0x20000 ", `\(WSNZ\): 1`)
+	r.wantPage(scsi.PageProvisioning, `\(LBPU\): 1`, `\(LBPWS\): 1`, `\(LBPWS10\): 1`, `\(LBPRZ\): 1`, "type: 2")
 	newRig(t, pi.None, 512).wantDecoded(scsi.Inquiry(255), "sg_inq", "-r", "Protect=0")
 }
 
@@ -70,7 +71,7 @@ func TestReadCapacityGivesTheLastLBAAndThePIType(t *testing.T) {
 	for piType, flags := range []string{"00", "01", "03", "05"} {
 		r := newRig(t, pi.Type(piType), 4096)
 		r.wantBytes(scsi.ReadCapacity10(), "00000fff 00001000")
-		r.wantBytes(scsi.ReadCapacity16(), "0000000000000fff 00001000"+flags+"000000 00000000000000000000000000000000")
+		r.wantBytes(scsi.ReadCapacity16(), "0000000000000fff 00001000"+flags+"00c000 00000000000000000000000000000000")
 		if r.server.HasPI() != (piType != 0) {
 			t.Errorf("type %d: HasPI is wrong", piType)
 		}
@@ -167,6 +168,7 @@ func FuzzCommand(f *testing.F) {
 	for _, c := range []scsi.CDB{
 		{}, read(1, 2), write(1, 2), scsi.RW{Protect: 1, Blocks: 1}.CDB32(), scsi.InquiryVPD(scsi.PageDeviceID, 99),
 		scsi.ModeSense10(scsi.ModeAll, 99), scsi.ReportLUNs(99), scsi.ReadCapacity16(), scsi.SynchronizeCache(),
+		scsi.Unmap(40), scsi.WriteSame{Blocks: 2}.CDB16(), scsi.ReserveOut{}.CDB(), scsi.ReadKeys(99), cdb("a3 0c 00 000000 00ff"),
 	} {
 		f.Add(c.Bytes(), uint8(0), uint16(520), false)
 		f.Add(c.Bytes(), uint8(1), uint16(4096), true)

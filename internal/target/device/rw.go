@@ -15,9 +15,10 @@ func readWrite(c *Command, cdb []byte) {
 	case !ok, long && piType != pi.Type2, !long && piType == pi.Type2 && protected:
 		// Type 2 tuples need the tags of a 32-byte CDB, and nothing else takes one.
 		c.refuse(scsi.CodeInvalidOpcode)
+	case rw.Write && !c.permit(needsWrite):
 	case !known, protected && piType == pi.None:
 		c.refuse(scsi.CodeInvalidFieldInCDB)
-	case !c.inRange(rw.LBA, rw.Blocks):
+	case !c.unit.Holds(rw.LBA, uint64(rw.Blocks)):
 		c.refuse(scsi.CodeLBAOutOfRange)
 	case rw.Blocks > uint32(MaxTransfer/blockSize):
 		c.refuse(scsi.CodeInvalidFieldInCDB)
@@ -26,11 +27,6 @@ func readWrite(c *Command, cdb []byte) {
 	default:
 		c.planBlocks(signature(&rw, long, piType, blockSize, checks))
 	}
-}
-
-func (c *Command) inRange(lba uint64, blocks uint32) bool {
-	total := c.unit.Blocks()
-	return lba <= total && uint64(blocks) <= total-lba
 }
 
 // signature narrows checks to the tags whose value the target can know.

@@ -14,6 +14,8 @@ package device
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/iserctl/iserctl/internal/target/store"
@@ -30,29 +32,38 @@ const (
 
 // Server is a set of logical units. Any goroutine may call its methods.
 type Server struct {
-	units []*store.LUN
+	units   []*unit
+	indexes map[int]int // into units, by LUN number
 
 	mu      sync.Mutex // never held across file I/O
 	nexuses map[*Nexus]struct{}
 	knowsUs map[portUnit]struct{} // who has heard of the power-on
 }
 
-// New serves units as LUNs 0, 1 and so on. The caller closes them, after the
-// last Nexus.
-func New(units []*store.LUN) (*Server, error) {
-	if len(units) > scsi.MaxLUNNumber+1 {
-		return nil, fmt.Errorf("%d LUNs are too many; a target holds %d", len(units), scsi.MaxLUNNumber+1)
-	}
-	// An initiator would take two such LUNs for two paths to one disk.
+// New serves each of luns under the number at its place in numbers, or without
+// numbers as LUNs 0, 1 and so on. The caller closes them, after the last Nexus.
+func New(luns []*store.LUN, numbers ...int) (*Server, error) {
+	s := &Server{indexes: make(map[int]int), nexuses: make(map[*Nexus]struct{}), knowsUs: make(map[portUnit]struct{})}
 	paths := make(map[store.ID]string)
-	for _, u := range units {
-		if first, ok := paths[u.ID()]; ok {
-			return nil, fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one",
-				first, u.Path())
+	for i, l := range luns {
+		number := i
+		if i < len(numbers) {
+			number = numbers[i]
 		}
-		paths[u.ID()] = u.Path()
+		address, ok := scsi.NewLUN(number)
+		if _, taken := s.indexes[number]; taken || !ok {
+			return nil, fmt.Errorf("%s cannot be LUN %d; give each LUN its own number from 0 to %d",
+				l.Path(), number, scsi.MaxLUNNumber)
+		}
+		// An initiator would take two such LUNs for two paths to one disk.
+		if first, ok := paths[l.ID()]; ok {
+			return nil, fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one",
+				first, l.Path())
+		}
+		paths[l.ID()], s.indexes[number] = l.Path(), i
+		s.units = append(s.units, &unit{LUN: l, address: address})
 	}
-	return &Server{units: units, nexuses: make(map[*Nexus]struct{}), knowsUs: make(map[portUnit]struct{})}, nil
+	return s, nil
 }
 
 // HasPI reports whether any unit has protection information.
@@ -72,8 +83,9 @@ func (s *Server) HasLUN(lun scsi.LUN) bool {
 }
 
 func (s *Server) index(lun scsi.LUN) (int, bool) {
-	i, ok := lun.Number()
-	return i, ok && i < len(s.units)
+	number, valid := lun.Number()
+	i, ok := s.indexes[number]
+	return i, valid && ok
 }
 
 // ClearTaskSet is CLEAR TASK SET. It waits for file I/O, so call it where
@@ -90,14 +102,14 @@ func (s *Server) clear(lun scsi.LUN, attention uint32) bool {
 	if !ok {
 		return false
 	}
-	s.mu.Lock()
-	nexuses := make([]*Nexus, 0, len(s.nexuses))
-	for n := range s.nexuses {
-		nexuses = append(nexuses, n)
-	}
-	s.mu.Unlock()
-	for _, n := range nexuses {
+	for _, n := range s.all() {
 		n.clear(i, attention)
 	}
 	return true
+}
+
+func (s *Server) all() []*Nexus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.nexuses))
 }

@@ -60,19 +60,12 @@ func (w *watch) check(s *Session, period tick) error {
 	s.mu.Lock()
 	s.now += period
 	silence := time.Duration(s.now - s.heard)
-	if w.stalled += period; s.waiting.head == nil || len(s.free) < len(s.slots) {
+	if w.stalled += period; s.waiting.head == nil || len(s.free) < len(s.slots) || s.rescue.function != 0 {
 		w.stalled = 0
 	}
-	var missed time.Duration // the timeout of a command that is overdue
-	if w.stalled > tick(s.cfg.CommandTimeout) {
-		missed = s.cfg.CommandTimeout
-	}
-	for i := range s.slots {
-		if sl := &s.slots[i]; sl.task != nil && s.now > sl.due {
-			missed = s.cfg.timeout(sl.task)
-		}
-	}
+	overdue := s.checkCommands()
 	s.mu.Unlock()
+	s.Kick()
 
 	select {
 	case <-w.pong:
@@ -82,8 +75,10 @@ func (w *watch) check(s *Session, period tick) error {
 	switch {
 	case silence >= s.cfg.PingInterval+s.cfg.PingTimeout:
 		return fmt.Errorf("the target was silent for %v and did not answer a ping", s.cfg.PingInterval+s.cfg.PingTimeout)
-	case missed > 0:
-		return fmt.Errorf("the target did not take or answer a command within %v", missed)
+	case overdue != nil:
+		return overdue
+	case w.stalled > tick(s.cfg.CommandTimeout):
+		return fmt.Errorf("the target did not open its window within %v", s.cfg.CommandTimeout)
 	case silence >= s.cfg.PingInterval && w.pong == nil:
 		// A real ITT, no TTT and no data is the one form that every target answers.
 		var h pdu.Header

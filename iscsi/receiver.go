@@ -12,7 +12,8 @@ import (
 // receiver keeps the Receiver methods out of a Session's own method set.
 type receiver Session
 
-var errAskedToLeave = errors.New("the target asked us to log out")
+// ErrAskedToLeave is why a session ended that logged out at the target's request.
+var ErrAskedToLeave = errors.New("the target asked us to log out")
 
 func (r *receiver) Response(h *pdu.Header, sense []byte, p Placement) error {
 	s := (*Session)(r)
@@ -39,6 +40,9 @@ func (r *receiver) Response(h *pdu.Header, sense []byte, p Placement) error {
 
 func (r *receiver) Control(h *pdu.Header, data []byte) error {
 	s := (*Session)(r)
+	if h.Opcode() == pdu.OpTaskManagementResponse && h.Get(pdu.ITT) >= rescueTag {
+		return s.managed(h)
+	}
 	if err := s.control(h, data); err != nil {
 		return err
 	}
@@ -129,7 +133,7 @@ func (s *Session) async(h *pdu.Header, data []byte) error {
 			s.cfg.Attention(scsi.LUN(h.LUN()), sense)
 		}
 	case pdu.AsyncLogout, pdu.AsyncNegotiate: // a new login negotiates too
-		s.askToLeave(errAskedToLeave)
+		s.askToLeave(ErrAskedToLeave)
 	case pdu.AsyncDropConnection, pdu.AsyncDropSession:
 		return errors.New("the target announced that it drops the connection")
 	}

@@ -28,9 +28,10 @@ const (
 
 // slot is an entry of the task table. Its index is the low half of the ITT.
 type slot struct {
-	task *Task  // nil if the slot is free
-	itt  uint32 // the high half counts uses, so that a repeated response finds no task
-	due  tick   // when the command is overdue
+	task  *Task  // nil if the slot is free
+	itt   uint32 // the high half counts uses, so that a repeated response finds no task
+	cmdSN uint32
+	due   tick // when the command is overdue
 }
 
 // Session is a logged-in session. Its methods may be called from any goroutine.
@@ -57,6 +58,7 @@ type Session struct {
 	waiting   taskQueue // for a slot or for the window
 	calls     map[uint32]*call
 	lastCall  uint32
+	rescue    rescue
 	now       tick
 	heard     tick // when the target last sent anything
 	header    pdu.Header
@@ -85,6 +87,7 @@ func (s *Session) Submit(t *Task) error {
 	if s.state == closed {
 		return &LostError{s.cause}
 	}
+	t.Sent = false
 	s.waiting.push(t)
 	s.dispatch()
 	return nil
@@ -113,12 +116,13 @@ func (s *Session) Do(ctx context.Context, t *Task) error {
 
 // dispatch sends waiting tasks while there is a slot and the window is open.
 func (s *Session) dispatch() {
-	for s.waiting.head != nil && s.state == running && len(s.free) > 0 && !pdu.Before(s.maxCmdSN, s.cmdSN) {
+	for s.waiting.head != nil && s.state == running && s.rescue.function == 0 && len(s.free) > 0 && !pdu.Before(s.maxCmdSN, s.cmdSN) {
 		t := s.waiting.pop()
 		sl := &s.slots[s.free[len(s.free)-1]]
 		s.free = s.free[:len(s.free)-1]
 		// The top bit stays clear: it marks the tags of calls.
 		sl.task, sl.itt, sl.due = t, (sl.itt+1<<16)&^callTag, s.now+tick(s.cfg.timeout(t))
+		sl.cmdSN, t.Sent = s.cmdSN, true
 
 		ahs := t.encode(&s.header, &s.ahs)
 		s.header.Set(pdu.ITT, sl.itt)

@@ -24,6 +24,9 @@ type Task struct {
 	// StatusError, a *LostError, or a fault in the response. Success does not
 	// say that all data moved or that it is right: Moved and PI do.
 	Err error
+	// Sent says that the command left for the target. After a *LostError, one that
+	// did not is in no doubt.
+	Sent bool
 	// Moved counts the wire bytes, from the start, that the target says it moved
 	// and that the transport did not miss.
 	Moved int

@@ -2,12 +2,10 @@ package lun
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
@@ -26,7 +24,7 @@ func reportLUNs(ctx context.Context, u unit) ([]scsi.LUN, error) {
 func findAddress(ctx context.Context, u unit, n int) (scsi.LUN, error) {
 	raw := scsi.LUN(n) << addressShift
 	listed, err := reportLUNs(ctx, u)
-	if _, lost := errors.AsType[*iscsi.LostError](err); lost {
+	if isLost(err) {
 		return 0, err
 	}
 	if slices.Contains(listed, raw) {

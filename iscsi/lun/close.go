@@ -2,6 +2,7 @@ package lun
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/iserctl/iserctl/nbd"
@@ -15,12 +16,24 @@ import (
 func (d *Disk) Close(ctx context.Context) error {
 	d.closeOnce.Do(func() {
 		d.closeErr = d.settleDown(ctx)
-		close(d.stop)
-		<-d.stopped
-		d.queue.fail(nbd.ErrShutdown)
-		_ = d.session.Logout(ctx) // the data is safe, or closeErr says why not
-		<-d.queue.drain()
-		d.state.Store(uint32(Closed))
+		d.stop()
+		// A rescan waits for its command, and only the end of the link cuts that short.
+		d.mu.Lock()
+		early := d.link
+		d.mu.Unlock()
+		if early != nil {
+			early.logOut(ctx)
+		}
+		d.background.Wait()
+		last := d.link
+		d.fail(Closed, nbd.ErrShutdown)
+		if last != nil {
+			last.logOut(ctx)
+		}
+		d.directs.Wait()
+		for _, q := range d.queues {
+			<-q.drain()
+		}
 		d.events.close()
 		_ = d.arena.Close() // with buffers on loan, leaking is the safe choice
 	})
@@ -29,24 +42,30 @@ func (d *Disk) Close(ctx context.Context) error {
 
 // settleDown waits for the pending requests, and makes all writes durable.
 func (d *Disk) settleDown(ctx context.Context) error {
-	select {
-	case <-d.queue.drain():
-	case <-ctx.Done():
-		return fmt.Errorf("requests were still pending: %w", context.Cause(ctx))
+	var drained []<-chan struct{}
+	for _, q := range d.queues {
+		drained = append(drained, q.drain())
 	}
-	if d.info.ReadOnly || d.State() != Running && d.cache.clean() {
+	for _, c := range drained {
+		select {
+		case <-c:
+		case <-ctx.Done():
+			return fmt.Errorf("requests were still pending: %w", context.Cause(ctx))
+		}
+	}
+	if d.geometry.ReadOnly || d.State() != Running && d.cache.clean() {
 		return nil
 	}
 	w := make(waiter, 1)
-	d.queue.submit(&nbd.Request{Op: nbd.OpFlush, Owner: w}, nil, true)
-	d.queue.kick()
+	d.queues[0].submit(&nbd.Request{Op: nbd.OpFlush, Owner: w}, nil, true)
+	d.Kick()
 	var err error
 	select {
 	case err = <-w:
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
-	if err != nil {
+	if err != nil && !d.cache.clean() || errors.Is(err, errCacheLost) {
 		return fmt.Errorf("the last flush failed, so recent writes may be lost: %w", err)
 	}
 	return nil

@@ -3,6 +3,7 @@ package lun
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -32,7 +33,13 @@ type command struct {
 	covers uint64 // for a flush: cache.written when it was cut
 
 	retrier
-	due time.Time // when a paused command goes out again
+	// How often the command was lost with its link, and when first.
+	losses int
+	lostAt time.Time
+
+	same bool     // it is a WRITE SAME
+	rest int      // blocks behind these that it has yet to zero with plain writes
+	list [24]byte // an UNMAP's parameters
 	// refusal is the target's PI error while the blocks are read once more, with
 	// the target's checks off, to learn the values that its sense data lacks.
 	refusal *PIError
@@ -42,7 +49,7 @@ type command struct {
 func (d *Disk) cut(j *job, c *command) {
 	f, r := &d.format, j.req
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
-	c.LUN, c.Slow = f.address, j.op != nbd.OpRead && j.op != nbd.OpWrite
+	c.losses, c.same, c.rest, c.fua, c.Slow = 0, false, 0, false, !hasData(j.op)
 	j.pending++
 	if j.op == nbd.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}
@@ -50,13 +57,20 @@ func (d *Disk) cut(j *job, c *command) {
 		j.waiting = false
 		return
 	}
-	size := min(r.Size-j.cut, int64(f.maxBlocks*f.blockSize))
-	c.lba, c.blocks = uint64(r.Off+j.cut)/uint64(f.blockSize), int(size)/f.blockSize
-	write := j.op == nbd.OpWrite
-	c.fua = write && r.FUA && f.mode.FUA
-	rw := scsi.RW{Write: write, FUA: c.fua, LBA: c.lba, Blocks: uint32(c.blocks)}
-	f.rw(&c.Task, rw, r.Buf[j.cut:j.cut+size], scsi.ProtectAll)
-	j.cut += size
+	c.lba = uint64(r.Off+j.cut) / uint64(f.blockSize)
+	left := int(min((r.Size-j.cut)/int64(f.blockSize), math.MaxInt32))
+	switch j.op {
+	case nbd.OpTrim:
+		d.unmap(c, left)
+	case nbd.OpWriteZeroes:
+		d.zero(c, left)
+	default:
+		write := j.op == nbd.OpWrite
+		c.blocks, c.fua = min(left, f.maxBlocks), write && r.FUA && f.mode.FUA
+		rw := scsi.RW{Write: write, FUA: c.fua, LBA: c.lba, Blocks: uint32(c.blocks)}
+		f.rw(&c.Task, rw, r.Buf[j.cut:][:c.blocks*f.blockSize], scsi.ProtectAll)
+	}
+	j.cut += int64(c.blocks) * int64(f.blockSize)
 	j.waiting = j.cut < r.Size
 }
 
@@ -66,15 +80,24 @@ func (f *format) reread(c *command, refusal *PIError) {
 	f.rw(&c.Task, scsi.RW{LBA: c.lba, Blocks: uint32(c.blocks)}, c.Data, scsi.ProtectUnchecked)
 }
 
-// verify judges a command that the target calls a success. Buffers are used
+// movedAll checks a command that the target calls a success. Buffers are used
 // again, and stale data has valid tuples, so every byte must have moved.
+func movedAll(t *iscsi.Task) error {
+	if t.Overflow {
+		return errors.New("the target reported success, but had more data than the command is for")
+	}
+	if want := t.WireLen(); t.Moved != want {
+		return fmt.Errorf("the target reported success, but moved only %d of %d bytes", t.Moved, want)
+	}
+	return nil
+}
+
+// verify judges a command that the target calls a success.
 func (c *command) verify() error {
 	checked := c.PI.Verified + c.PI.Escaped
-	switch want := c.WireLen(); {
-	case c.Overflow:
-		return errors.New("the target reported success, but had more data than the command is for")
-	case c.Moved != want:
-		return fmt.Errorf("the target reported success, but moved only %d of %d bytes", c.Moved, want)
+	switch err := movedAll(&c.Task); {
+	case err != nil && c.op != nbd.OpTrim: // a discard is only a hint
+		return err
 	case !c.PI.OK():
 		bad := c.PI.First
 		return &PIError{
@@ -101,12 +124,14 @@ func (c *command) refused(sense scsi.Sense) *PIError {
 	return e
 }
 
-var opNames = map[nbd.Op]string{nbd.OpRead: "read", nbd.OpWrite: "write"}
+var opNames = map[nbd.Op]string{nbd.OpRead: "read", nbd.OpWrite: "write", nbd.OpTrim: "discard", nbd.OpWriteZeroes: "zero"}
 
 // explain adds to err which command failed, and what a client can tell apart.
 func (c *command) explain(err error) error {
 	sense, _ := errors.AsType[scsi.Sense](err)
 	switch {
+	case hasStatus(err, scsi.StatusReservationConflict):
+		err = fmt.Errorf("%w: another initiator has reserved the LUN, or has preempted this one", err)
 	case sense.Code == scsi.CodeNoSpace:
 		err = fmt.Errorf("%w: %w; free space on the target, or discard unused blocks", nbd.ErrNoSpace, err)
 	case sense.Code.ASC() == scsi.CodeWriteProtected.ASC():

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
 )
@@ -18,16 +19,32 @@ const (
 	PIOff                   // never put it on the wire
 )
 
+// The limits of a Config.
+const (
+	MaxPaths  = 16
+	MaxQueues = 16
+)
+
 // Config says which LUN to open, and how.
 type Config struct {
-	// Paths leads to the target.
+	// Paths lead to the same LUN, the preferred one first. One carries the I/O at
+	// a time: the first that is in ALUA's optimized state, or else the first that works.
 	Paths []iscsi.Dialer
 	// Session describes the login. The Disk sets its callbacks and its memory.
+	// Further sessions get ISIDs that differ from this one in the last two bytes.
 	Session iscsi.Config
 	// LUN is the LUN's number, or the first two bytes of its address.
 	LUN      int
 	PI       PIMode
 	ReadOnly bool
+	// Queues is the number of sessions that share the I/O: 1 by default, at most MaxQueues.
+	Queues int
+	// RecoveryTimeout is how long I/O waits for a lost connection to come back.
+	// After that it fails until a login succeeds. With 0 it does not wait.
+	RecoveryTimeout time.Duration
+	// Resume, if set, is the Info of a Disk that this one takes over from, with the
+	// same Config. Open refuses another volume, and fences that Disk's writes.
+	Resume *Info
 	// Events, if set, is told what an operator should know. It is called on a
 	// goroutine of its own; while it is slow, events are counted and dropped.
 	Events func(Event)
@@ -35,8 +52,10 @@ type Config struct {
 
 func (c *Config) validate() error {
 	switch {
-	case len(c.Paths) == 0:
-		return errors.New("a LUN needs at least one path")
+	case len(c.Paths) == 0 || len(c.Paths) > MaxPaths:
+		return fmt.Errorf("a LUN needs 1 to %d paths, not %d", MaxPaths, len(c.Paths))
+	case c.Queues < 0 || c.Queues > MaxQueues:
+		return fmt.Errorf("a LUN can have 1 to %d queues, not %d", MaxQueues, c.Queues)
 	case c.LUN < 0 || c.LUN > math.MaxUint16:
 		return fmt.Errorf("LUN %d is not between 0 and %d", c.LUN, math.MaxUint16)
 	}

@@ -1,6 +1,9 @@
 // Package lun presents a SCSI logical unit as an nbd.Disk. It probes the LUN,
-// splits requests to fit the target, repeats what the target put off, and keeps
-// protection information on every block that crosses the wire.
+// splits requests to fit the target, keeps protection information on every block
+// that crosses the wire, and carries I/O over lost connections and failed paths.
+//
+// A command is sent again, or failed and followed by others, only once the
+// session that had it is fenced and the LUN is known to be the same volume.
 package lun
 
 import (
@@ -11,119 +14,128 @@ import (
 	"sync/atomic"
 
 	"github.com/iserctl/iserctl/iscsi"
-	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/nbd"
 )
 
-// arenaSize holds the largest request, with room for others to go on beside it.
-const arenaSize = nbd.MaxPayload + 16<<20
-
 // Disk is an open LUN. Its methods may be called from any goroutine.
 type Disk struct {
-	cfg    Config
-	arena  *mem.Arena
-	format format
-	info   Info
-	cache  cache
-	events *reporter
-	queue  queue
-	state  atomic.Uint32
+	// These do not change after Open.
+	cfg      Config
+	arena    *mem.Arena
+	format   format
+	identity identity
+	geometry nbd.Geometry // but for its size
+	queues   []*queue
+	paths    []*path
+	events   *reporter
 
-	pausing chan struct{} // tells the supervisor that a command was paused
-	stop    chan struct{} // ends the supervisor
-	stopped chan struct{}
-	session *iscsi.Session
+	cache       cache
+	size        atomic.Int64
+	turn        atomic.Uint64 // spreads requests over the queues
+	reconnects  atomic.Uint64
+	noWriteSame atomic.Bool // the target has failed one
+	inDoubt     atomic.Bool // the link lost a write that it had sent
+	suspect     atomic.Bool // the link must carry nothing more
 
-	closeOnce sync.Once
-	closeErr  error
+	// These wake the background goroutines.
+	distrusted chan error
+	pathNews   signal
+	changed    signal
+	// doubts holds the portal groups that may still run a write. It is the supervisor's.
+	doubts map[string]bool
+
+	mu      sync.Mutex
+	link    *link // nil while there is none
+	state   State
+	failure error         // why the state is Failed or Closed
+	moved   chan struct{} // closed when link or state changes
+	info    Info
+	keys    iscsi.Keys
+	directs sync.WaitGroup // the calls of direct on link
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	closeOnce  sync.Once
+	closeErr   error
 }
 
 var _ nbd.Disk = (*Disk)(nil)
 
-// Open logs in and probes the LUN. ctx bounds only that.
-func Open(ctx context.Context, cfg Config) (*Disk, error) {
-	if err := cfg.validate(); err != nil {
-		return nil, err
-	}
-	arena, err := mem.NewArena(arenaSize)
-	if err != nil {
-		return nil, err
-	}
-	d := &Disk{
-		cfg:     cfg,
-		arena:   arena,
-		events:  newReporter(cfg.Events),
-		pausing: make(chan struct{}, 1),
-		stop:    make(chan struct{}),
-		stopped: make(chan struct{}),
-	}
-	d.queue.disk = d
-	if err := d.connect(ctx); err != nil {
-		d.events.close()
-		_ = arena.Close() // nothing was lent
-		return nil, err
-	}
-	d.queue.start(d.session)
-	go d.supervise()
-	return d, nil
-}
-
-func (d *Disk) connect(ctx context.Context) error {
-	cfg := d.cfg.Session
-	cfg.Limits.Memory = d.arena.Bytes()
-	if cfg.Limits.MaxTransfer == 0 {
-		cfg.Limits.MaxTransfer = maxWire
-	}
-	cfg.BatchEnd = d.queue.deliver
-	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(sense) }
-	s, err := iscsi.Login(ctx, d.cfg.Paths[0], cfg)
-	if err != nil {
-		return err
-	}
-	f, err := probe(ctx, unit{session: s, notice: d.notice}, d.cfg.LUN)
-	if err == nil {
-		d.format, err = newFormat(&f, d.cfg.PI, s.Limits().MaxTransfer)
-	}
-	if err != nil {
-		_ = s.Logout(ctx) // a courtesy; err is what matters
-		return err
-	}
-	d.session = s
-	d.info = Info{
-		Address: f.address,
-		Vendor:  f.inquiry.Vendor, Product: f.inquiry.Product, Revision: f.inquiry.Revision,
-		Identity: f.id.Identity, Serial: f.serial,
-		Size:      int64(f.capacity.Blocks) * int64(f.capacity.BlockSize),
-		BlockSize: f.capacity.BlockSize,
-		PIType:    d.format.piType, FormattedPI: f.formattedPI(),
-		ReadOnly:    d.cfg.ReadOnly || f.mode.WriteProtected,
-		WriteCache:  d.format.mayCache(),
-		MaxTransfer: d.format.maxBlocks * d.format.blockSize,
-		Depth:       depthOf(s),
-		Transport:   s.Transport(),
-	}
-	return nil
-}
-
 // Info describes the LUN and how it is used.
-func (d *Disk) Info() Info { return d.info }
+func (d *Disk) Info() Info {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	info := d.info
+	info.Size = d.size.Load()
+	return info
+}
+
+// Keys returns the result of the latest login. The caller must not change it.
+func (d *Disk) Keys() iscsi.Keys {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.keys
+}
 
 // State returns the Disk's health.
-func (d *Disk) State() State { return State(d.state.Load()) }
+func (d *Disk) State() State {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.state
+}
 
 // Stats returns the counters.
 func (d *Disk) Stats() Stats {
-	d.queue.mu.Lock()
-	defer d.queue.mu.Unlock()
-	stats := d.queue.stats
-	stats.DroppedEvents = d.events.dropped.Load()
-	return stats
+	total := Stats{Reconnects: d.reconnects.Load(), DroppedEvents: d.events.dropped.Load()}
+	for _, q := range d.queues {
+		q.mu.Lock()
+		total.add(&q.stats)
+		q.mu.Unlock()
+	}
+	return total
+}
+
+func (d *Disk) setLink(l *link, state State) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.link, d.state = l, state
+	close(d.moved)
+	d.moved = make(chan struct{})
+}
+
+// use sends the Disk's I/O over l.
+func (d *Disk) use(l *link) {
+	s := l.sessions[0]
+	d.mu.Lock()
+	d.keys = s.Keys()
+	d.info.Address, d.info.Portal, d.info.PortalGroup = l.found.address, l.path.Portal, l.group
+	d.info.Depth, d.info.Transport = depthOf(s), s.Transport()
+	d.mu.Unlock()
+	d.grow(&l.found)
+	d.suspect.Store(false)
+	d.setLink(l, Running)
+	for i, q := range d.queues {
+		q.start(l.sessions[i], l.found.address)
+	}
+}
+
+// fail ends all I/O with err, now and until the next link.
+func (d *Disk) fail(state State, err error) {
+	d.mu.Lock()
+	d.failure = err
+	d.mu.Unlock()
+	d.setLink(nil, state)
+	for _, q := range d.queues {
+		q.fail(err)
+	}
 }
 
 // Geometry implements nbd.Disk.
 func (d *Disk) Geometry() nbd.Geometry {
-	return nbd.Geometry{Size: d.info.Size, BlockSize: d.info.BlockSize, ReadOnly: d.info.ReadOnly}
+	g := d.geometry
+	g.Size = d.size.Load()
+	return g
 }
 
 // TryBorrow implements nbd.Disk.
@@ -141,12 +153,30 @@ func (d *Disk) Borrow(ctx context.Context, n int) ([]byte, error) {
 // Return implements nbd.Disk.
 func (d *Disk) Return(buf []byte) { d.arena.Put(buf) }
 
+// turnLen is how many bytes go to one queue before the next has its turn, so
+// that small requests still share a system call.
+const turnLen = 32 << 10
+
 // Submit implements nbd.Disk. A request that breaks the Geometry fails. Owners
 // are told apart with ==, so an Owner should be a pointer.
-func (d *Disk) Submit(r *nbd.Request) { d.queue.submit(r, d.check(r), false) }
+//
+// A flush goes through one queue: SYNCHRONIZE CACHE covers the writes of all sessions.
+func (d *Disk) Submit(r *nbd.Request) {
+	q := d.queues[0]
+	if n := uint64(len(d.queues)); n > 1 {
+		q = d.queues[d.turn.Add(uint64(min(max(r.Size, 4096), turnLen)))/turnLen%n]
+	}
+	q.submit(r, d.check(r), false)
+}
 
 // Kick implements nbd.Disk.
-func (d *Disk) Kick() { d.queue.kick() }
+func (d *Disk) Kick() {
+	for _, q := range d.queues {
+		if q.unkicked.Swap(false) {
+			q.kick()
+		}
+	}
+}
 
 func (d *Disk) check(r *nbd.Request) error {
 	g := d.Geometry()
@@ -155,12 +185,26 @@ func (d *Disk) check(r *nbd.Request) error {
 		return nil
 	case r.Op != nbd.OpRead && g.ReadOnly:
 		return nbd.ErrReadOnly
-	case r.Op != nbd.OpRead && r.Op != nbd.OpWrite:
+	case r.Op > nbd.OpWriteZeroes, r.Op == nbd.OpTrim && !g.Trim:
 		return fmt.Errorf("the disk does not have operation %d", r.Op)
 	case r.Off < 0 || r.Size <= 0 || r.Size > g.Size-r.Off || (r.Off|r.Size)&int64(g.BlockSize-1) != 0:
 		return fmt.Errorf("%d bytes at offset %d are not whole blocks of %d inside a disk of %d", r.Size, r.Off, g.BlockSize, g.Size)
-	case r.Size != int64(len(r.Buf)):
+	case hasData(r.Op) && r.Size != int64(len(r.Buf)):
 		return fmt.Errorf("a request for %d bytes has a buffer of %d", r.Size, len(r.Buf))
 	}
 	return nil
+}
+
+func hasData(op nbd.Op) bool { return op == nbd.OpRead || op == nbd.OpWrite }
+
+// signal wakes one goroutine. Sends that it has not yet seen count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
 }

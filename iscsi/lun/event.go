@@ -13,15 +13,21 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	EventPIError        EventKind = iota + 1 // Err is a *PIError
-	EventCommandFailed                       // a request failed for another reason
-	EventConnectionLost                      // the session ended
+	EventPIError         EventKind = iota + 1 // Err is a *PIError
+	EventCommandFailed                        // a request failed for another reason
+	EventConnectionLost                       // the sessions on Portal have ended, or are being left
+	EventReconnectFailed                      // a try at Portal failed; repeats are left out
+	EventGaveUp                               // the recovery timeout has passed
+	EventReconnected                          // I/O goes on through Portal
+	EventPathChanged                          // Disk.Paths has news about Portal
+	EventResized                              // the LUN has grown
 )
 
 // Event is something that an operator should know.
 type Event struct {
-	Kind EventKind
-	Err  error
+	Kind   EventKind
+	Portal string
+	Err    error
 }
 
 // PIError reports the first block of a command that failed a protection check.
@@ -78,9 +84,9 @@ func newReporter(listen func(Event)) *reporter {
 	return r
 }
 
-func (r *reporter) report(kind EventKind, err error) {
+func (r *reporter) report(e Event) {
 	select {
-	case r.events <- Event{kind, err}:
+	case r.events <- e:
 	default:
 		r.dropped.Add(1)
 	}

@@ -22,12 +22,12 @@ const (
 
 // format says how requests become commands. It never changes for an open Disk.
 type format struct {
-	address   scsi.LUN
 	blockSize int
 	piType    pi.Type // in use
 	maxBlocks int     // in one READ or WRITE
 	only10    bool
 	mode      scsi.Mode
+	provisioning
 }
 
 // newFormat decides how to use a LUN over a session that moves up to wire bytes a command.
@@ -53,12 +53,13 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 		return format{}, fmt.Errorf("transfers are limited to %d bytes, less than one block of %d", wire, stride)
 	}
 	return format{
-		address:   f.address,
 		blockSize: size,
 		piType:    piType,
 		maxBlocks: 1 << (bits.Len(uint(blocks)) - 1), // a power of two keeps the parts of a request aligned
 		only10:    f.only10,
 		mode:      f.mode,
+
+		provisioning: newProvisioning(f, piType),
 	}, nil
 }
 

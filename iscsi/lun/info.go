@@ -7,7 +7,6 @@ import (
 
 // Info is what probing found. Its strings are printable.
 type Info struct {
-	Address                   scsi.LUN
 	Vendor, Product, Revision string
 	// Identity is the LUN's best designator, like "naa.6001405...". It and
 	// Serial are empty if the target reports none.
@@ -20,9 +19,16 @@ type Info struct {
 
 	ReadOnly   bool // by request, or because the LUN is write-protected
 	WriteCache bool // a write can be acknowledged before it is durable
+	// Limits and Provisioning are what the LUN states.
+	Limits       scsi.BlockLimits
+	Provisioning scsi.Provisioning
 	// MaxTransfer is the most data bytes in one command.
 	MaxTransfer int
-	// Depth is the most commands in flight.
+
+	// The rest describes the latest link to the LUN.
+	Address             scsi.LUN
+	Portal, PortalGroup string
+	// Depth is the most commands in flight in each queue.
 	Depth int
 	// Transport describes how data is moved, for display.
 	Transport string
@@ -33,13 +39,14 @@ type State uint32
 
 // The states.
 const (
-	Running State = iota
-	Failed        // there is no session, and I/O fails
+	Running    State = iota
+	Recovering       // there is no session, and I/O waits for one
+	Failed           // there is none yet after the recovery timeout, and I/O fails
 	Closed
 )
 
 // String returns the state in lower case.
-func (s State) String() string { return [...]string{"running", "failed", "closed"}[s] }
+func (s State) String() string { return [...]string{"running", "recovering", "failed", "closed"}[s] }
 
 // Stats counts what a Disk has done since it was opened.
 type Stats struct {
@@ -62,4 +69,19 @@ type Stats struct {
 	InFlight uint64
 	// DroppedEvents counts the events that Config.Events was too slow for.
 	DroppedEvents uint64
+}
+
+// add adds the counters of a queue.
+func (s *Stats) add(q *Stats) {
+	s.Reads += q.Reads
+	s.Writes += q.Writes
+	s.Flushes += q.Flushes
+	s.ReadBytes += q.ReadBytes
+	s.WriteBytes += q.WriteBytes
+	s.Errors += q.Errors
+	s.Retries += q.Retries
+	s.PIErrors += q.PIErrors
+	s.PIBlocksVerified += q.PIBlocksVerified
+	s.PIBlocksUnchecked += q.PIBlocksUnchecked
+	s.InFlight += q.InFlight
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
@@ -38,86 +37,141 @@ func (q *queue) succeeded(c *command) {
 		d.cache.written.Add(1)
 	}
 	q.throttle.passed()
+	if c.rest > 0 {
+		c.lba += uint64(c.blocks)
+		d.format.writeZeros(c, c.rest)
+		q.again.Push(c)
+		return
+	}
 	q.retire(c, nil)
 }
 
 // refused handles a command that the target did not call a success.
 func (q *queue) refused(c *command) {
 	d := q.disk
-	if _, lost := errors.AsType[*iscsi.LostError](c.Err); lost {
+	if isLost(c.Err) {
 		q.session = nil
-		q.again.Push(c)
+		if c.Sent {
+			if c.Write {
+				d.inDoubt.Store(true)
+			}
+			q.stranded(c)
+		} else {
+			q.again.Push(c)
+		}
 		return
 	}
 	sense, _ := errors.AsType[scsi.Sense](c.Err)
 	d.notice(sense)
-	if bad := c.refused(sense); bad != nil && c.refusal == nil {
-		if c.Write || d.format.piType == pi.None {
-			q.failed(c, bad)
-			return
-		}
+	bad := c.refused(sense)
+	switch {
+	case spoilsLink(sense):
+		q.stranded(c)
+	case bad != nil && c.op == nbd.OpRead && c.refusal == nil && d.format.piType != pi.None:
 		d.format.reread(c, bad)
 		q.again.Push(c)
-		return
-	}
-	if c.op == nbd.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache {
+	case bad != nil && !c.same:
+		q.failed(c, bad)
+	case c.op == nbd.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache:
 		q.succeeded(c) // it claims no cache, and knows no flush
-		return
-	}
-	if hasStatus(c.Err, scsi.StatusTaskSetFull) && q.inFlight > 0 {
+	case hasStatus(c.Err, scsi.StatusTaskSetFull) && q.inFlight > 0:
 		// A pause would let new commands take every place that comes free.
 		q.throttle.full(q.inFlight)
-		q.again.Push(c)
-		q.stats.Retries++
-		return
-	}
-	pause, again := c.next(c.Err)
-	switch {
-	case !again:
-		q.failed(c, c.Err)
-		return
-	case pause == 0 || q.failure != nil:
-		q.again.Push(c)
+		q.retry(c, 0)
 	default:
-		c.due = time.Now().Add(pause)
-		q.paused = append(q.paused, c)
-		signal(d.pausing)
+		q.putOff(c)
 	}
+}
+
+// stranded keeps c for the next link.
+func (q *queue) stranded(c *command) {
+	if c.losses++; c.losses == 1 {
+		c.lostAt = time.Now()
+	}
+	q.retry(c, 0)
+}
+
+// putOff repeats c if the target's refusal may pass, or finds another way, or fails it.
+func (q *queue) putOff(c *command) {
+	switch pause, again := c.next(c.Err); {
+	case again:
+		q.retry(c, pause)
+	case c.same && writeSameFailed(c.Err):
+		q.disk.noWriteSame.Store(true)
+		q.disk.format.writeZeros(c, c.blocks)
+		q.again.Push(c)
+	case c.isHint(c.Err):
+		q.retire(c, nil)
+	default:
+		q.failed(c, c.Err)
+	}
+}
+
+func (q *queue) retry(c *command, pause time.Duration) {
 	q.stats.Retries++
+	if pause == 0 || q.failure != nil {
+		q.again.Push(c)
+		return
+	}
+	time.AfterFunc(pause, func() { q.change(func() { q.again.Push(c) }) })
 }
 
 // failed ends a command with err, and reports that.
 func (q *queue) failed(c *command, err error) {
 	bad, isPI := errors.AsType[*PIError](err)
-	if !isPI && c.refusal != nil { // the second read did not show the values
+	if c.refusal != nil && (!isPI || !bad.HasValues) { // the second read did not show the values
 		bad, isPI = c.refusal, true
 	}
 	if isPI {
 		q.stats.PIErrors++
-		q.disk.events.report(EventPIError, bad)
+		q.disk.events.report(Event{Kind: EventPIError, Err: bad})
 		q.retire(c, bad)
 		return
 	}
 	err = c.explain(err)
-	q.disk.events.report(EventCommandFailed, err)
+	q.disk.events.report(Event{Kind: EventCommandFailed, Err: err})
 	q.retire(c, err)
+}
+
+// The unit attentions that package scsi has no name for.
+const (
+	codeMediumChanged  scsi.Code = 0x2800
+	codeAccessChanged  scsi.Code = 0x2a06
+	codeInquiryChanged scsi.Code = 0x3f03
+)
+
+// spoilsLink reports whether sense calls for a new login and probe before any
+// more I/O: the volume may be another one now, or the path takes no commands.
+func spoilsLink(sense scsi.Sense) bool {
+	if sense.Key == scsi.KeyUnitAttention {
+		return sense.Code == codeMediumChanged || sense.Code == codeInquiryChanged
+	}
+	return sense.Code == scsi.CodeALUAStandby || sense.Code == scsi.CodeALUAUnavailable || sense.Code == scsi.CodeLUNNotSupported
 }
 
 // notice acts on what sense data says about the LUN as a whole. It does not block.
 func (d *Disk) notice(sense scsi.Sense) {
+	d.noticeLoss(sense)
 	switch {
-	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
-		d.cache.failed()
-		d.events.report(EventCommandFailed, fmt.Errorf("a write failed after the target had acknowledged it: %w", sense))
-	case sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn:
-		d.cache.poweredOn()
+	case spoilsLink(sense):
+		d.distrust(sense)
+	case sense.Key != scsi.KeyUnitAttention:
+	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged:
+		d.changed.send()
+	case sense.Code == codeAccessChanged:
+		for _, p := range d.paths {
+			p.poll.send()
+		}
 	}
 }
 
-// signal wakes whoever waits on c, which has room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+// noticeLoss acts on sense data that says that acknowledged writes may be gone.
+func (d *Disk) noticeLoss(sense scsi.Sense) {
+	switch {
+	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
+		d.cache.failed()
+		d.events.report(Event{Kind: EventCommandFailed, Err: fmt.Errorf("a write failed after the target had acknowledged it: %w", sense)})
+	case sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn:
+		d.cache.poweredOn()
 	}
 }

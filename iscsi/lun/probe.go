@@ -20,30 +20,40 @@ type findings struct {
 	serial   string
 	id       scsi.DeviceID
 	limits   scsi.BlockLimits
+	thin     scsi.Provisioning
 	mode     scsi.Mode
+}
+
+// step is one question of a probe.
+type step struct {
+	command string
+	ask     func(context.Context, unit) error
+}
+
+func (f *findings) run(ctx context.Context, u unit, steps ...step) error {
+	u.address = f.address
+	for _, s := range steps {
+		if err := s.ask(ctx, u); err != nil {
+			return fmt.Errorf("probe LUN %v with %s: %w", f.address, s.command, err)
+		}
+	}
+	return nil
+}
+
+// identify finds LUN n and asks who it is, which works on a path in any access state.
+func (f *findings) identify(ctx context.Context, u unit, n int) (err error) {
+	if f.address, err = findAddress(ctx, u, n); err != nil {
+		return err
+	}
+	return f.run(ctx, u, step{"INQUIRY", f.inquire}, step{"INQUIRY for vital product data", f.readPages})
 }
 
 // probe finds LUN n and asks it everything.
 func probe(ctx context.Context, u unit, n int) (f findings, err error) {
-	if u.address, err = findAddress(ctx, u, n); err != nil {
-		return f, err
+	if err = f.identify(ctx, u, n); err == nil {
+		err = f.run(ctx, u, step{"TEST UNIT READY", ready}, step{"READ CAPACITY", f.readCapacity}, step{"MODE SENSE", f.senseMode})
 	}
-	f.address = u.address
-	for _, step := range []struct {
-		command string
-		run     func(context.Context, unit) error
-	}{
-		{"INQUIRY", f.inquire},
-		{"TEST UNIT READY", ready},
-		{"READ CAPACITY", f.readCapacity},
-		{"INQUIRY for vital product data", f.readPages},
-		{"MODE SENSE", f.senseMode},
-	} {
-		if err := step.run(ctx, u); err != nil {
-			return f, fmt.Errorf("probe LUN %d with %s: %w", n, step.command, err)
-		}
-	}
-	return f, nil
+	return f, err
 }
 
 func (f *findings) inquire(ctx context.Context, u unit) (err error) {
@@ -61,6 +71,11 @@ func (f *findings) inquire(ctx context.Context, u unit) (err error) {
 // ready waits until the LUN takes commands, which also clears its unit attentions.
 func ready(ctx context.Context, u unit) error {
 	err := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
+	if sense, _ := errors.AsType[scsi.Sense](err); sense.Code == scsi.CodeStartRequired {
+		if err = u.do(ctx, &iscsi.Task{CDB: scsi.StartStopUnit(true), Slow: true}); err == nil {
+			err = u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
+		}
+	}
 	if hasStatus(err, scsi.StatusReservationConflict) {
 		return nil // it is there, and someone else's for now
 	}
@@ -85,6 +100,9 @@ func (f *findings) readPages(ctx context.Context, u unit) error {
 	}
 	if err == nil && slices.Contains(pages, scsi.PageBlockLimits) {
 		f.limits, err = readPage(ctx, u, scsi.PageBlockLimits, scsi.ParseBlockLimits)
+	}
+	if err == nil && slices.Contains(pages, scsi.PageProvisioning) {
+		f.thin, err = readPage(ctx, u, scsi.PageProvisioning, scsi.ParseProvisioning)
 	}
 	return err
 }

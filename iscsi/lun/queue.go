@@ -1,12 +1,15 @@
 package lun
 
 import (
+	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/fifo"
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -19,10 +22,12 @@ const probeSlots = 1
 // Its mutex is taken before the session's, and is never held across a call of
 // an owner or a Kick.
 type queue struct {
-	disk *Disk
+	disk     *Disk
+	unkicked atomic.Bool // something was submitted since the last Kick
 
 	mu       sync.Mutex
 	session  *iscsi.Session // nil while there is none
+	address  scsi.LUN
 	throttle throttle
 	failure  error         // if set, whatever is not in the session fails with it
 	refusal  error         // if set, new requests fail with it
@@ -30,7 +35,6 @@ type queue struct {
 
 	waiting  fifo.Queue[*job]
 	again    fifo.Queue[*command] // they go before new commands
-	paused   []*command           // until they are due
 	inFlight int                  // commands in the session
 	finished fifo.Queue[*job]     // to be given back by deliver
 	stats    Stats
@@ -64,6 +68,7 @@ func (q *queue) submit(r *nbd.Request, err error, last bool) {
 	}
 	*j = job{req: r, op: r.Op, waiting: true, losses: q.disk.cache.losses.Load(), err: err}
 	q.stats.InFlight++
+	q.unkicked.Store(true)
 	if err != nil {
 		q.finish(j)
 		return
@@ -74,20 +79,25 @@ func (q *queue) submit(r *nbd.Request, err error, last bool) {
 
 // pump moves commands into the session while it has room.
 func (q *queue) pump() {
-	for q.failure != nil || q.session != nil && q.inFlight < q.throttle.depth {
+	for q.failure != nil || q.session != nil && q.inFlight < q.throttle.depth && !q.disk.suspect.Load() {
 		c := q.next()
 		switch {
 		case c == nil:
 			return
 		case q.failure != nil:
 			q.retire(c, q.failure)
-		case q.session.Submit(&c.Task) != nil:
+		case q.send(c) != nil:
 			q.session = nil // it has ended, and the supervisor will see that
 			q.again.Push(c)
 		default:
 			q.inFlight++
 		}
 	}
+}
+
+func (q *queue) send(c *command) error {
+	c.LUN = q.address
+	return q.session.Submit(&c.Task)
 }
 
 // next returns the command that is first in line, or nil.
@@ -138,7 +148,7 @@ func (q *queue) settle(j *job) {
 	case j.op == nbd.OpFlush:
 		if r.Op == nbd.OpFlush && d.cache.takeLoss() || d.cache.losses.Load() != j.losses {
 			j.err = errCacheLost
-			d.events.report(EventCommandFailed, j.err)
+			d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
 		}
 	case r.FUA && j.op != nbd.OpRead && (j.op != nbd.OpWrite || !d.format.mode.FUA):
 		j.op, j.waiting = nbd.OpFlush, true
@@ -228,26 +238,29 @@ func (q *queue) change(f func()) {
 	q.kick()
 }
 
-// start sends to a new session.
-func (q *queue) start(s *iscsi.Session) {
+// start sends to a new session. The old one is fenced, so this is also the moment
+// to give up on a command that no link survives.
+func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
 	q.change(func() {
-		q.session, q.failure = s, nil
+		q.session, q.address, q.failure = s, address, nil
 		q.throttle = throttle{depth: depthOf(s), most: depthOf(s)}
+		for range q.again.Len() {
+			if c := q.again.Pop(); c.losses >= maxLosses && time.Since(c.lostAt) > q.disk.cfg.RecoveryTimeout {
+				q.failed(c, fmt.Errorf("it was sent %d times, and each time %w", c.losses, c.Err))
+			} else {
+				q.again.Push(c)
+			}
+		}
 	})
 }
 
 func depthOf(s *iscsi.Session) int { return max(s.Limits().Depth-probeSlots, 1) }
 
+// stop sends nothing more until the next start.
+func (q *queue) stop() { q.change(func() { q.session = nil }) }
+
 // fail ends every request with err, now and until the next start.
-func (q *queue) fail(err error) {
-	q.change(func() {
-		q.session, q.failure = nil, err
-		for _, c := range q.paused {
-			q.again.Push(c)
-		}
-		q.paused = q.paused[:0]
-	})
-}
+func (q *queue) fail(err error) { q.change(func() { q.session, q.failure = nil, err }) }
 
 // drain refuses new requests, and returns a channel that is closed when no old one is left.
 func (q *queue) drain() <-chan struct{} {
@@ -257,19 +270,4 @@ func (q *queue) drain() <-chan struct{} {
 		q.checkEmptied()
 	})
 	return emptied
-}
-
-// resume sends the paused commands that are due, and reports whether some are left.
-func (q *queue) resume(now time.Time) (left bool) {
-	q.change(func() {
-		q.paused = slices.DeleteFunc(q.paused, func(c *command) bool {
-			if c.due.After(now) {
-				return false
-			}
-			q.again.Push(c)
-			return true
-		})
-		left = len(q.paused) > 0
-	})
-	return left
 }

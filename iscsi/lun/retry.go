@@ -14,6 +14,8 @@ const (
 	promptRetries = 8
 	// abortRetries is how often a command that the target gave up on is repeated.
 	abortRetries = 5
+	// maxLosses is how often a command is sent at least, if each time its link is lost.
+	maxLosses = 3
 	// patience is how long a command is repeated while the target says "later".
 	patience = 2 * time.Minute
 
@@ -59,6 +61,11 @@ func meansLater(sense scsi.Sense, status scsi.Status) bool {
 		return true
 	}
 	return isNews(sense) || status == scsi.StatusBusy || status == scsi.StatusTaskSetFull
+}
+
+func isLost(err error) bool {
+	_, lost := errors.AsType[*iscsi.LostError](err)
+	return lost
 }
 
 // hasStatus reports whether err is that status.

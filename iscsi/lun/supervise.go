@@ -1,33 +1,219 @@
 package lun
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
 )
 
-// supervise is the Disk's one goroutine. It owns the timers and watches the session.
-func (d *Disk) supervise() {
-	defer close(d.stopped)
-	var resume <-chan time.Time
-	for ended := d.session.Done(); ; {
-		select {
-		case <-d.stop:
+const (
+	// attemptTimeout bounds one try at connecting, logging in and probing.
+	attemptTimeout = 15 * time.Second
+	// secondChance is how long the path that just failed gets while another is ready.
+	secondChance = time.Second
+	// farewellTimeout bounds a logout that nothing depends on.
+	farewellTimeout = time.Second
+)
+
+var errBetterPath = errors.New("a better path is ready")
+
+// supervise owns the Disk's link: it waits for its end, and finds the next.
+// When ctx ends it leaves the link, if there is one, to Close.
+func (d *Disk) supervise(ctx context.Context, l *link) {
+	for l != nil {
+		orderly, cause := d.hold(ctx, l)
+		if ctx.Err() != nil {
 			return
-		case <-d.pausing:
-			if resume == nil {
-				resume = time.After(firstPause)
-			}
-		case now := <-resume:
-			if resume = nil; d.queue.resume(now) {
-				signal(d.pausing)
-			}
-		case <-ended:
-			ended = nil
-			lost := &iscsi.LostError{Cause: d.session.Err()}
-			d.state.Store(uint32(Failed))
-			d.events.report(EventConnectionLost, lost)
-			d.queue.fail(lost)
 		}
+		timeout := d.cfg.RecoveryTimeout
+		if orderly { // it was our choice, so I/O does not fail before the next link had its chance
+			timeout = max(timeout, attemptTimeout)
+		}
+		deadline := time.After(timeout)
+		d.leave(ctx, l, orderly, cause)
+		l = d.recover(ctx, l.path, cause, deadline)
+	}
+}
+
+// hold waits until l has ended, or until it should be left in order.
+func (d *Disk) hold(ctx context.Context, l *link) (orderly bool, cause error) {
+	alive, stop := l.anyEnd(ctx)
+	defer stop()
+	for {
+		var steady <-chan time.Time
+		if wait, ok := d.betterPath(l.path); ok && wait <= 0 {
+			return true, errBetterPath
+		} else if ok {
+			steady = time.After(wait)
+		}
+		select {
+		case <-alive.Done():
+			cause = context.Cause(alive)
+			return errors.Is(cause, iscsi.ErrAskedToLeave), cause
+		case cause = <-d.distrusted:
+			return true, cause
+		case <-d.pathNews:
+		case <-steady:
+		}
+	}
+}
+
+// betterPath reports whether the best path is another than active, and how long
+// it is until that one is steady.
+func (d *Disk) betterPath(active *path) (wait time.Duration, ok bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	best := d.bestPath(nil)
+	if best == nil || best == active || !best.better(active) {
+		return 0, false
+	}
+	return time.Until(best.trusted), true
+}
+
+// bestPath returns the best ready path that is not in skip, or nil. The caller holds d.mu.
+func (d *Disk) bestPath(skip map[*path]bool) (best *path) {
+	for _, p := range d.paths {
+		if p.State == PathReady && !skip[p] && (best == nil || p.better(best)) {
+			best = p
+		}
+	}
+	return best
+}
+
+// leave ends l. When it returns, every command is back in its queue.
+func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
+	d.setLink(nil, Recovering)
+	for _, q := range d.queues {
+		q.stop()
+	}
+	d.events.report(Event{Kind: EventConnectionLost, Portal: l.path.Portal, Err: cause})
+	if orderly {
+		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
+		l.logOut(ctx)
+	} else {
+		l.reset(cause)
+	}
+	d.directs.Wait()
+	if d.inDoubt.Swap(false) {
+		d.doubts[l.group] = true
+	}
+	select {
+	case <-d.distrusted: // it was about l
+	default:
+	}
+	for _, p := range d.paths {
+		p.poll.send()
+	}
+}
+
+// recover returns the next link, or nil if ctx ends first. From the deadline
+// until then, I/O fails.
+func (d *Disk) recover(ctx context.Context, last *path, cause error, deadline <-chan time.Time) *link {
+	found := make(chan *link)
+	go func() { found <- d.search(ctx, last, errors.Is(cause, errBetterPath)) }()
+	var l *link
+	select {
+	case l = <-found:
+	case <-deadline:
+		err := fmt.Errorf("there is no connection to the target: %w", cause)
+		d.fail(Failed, err)
+		d.events.report(Event{Kind: EventGaveUp, Err: err})
+		l = <-found
+	}
+	if l != nil {
+		d.reconnects.Add(1)
+		d.use(l)
+		d.events.report(Event{Kind: EventReconnected, Portal: l.path.Portal})
+	}
+	return l
+}
+
+// search tries the paths until one is admitted or ctx ends.
+func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
+	var (
+		pause  backoff
+		told   time.Time
+		warned bool
+		err    error
+	)
+	// The path that failed goes first: only a login there fences all that it holds.
+	first := last
+	if moving {
+		first = nil
+	}
+	for tried := map[*path]bool{}; ctx.Err() == nil; first = nil {
+		p, attempt, cancel := d.choose(ctx, first, tried)
+		if p == nil {
+			clear(tried)
+			pause.wait(ctx, err, d.pathNews)
+			continue
+		}
+		tried[p] = true
+		var l *link
+		if l, err = d.dial(attempt, p); err == nil {
+			if err = d.admit(attempt, l); err != nil {
+				l.logOut(attempt)
+			}
+		}
+		cancel()
+		if err == nil {
+			return l
+		}
+		d.spurn(p, err)
+		// Errors that differ only in a port number must not fill the log.
+		if ctx.Err() == nil && (time.Since(told) > time.Minute || needsOperator(err) && !warned) {
+			told, warned = time.Now(), needsOperator(err)
+			d.events.report(Event{Kind: EventReconnectFailed, Portal: p.Portal, Err: err})
+		}
+	}
+	return nil
+}
+
+// choose returns the path to try next and the context for that try, or nil.
+func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*path, context.Context, context.CancelFunc) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if only := d.paths[0]; len(d.paths) == 1 && !tried[only] { // it has no watcher
+		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		return only, ctx, cancel
+	}
+	p, limit := d.bestPath(tried), attemptTimeout
+	if p == nil {
+		return nil, nil, nil
+	}
+	if first != nil && first.State == PathReady {
+		if p = first; d.bestPath(map[*path]bool{first: true}) != nil {
+			limit = secondChance
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	stop := context.AfterFunc(p.alive, cancel)
+	return p, ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// spurn records a failed try on p.
+func (d *Disk) spurn(p *path, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.paths) == 1 {
+		p.State, p.Err = failedState(err), err
+	}
+	p.trusted = time.Now().Add(spurnFor)
+}
+
+// distrust makes the supervisor leave the link and probe the LUN again. Nothing
+// more is sent on the link. It does not block.
+func (d *Disk) distrust(cause error) {
+	d.suspect.Store(true)
+	select {
+	case d.distrusted <- cause:
+	default:
 	}
 }

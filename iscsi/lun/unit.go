@@ -19,14 +19,21 @@ type unit struct {
 	address scsi.LUN
 	// notice hears of each refusal, since a unit attention is told only once.
 	notice func(scsi.Sense)
+	// shared says that the session carries requests too, so that a context which
+	// ends must not close it.
+	shared bool
 }
 
 // do runs t, and repeats it while the target says "later".
 func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 	t.LUN = u.address
+	sent := ctx
+	if u.shared {
+		sent = context.WithoutCancel(ctx)
+	}
 	var r retrier
 	for {
-		err := u.session.Do(ctx, t)
+		err := u.session.Do(sent, t)
 		if err == nil {
 			return nil
 		}

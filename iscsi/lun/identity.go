@@ -1,0 +1,53 @@
+package lun
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// ErrDifferentLUN means that the LUN's number no longer leads to the volume that
+// was opened, or that the volume was shrunk or formatted again.
+var ErrDifferentLUN = errors.New("this is not the volume that was attached")
+
+// identity is what tells one volume from another.
+type identity struct{ designator, serial string }
+
+func (f *findings) identity() identity { return identity{f.id.Identity, f.serial} }
+
+func (f *findings) size() int64 { return int64(f.capacity.Blocks) * int64(f.capacity.BlockSize) }
+
+func (i identity) String() string {
+	return fmt.Sprintf("%s with serial number %q", cmp.Or(i.designator, "unnamed"), i.serial)
+}
+
+func (i identity) check(found identity) error {
+	if found != i {
+		return fmt.Errorf("%w: it is %v, not %v", ErrDifferentLUN, found, i)
+	}
+	return nil
+}
+
+// same returns an error unless f is the volume that was.
+func same(was *Info, f *findings) error {
+	if err := (identity{was.Identity, was.Serial}).check(f.identity()); err != nil {
+		return err
+	}
+	switch {
+	case f.capacity.BlockSize != was.BlockSize:
+		return fmt.Errorf("%w: its blocks have %d bytes, not %d", ErrDifferentLUN, f.capacity.BlockSize, was.BlockSize)
+	case f.size() < was.Size:
+		return fmt.Errorf("%w: it has %d bytes, not %d", ErrDifferentLUN, f.size(), was.Size)
+	case was.PIType != pi.None && f.formattedPI() != was.PIType:
+		return fmt.Errorf("%w: its PI type is %d, not %d", ErrDifferentLUN, f.formattedPI(), was.PIType)
+	}
+	return nil
+}
+
+// recognize returns an error unless f is the Disk's volume.
+func (d *Disk) recognize(f *findings) error {
+	info := d.Info()
+	return same(&info, f)
+}

@@ -1,0 +1,144 @@
+package lun
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/mem"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// arenaSize holds the largest request, with room for others to go on beside it.
+const arenaSize = nbd.MaxPayload + 16<<20
+
+// Open logs in on the first path that works, and probes the LUN. ctx bounds only that.
+func Open(ctx context.Context, cfg Config) (*Disk, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	d, err := newDisk(cfg)
+	if err != nil {
+		return nil, err
+	}
+	l, err := d.firstLink(ctx)
+	if err != nil {
+		d.events.close()
+		_ = d.arena.Close() // nothing was lent
+		return nil, err
+	}
+	d.use(l)
+
+	ctx, d.stop = context.WithCancel(context.Background())
+	d.background.Go(func() { d.supervise(ctx, l) })
+	d.background.Go(func() { d.rescanWhenTold(ctx) })
+	if len(d.paths) > 1 {
+		for _, p := range d.paths {
+			d.background.Go(func() { d.watch(ctx, p) })
+		}
+	}
+	return d, nil
+}
+
+func newDisk(cfg Config) (*Disk, error) {
+	arena, err := mem.NewArena(arenaSize)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Session.Limits.MaxTransfer = cmp.Or(cfg.Session.Limits.MaxTransfer, maxWire)
+	d := &Disk{
+		cfg:        cfg,
+		arena:      arena,
+		events:     newReporter(cfg.Events),
+		distrusted: make(chan error, 1),
+		pathNews:   newSignal(),
+		changed:    newSignal(),
+		doubts:     map[string]bool{},
+		moved:      make(chan struct{}),
+	}
+	for range max(cfg.Queues, 1) {
+		d.queues = append(d.queues, &queue{disk: d})
+	}
+	for i, dialer := range cfg.Paths {
+		d.paths = append(d.paths, &path{index: i, dialer: dialer, poll: newSignal(), Path: Path{Portal: dialer.String()}})
+	}
+	if was := cfg.Resume; was != nil {
+		// Its last moments are unknown: what it had not flushed, and on which path it was.
+		if was.WriteCache && !was.ReadOnly {
+			d.cache.written.Add(1)
+		}
+		if !was.ReadOnly {
+			d.doubts[was.PortalGroup] = true
+			if len(d.paths) > 1 {
+				d.doubts["any"] = true
+			}
+		}
+	}
+	return d, nil
+}
+
+func (d *Disk) firstLink(ctx context.Context) (*link, error) {
+	var errs []error
+	for i, p := range d.paths {
+		l, err := d.tryFirst(ctx, p, len(d.paths)-i)
+		if err == nil {
+			return l, nil
+		}
+		errs = append(errs, err)
+	}
+	return nil, errors.Join(errs...)
+}
+
+// tryFirst gives p its share of the time that is left for so many paths.
+func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
+	if deadline, ok := ctx.Deadline(); ok && left > 1 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/time.Duration(left))
+		defer cancel()
+	}
+	l, err := d.dial(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	if err = d.adopt(l); err == nil {
+		err = d.fence(ctx, l)
+	}
+	if err != nil {
+		l.logOut(ctx)
+		return nil, err
+	}
+	return l, nil
+}
+
+// adopt makes the LUN behind l the Disk's volume.
+func (d *Disk) adopt(l *link) (err error) {
+	f := &l.found
+	if was := d.cfg.Resume; was != nil {
+		if err := same(was, f); err != nil {
+			return err
+		}
+	}
+	if d.identity = f.identity(); len(d.paths) > 1 && d.identity.designator == "" {
+		return fmt.Errorf("LUN %d has no designator by which to know it on another path; use one path", d.cfg.LUN)
+	}
+	if d.format, err = newFormat(f, d.cfg.PI, l.limits().MaxTransfer); err != nil {
+		return err
+	}
+	readOnly := d.cfg.ReadOnly || f.mode.WriteProtected
+	d.size.Store(f.size())
+	d.geometry = nbd.Geometry{
+		BlockSize: d.format.blockSize, ReadOnly: readOnly,
+		Trim: !readOnly && d.format.unmapBlocks > 0, WriteZeroes: !readOnly,
+	}
+	d.info = Info{
+		Vendor: f.inquiry.Vendor, Product: f.inquiry.Product, Revision: f.inquiry.Revision,
+		Identity: f.id.Identity, Serial: f.serial,
+		BlockSize: d.format.blockSize, PIType: d.format.piType, FormattedPI: f.formattedPI(),
+		ReadOnly: readOnly, WriteCache: d.format.mayCache(),
+		Limits: f.limits, Provisioning: f.thin,
+		MaxTransfer: d.format.maxBlocks * d.format.blockSize,
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package iscsi
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+)
+
+const (
+	abortTimeout, resetTimeout = 15 * time.Second, 30 * time.Second
+	// maxAborted is how many commands may be aborted on one connection. Each costs
+	// the Linux iSER target a receive buffer for good, and a new login mends that.
+	maxAborted = controlPDUs / 2
+	// rescueTag plus its function is the ITT of a rescue's request. No call has it.
+	rescueTag = pdu.NoTag &^ 0xff
+)
+
+// rescue is the escalation for an overdue command: ABORT TASK, then LOGICAL UNIT
+// RESET, then the end of the session. While it lasts no command is sent, so a
+// reset covers exactly those that are in flight. The session's mutex guards it.
+type rescue struct {
+	function uint8 // of the request that is under way; 0 if there is none
+	due      tick
+	victim   slot
+	lun      scsi.LUN
+	timeout  time.Duration // that the victim missed
+	aborted  int           // commands so far
+}
+
+func (r *rescue) failure(why string) error {
+	return fmt.Errorf("the target did not answer a command within %v, and %s", r.timeout, why)
+}
+
+// checkCommands starts or escalates a rescue. The caller holds s.mu, and kicks.
+func (s *Session) checkCommands() error {
+	r := &s.rescue
+	if r.function != 0 {
+		switch {
+		case s.now <= r.due:
+		case r.function == pdu.FunctionAbortTask:
+			s.manage(pdu.FunctionLUNReset, resetTimeout)
+		default:
+			return r.failure("did not answer task management either")
+		}
+		return nil
+	}
+	for _, sl := range s.slots {
+		if sl.task != nil && s.now > sl.due {
+			r.victim, r.lun, r.timeout = sl, sl.task.LUN, s.cfg.timeout(sl.task)
+			if r.aborted >= maxAborted {
+				return r.failure("too many were aborted already")
+			}
+			s.manage(pdu.FunctionAbortTask, abortTimeout)
+			break
+		}
+	}
+	return nil
+}
+
+// management starts a Task Management Request (RFC 7143, 11.5).
+func management(h *pdu.Header, function uint8, lun scsi.LUN) {
+	h.Reset(pdu.OpTaskManagement, pdu.FlagFinal|function)
+	h.SetLUN(uint64(lun))
+	h.Set(pdu.ReferencedITT, pdu.NoTag)
+}
+
+func (s *Session) manage(function uint8, timeout time.Duration) {
+	r, h := &s.rescue, &s.header
+	r.function, r.due = function, s.now+tick(timeout)
+	management(h, function, r.lun)
+	if function == pdu.FunctionAbortTask {
+		h.Set(pdu.ReferencedITT, r.victim.itt)
+		h.Set(pdu.RefCmdSN, r.victim.cmdSN)
+	}
+	h.SetImmediate()
+	h.Set(pdu.ITT, rescueTag|uint32(function))
+	s.number(h)
+	s.mover.Send(h, nil)
+}
+
+// managed takes the response to a rescue's request, and ends the commands that
+// the target has given up, with the status TASK ABORTED.
+func (s *Session) managed(response *pdu.Header) error {
+	gone, err := s.rescued(response)
+	for _, itt := range gone {
+		h := *response // for its sequence numbers
+		h[0], h[1] = byte(pdu.OpResponse), pdu.FlagFinal
+		h.SetOutcome(0, uint8(scsi.StatusTaskAborted))
+		h.Set(pdu.ITT, itt)
+		s.mover.Cancel(&h)
+	}
+	return err
+}
+
+func (s *Session) rescued(response *pdu.Header) (gone []uint32, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, outcome := &s.rescue, response.Response()
+	s.observe(response)
+	if r.function == 0 || response.Get(pdu.ITT) != rescueTag|uint32(r.function) {
+		return nil, nil // the abort's, after we gave up on it
+	}
+	reset := r.function == pdu.FunctionLUNReset
+	switch {
+	case outcome == pdu.FunctionComplete, outcome == pdu.FunctionNoTask && !reset:
+	case reset:
+		return nil, r.failure(fmt.Sprintf("refused to reset the LUN (response %d)", outcome))
+	default:
+		s.manage(pdu.FunctionLUNReset, resetTimeout)
+		return nil, nil
+	}
+	for i := range s.slots {
+		if sl := &s.slots[i]; sl.task != nil && (sl.itt == r.victim.itt || reset && sl.task.LUN == r.lun) {
+			gone = append(gone, sl.itt)
+			sl.due = s.now + tick(abortTimeout) // time for its key to die
+		}
+	}
+	if r.aborted += len(gone); r.aborted > maxAborted {
+		return nil, r.failure("the reset aborted too many to go on")
+	}
+	if reset {
+		r.aborted = maxAborted // no second rescue, which a late answer to the abort could be taken for
+	}
+	r.function = 0
+	s.dispatch()
+	return gone, nil
+}
+
+// ResetLUN ends every command that the target holds for lun, from any session.
+// This session must have none in flight there. If ctx ends first, it is closed.
+func (s *Session) ResetLUN(ctx context.Context, lun scsi.LUN) error {
+	var h pdu.Header
+	management(&h, pdu.FunctionLUNReset, lun)
+	r, err := s.await(ctx, s.request(&h, s.newTag(), nil))
+	if err != nil {
+		s.abort(err)
+	} else if r.Response() != pdu.FunctionComplete {
+		err = fmt.Errorf("the target answered %d", r.Response())
+	}
+	if err != nil {
+		return fmt.Errorf("reset LUN %v: %w", lun, err)
+	}
+	return nil
+}

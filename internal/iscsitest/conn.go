@@ -48,6 +48,8 @@ type Conn struct {
 	Window uint32
 	// StatSN is that of the next reply.
 	StatSN uint32
+	// HangUp, if set, makes Next return nil once it is closed.
+	HangUp <-chan struct{}
 	// ISID is the initiator's, once AcceptLogin has run.
 	ISID [6]byte
 
@@ -65,6 +67,8 @@ func (c *Conn) Next() *Request {
 		}
 		return r
 	case <-c.mover.closed:
+		return nil
+	case <-c.HangUp:
 		return nil
 	}
 }

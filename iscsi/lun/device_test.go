@@ -45,7 +45,9 @@ type device struct {
 	only10    bool
 	maxBlocks uint32 // 0: it has no Block Limits page
 	naa       byte
-	modeByte  byte // 0x80 write-protected, 0x10 DPOFUA
+	thin      bool   // it has UNMAP, of at most 1000 blocks in units of 64
+	groups    []byte // the ALUA state of port groups 1, 2...; nil: it has no ALUA
+	modeByte  byte   // 0x80 write-protected, 0x10 DPOFUA
 	// intercept, if set, may answer in the device's place.
 	intercept func(*request) (answer, bool)
 
@@ -89,13 +91,14 @@ func (d *device) serve(c *iscsitest.Conn) {
 }
 
 func (d *device) respond(c *iscsitest.Conn, r *request) bool {
-	if a := d.answer(r); a.Residual != unanswered.Residual {
+	group := c.Portal[len(c.Portal)-1] - '0' // a portal's name ends in its port group
+	if a := d.answer(r, group); a.Residual != unanswered.Residual {
 		c.Respond(r, a)
 	}
 	return true
 }
 
-func (d *device) answer(r *request) answer {
+func (d *device) answer(r *request, group byte) answer {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.log, d.lastAt = append(d.log, r.CDB), r.LUN()
@@ -107,15 +110,18 @@ func (d *device) answer(r *request) answer {
 	if d.only10 && r.CDB[0]&0xe0 == 0x80 {
 		return badOpcode
 	}
+	if op := r.CDB[0]; d.groups != nil && d.groups[group-1] == 2 && op != 0x12 && op != 0xa0 && op != 0xa3 {
+		return answer{Sense: scsi.Sense{Key: 2, Code: 0x040b}}
+	}
 	cdb := scsi.NewCDB(r.CDB[:16], r.CDB[16:])
 	if rw, ok := cdb.RW(); ok {
 		return d.transfer(r, rw)
 	}
 	switch r.CDB[0] {
-	case 0x00, 0x35:
+	case 0x00, 0x35, 0x42, 0x93:
 		return answer{}
 	case 0x12:
-		return d.inquiry(r.CDB)
+		return d.inquiry(r.CDB, group)
 	case 0x1a:
 		return answer{Data: append([]byte{23, 0, d.modeByte, 0, 0x08, 18, 0x04}, make([]byte, 17)...)}
 	case 0x25:
@@ -124,6 +130,15 @@ func (d *device) answer(r *request) answer {
 		data := append(be.AppendUint32(be.AppendUint64(nil, d.blocks-1), uint32(d.blockSize)), make([]byte, 20)...)
 		if d.piType != pi.None {
 			data[12] = byte(d.piType-1)<<1 | 1
+		}
+		if d.thin {
+			data[14] = 0xc0
+		}
+		return answer{Data: data}
+	case 0xa3:
+		data := be.AppendUint32(nil, uint32(8*len(d.groups)))
+		for i, state := range d.groups {
+			data = append(data, state, 0, 0, byte(i+1), 0, 0, 0, 0)
 		}
 		return answer{Data: data}
 	case 0xa0:
@@ -142,20 +157,27 @@ func page(code byte, body ...byte) answer {
 	return answer{Data: append([]byte{0, code, 0, byte(len(body))}, body...)}
 }
 
-func (d *device) inquiry(cdb []byte) answer {
+func (d *device) inquiry(cdb []byte, group byte) answer {
 	switch {
 	case cdb[1] == 0:
-		return answer{Data: []byte("\x00\x00\x06\x02\x1f\x01\x00\x02VENDOR  PRODUCT\x1b[2J     0001")}
+		return answer{Data: []byte("\x00\x00\x06\x02\x1f\x11\x00\x02VENDOR  PRODUCT\x1b[2J     0001")}
 	case cdb[2] == 0x00:
-		return page(0x00, 0x00, 0x80, 0x83, 0xb0)
+		return page(0x00, 0x00, 0x80, 0x83, 0xb0, 0xb2)
 	case cdb[2] == 0x80:
 		return page(0x80, 'S', '0'+d.naa)
 	case cdb[2] == 0x83:
-		return page(0x83, 1, 3, 0, 8, 0x50, 0, 0, 0, 0, 0, 0, d.naa)
+		return page(0x83, 1, 3, 0, 8, 0x50, 0, 0, 0, 0, 0, 0, d.naa, 1, 0x15, 0, 4, 0, 0, 0, group)
 	case cdb[2] == 0xb0 && d.maxBlocks > 0:
 		body := make([]byte, 60)
 		be.PutUint32(body[4:], d.maxBlocks)
+		if d.thin {
+			be.PutUint32(body[16:], 1000)
+			be.PutUint32(body[20:], 1)
+			be.PutUint32(body[24:], 64)
+		}
 		return page(0xb0, body...)
+	case cdb[2] == 0xb2 && d.thin:
+		return page(0xb2, 0, 0xc4, 2, 0)
 	}
 	return badField
 }

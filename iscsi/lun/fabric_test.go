@@ -1,0 +1,138 @@
+package lun_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+)
+
+// fabric is a set of portals in front of devices, with switches to break them.
+// Its journal says what reached the target from the sessions that carry I/O.
+type fabric struct {
+	mu      sync.Mutex
+	ports   []*port
+	journal []string
+}
+
+type port struct {
+	fabric *fabric
+	name   string
+	// The fabric's mutex guards these.
+	dev   *device
+	group string
+	down  bool
+	cut   chan struct{} // closed to end the connections
+}
+
+// newFabric has one portal for each portal group tag.
+func newFabric(dev *device, groups ...string) *fabric {
+	f := new(fabric)
+	for i, group := range groups {
+		f.ports = append(f.ports, &port{fabric: f, name: fmt.Sprint("p", i+1), dev: dev, group: group, cut: make(chan struct{})})
+	}
+	return f
+}
+
+func (f *fabric) config() lun.Config {
+	var portals []*iscsitest.Portal
+	for _, p := range f.ports {
+		portals = append(portals, &iscsitest.Portal{Name: p.name, Refuse: p.refuse, Serve: p.serve})
+	}
+	cfg := config(portals...)
+	cfg.RecoveryTimeout = 2 * time.Minute
+	return cfg
+}
+
+// open attaches the LUN, lets the paths settle and empties the journal.
+func (f *fabric) open(t *testing.T, options ...func(*lun.Config)) *disk {
+	t.Helper()
+	cfg := f.config()
+	for _, option := range options {
+		option(&cfg)
+	}
+	d, err := tryOpen(t, cfg)
+	must(t, err)
+	time.Sleep(10 * time.Second)
+	f.take()
+	return d
+}
+
+func (f *fabric) note(format string, args ...any) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.journal = append(f.journal, fmt.Sprintf(format, args...))
+}
+
+func (f *fabric) take() string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	journal := f.journal
+	f.journal = nil
+	return strings.Join(slices.Compact(journal), ", ")
+}
+
+func (f *fabric) want(t *testing.T, journal string) {
+	t.Helper()
+	if got := f.take(); got != journal {
+		t.Errorf("the target saw %q, want %q", got, journal)
+	}
+}
+
+// set ends the port's connections, after change.
+func (p *port) set(change func()) {
+	p.fabric.mu.Lock()
+	defer p.fabric.mu.Unlock()
+	change()
+	close(p.cut)
+	p.cut = make(chan struct{})
+}
+
+func (p *port) setDown(down bool) { p.set(func() { p.down = down }) }
+
+func (p *port) refuse() error {
+	p.fabric.mu.Lock()
+	defer p.fabric.mu.Unlock()
+	if p.down {
+		return errors.New("connection refused")
+	}
+	return nil
+}
+
+func (p *port) serve(c *iscsitest.Conn) {
+	p.fabric.mu.Lock()
+	dev, group := p.dev, p.group
+	c.HangUp = p.cut
+	p.fabric.mu.Unlock()
+	if !c.AcceptLogin(pdu.Pair{Key: "TargetPortalGroupTag", Value: group}) {
+		return
+	}
+	note := func(what string) {
+		if c.ISID[4] == 0 { // it is no watcher
+			p.fabric.note("%s %s", p.name, what)
+		}
+	}
+	note(fmt.Sprint("login ", c.ISID[5]))
+	for r := c.Next(); r != nil; r = c.Next() {
+		switch r.Opcode() {
+		case pdu.OpCommand:
+			if what := map[byte]string{0x88: "read", 0x8a: "write"}[r.CDB[0]]; what != "" {
+				note(what)
+			}
+			dev.respond(c, r)
+			continue
+		case pdu.OpTaskManagement:
+			note(fmt.Sprint("function ", r.Function()))
+		case pdu.OpLogout:
+			note("logout")
+		}
+		c.Acknowledge(r)
+	}
+}

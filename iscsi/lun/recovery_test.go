@@ -1,0 +1,358 @@
+package lun_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// stuckWrite starts a write that the target takes and does not answer.
+func stuckWrite(d *disk, dev *device) result {
+	dev.script(0x8a, unanswered)
+	done := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+	synctest.Wait()
+	return done
+}
+
+// within waits for a request, which must succeed in time.
+func within(t *testing.T, limit time.Duration, done result) {
+	t.Helper()
+	start := time.Now()
+	if err := <-done; err != nil || time.Since(start) > limit {
+		t.Errorf("after %v, error %v", time.Since(start), err)
+	}
+}
+
+func (d *disk) sawEvent(kind lun.EventKind, text string) bool {
+	for synctest.Wait(); len(d.events) > 0; {
+		if e := <-d.events; e.Kind == kind && strings.Contains(fmt.Sprint(e.Err), text) {
+			return true
+		}
+	}
+	return false
+}
+
+func wantPaths(t *testing.T, d *disk, want string) {
+	t.Helper()
+	synctest.Wait()
+	var states []string
+	for _, p := range d.Paths() {
+		states = append(states, p.State.String())
+	}
+	if got := strings.Join(states, " "); got != want {
+		t.Errorf("the paths are %q, want %q", got, want)
+	}
+}
+
+func TestWriteIsSentAgainAfterALoginWithTheSameISID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t)
+		done := stuckWrite(d, dev)
+		f.ports[0].setDown(true)
+		time.Sleep(time.Minute)
+		if len(done) > 0 || d.State() != lun.Recovering {
+			t.Fatalf("the state is %v", d.State())
+		}
+		wantPaths(t, d, "down")
+		f.ports[0].setDown(false)
+		within(t, 500*time.Millisecond, done)
+		f.want(t, "p1 write, p1 login 0, p1 write")
+		if got := d.Stats().Reconnects; got != 1 || !bytes.Equal(dev.block(0)[:512], ramp(512)) {
+			t.Errorf("%d reconnects", got)
+		}
+	})
+}
+
+func TestIOFailsAfterTheRecoveryTimeoutAndComesBackByItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t)
+		done := stuckWrite(d, dev)
+		f.ports[0].setDown(true)
+		start := time.Now()
+		if err := <-done; err == nil || time.Since(start) != 2*time.Minute {
+			t.Errorf("after %v, error %v", time.Since(start), err)
+		}
+		if d.flush() == nil || d.State() != lun.Failed || !d.sawEvent(lun.EventGaveUp, "hung up") {
+			t.Errorf("the state is %v", d.State())
+		}
+		time.Sleep(time.Hour)
+		if len(d.events) > 61 {
+			t.Errorf("an hour of tries made %d events", len(d.events))
+		}
+		f.ports[0].setDown(false)
+		time.Sleep(time.Second)
+		must(t, d.flush())
+	})
+}
+
+func TestDifferentVolumeGetsNoIO(t *testing.T) {
+	for why, change := range map[string]func(*device){
+		"naa.5000000000000002": func(d *device) { d.naa = 2 },
+		"blocks have 4096":     func(d *device) { d.blockSize = 4096 },
+		"it has 512 bytes":     func(d *device) { d.blocks = 1 },
+		"PI type is 0, not 1":  func(d *device) { d.piType = pi.None },
+		"carry only 8 blocks":  func(d *device) { d.maxBlocks = 8 },
+		"the FUA bit":          func(d *device) { d.modeByte = 0 },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dev, other := newDevice(), newDevice()
+			change(other)
+			f := newFabric(dev, "1")
+			d := f.open(t)
+			done := stuckWrite(d, dev)
+			f.take()
+			p := f.ports[0]
+			p.set(func() { p.dev, p.group = other, "2" })
+			if <-done == nil || !d.sawEvent(lun.EventReconnectFailed, why) {
+				t.Errorf("%s: the write went on, or no event says why not", why)
+			}
+			if journal := f.take(); strings.Contains(journal, "write") || strings.Contains(journal, "function") {
+				t.Errorf("%s: the other volume saw %q", why, journal)
+			}
+		})
+	}
+}
+
+func TestAttentionThatTheMediumChangedStopsIOUntilTheLUNIsProbed(t *testing.T) {
+	for _, code := range []scsi.Code{0x2800, 0x3f03} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1")
+			d := f.open(t, func(c *lun.Config) { c.RecoveryTimeout = 0 })
+			changed := answer{Sense: scsi.Sense{Key: 6, Code: code}}
+			dev.script(0x8a, changed)
+			must(t, d.write(0, ramp(512)))
+			f.want(t, "p1 write, p1 logout, p1 login 0, p1 write")
+
+			dev.set(func() { dev.naa = 2 })
+			dev.script(0x8a, changed)
+			if d.write(512, ramp(512)) == nil || dev.stored[1] != nil {
+				t.Error("the other volume was written to")
+			}
+		})
+	}
+}
+
+func TestPowerOnSeenByTheNewLoginFailsTheNextFlush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t)
+		must(t, d.write(0, ramp(512)))
+		dev.script(0x00, poweredOn)
+		f.ports[0].setDown(false)
+		if d.flush() == nil {
+			t.Error("the flush succeeded")
+		}
+	})
+}
+
+func TestCommandThatEndsEveryConnectionFailsInTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		cfg := config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			time.Sleep(time.Second)
+			c.AcceptLogin()
+			c.Run(func(r *request) bool { return r.CDB[0] != 0x8a && dev.respond(c, r) })
+		}})
+		cfg.RecoveryTimeout = time.Minute
+		d, err := tryOpen(t, cfg)
+		must(t, err)
+		if err := d.write(0, ramp(512)); !errors.Is(err, iscsitest.ErrHungUp) {
+			t.Errorf("write error = %v", err)
+		}
+		must(t, d.flush())
+	})
+}
+
+func TestLogoutAtTheTargetsRequestFailsNoIO(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev, asked := newDevice(), false
+		d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			time.Sleep(time.Second)
+			c.AcceptLogin()
+			c.Run(func(r *request) bool {
+				if r.CDB[0] == 0x8a && !asked {
+					asked = true
+					h := c.Header(pdu.OpAsync, pdu.NoTag)
+					h[36] = pdu.AsyncLogout
+					c.Send(h, nil)
+					synctest.Wait()
+				}
+				return dev.respond(c, r)
+			})
+		}}))
+		must(t, err)
+		for range 2 {
+			must(t, d.write(0, ramp(512)))
+		}
+		if got := d.Stats().Reconnects; got != 1 {
+			t.Errorf("%d reconnects", got)
+		}
+	})
+}
+
+func TestFailoverFencesWritesInDoubtWithAResetOnlyAcrossPortalGroups(t *testing.T) {
+	for group, want := range map[string]string{
+		"1": "p1 write, p2 login 0, p2 write",
+		"2": "p1 write, p2 login 0, p2 function 5, p2 write",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1", group)
+			d := f.open(t)
+			wantPaths(t, d, "active ready")
+			done := stuckWrite(d, dev)
+			f.ports[0].setDown(true)
+			within(t, 100*time.Millisecond, done)
+			f.want(t, want)
+			wantPaths(t, d, "down active")
+		})
+	}
+}
+
+func TestWriteThatTimedOutIsStillFencedBeforeTheNextOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1", "2")
+		d := f.open(t)
+		done := stuckWrite(d, dev)
+		f.ports[1].setDown(true)
+		f.ports[0].setDown(true)
+		if <-done == nil {
+			t.Fatal("the write succeeded")
+		}
+		f.ports[1].setDown(false)
+		time.Sleep(time.Second)
+		must(t, d.write(0, ramp(512)))
+		f.want(t, "p1 write, p2 login 0, p2 function 5, p2 write")
+	})
+}
+
+func TestFailbackWaitsForASteadyPathAndLogsOutFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "2")
+		f.ports[0].setDown(true)
+		d := f.open(t)
+		wantPaths(t, d, "down active")
+		f.ports[0].setDown(false)
+		time.Sleep(4 * time.Second)
+		wantPaths(t, d, "ready active")
+		time.Sleep(2 * time.Second)
+		wantPaths(t, d, "active ready")
+		must(t, d.write(0, ramp(512)))
+		f.want(t, "p2 logout, p1 login 0, p1 write")
+	})
+}
+
+func TestPathToAnotherVolumeIsNeverUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "1")
+		f.ports[1].dev = newDevice()
+		f.ports[1].dev.naa = 2
+		d := f.open(t)
+		wantPaths(t, d, "active foreign")
+		f.ports[0].setDown(true)
+		if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2") {
+			t.Error("the other path was used")
+		}
+	})
+}
+
+func TestIOFollowsTheOptimizedPortGroup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		dev.groups = []byte{2, 1, 0} // standby, non-optimized, optimized
+		f := newFabric(dev, "1", "2", "3")
+		d := f.open(t)
+		wantPaths(t, d, "standby ready active")
+
+		dev.set(func() { dev.groups = []byte{0, 1, 2} })
+		within(t, time.Second, d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)}))
+		time.Sleep(2 * time.Minute)
+		wantPaths(t, d, "active ready standby")
+	})
+}
+
+func TestQueuesHaveTheirOwnISIDsAndRecoverTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t, func(c *lun.Config) { c.Queues = 3 })
+		dev.script(0x8a, unanswered)
+		done := make(result, 64)
+		for i := range cap(done) {
+			d.Submit(&nbd.Request{Op: nbd.OpWrite, Off: int64(i) * 512, Size: 512, Buf: ramp(512), Owner: done})
+		}
+		d.Kick()
+		synctest.Wait()
+		f.ports[0].setDown(false)
+		for range cap(done) {
+			must(t, <-done)
+		}
+		f.want(t, "p1 write, p1 login 0, p1 login 1, p1 login 2, p1 write")
+		if got := d.Stats().Writes; got != 64 {
+			t.Errorf("%d writes are counted", got)
+		}
+	})
+}
+
+func TestResumeChecksTheVolumeAndAssumesTheWorst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		was := f.open(t).Info()
+		cfg := f.config()
+		cfg.Resume = &was
+
+		f.ports[0].group = "2"
+		dev.script(0x00, poweredOn)
+		d, err := tryOpen(t, cfg)
+		must(t, err)
+		f.want(t, "p1 login 0, p1 function 5")
+		if d.flush() == nil {
+			t.Error("a flush vouched for writes that the target may have lost")
+		}
+
+		dev.set(func() { dev.naa = 2 })
+		if _, err := tryOpen(t, cfg); !errors.Is(err, lun.ErrDifferentLUN) {
+			t.Errorf("Open() error = %v", err)
+		}
+	})
+}
+
+func TestDoWaitsThroughARecoveryButNeverRepeatsAWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t)
+		for _, write := range []bool{false, true} {
+			dev.script(0x00, unanswered)
+			done := make(result, 1)
+			go func() {
+				done <- d.Do(t.Context(), &iscsi.Task{CDB: scsi.TestUnitReady(), Transfer: iscsi.Transfer{Write: write}})
+			}()
+			synctest.Wait()
+			f.ports[0].setDown(false)
+			if err := <-done; (err != nil) != write {
+				t.Errorf("write %v: Do() = %v", write, err)
+			}
+		}
+	})
+}

@@ -80,9 +80,11 @@ func (c *conn) Offer(discovery bool) pdu.Text {
 	return text
 }
 
+// offerDigest lists None even for a required digest, so that a target without
+// one says so, and Start can name the cause. Otherwise tgt picks None all the same.
 func offerDigest(required bool) string {
 	if required {
-		return "CRC32C"
+		return "CRC32C,None"
 	}
 	return "None,CRC32C"
 }
@@ -111,7 +113,7 @@ func (c *conn) Start(result iscsi.Keys, _ bool) error {
 
 func settleDigest(result iscsi.Keys, key string, required bool) (on bool, err error) {
 	if on = result.Get(key) == "CRC32C"; required && !on {
-		return false, fmt.Errorf("%w; set its %s to CRC32C, or do not ask for one", ErrDigestDeclined, key)
+		return false, fmt.Errorf("%w: its %s is not CRC32C", ErrDigestDeclined, key)
 	}
 	return on, nil
 }

@@ -29,7 +29,7 @@ var (
 type Dialer struct {
 	Addr string // host:port
 	// HeaderDigest and DataDigest require a CRC32C: the login fails if the target
-	// declines it. Otherwise a digest is used only if the target insists.
+	// declines it. Otherwise the choice is left to the target.
 	HeaderDigest, DataDigest bool
 }
 

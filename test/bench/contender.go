@@ -32,6 +32,7 @@ var contenders = []contender{
 		func(ctx context.Context, s *site) (*exec.Cmd, error) {
 			return startOurs(ctx, s, s.plain(), 0, "off")
 		}},
+	{"tcp-tgt", "iserctl over TCP to tgt, with no digests", startOursOnTGT},
 	{"qemu-nbd", "qemu-nbd over libiscsi and TCP to tgt, with no digests", startQEMU},
 	{"nbdkit", "nbdkit on the file itself, with no network and no checks",
 		func(ctx context.Context, s *site) (*exec.Cmd, error) {
@@ -56,6 +57,14 @@ func startOurs(ctx context.Context, s *site, file string, piType int, piMode str
 }
 
 const tgtName = "iqn.2026-12.test:bench"
+
+func startOursOnTGT(ctx context.Context, s *site) (*exec.Cmd, error) {
+	portal, err := startTGT(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	return s.serveNBD(ctx, s.iserctl, "login", "iscsi://"+portal+"/"+tgtName+"/1", "--nbd-socket", s.socket(), "--foreground")
+}
 
 func startQEMU(ctx context.Context, s *site) (*exec.Cmd, error) {
 	portal, err := startTGT(ctx, s)

@@ -44,7 +44,7 @@ func parseFlags() (p plan, err error) {
 	flag.IntVar(&p.rounds, "rounds", 5, "how often each contender runs each load")
 	seconds := flag.Int("seconds", 3, "the length of one run")
 	loadNames := flag.String("loads", names(loads), "the loads to run")
-	contenderNames := flag.String("contenders", "pi-on,pi-off,qemu-nbd,nbdkit",
+	contenderNames := flag.String("contenders", "pi-on,pi-off,tcp-tgt,qemu-nbd,nbdkit",
 		"some of "+names(contenders)+"; the first is compared with the others")
 	flag.Parse()
 	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {

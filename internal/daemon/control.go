@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/reservation"
 	"github.com/iserctl/iserctl/internal/unixsock"
 )
 
@@ -18,8 +19,11 @@ import (
 // connection. A process outlives upgrades of the binary, so fields and
 // operations may be added but never change their meaning.
 const (
-	opStatus = "status"
-	opLogout = "logout"
+	opStatus       = "status"
+	opLogout       = "logout"
+	opRescan       = "rescan"
+	opReservations = "reservations"
+	opReserve      = "reserve"
 
 	maxMessage = 1 << 20
 	// controlTimeout bounds the server's wait for a request, or for room for a reply.
@@ -27,14 +31,17 @@ const (
 )
 
 type request struct {
-	Op    string `json:"op"`
-	Force bool   `json:"force,omitempty"`
+	Op     string             `json:"op"`
+	Force  bool               `json:"force,omitempty"`
+	Change reservation.Change `json:"change,omitzero"`
 }
 
 type reply struct {
-	Record  record  `json:"record,omitzero"`
-	Stats   Stats   `json:"stats,omitzero"`
-	Failure failure `json:"failure,omitzero"`
+	Record       record            `json:"record,omitzero"`
+	Stats        Stats             `json:"stats,omitzero"`
+	Growth       Growth            `json:"growth,omitzero"`
+	Reservations reservation.State `json:"reservations,omitzero"`
+	Failure      failure           `json:"failure,omitzero"`
 }
 
 // failure is an error on its way to another process.

@@ -58,7 +58,7 @@ func TestBadRequestCostsOnlyItsConnection(t *testing.T) {
 		}
 		must(t, conn.Close())
 	}
-	r, err := s.call(t.Context(), time.Minute, request{Op: "rescan"})
+	r, err := s.call(t.Context(), time.Minute, request{Op: "defragment"})
 	if err != nil || !strings.Contains(r.Failure.Message, "older version") {
 		t.Errorf("an unknown operation got %+v, %v", r.Failure, err)
 	}

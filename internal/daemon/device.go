@@ -58,6 +58,8 @@ func (d *deviceExport) flush(ctx context.Context) error {
 	})
 }
 
+func (d *deviceExport) resize(size int64) error { return d.device.Resize(size) }
+
 func (d *deviceExport) close() error {
 	if d.device == nil {
 		return nil

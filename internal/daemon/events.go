@@ -6,7 +6,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/iserctl/iserctl/internal/reservation"
 	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -19,15 +21,37 @@ func (a *attachment) logAttached() {
 	}).Info("attached")
 }
 
+// onEvent runs on the disk's event goroutine, and waits for nothing but the log.
+func (a *attachment) onEvent(e lun.Event) {
+	// A growth has to wait while the connection is down.
+	if e.Kind == lun.EventResized || e.Kind == lun.EventReconnected {
+		a.resizer.wake()
+	}
+	a.logEvent(e)
+}
+
 // logEvent is the only place where the reason for an I/O error shows: NBD
-// carries nothing but EIO.
+// carries little but EIO.
 func (a *attachment) logEvent(e lun.Event) {
 	bad, isPI := errors.AsType[*lun.PIError](e.Err)
 	switch {
+	case e.Kind == lun.EventResized: // logged once the export has the size
+	case e.Kind == lun.EventReconnected:
+		a.log.WithField("portal", e.Portal).Info("reconnected")
+	case e.Kind == lun.EventReconnectFailed:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed")
+	case e.Kind == lun.EventGaveUp:
+		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
+	case e.Kind == lun.EventPathChanged:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Info("path changed")
 	case isPI:
 		a.log.WithFields(piFields(bad)).Error("PI error")
 	case e.Kind == lun.EventConnectionLost:
 		a.log.WithError(e.Err).Error("connection lost")
+	case reservation.IsConflict(e.Err):
+		a.log.WithError(e.Err).Error("reservation conflict; iserctl reservation show names the holder")
+	case errors.Is(e.Err, nbd.ErrNoSpace):
+		a.log.WithError(e.Err).Error("the thin LUN is full")
 	default:
 		a.log.WithError(e.Err).Error("command failed")
 	}

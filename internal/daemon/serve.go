@@ -23,17 +23,21 @@ type export interface {
 	start(server *nbd.Server, lost func(error)) (path string, err error)
 	// flush passes on what was written to the export and has not reached the server.
 	flush(ctx context.Context) error
+	// resize may wait for every pending request.
+	resize(size int64) error
 	close() error
 }
 
 // attachment is one LUN and its export. The goroutine in Serve owns it; the
-// control socket's goroutines use only ending, and the fields under mu.
+// control socket's goroutines and the resizer's use only ending and resizer, the
+// fields under mu, and what was set before the record said Running.
 type attachment struct {
-	slot   slot
-	log    *logrus.Logger
-	ending *ending
-	export export
-	server *nbd.Server
+	slot    slot
+	log     *logrus.Logger
+	ending  *ending
+	resizer resizer
+	export  export
+	server  *nbd.Server
 
 	mu     sync.Mutex
 	record record
@@ -61,7 +65,7 @@ func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready 
 	}
 
 	isid := stack.ISID(string(dir), opts.URL)
-	a := &attachment{slot: s, ending: newEnding(ctx), record: newRecord(s, &opts, isid)}
+	a := &attachment{slot: s, ending: newEnding(ctx), resizer: newResizer(), record: newRecord(s, &opts, isid)}
 	defer a.ending.release()
 	control, err := serveControl(s, a.handle)
 	if err != nil {
@@ -117,6 +121,8 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 		return false, err
 	}
 	a.logAttached()
+	go a.resizer.run(a.ending.asked, a.resize)
+	defer func() { <-a.resizer.done }() // stop ends the requests that it may be waiting for
 
 	<-a.ending.asked.Done()
 	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
@@ -135,7 +141,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	if err := a.reserve(ctx, opts); err != nil {
 		return err
 	}
-	disk, err := stack.Open(ctx, opts.Options, isid, a.logEvent)
+	disk, err := stack.Open(ctx, opts.Options, isid, a.onEvent)
 	if err != nil {
 		return err
 	}
@@ -210,6 +216,13 @@ func (a *attachment) update(change func()) {
 	change()
 }
 
+// snapshot returns the record as it is now, and the disk, which is nil at first.
+func (a *attachment) snapshot() (record, *lun.Disk) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.record, a.disk
+}
+
 // handle answers a request on the control socket.
 func (a *attachment) handle(req request) reply {
 	switch req.Op {
@@ -223,6 +236,10 @@ func (a *attachment) handle(req request) reply {
 				r.Record.State = Failed
 			}
 		}
+		return r
+	case opRescan, opReservations, opReserve:
+		r, err := a.command(req)
+		r.Failure = failureOf(err)
 		return r
 	case opLogout:
 		return reply{Failure: failureOf(a.ending.logout(req.Force))}

@@ -51,6 +51,9 @@ func (e *socketExport) start(server *nbd.Server, lost func(error)) (string, erro
 // flush has nothing to do: no cache lies between a client and the disk.
 func (e *socketExport) flush(context.Context) error { return nil }
 
+// resize has nothing to do: NBD tells a client the size only when it connects.
+func (e *socketExport) resize(int64) error { return nil }
+
 func (e *socketExport) close() error {
 	if err := e.listener.Close(); !errors.Is(err, net.ErrClosed) {
 		return err

@@ -1,0 +1,105 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// Growth is the result of a rescan, in bytes. Scripts rely on its JSON form.
+type Growth struct {
+	OldSize int64 `json:"old_size"`
+	Size    int64 `json:"size"`
+}
+
+// Rescan has the attachment ask its LUN for its size, and returns once the export has it.
+func (e Entry) Rescan(ctx context.Context) (Growth, error) {
+	r, err := e.command(ctx, request{Op: opRescan})
+	return r.Growth, err
+}
+
+// resizer passes the LUN's size on to the export. It has a goroutine of its own
+// because the kernel holds a resize until every pending request is answered,
+// and neither the log nor a logout may wait for that.
+type resizer struct {
+	grown chan struct{} // has room for one, and so never holds up the sender
+	asks  chan chan<- error
+	done  chan struct{}
+}
+
+func newResizer() resizer {
+	return resizer{make(chan struct{}, 1), make(chan chan<- error), make(chan struct{})}
+}
+
+func (z resizer) wake() {
+	select {
+	case z.grown <- struct{}{}:
+	default:
+	}
+}
+
+// run calls resize for each wake and each ask, until ctx ends.
+func (z resizer) run(ctx context.Context, resize func() error) {
+	defer close(z.done)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-z.grown:
+			_ = resize() // it is logged, and a rescan tries again
+		case result := <-z.asks:
+			result <- resize()
+		}
+	}
+}
+
+// ask waits for a resize that starts after the call.
+func (z resizer) ask(ctx context.Context) error {
+	result := make(chan error, 1)
+	select {
+	case z.asks <- result:
+		return <-result
+	case <-ctx.Done():
+		return errDetaching
+	}
+}
+
+// resize brings the export and the record up to the disk's size. It leaves a
+// disk alone that is not answering: the kernel would hold up every NBD device's
+// login and logout until it does.
+func (a *attachment) resize() error {
+	r, disk := a.snapshot()
+	old, size := r.Size, disk.Info().Size
+	if size <= old {
+		return nil
+	}
+	log := a.log.WithFields(logrus.Fields{"old_size": old, "size": size})
+	err := fmt.Errorf("the connection is %v", disk.State())
+	if disk.State() == lun.Running {
+		err = a.export.resize(size)
+	}
+	if err != nil {
+		log.WithError(err).Error("the LUN has grown, but the device has not; try iserctl rescan")
+		return err
+	}
+	a.update(func() { a.record.Size = size })
+	log.Info("resized")
+	r.Size = size
+	if err := a.slot.save(r); err != nil {
+		log.WithError(err).Warn("the record keeps the old size")
+	}
+	return nil
+}
+
+func (a *attachment) rescan(ctx context.Context, disk *lun.Disk) (Growth, error) {
+	before, _ := a.snapshot()
+	if _, err := disk.Rescan(ctx); err != nil {
+		return Growth{}, fmt.Errorf("rescan %s: %w", before.Name(), err)
+	}
+	err := a.resizer.ask(ctx)
+	after, _ := a.snapshot()
+	return Growth{before.Size, after.Size}, err
+}

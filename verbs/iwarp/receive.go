@@ -1,23 +1,14 @@
 package iwarp
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"syscall"
-	"time"
 )
 
 // receiveLen is the size of the receive buffer. A partial FPDU is moved to its
 // start only when less than maxFPDU is left, so at most once in 256 KiB.
 const receiveLen = 256<<10 + maxFPDU
-
-// After a short read the receiver waits for the poller without the read that
-// would only say EAGAIN. New bytes always wake it. A FIN or a reset that came
-// with the bytes just read does not, so it looks again after recheckAfter.
-// Traffic pushes that deadline on, and an idle connection has none.
-const recheckAfter = 40 * time.Millisecond
 
 var errPeerClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 
@@ -25,9 +16,7 @@ var errPeerClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 type receiver struct {
 	*conn
 	buf        []byte
-	start, end int           // buf[start:end] is a partial FPDU
-	born       time.Time     // the origin of renewAt
-	renewAt    time.Duration // when to push the deadline on
+	start, end int // buf[start:end] is a partial FPDU
 
 	msn        [numQueues]uint32 // of the last whole message
 	assembly   []byte            // of a Send in several segments; its capacity is the limit
@@ -40,32 +29,25 @@ type receiver struct {
 
 func (r *receiver) init(c *conn, messageLen int) {
 	r.conn, r.buf, r.assembly = c, make([]byte, receiveLen), make([]byte, 0, messageLen)
-	r.born = time.Now()
 }
 
 // run is the receiving goroutine.
 func (r *receiver) run() {
-	for !r.dead.Load() {
-		// The poller forgets its news when Read begins, so one call serves many reads.
-		err := r.raw.Read(r.drain)
-		switch {
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			r.renewAt = 0
-			_ = r.tcp.SetReadDeadline(time.Time{})
-		case err != nil:
-			r.fail(fmt.Errorf("receive from the peer: %w", err))
-		}
+	// The poller forgets its news when Read begins, so one call serves all reads.
+	if err := r.raw.Read(r.drain); err != nil {
+		r.fail(fmt.Errorf("receive from the peer: %w", err))
 	}
 }
 
-// drain takes what the socket has, and reports whether the link has ended.
+// drain takes what the socket has, and reports whether the link has ended. It
+// goes on after a short read, because a FIN or a reset that came with those bytes
+// raises no event of its own.
 func (r *receiver) drain(fd uintptr) bool {
 	for !r.dead.Load() {
-		room := r.buf[r.end:]
-		n, err := syscall.Read(int(fd), room)
+		n, err := syscall.Read(int(fd), r.buf[r.end:])
 		switch {
-		case err == syscall.EINTR:
-		case err == syscall.EAGAIN:
+		case err == syscall.EINTR: //nolint:errorlint // a bare errno
+		case err == syscall.EAGAIN: //nolint:errorlint // a bare errno
 			return false
 		case err != nil:
 			r.fail(fmt.Errorf("receive from the peer: %w", err))
@@ -73,20 +55,9 @@ func (r *receiver) drain(fd uintptr) bool {
 			r.lose(errPeerClosed)
 		default:
 			r.consume(n)
-			if n < len(room) {
-				r.planRecheck()
-				return r.dead.Load()
-			}
 		}
 	}
 	return true
-}
-
-func (r *receiver) planRecheck() {
-	if now := time.Since(r.born); now >= r.renewAt {
-		r.renewAt = now + recheckAfter/2
-		_ = r.tcp.SetReadDeadline(r.born.Add(now + recheckAfter))
-	}
 }
 
 // consume acts on n new bytes at the end of the buffer, as one batch.

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -17,29 +20,37 @@ import (
 func newTargetCommand() *cobra.Command {
 	var opts targetcmd.Options
 	cmd := &cobra.Command{
-		Use:   "target --lun FILE [--lun FILE]...",
-		Short: "Serve files as LUNs over iSER, with PI",
-		Long: `Target serves each FILE as a LUN, numbered from 0, and prints their URLs once it
-is ready. It creates a missing FILE; one that it has served before keeps its
-format. It stays in the foreground, and syncs the files on SIGINT or SIGTERM.`,
+		Use:   "target --lun [N=]FILE [--lun [N=]FILE]...",
+		Short: "Serve files as LUNs over iSER and iSCSI, with PI",
+		Long: `Target serves each FILE as a LUN, numbered from 0 or as N=FILE says, and prints
+their URLs once it is ready. It creates a missing FILE; one that it has served
+before keeps its format. It stays in the foreground, and syncs the files on
+SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		Example: `  iserctl target --lun disk.img --size 1GiB
-  iserctl target --lun a.img --lun b.img --listen 192.0.2.7:3260 --no-auth`,
+  iserctl target --lun 1=a.img --lun 300=b.img --tcp-listen 127.0.0.1:3261
+  iserctl target --lun disk.img --listen 192.0.2.7:3260 --chap-file secrets`,
 		Args: operands(),
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&opts.Files, "lun", nil, "serve `FILE` as the next LUN")
+	flags.StringArrayVar(&opts.LUNs, "lun", nil, "serve `[N=]FILE` as LUN N, or as the next one")
 	lunSize := size.Bytes(store.DefaultSize)
-	flags.Var(&lunSize, "size", "size of a new LUN")
+	flags.Var(&lunSize, "size", "size of a new LUN, or to grow one to")
 	blockSize := flags.Int("block-size", store.DefaultBlockSize, "bytes in a block of a new LUN: `512|4096`")
 	piType := flags.Uint8("pi-type", uint8(store.DefaultPIType), "protection type of a new LUN, or 0 for none: `0|1|2|3`")
-	flags.StringVar(&opts.Listen, "listen", targetcmd.DefaultListen, "listen at `ADDR`; port 0 picks a free port")
+	flags.BoolVar(&opts.Format.ReadOnly, "read-only", false, "write-protect every LUN")
+	flags.StringVar(&opts.Listen, "listen", targetcmd.DefaultListen, "listen for iSER at `ADDR`; port 0 picks a free port")
+	flags.StringVar(&opts.TCPListen, "tcp-listen", "", "also listen for plain iSCSI at `ADDR`")
 	flags.StringVar(&opts.Name, "name", targetcmd.DefaultName, "the target's `IQN`")
 	flags.StringVar(&opts.Provider, "provider", stack.ProviderIWARP, "RDMA provider: `iwarp|rdma-core`")
+	flags.StringVar(&opts.CHAPFile, "chap-file", "", "demand CHAP, with the secrets in `FILE`")
 	flags.BoolVar(&opts.NoAuth, "no-auth", false, "allow an address beyond loopback, where anyone may log in")
 
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if lunSize == 0 || *blockSize == 0 { // which the store takes for "not given"
 			return usagef("--size and --block-size cannot be 0")
+		}
+		if flags.Changed("chap-file") && opts.CHAPFile == "" { // an unset variable must not turn CHAP off
+			return usagef("--chap-file names no file")
 		}
 		// Only a flag that was given can contradict an existing LUN.
 		if flags.Changed("size") {
@@ -51,7 +62,14 @@ format. It stays in the foreground, and syncs the files on SIGINT or SIGTERM.`,
 		if flags.Changed("pi-type") {
 			opts.Format.PIType = new(pi.Type(*piType))
 		}
-		return targetcmd.Run(untilSignal(), opts, daemon.NewLogger(os.Stderr).Infof, printURLs)
+		// SIGHUP does not end this command, and nor does losing the reader of its log.
+		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+		defer stop()
+		signal.Ignore(syscall.SIGPIPE)
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP)
+		opts.Grow = hangups
+		return targetcmd.Run(ctx, opts, daemon.NewLogger(os.Stderr).Infof, printURLs)
 	}
 	return cmd
 }

@@ -5,18 +5,13 @@ package targetcmd
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"net/netip"
-	"strings"
-	"syscall"
+	"os"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/size"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
-	"github.com/iserctl/iserctl/verbs"
 )
 
 // What a target gets unless told otherwise.
@@ -27,121 +22,91 @@ const (
 
 // Options holds the command's flags.
 type Options struct {
-	Files    []string
-	Format   store.Options
-	Listen   string
-	Name     string
-	Provider string
-	NoAuth   bool
+	LUNs      []string // each FILE or N=FILE
+	Format    store.Options
+	Listen    string
+	TCPListen string // empty for no plain iSCSI
+	Name      string
+	Provider  string
+	CHAPFile  string
+	NoAuth    bool
+
+	// Grow makes the target look for images that have been enlarged.
+	Grow <-chan os.Signal
 }
 
-// Run serves until ctx ends. It calls ready with each LUN's URL once initiators
+// Run serves until ctx ends. It calls ready with each LUN's URLs once initiators
 // can log in, and logf for each event.
 func Run(ctx context.Context, o Options, logf func(string, ...any), ready func([]stack.URL) error) (err error) {
-	if len(o.Files) == 0 {
-		return exit.Errorf(exit.BadArgument, "there is nothing to serve; give --lun FILE")
+	luns, err := parseLUNs(o.LUNs)
+	if err != nil {
+		return err
 	}
 	if err := stack.CheckName(o.Name); err != nil {
 		return exit.Errorf(exit.BadArgument, "--name %w", err)
 	}
-	// The port comes first, so that no file is made for a target that cannot start.
-	provider, err := listen(o)
+	secrets, warnings, err := readSecrets(o)
+	if err != nil {
+		return err
+	}
+	// The ports come first, so that no file is made for a target that cannot start.
+	provider, tcpAddr, err := listen(o)
 	if err != nil {
 		return err
 	}
 	defer provider.listener.Close()
-	for _, warning := range stack.NameWarnings("target", o.Name) {
+	for _, warning := range append(warnings, stack.NameWarnings("target", o.Name)...) {
 		logf("%s", warning)
 	}
 
-	var luns []*store.LUN
-	defer func() {
-		for _, lun := range luns {
-			err = errors.Join(err, lun.Close())
-		}
-	}()
-	for i, path := range o.Files {
-		lun, err := store.Open(path, o.Format)
-		if err != nil {
-			return err
-		}
-		luns = append(luns, lun)
-		logLUN(logf, i, lun)
-	}
-
-	t, err := target.Start(target.Config{Name: o.Name, LUNs: luns, Provider: provider, Logf: logf})
-	if err != nil {
+	defer func() { err = errors.Join(err, luns.close()) }()
+	if err := luns.openAll(o.Format, logf); err != nil {
 		return err
 	}
-	logf("listening on %s", t.Addr())
-	urls := make([]stack.URL, len(luns))
-	for i := range urls {
-		urls[i] = stack.URL{Scheme: stack.SchemeISER, Portal: reachable(t.Addr()), Target: o.Name, LUN: i}
+	t, err := target.Start(target.Config{
+		Name: o.Name, LUNs: luns.open, Numbers: luns.numbers,
+		Provider: provider, TCPListen: tcpAddr, CHAP: secrets, Logf: logf,
+	})
+	if err != nil {
+		return explainListen("--tcp-listen", err)
 	}
-	if err = ready(urls); err == nil {
-		<-ctx.Done()
+	logf("listening on %s", t.Addr())
+	if tcpAddr != "" {
+		logf("listening for plain iSCSI on %s", t.TCPAddr())
+	}
+	for err = ready(urls(t, o.Name, luns.numbers)); err == nil && ctx.Err() == nil; {
+		select {
+		case <-o.Grow:
+			luns.grow(logf)
+		case <-ctx.Done():
+		}
 	}
 	return errors.Join(err, t.Close())
 }
 
-func logLUN(logf func(string, ...any), number int, lun *store.LUN) {
-	logf("LUN %d is %s: %v in blocks of %d, PI type %d",
-		number, lun.Path(), size.Bytes(int64(lun.Blocks())*int64(lun.BlockSize())), lun.BlockSize(), lun.PIType())
-	if n := lun.Repaired(); n > 0 {
-		logf("LUN %d: settled %d blocks of writes that were interrupted", number, n)
-	}
-}
-
-// listening is a provider that has its listener already.
-type listening struct {
-	verbs.Provider
-	listener verbs.Listener
-}
-
-func (l listening) Listen(string) (verbs.Listener, error) { return l.listener, nil }
-
-func listen(o Options) (listening, error) {
-	provider, err := stack.Provider(o.Provider)
-	if err != nil {
-		return listening{}, err
-	}
-	addr, err := listenAddress(o.Listen, o.NoAuth)
-	if err != nil {
-		return listening{}, err
-	}
-	listener, err := provider.Listen(addr)
+func readSecrets(o Options) (f chap.File, warnings []string, err error) {
 	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		err = exit.Errorf(exit.Busy, "%w; give --listen another port, or port 0 for any free one", err)
-	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		err = exit.Errorf(exit.BadArgument, "%w; give --listen an address of this machine", err)
+	case o.CHAPFile == "":
+		return f, nil, nil
+	case o.NoAuth:
+		return f, nil, exit.Errorf(exit.BadArgument, "--chap-file and --no-auth contradict each other; leave one out")
 	}
-	return listening{provider, listener}, err
+	if f, warnings, err = chap.ReadFile(o.CHAPFile); err != nil {
+		return f, nil, exit.Errorf(exit.BadArgument, "--chap-file: %w", err)
+	}
+	for _, user := range f.Users {
+		warnings = append(warnings, user.Warnings()...)
+	}
+	return f, append(warnings, f.Target.Warnings()...), nil
 }
 
-// listenAddress resolves text, so that the address that is judged is the one that is bound.
-func listenAddress(text string, noAuth bool) (string, error) {
-	full := text
-	bare := strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")
-	if _, err := netip.ParseAddr(bare); err == nil || strings.EqualFold(text, "localhost") {
-		full = net.JoinHostPort(bare, stack.DefaultPort)
+// urls lists each LUN over iSER and then, if the target serves that, over TCP.
+func urls(t *target.Target, name string, numbers []int) (list []stack.URL) {
+	for _, n := range numbers {
+		list = append(list, stack.URL{Scheme: stack.SchemeISER, Portal: reachable(t.Addr()), Target: name, LUN: n})
+		if addr := t.TCPAddr(); addr != nil {
+			list = append(list, stack.URL{Scheme: stack.SchemeTCP, Portal: reachable(addr), Target: name, LUN: n})
+		}
 	}
-	addr, err := net.ResolveTCPAddr("tcp", full)
-	if err != nil || text == "" {
-		return "", exit.With(exit.BadArgument, errors.Join(err,
-			fmt.Errorf("--listen %q: want an address such as %s or [::1]:0", text, DefaultListen)))
-	}
-	if !addr.IP.IsLoopback() && !noAuth {
-		return "", exit.Errorf(exit.BadArgument,
-			"--listen %s lets anyone who can reach it read and write the LUNs; add --no-auth if you mean that", text)
-	}
-	return addr.String(), nil
-}
-
-// reachable turns the wildcard address into one that works in a URL.
-func reachable(addr net.Addr) string {
-	if ap, err := netip.ParseAddrPort(addr.String()); err == nil && ap.Addr().IsUnspecified() {
-		return fmt.Sprintf("127.0.0.1:%d", ap.Port())
-	}
-	return addr.String()
+	return list
 }

@@ -11,7 +11,7 @@ func TestLoopbackNeedsNoPermission(t *testing.T) {
 	for text, want := range map[string]string{
 		"127.0.0.1:0": "127.0.0.1:0", "127.0.0.2": "127.0.0.2:3260", "[::1]:860": "[::1]:860", "[::1]": "[::1]:3260", "::1": "[::1]:3260",
 	} {
-		if got, err := listenAddress(text, false); got != want || err != nil {
+		if got, err := listenAddress("--listen", text, false); got != want || err != nil {
 			t.Errorf("listenAddress(%q) = %q, %v; want %s", text, got, err, want)
 		}
 	}
@@ -19,15 +19,15 @@ func TestLoopbackNeedsNoPermission(t *testing.T) {
 
 func TestOtherAddressesNeedNoAuth(t *testing.T) {
 	for _, text := range []string{":3260", "0.0.0.0:0", "[::]:0", "192.0.2.7", "[2001:db8::1]:3260"} {
-		_, refused := listenAddress(text, false)
-		if _, err := listenAddress(text, true); exit.CodeOf(refused) != exit.BadArgument || err != nil {
+		_, refused := listenAddress("--listen", text, false)
+		if _, err := listenAddress("--listen", text, true); exit.CodeOf(refused) != exit.BadArgument || err != nil {
 			t.Errorf("%s: %v without --no-auth, %v with it", text, refused, err)
 		}
 	}
 }
 
 func TestEmptyAddressIsNotTheWildcard(t *testing.T) {
-	if got, err := listenAddress("", true); exit.CodeOf(err) != exit.BadArgument {
+	if got, err := listenAddress("--listen", "", true); exit.CodeOf(err) != exit.BadArgument {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync/atomic"
 
 	"github.com/iserctl/iserctl/internal/target/device"
@@ -13,20 +14,40 @@ import (
 	"github.com/iserctl/iserctl/internal/target/session"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/mem"
-	"github.com/iserctl/iserctl/verbs"
 )
 
 // arenaSize is the buffer memory of one connection. Sharing none means that a
 // stalled initiator can hold up no other. Only what is used becomes resident.
 const arenaSize = 8 * device.MaxBuffer
 
+// caller is an initiator that has reached a listener. One of Reject and open follows.
+type caller interface {
+	LocalAddr() net.Addr
+	RemoteAddr() net.Addr
+	Reject()
+	// open returns a link that reports to c. If it fails, the caller is released.
+	open(c *conn) (link, error)
+}
+
+// link is a transport, for the login and then for the session.
+type link interface {
+	session.Link
+	transport() login.Transport
+	// establish starts the traffic. Whatever it returns, conn.Closed will be called.
+	establish(ctx context.Context) error
+	SendLogin(r *login.Reply)
+	// Agree passes on the outcome of the login, before the session starts.
+	Agree(p login.Params)
+}
+
 // conn is the life of one connection, from its login to the end of its file I/O.
 // It belongs to the goroutine in serve, but for the methods that the link calls.
 type conn struct {
 	*Target
-	peer  net.Addr
-	link  *iserLink
-	arena *mem.Arena
+	peer   net.Addr
+	portal string // where it reached us
+	link   link
+	arena  *mem.Arena
 
 	logins  chan loginPDU
 	session atomic.Pointer[session.Session] // nil during the login
@@ -34,6 +55,7 @@ type conn struct {
 	cause   error // set before closed is
 
 	initiator string
+	discovery bool
 	tenure    *tenure
 }
 
@@ -43,11 +65,14 @@ type loginPDU struct {
 }
 
 // serve runs a connection until nothing is left of it.
-func (t *Target) serve(ep verbs.Endpoint) {
-	c := &conn{Target: t, peer: ep.RemoteAddr(), logins: make(chan loginPDU, 1), closed: make(chan struct{})}
+func (t *Target) serve(from caller) {
+	c := &conn{
+		Target: t, peer: from.RemoteAddr(), portal: portalOf(from.LocalAddr()),
+		logins: make(chan loginPDU, 1), closed: make(chan struct{}),
+	}
 	var err error
 	if c.arena, err = mem.NewArena(arenaSize); err != nil {
-		ep.Reject()
+		from.Reject()
 		c.logf(connections, "refused: %v", err)
 		return
 	}
@@ -56,7 +81,7 @@ func (t *Target) serve(ep verbs.Endpoint) {
 			c.logf(connections, "%v", err)
 		}
 	}()
-	if c.link, err = openISER(ep, c.arena, c); err != nil {
+	if c.link, err = from.open(c); err != nil {
 		c.logf(connections, "refused: %v", err)
 		return
 	}
@@ -70,12 +95,23 @@ func (t *Target) serve(ep verbs.Endpoint) {
 	if s == nil {
 		return
 	}
-	if s.Close() {
+	switch loggedOut := s.Close(); {
+	case c.discovery: // many initiators just hang up
+	case loggedOut:
 		c.logf(connections, "%q logged out", c.initiator)
-	} else {
+	default:
 		c.logf(connections, "%q lost its connection: %v", c.initiator, c.cause)
 	}
 	t.ports.release(c.tenure)
+}
+
+// portalOf spells a local address for the other end, to which our zone means nothing.
+func portalOf(local net.Addr) string {
+	a, err := netip.ParseAddrPort(local.String())
+	if err != nil {
+		return local.String()
+	}
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port()).String()
 }
 
 func (c *conn) logf(t topic, format string, args ...any) {
@@ -91,8 +127,7 @@ func (c *conn) login() error {
 		return err
 	}
 	exchange := login.New(login.Config{
-		// A signature region needs the whole of a write in its RDMA Read.
-		TargetName: c.name, ImmediateData: !c.units.HasPI(), Window: c.link.window,
+		Transport: c.link.transport(), TargetName: c.name, Portal: c.portal, CHAP: c.secrets,
 		Exists: c.ports.exists, Open: c.open,
 	})
 	for {
@@ -102,7 +137,7 @@ func (c *conn) login() error {
 		case req := <-c.logins:
 			reply, err := exchange.Step(&req.header, req.data)
 			if reply != nil {
-				c.link.sendLogin(&reply.Header, reply.Data)
+				c.link.SendLogin(reply)
 			}
 			if err != nil {
 				c.link.Close(nil)
@@ -117,22 +152,29 @@ func (c *conn) login() error {
 
 // open starts the session, once any that it replaces is out of the way.
 func (c *conn) open(p login.Params) (tsih uint16) {
-	c.initiator, c.tenure = p.InitiatorName, c.ports.claim(p.Port, c.link.Close)
-	c.link.baseCoversImmediate = p.BaseCoversImmediate
-	c.session.Store(session.New(session.Config{
-		Params: p, Window: c.link.window, Link: c.link, Units: c.units, Nexus: c.connect(p.Port), Arena: c.arena,
+	c.initiator, c.discovery, c.tenure = p.InitiatorName, p.Discovery, c.ports.claim(p.Port, c.link.Close)
+	c.link.Agree(p)
+	cfg := session.Config{
+		Params: p, TargetName: c.name, Portal: c.portal,
+		Window: c.link.transport().Window, Link: c.link, Units: c.units, Arena: c.arena,
 		Logf: func(format string, args ...any) { c.logf(commands, format, args...) },
-	}))
-	c.logf(connections, "%q logged in", c.initiator)
+	}
+	how := ""
+	if p.Discovery {
+		how = " for discovery"
+	} else {
+		cfg.Nexus = c.connect(p.Port)
+	}
+	if p.User != "" {
+		how += fmt.Sprintf(" as the CHAP user %q", p.User)
+	}
+	c.session.Store(session.New(cfg))
+	c.logf(connections, "%q logged in%s", c.initiator, how)
 	return c.tenure.tsih
 }
 
-// Received implements verbs.Handler.
-func (c *conn) Received(msg []byte, invalidated verbs.Key) error {
-	r, err := c.link.decode(msg, invalidated)
-	if err != nil {
-		return err
-	}
+// Receive takes a PDU from the link.
+func (c *conn) Receive(r *session.Request) error {
 	if s := c.session.Load(); s != nil {
 		s.Receive(r)
 		return nil
@@ -145,17 +187,17 @@ func (c *conn) Received(msg []byte, invalidated verbs.Key) error {
 	}
 }
 
-// Completed implements verbs.Handler. Only a session asks for completions.
-func (c *conn) Completed(id uint64) { c.session.Load().Moved(int(id)) }
+// Moved passes on the end of a turn. Only a session starts one.
+func (c *conn) Moved(slot int) { c.session.Load().Moved(slot) }
 
-// BatchEnd implements verbs.Handler.
+// BatchEnd follows a batch of Receive and Moved.
 func (c *conn) BatchEnd() {
 	if s := c.session.Load(); s != nil {
 		s.Run()
 	}
 }
 
-// Closed implements verbs.Handler.
+// Closed is the link's last call.
 func (c *conn) Closed(cause error) {
 	if s := c.session.Load(); s != nil {
 		s.Stop()

@@ -11,14 +11,11 @@ import (
 	"github.com/iserctl/iserctl/internal/target/rdmarw"
 	"github.com/iserctl/iserctl/internal/target/session"
 	"github.com/iserctl/iserctl/iscsi/pdu"
-	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )
 
 const (
-	// maxWindow is the CmdSN window, unless the device's send queue is too short.
-	maxWindow = 128
 	// spareMessages is the room, each way, for PDUs outside the window.
 	spareMessages = 16
 	// requestsPerCommand is one turn of a transfer, and the response.
@@ -29,11 +26,20 @@ const (
 	frameLen = iserwire.HeaderLen + pdu.HeaderLen
 )
 
+// iserCaller is a request for an RDMA connection.
+type iserCaller struct{ verbs.Endpoint }
+
+func (t *Target) acceptISER() (caller, error) {
+	ep, err := t.listener.Accept()
+	return iserCaller{ep}, err
+}
+
 // iserLink carries a session over an RDMA connection (RFC 7145). It implements
 // session.Link. A Post that fails ends the link by itself, so its error is of
 // no use here.
 type iserLink struct {
 	verbs.Conn
+	up                  *conn
 	params              verbs.Params
 	window              int
 	sendInvalidate      bool
@@ -51,8 +57,8 @@ type iserLink struct {
 	out       message
 }
 
-// openISER sizes a connection for its device. If that fails, ep is released.
-func openISER(ep verbs.Endpoint, arena *mem.Arena, h verbs.Handler) (*iserLink, error) {
+// open sizes the connection for its device.
+func (ep iserCaller) open(c *conn) (link, error) {
 	caps := ep.Caps()
 	depth := min(maxWindow+session.MaxImmediate, (caps.MaxSendQueue-spareMessages)/requestsPerCommand)
 	window := depth - session.MaxImmediate
@@ -66,7 +72,7 @@ func openISER(ep verbs.Endpoint, arena *mem.Arena, h verbs.Handler) (*iserLink, 
 	}
 	request := ep.Request()
 	l := &iserLink{
-		window: window, sendInvalidate: iserwire.SendInvalidate(request.Private),
+		up: c, window: window, sendInvalidate: iserwire.SendInvalidate(request.Private),
 		transfers: make([]rdmarw.Context, session.Slots(window)),
 	}
 	l.params = verbs.Params{
@@ -75,8 +81,8 @@ func openISER(ep verbs.Endpoint, arena *mem.Arena, h verbs.Handler) (*iserLink, 
 	l.Conn, err = ep.Open(verbs.Config{
 		SendQueue: depth*requestsPerCommand + spareMessages, Receives: window + spareMessages,
 		SendLen: frameLen + login.MaxReplyData, ReceiveLen: frameLen + maxAHSLen + iserwire.MaxData,
-		Regions: regions, RegionLen: regionLen, Memory: arena.Bytes(),
-	}, h)
+		Regions: regions, RegionLen: regionLen, Memory: c.arena.Bytes(),
+	}, l)
 	if err != nil {
 		return nil, err
 	}
@@ -84,10 +90,30 @@ func openISER(ep verbs.Endpoint, arena *mem.Arena, h verbs.Handler) (*iserLink, 
 	return l, nil
 }
 
+func (l *iserLink) transport() login.Transport {
+	// A signature region needs the whole of a write in its RDMA Read.
+	return login.Transport{ISER: true, Window: l.window, ImmediateData: !l.up.units.HasPI()}
+}
+
+func (l *iserLink) Agree(p login.Params) { l.baseCoversImmediate = p.BaseCoversImmediate }
+
 func (l *iserLink) establish(ctx context.Context) error {
 	_, err := l.Establish(ctx, l.params)
 	return err
 }
+
+// Received implements verbs.Handler, with the three methods below.
+func (l *iserLink) Received(msg []byte, invalidated verbs.Key) error {
+	r, err := l.decode(msg, invalidated)
+	if err != nil {
+		return err
+	}
+	return l.up.Receive(r)
+}
+
+func (l *iserLink) Completed(id uint64) { l.up.Moved(int(id)) }
+func (l *iserLink) BatchEnd()           { l.up.BatchEnd() }
+func (l *iserLink) Closed(cause error)  { l.up.Closed(cause) }
 
 // decode splits a Send. The result is valid until the next call. An error is a
 // format error, which ends the connection (RFC 7145, 10.1.3.3).
@@ -122,10 +148,10 @@ func (l *iserLink) decode(msg []byte, invalidated verbs.Key) (*session.Request, 
 	return r, nil
 }
 
-// sendLogin sends a Login Response. It shares no memory with the session, which
-// is running by the time of the last one.
-func (l *iserLink) sendLogin(h *pdu.Header, data []byte) {
-	_ = l.Post(new(message).build(h, data, 0))
+// SendLogin shares no memory with the session, which is running by the time of
+// the last response.
+func (l *iserLink) SendLogin(r *login.Reply) {
+	_ = l.Post(new(message).build(&r.Header, r.Data, 0))
 	l.Kick()
 }
 
@@ -151,10 +177,10 @@ func (l *iserLink) Start(t *session.Task) {
 	if fetch {
 		remote = t.Buffers.Write
 		if l.baseCoversImmediate {
-			remote.Base += uint64(len(t.Immediate))
+			remote.Base += uint64(len(t.Unsolicited))
 		}
 	}
-	l.list[0] = t.Data[len(t.Immediate):]
+	l.list[0] = t.Data[len(t.Unsolicited):]
 	l.transfer = rdmarw.Transfer{
 		Fetch: fetch, Data: l.list[:], Tuples: t.Tuples, Signature: t.Signature, Key: remote.STag, Addr: remote.Base,
 	}
@@ -172,13 +198,16 @@ func (l *iserLink) Plan(t *session.Task) (session.Step, error) {
 	return session.Open, nil
 }
 
-func (l *iserLink) Move(t *session.Task, response *pdu.Header) {
+func (l *iserLink) Move(t *session.Task, _ session.Numbers, response *pdu.Header) {
 	var send *verbs.WR
 	if response != nil {
 		send = &l.out.build(response, nil, l.keyToInvalidate(t))[0]
 	}
 	_ = l.mover.Post(&l.transfers[t.Slot], send)
 }
+
+// Cancel cannot take a work request back.
+func (*iserLink) Cancel(*session.Task) bool { return false }
 
 func (l *iserLink) Finish(t *session.Task) (bool, pi.Mismatch, error) {
 	return l.mover.Finish(&l.transfers[t.Slot])

@@ -111,7 +111,7 @@ func TestBadLoginsGetTheirStatusAndLoseTheConnection(t *testing.T) {
 		"no initiator name":    {0x0207, toFullFeature, []string{it, rdma}, nil},
 		"no target name":       {0x0207, toFullFeature, []string{me, rdma}, nil},
 		"long name":            {0x0200, toFullFeature, []string{me + strings.Repeat("a", 219), it, rdma}, nil},
-		"discovery":            {0x0209, toFullFeature, []string{me, "SessionType=Discovery"}, nil},
+		"session type":         {0x0209, toFullFeature, []string{me, "SessionType=Boot"}, nil},
 		"no iSER":              {0x0207, toFullFeature, []string{me, it}, nil},
 		"iSER declined":        {0x0207, toFullFeature, []string{me, it, "RDMAExtensions=No"}, nil},
 		"Hello required":       {0x0200, toFullFeature, []string{me, it, rdma, "iSERHelloRequired=Yes"}, nil},

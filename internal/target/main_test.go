@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/target/session"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/pi"
@@ -33,6 +34,7 @@ type setup struct {
 	piType pi.Type
 	lessen func(*verbs.Caps)
 	noSpy  bool
+	chap   chap.File
 	adjust func(*Target)
 }
 
@@ -54,7 +56,7 @@ func newRig(t testing.TB, s setup) *rig {
 		t: t, image: filepath.Join(t.TempDir(), "disk.img"),
 		spy: &spy{Provider: iwarp.Provider{}, lessen: s.lessen}, disk: &disk{entered: make(chan struct{}, 1024)},
 	}
-	cfg := Config{Name: targetName, Provider: r.spy, Listen: "127.0.0.1:0", Logf: r.logf}
+	cfg := Config{Name: targetName, Provider: r.spy, Listen: "127.0.0.1:0", TCPListen: "127.0.0.1:0", CHAP: s.chap, Logf: r.logf}
 	if s.noSpy {
 		cfg.Provider = iwarp.Provider{}
 	}

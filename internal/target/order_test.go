@@ -145,7 +145,7 @@ func TestBadRequestsAreRejectedAndTakeNoCmdSN(t *testing.T) {
 		"second login":  {4, func(r *request) { r.bhs[0] = 0x43 }},
 		"SNACK":         {4, func(r *request) { r.bhs[0] = 0x10 }},
 		"response":      {4, func(r *request) { r.bhs[0] = 0x21 }},
-		"text":          {5, func(r *request) { r.bhs[0] = 0x04 }},
+		"text's tag":    {9, func(r *request) { r.bhs[0] = 0x04 }},
 		"tag in use":    {7, func(r *request) { r.put(16, open.itt()) }},
 		"reserved tag":  {9, func(r *request) { r.put(16, noTag) }},
 		"AHS length":    {9, func(r *request) { r.ahs, r.bhs[4] = []byte{0, 17, 1, 0}, 1 }},

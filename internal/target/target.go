@@ -1,9 +1,10 @@
-// Package target is the embedded iSER target. It listens, logs initiators in and
-// joins each connection to a session. The packages below it do the rest:
+// Package target is the embedded target, for iSER and TCP. It listens, logs initiators
+// in and joins each connection to a session. The packages below it do the rest:
 //
 //	login    the login phase
 //	session  the full feature phase, on any transport
 //	rdmarw   data transfers as RDMA work requests
+//	tcplink  PDUs and data transfers on a TCP connection
 //	device   SCSI commands
 //	store    the files of a LUN
 package target
@@ -16,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/internal/target/session"
@@ -24,6 +26,9 @@ import (
 )
 
 const (
+	// maxWindow is the CmdSN window, unless an RDMA device's send queue is too short.
+	maxWindow = 128
+	// maxConnections counts both transports together.
 	maxConnections = 256
 	loginTimeout   = 15 * time.Second
 	// acceptPause keeps a lack of descriptors from becoming a busy loop.
@@ -36,11 +41,17 @@ var errShutdown = errors.New("the target is shutting down")
 type Config struct {
 	// Name is the target's iSCSI name.
 	Name string
-	// LUNs are numbered from 0. The caller closes them, after the Target.
-	LUNs     []*store.LUN
+	// The caller closes the LUNs, after the Target.
+	LUNs []*store.LUN
+	// Numbers, if set, has the number of each of LUNs; else they count from 0.
+	Numbers  []int
 	Provider verbs.Provider
-	// Listen is "host:port". Port 0 picks a free port.
+	// Listen is "host:port" for iSER. Port 0 picks a free port.
 	Listen string
+	// TCPListen, if set, is the same for iSCSI over TCP.
+	TCPListen string
+	// CHAP, if it has users, admits only them, on both transports and for discovery.
+	CHAP chap.File
 	// Logf, if set, gets one printable line for each event, from one goroutine.
 	// It may block: I/O does not wait for it.
 	Logf func(format string, args ...any)
@@ -49,17 +60,21 @@ type Config struct {
 // Target is a running target.
 type Target struct {
 	name           string
+	secrets        chap.File
 	units          *device.Server
 	connect        func(port string) session.Nexus
 	maxConnections int
 	loginTimeout   time.Duration
+	listenConfig   net.ListenConfig // for TCP
 
-	listener verbs.Listener
-	log      *logger
-	ports    registry
-	ctx      context.Context // ends at Close
-	wg       sync.WaitGroup
-	close    func() error
+	listener    verbs.Listener
+	tcpListener net.Listener  // may be nil
+	places      chan struct{} // has an item for each connection
+	log         *logger
+	ports       registry
+	ctx         context.Context // ends at Close
+	wg          sync.WaitGroup
+	close       func() error
 }
 
 // Start listens, and serves until Close.
@@ -78,43 +93,81 @@ func newTarget(cfg Config) (*Target, error) {
 	if cfg.Name == "" || len(cfg.Name) > login.MaxNameLen {
 		return nil, fmt.Errorf("the target's name has %d bytes; give it 1 to %d", len(cfg.Name), login.MaxNameLen)
 	}
-	units, err := device.New(cfg.LUNs)
+	if err := checkSecrets(cfg.CHAP); err != nil {
+		return nil, err
+	}
+	units, err := device.New(cfg.LUNs, cfg.Numbers...)
 	if err != nil {
 		return nil, err
 	}
 	return &Target{
-		name: cfg.Name, units: units, maxConnections: maxConnections, loginTimeout: loginTimeout,
+		name: cfg.Name, secrets: cfg.CHAP, units: units, maxConnections: maxConnections, loginTimeout: loginTimeout,
 		connect: func(port string) session.Nexus { return units.Connect(port) },
 	}, nil
+}
+
+// checkSecrets refuses what chap.ReadFile would, for secrets that came another way.
+func checkSecrets(f chap.File) error {
+	if f.Target.IsSet() && len(f.Users) == 0 {
+		return errors.New("mutual CHAP needs a user and a secret for the initiator too")
+	}
+	for _, user := range f.Users {
+		if user.SameSecret(f.Target) {
+			return chap.ErrSameSecret
+		}
+		if err := user.Check(); err != nil {
+			return err
+		}
+	}
+	return f.Target.Check()
 }
 
 func (t *Target) start(cfg Config) (err error) {
 	if t.listener, err = cfg.Provider.Listen(cfg.Listen); err != nil {
 		return err
 	}
+	if cfg.TCPListen != "" {
+		if t.tcpListener, err = t.listenConfig.Listen(context.Background(), "tcp", cfg.TCPListen); err != nil {
+			t.listener.Close()
+			return err
+		}
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
-	t.ctx, t.log = ctx, newLogger(cfg.Logf)
+	t.ctx, t.log, t.places = ctx, newLogger(cfg.Logf), make(chan struct{}, t.maxConnections)
 	t.close = sync.OnceValue(func() error {
 		cancel(errShutdown)
 		err := t.listener.Close()
+		if t.tcpListener != nil {
+			err = errors.Join(err, t.tcpListener.Close())
+		}
 		t.wg.Wait()
 		t.log.close()
 		return err
 	})
-	t.wg.Go(t.accept)
+	t.wg.Go(func() { t.accept(t.acceptISER) })
+	if t.tcpListener != nil {
+		t.wg.Go(func() { t.accept(t.acceptTCP) })
+	}
 	return nil
 }
 
-// Addr returns the address that the target listens on.
+// Addr returns the address that the target listens on for iSER.
 func (t *Target) Addr() net.Addr { return t.listener.Addr() }
+
+// TCPAddr returns the address that it listens on for TCP, or nil.
+func (t *Target) TCPAddr() net.Addr {
+	if t.tcpListener == nil {
+		return nil
+	}
+	return t.tcpListener.Addr()
+}
 
 // Close drops every connection and waits for the file I/O under way. It may be repeated.
 func (t *Target) Close() error { return t.close() }
 
-func (t *Target) accept() {
-	places := make(chan struct{}, t.maxConnections)
+func (t *Target) accept(next func() (caller, error)) {
 	for {
-		ep, err := t.listener.Accept()
+		from, err := next()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -128,14 +181,14 @@ func (t *Target) accept() {
 			}
 		}
 		select {
-		case places <- struct{}{}:
+		case t.places <- struct{}{}:
 			t.wg.Go(func() {
-				t.serve(ep)
-				<-places
+				t.serve(from)
+				<-t.places
 			})
 		default:
-			t.log.printf(connections, "%v: refused: %d connections are open already", ep.RemoteAddr(), t.maxConnections)
-			ep.Reject()
+			t.log.printf(connections, "%v: refused: %d connections are open already", from.RemoteAddr(), t.maxConnections)
+			from.Reject()
 		}
 	}
 }

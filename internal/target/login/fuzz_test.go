@@ -22,7 +22,7 @@ func FuzzExchange(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		opened := 0
 		e := New(Config{
-			TargetName: "iqn.t", ImmediateData: len(b)%2 == 0, Window: 8,
+			TargetName: "iqn.t", Transport: Transport{ISER: true, ImmediateData: len(b)%2 == 0, Window: 8},
 			Exists: func(string, uint16) bool { return false },
 			Open: func(p Params) uint16 {
 				if opened++; p.InitiatorName == "" || p.MaxImmediate > 8192 {

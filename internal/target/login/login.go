@@ -5,6 +5,7 @@ package login
 import (
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -16,13 +17,24 @@ const (
 	MaxReplyData = 2048
 )
 
-// Config is what a login needs of the target.
-type Config struct {
-	TargetName string
+// Transport is what a connection can do.
+type Transport struct {
+	// ISER is false for TCP.
+	ISER bool
 	// ImmediateData is whether commands may carry write data.
 	ImmediateData bool
 	// Window is how many commands the session takes at once.
 	Window int
+}
+
+// Config is what a login needs of the target.
+type Config struct {
+	Transport
+	TargetName string
+	// Portal is the address that the initiator has reached.
+	Portal string
+	// CHAP, if it has users, admits only them.
+	CHAP chap.File
 	// Exists reports whether the initiator port has a session with this handle.
 	Exists func(port string, tsih uint16) bool
 	// Open starts the session and returns its handle. The final response waits for it.
@@ -32,14 +44,22 @@ type Config struct {
 // Params is the outcome of a login.
 type Params struct {
 	InitiatorName string
+	// User is the CHAP user, if there is one.
+	User      string
+	Discovery bool
 	// Port names the SCSI initiator port. A later login with the same one
 	// replaces the session (RFC 7143, 6.3.5).
 	Port string
 	CID  uint16
 	// CmdSN and StatSN are the first of each in the full feature phase.
 	CmdSN, StatSN uint32
-	// MaxImmediate is the most write data that a command may carry.
-	MaxImmediate int
+	// MaxImmediate is the most write data that a command may carry. MaxUnsolicited
+	// is the most with the Data-Out behind it, and 0 if there may be none.
+	MaxImmediate, MaxUnsolicited int
+	// MaxSegment is the longest data segment that the initiator takes, and MaxBurst
+	// the longest sequence of them.
+	MaxSegment, MaxBurst     int
+	HeaderDigest, DataDigest bool
 	// BaseCoversImmediate is true if the base of a write buffer is the address
 	// of its first byte, rather than of the first that was not immediate.
 	BaseCoversImmediate bool
@@ -69,6 +89,7 @@ func refuse(status pdu.LoginStatus, format string, args ...any) *refusal {
 type Exchange struct {
 	cfg    Config
 	keys   negotiation
+	auth   authenticator
 	statSN uint32
 
 	started bool
@@ -81,12 +102,12 @@ type Exchange struct {
 	textLen int    // of all requests so far
 	request []byte // text that the initiator is continuing
 	reply   []byte // text that we are continuing
-	named   bool   // the names in the first request have passed
+	names   names  // zero until the first request is whole
 }
 
 // New starts a login.
 func New(cfg Config) *Exchange {
-	return &Exchange{cfg: cfg, keys: newNegotiation(cfg.ImmediateData)}
+	return &Exchange{cfg: cfg, keys: newNegotiation(&cfg), auth: newAuthenticator(cfg.CHAP)}
 }
 
 // Step answers one PDU. An error ends the login: the caller sends the reply, if
@@ -110,7 +131,7 @@ func (e *Exchange) Step(h *pdu.Header, data []byte) (*Reply, error) {
 	if r == nil && !req.Continue {
 		n := min(len(e.reply), MaxReplyData)
 		reply.Data, e.reply = e.reply[:n], e.reply[n:]
-		if rsp.Continue = len(e.reply) > 0; req.Transit && !rsp.Continue {
+		if rsp.Continue = len(e.reply) > 0; req.Transit && !rsp.Continue && e.auth.state == passed {
 			r = e.transit(&rsp, reply)
 		}
 	}
@@ -139,6 +160,8 @@ func (e *Exchange) check(h *pdu.Header, req *pdu.Login, data []byte) *refusal {
 		return refuse(pdu.LoginInitiatorError, "the ISID, TSIH, CID or task tag changed during the login")
 	case req.Current != e.stage || e.stage > pdu.StageOperational:
 		return refuse(pdu.LoginInitiatorError, "a request for stage %d is out of order", req.Current)
+	case e.stage != pdu.StageSecurity && e.auth.state != passed:
+		return deny("the initiator skipped the security stage, but this target requires CHAP")
 	case req.Transit && (req.Continue || req.Next <= req.Current || req.Next == pdu.StageOperational+1):
 		return refuse(pdu.LoginInitiatorError, "the flags %#02x ask for no valid change of stage", h.Flags())
 	case len(data) > pdu.MaxLoginData:
@@ -165,22 +188,37 @@ func (e *Exchange) take(req *pdu.Login, data []byte) *refusal {
 	if r != nil {
 		return r
 	}
-	if !e.named {
-		if r := e.checkNames(); r != nil {
-			return r
+	if e.names == (names{}) {
+		if e.names = e.keys.names(); e.names.target != "" {
+			answers.Add("TargetPortalGroupTag", PortalGroup)
 		}
-		e.named = true
-		answers.Add("TargetPortalGroupTag", portalGroup)
 	}
-	if req.Transit && e.stage == pdu.StageOperational {
-		answers = e.keys.conclude(answers)
-	}
-	e.reply = answers.Bytes()
-	return nil
+	more, r := e.decide(offers, req.Transit)
+	e.reply = append(answers, more...).Bytes()
+	return r
 }
 
-// transit moves to the next stage. iSER is agreed in the operational stage, so
-// an initiator that would skip it is led there (RFC 7143, 6.3).
+// decide looks at who asks for what, and returns the text that follows the answers.
+func (e *Exchange) decide(offers pdu.Text, leaving bool) (more pdu.Text, r *refusal) {
+	if r := e.names.check(); r != nil {
+		return nil, r
+	}
+	switch {
+	case e.keys.names() != e.names:
+		return nil, refuse(pdu.LoginInitiatorError, "the TargetName or the SessionType came after the first request")
+	case e.stage == pdu.StageSecurity:
+		more, r = e.auth.step(offers, leaving)
+	default:
+		more = e.keys.volunteer(leaving)
+	}
+	if r == nil && e.auth.state == passed {
+		r = e.admit()
+	}
+	return more, r
+}
+
+// transit moves to the next stage. iSER and our limits are agreed in the operational
+// stage, so an initiator that would skip it is led there (RFC 7143, 6.3).
 func (e *Exchange) transit(rsp *pdu.Login, reply *Reply) *refusal {
 	rsp.Transit = true
 	if e.stage == pdu.StageSecurity {
@@ -191,7 +229,7 @@ func (e *Exchange) transit(rsp *pdu.Login, reply *Reply) *refusal {
 	if r != nil {
 		return r
 	}
-	p.Port, p.CID, p.CmdSN, p.StatSN = e.port(), e.cid, e.cmdSN, e.statSN+1
+	p.User, p.Port, p.CID, p.CmdSN, p.StatSN = e.auth.user, e.port(), e.cid, e.cmdSN, e.statSN+1
 	rsp.Next, rsp.TSIH, reply.Final = pdu.StageFullFeature, e.cfg.Open(p), true
 	return nil
 }

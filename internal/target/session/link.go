@@ -26,7 +26,12 @@ const (
 	Open
 	// Certain means that the command is good if the link survives the turn.
 	Certain
+	// Settled means that no turn is needed: Finish has the outcome already.
+	Settled
 )
+
+// Numbers are the session's sequence numbers, for the PDUs of a transfer.
+type Numbers struct{ StatSN, ExpCmdSN, MaxCmdSN uint32 }
 
 // Link is the transport of a session. No method blocks or keeps a header or its
 // data. All but Kick are called with the session's lock held, which therefore
@@ -40,12 +45,15 @@ type Link interface {
 	// Respond queues the SCSI Response to t.
 	Respond(t *Task, h *pdu.Header, data []byte)
 
-	// Start begins the transfer of t's data, less what came with the command.
+	// Start begins the transfer of t's data, less what came unsolicited.
 	Start(t *Task)
-	// Plan prepares a turn. Unless it is Stalled, Move follows at once.
+	// Plan prepares a turn. Unless it is Stalled or Settled, Move follows at once.
 	Plan(t *Task) (Step, error)
 	// Move queues the turn, and behind it the response if that is not nil.
-	Move(t *Task, response *pdu.Header)
+	Move(t *Task, now Numbers, response *pdu.Header)
+	// Cancel gives up t's turn if it has one that can end at once, with no call of
+	// Moved or Finish. It is called only from within Receive.
+	Cancel(t *Task) bool
 	// Finish reports whether the transfer is over, and any block that failed a check.
 	Finish(t *Task) (over bool, bad pi.Mismatch, err error)
 

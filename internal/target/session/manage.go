@@ -11,6 +11,7 @@ const (
 	functionNoReassign = 4 // RFC 7143, 11.6.1
 
 	// The reasons for a logout (RFC 7143, 11.14.1), and its outcomes (11.15.1).
+	logoutSession    = 0
 	logoutConnection = 1
 	logoutRecovery   = 2
 	logoutDone       = 0
@@ -77,8 +78,9 @@ func (s *Session) abortTask(h *pdu.Header) (outcome uint8) {
 }
 
 // abort dooms the live tasks that match, and reports whether there were any.
-// One that is in a transfer or in file I/O ends when that does.
+// One that is in file I/O, or in a turn that the Link cannot cancel, ends when that does.
 func (s *Session) abort(match func(*Task) bool) (found bool) {
+	var cancelled queue
 	for _, t := range s.live {
 		if !match(t) {
 			continue
@@ -87,7 +89,11 @@ func (s *Session) abort(match func(*Task) bool) (found bool) {
 			t.aborted = true
 			s.aborting++
 		}
+		if s.cfg.Link.Cancel(t) {
+			cancelled.push(t)
+		}
 	}
+	cancelled.sweep(s.end)
 	s.waiting.sweep(s.end)
 	s.stalled.sweep(s.end)
 	s.ready.sweep(s.end)
@@ -112,7 +118,7 @@ func (s *Session) clear(function func(scsi.LUN) bool, lun scsi.LUN) {
 // logout runs a Logout Request. It ends the commands silently (RFC 7143, 11.14.5).
 func (s *Session) logout(h *pdu.Header) {
 	reason := h.Function()
-	if reason > logoutRecovery {
+	if reason > logoutRecovery || s.cfg.Discovery && reason != logoutSession {
 		s.reject(h, pdu.RejectInvalidField)
 		return
 	}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"errors"
 
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
@@ -28,13 +29,18 @@ func (s *Session) Receive(r *Request) {
 	}
 	h := r.Header
 	switch sn := h.Get(pdu.CmdSN); {
-	case !numbered(h.Opcode()):
+	case h.Opcode() == pdu.OpDataOut && s.cfg.MaxUnsolicited > 0:
+		s.dataOut(r)
+	case !s.takes(h.Opcode()):
 		s.reject(h, pdu.RejectProtocolError)
 	case h.Immediate():
 		s.receiveImmediate(r)
 	case !s.inWindow(sn): // silently, as the standard demands
 	case sn == s.expCmdSN:
 		s.deliver(r)
+	case s.announcesData(h):
+		// Its data would find no task. One connection has no reason to reorder (RFC 7143, 4.2.2.1).
+		s.fail(errors.New("a command with unsolicited Data-Out came before its turn"))
 	default:
 		if _, duplicate := s.early[sn]; !duplicate {
 			s.hold(sn, r.clone())
@@ -45,17 +51,18 @@ func (s *Session) Receive(r *Request) {
 	}
 }
 
-// numbered reports whether op is a request of the full feature phase with a
-// CmdSN. Data-Out is not one, and InitialR2T=Yes leaves no use for it.
-func numbered(op pdu.Opcode) bool {
-	return op == pdu.OpCommand || op == pdu.OpNOPOut || op == pdu.OpTaskManagement || op == pdu.OpText || op == pdu.OpLogout
+// takes reports whether op is a request with a CmdSN that this kind of session
+// serves (RFC 7143, 4.3).
+func (s *Session) takes(op pdu.Opcode) bool {
+	return op == pdu.OpText || op == pdu.OpLogout ||
+		!s.cfg.Discovery && (op == pdu.OpCommand || op == pdu.OpNOPOut || op == pdu.OpTaskManagement)
 }
 
 func (s *Session) inWindow(sn uint32) bool { return sn-s.expCmdSN < s.maxCmdSN+1-s.expCmdSN }
 
 func (s *Session) receiveImmediate(r *Request) {
 	h := r.Header
-	// Pings and logouts are never turned away: they hold nothing, or end everything.
+	// Pings, text and logouts are never turned away: they hold nothing, or end everything.
 	switch op := h.Opcode(); {
 	case (op == pdu.OpCommand || op == pdu.OpTaskManagement) && s.immediate+len(s.deferred) >= MaxImmediate:
 		s.reject(h, pdu.RejectImmediate)
@@ -79,7 +86,7 @@ func (s *Session) hold(sn uint32, r *Request) {
 
 // catchUp delivers the requests whose turn has come.
 func (s *Session) catchUp() {
-	for !s.leaving {
+	for !s.leaving && !s.stopped {
 		if len(s.deferred) > 0 && !s.awaits(s.deferred[0].Header) {
 			r := s.deferred[0]
 			s.deferred = s.deferred[1:]
@@ -116,7 +123,7 @@ func (s *Session) deliver(r *Request) {
 	case op == pdu.OpLogout:
 		s.logout(h)
 	default:
-		s.reject(h, pdu.RejectNotSupported)
+		s.text(r)
 	}
 }
 
@@ -156,7 +163,7 @@ func (s *Session) ping(r *Request) {
 	s.retire(t)
 	if t.itt != pdu.NoTag {
 		s.begin(pdu.OpNOPIn, t.itt).Set(pdu.TTT, pdu.NoTag)
-		s.send(r.Data[:min(len(r.Data), MaxReplyData)])
+		s.send(r.Data[:min(len(r.Data), s.cfg.MaxSegment)])
 	}
 }
 

@@ -28,7 +28,7 @@ type schedule struct {
 	live  []*Task  // those that are not concluded
 	tags  []uint32 // of live
 
-	waiting queue // for memory, or for an ORDERED command
+	waiting queue // for unsolicited data, for memory, or for an ORDERED command
 	stalled queue
 	ready   queue
 
@@ -92,7 +92,7 @@ func (s *Session) kick() {
 func (s *Session) admit() bool {
 	t := s.waiting.head
 	switch {
-	case t == nil, s.barrier, t.ordered && s.active > 0:
+	case t == nil, t.collecting, s.barrier, t.ordered && s.active > 0:
 		return false
 	case t.finished:
 		s.end(s.waiting.pop())
@@ -103,7 +103,7 @@ func (s *Session) admit() bool {
 	s.waiting.pop()
 	s.active++
 	t.admitted, s.barrier = true, t.ordered
-	if t.Dir == device.Out && len(t.Immediate) < t.DataLen {
+	if t.Dir == device.Out && !t.whole() {
 		s.transfer(t)
 	} else {
 		s.execute(t)
@@ -174,12 +174,15 @@ func (s *Session) move(t *Task) bool {
 	switch {
 	case step == Stalled:
 		return false
+	case step == Settled:
+		s.turned(t)
+		return true
 	case step == Certain && s.lingering < s.cfg.Window:
 		s.response(t)
 		s.lingering++
 		t.answered, response = true, &s.header
 	}
-	s.cfg.Link.Move(t, response)
+	s.cfg.Link.Move(t, Numbers{s.statSN, s.expCmdSN, s.maxCmdSN}, response)
 	s.posted = true
 	return true
 }
@@ -193,7 +196,14 @@ func (s *Session) Moved(slot int) {
 	if s.stopped {
 		return
 	}
-	t := &s.tasks[slot]
+	s.turned(&s.tasks[slot])
+	for !s.stopped && s.stalled.head != nil && s.move(s.stalled.head) {
+		s.stalled.pop()
+	}
+}
+
+// turned takes t on from the end of a turn.
+func (s *Session) turned(t *Task) {
 	switch over, bad, err := s.cfg.Link.Finish(t); {
 	case err != nil:
 		s.fail(err)
@@ -205,9 +215,6 @@ func (s *Session) Moved(slot int) {
 		s.ready.push(t)
 	case !s.move(t): // it goes first, so that transfers end in the order they began
 		s.stalled.push(t)
-	}
-	for !s.stopped && s.stalled.head != nil && s.move(s.stalled.head) {
-		s.stalled.pop()
 	}
 }
 

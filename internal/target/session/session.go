@@ -1,6 +1,6 @@
 // Package session is the target's side of the iSCSI full feature phase, for one
 // connection at error recovery level 0: the CmdSN window, the life of each
-// command, task management and logout. A [Link] moves the bytes.
+// command, task management, SendTargets and logout. A [Link] moves the bytes.
 //
 // A session has no goroutine on its fast path. Events only queue work, and Run
 // does it on the goroutine that delivered them. What would wait for a disk goes
@@ -19,9 +19,6 @@ import (
 const (
 	// MaxImmediate is how many requests outside the window may await an answer.
 	MaxImmediate = 4
-	// MaxReplyData is the longest data segment that a session sends. ib_iser and
-	// libiscsi have no room for more, whatever they negotiate.
-	MaxReplyData = 128
 
 	workers = 8
 )
@@ -41,10 +38,13 @@ type Nexus interface {
 // Config is what a session is made of.
 type Config struct {
 	login.Params
+	// TargetName and Portal, which is "host:port", are the answer to SendTargets.
+	TargetName, Portal string
+
 	Window int
 	Link   Link
 	Units  *device.Server
-	// Nexus ends with the session.
+	// Nexus ends with the session. A discovery session has none.
 	Nexus Nexus
 	// Arena is for this session alone, and has room for device.MaxBuffer.
 	Arena *mem.Arena
@@ -69,6 +69,7 @@ type Session struct {
 	order
 	schedule
 	fences
+	dialogue dialogue
 
 	// Scratch for the PDU being built.
 	header pdu.Header
@@ -77,8 +78,11 @@ type Session struct {
 
 // New starts a session.
 func New(cfg Config) *Session {
-	s := &Session{cfg: cfg, work: make(chan *Task, Slots(cfg.Window)), data: make([]byte, 0, MaxReplyData)}
+	s := &Session{cfg: cfg, work: make(chan *Task, Slots(cfg.Window)), data: make([]byte, 0, 2+device.MaxSenseLen)}
 	s.order = order{statSN: cfg.StatSN, expCmdSN: cfg.CmdSN, maxCmdSN: cfg.CmdSN + uint32(cfg.Window) - 1}
+	if cfg.Discovery {
+		return s
+	}
 	s.makeTasks(Slots(cfg.Window))
 	for range workers {
 		s.wg.Go(s.serveWork)
@@ -106,7 +110,9 @@ func (s *Session) Close() (loggedOut bool) {
 	s.Stop()
 	close(s.work)
 	s.wg.Wait()
-	s.cfg.Nexus.Close()
+	if !s.cfg.Discovery {
+		s.cfg.Nexus.Close()
+	}
 	for i := range s.tasks {
 		s.returnBuffer(&s.tasks[i])
 	}

@@ -12,9 +12,6 @@ import (
 const (
 	attributeMask    = 0x07
 	attributeOrdered = 2
-
-	// codeUnsolicited is "unexpected unsolicited data" (RFC 7143, 11.4.7.2).
-	codeUnsolicited scsi.Code = 0x0c0c
 )
 
 // Task is one SCSI command.
@@ -23,15 +20,25 @@ type Task struct {
 	// Slot is the Task's number, below Slots.
 	Slot    int
 	Buffers iserwire.Header
-	// Immediate is the start of the write data, which came with the command.
-	Immediate []byte
+	// Unsolicited is the start of the write data, in wire form, which came without
+	// being asked for. Unless there is a Signature, Data begins with it.
+	Unsolicited []byte
+	// DataSN is the Link's count of the command's Data-In or R2T PDUs.
+	DataSN uint32
 
 	ticket
 	progress
 }
 
+// ITT returns the initiator's tag for the task.
+func (t *Task) ITT() uint32 { return t.itt }
+
+// whole reports whether t's data needs neither a transfer nor a conversion.
+func (t *Task) whole() bool { return len(t.Unsolicited) == t.DataLen && !t.Signature.Active() }
+
 // progress is how far a Task has come.
 type progress struct {
+	burst
 	place    int   // in Session.live
 	next     *Task // in a queue
 	buffer   []byte
@@ -59,18 +66,11 @@ func (s *Session) command(r *Request) {
 	t := s.newTask(s.accept(h))
 	t.LUN, t.CDB, t.Expected = scsi.LUN(h.LUN()), scsi.NewCDB(cdb, nil), h.Get(pdu.EDTL)
 	t.Read, t.Write = h.Flags()&pdu.FlagRead != 0, h.Flags()&pdu.FlagWrite != 0
-	t.Buffers, t.Immediate = r.Buffers, t.Immediate[:0]
+	t.Buffers, t.Unsolicited, t.DataSN = r.Buffers, t.Unsolicited[:0], 0
 	t.ordered = h.Flags()&attributeMask == attributeOrdered
 	t.finished = s.cfg.Nexus.Prepare(&t.Command)
-
-	switch n := len(r.Data); {
-	case n == 0 || t.Status != scsi.StatusGood:
-	case !t.Write || n > s.cfg.MaxImmediate || uint32(n) > t.Expected || t.Signature.Active():
-		t.Fail(scsi.Sense{Key: scsi.KeyAbortedCommand, Code: codeUnsolicited})
-		t.finished = true
-	case t.Dir == device.Out:
-		t.Immediate = append(t.Immediate, r.Data[:min(n, t.DataLen)]...)
-	}
+	t.collecting = s.announcesData(h)
+	t.collect(r.Data, s.cfg.MaxImmediate)
 	s.waiting.push(t)
 }
 
@@ -139,15 +139,17 @@ func (s *Session) end(t *Task) {
 
 // lendBuffer gives t its memory, and reports false if there is none now.
 func (s *Session) lendBuffer(t *Task) bool {
-	if len(t.Immediate) == t.DataLen {
-		t.Data, t.Tuples = t.Immediate, nil
+	if t.whole() {
+		t.Data, t.Tuples = t.Unsolicited, nil
 		return true
 	}
 	if t.buffer = s.cfg.Arena.TryGet(t.DataLen + t.TuplesLen); t.buffer == nil {
 		return false
 	}
 	t.Data, t.Tuples = t.buffer[:t.DataLen], t.buffer[t.DataLen:]
-	copy(t.Data, t.Immediate)
+	if !t.Signature.Active() {
+		copy(t.Data, t.Unsolicited)
+	}
 	return true
 }
 

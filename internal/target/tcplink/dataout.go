@@ -1,0 +1,82 @@
+package tcplink
+
+import (
+	"fmt"
+
+	"github.com/iserctl/iserctl/internal/target/session"
+	"github.com/iserctl/iserctl/internal/tcpwire"
+	"github.com/iserctl/iserctl/iscsi/pdu"
+)
+
+// slotOf returns the slot in a transfer tag. The high half is the slot's round,
+// which is never 0.
+func slotOf(ttt uint32) int { return int(uint16(ttt)) }
+
+// solicit completes h as the R2T for a turn, and queues it (RFC 7143, 11.8).
+func (l *Link) solicit(t *session.Task, h *pdu.Header) {
+	x := &l.transfers[t.Slot]
+	x.round, x.itt, x.dataSN = max(x.round+1, 1), t.ITT(), 0
+	ttt := uint32(x.round)<<16 | uint32(t.Slot)
+	h[0], h[1] = byte(pdu.OpR2T), pdu.FlagFinal
+	h.SetLUN(uint64(t.LUN))
+	h.Set(pdu.TTT, ttt)
+	h.Set(pdu.DataSN, t.DataSN)
+	h.Set(pdu.BufferOffset, uint32(x.done))
+	h.Set(pdu.DesiredLen, uint32(x.turnEnd-x.done))
+	t.DataSN++
+	x.awaited.Store(ttt)
+	l.Send(h, nil)
+}
+
+// Cancel implements session.Link. It gives up an R2T, and drops what still comes
+// for it. RFC 7143, 4.2.3.3 would have a target wait for that data, but Linux
+// sends none for a task that it is aborting, unless FastAbort is turned off.
+func (l *Link) Cancel(t *session.Task) bool {
+	if l.transfers[t.Slot].awaited.Swap(0) == 0 {
+		return false
+	}
+	l.cancelled = true
+	return true
+}
+
+// admit checks the header of a Data-Out that answers an R2T, before any of its
+// data is placed.
+func (l *Link) admit(h *pdu.Header) (tcpwire.Payload, error) {
+	l.filling = nil
+	ttt := h.Get(pdu.TTT)
+	if slot := slotOf(ttt); ttt != 0 && slot < len(l.transfers) && l.transfers[slot].awaited.Load() == ttt {
+		l.filling = &l.transfers[slot]
+		if err := l.filling.check(h); err != nil {
+			return tcpwire.Payload{}, err
+		}
+		return l.filling.next(h.DataLen()), nil
+	}
+	if l.cancelled {
+		return tcpwire.Payload{}, nil
+	}
+	return tcpwire.Payload{}, fmt.Errorf("a Data-Out has the transfer tag %#x, which no open R2T has", ttt)
+}
+
+// check holds a Data-Out to its R2T.
+func (x *transfer) check(h *pdu.Header) error {
+	switch n, left := h.DataLen(), x.turnEnd-x.done; {
+	case h.Get(pdu.ITT) != x.itt:
+		return fmt.Errorf("a Data-Out for task %#x answers the R2T of task %#x", h.Get(pdu.ITT), x.itt)
+	case n > left, n < left && h.Flags()&pdu.FlagFinal != 0:
+		return fmt.Errorf("a Data-Out has %d bytes, and its R2T has %d to go", n, left)
+	}
+	return session.CheckSequence(h, x.dataSN, x.done)
+}
+
+// arrived counts the Data-Out that admit let in, now that its digest has passed.
+func (l *Link) arrived(h *pdu.Header) {
+	x := l.filling
+	if x == nil {
+		return
+	}
+	x.done += h.DataLen()
+	x.dataSN++
+	if h.Flags()&pdu.FlagFinal != 0 {
+		l.up.Moved(slotOf(x.awaited.Swap(0)))
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -68,6 +69,9 @@ use. It exits 1 if it finds a bad block. Interrupted, it reports what it did.`,
 
 // runScrub scrubs the range that s names, and completes and prints s however that ends.
 func runScrub(ctx context.Context, disk scrub.Disk, s scrub.Summary, rate int64, out *scrub.Printer) (err error) {
+	// The heap is mostly read buffers, which cost the collector nothing. By default
+	// a long scrub would come to hold as much again in garbage.
+	debug.SetGCPercent(20)
 	blockSize := int64(s.BlockSize)
 	bar := newProgressBar(int64(s.Blocks) * blockSize)
 	s.Totals, err = scrub.Run(ctx, disk, scrub.Range{LBA: s.FirstLBA, Blocks: s.Blocks}, rate, func(bad []scrub.Block, sofar scrub.Totals) error {

@@ -20,15 +20,19 @@ import (
 const binaryEnv = "ISERCTL_TEST_BINARY"
 
 var (
-	buildDir string
-	binary   = sync.OnceValues(build)
-	skipped  sync.Map // by the name of each skipped test, the tool that it lacks
+	buildDirs sync.Map // each folder is a key
+	// binary has the race detector if the tests have it, and plainBinary never.
+	binary      = sync.OnceValues(func() (string, error) { return build(hasRaceDetector()) })
+	plainBinary = sync.OnceValues(func() (string, error) { return build(false) })
+	skipped     sync.Map // by the name of each skipped test, the tool that it lacks
 )
 
 // Main is the TestMain of a package that uses the harness.
 func Main(m *testing.M) {
 	code := m.Run()
-	os.RemoveAll(buildDir)
+	for dir := range buildDirs.Range {
+		os.RemoveAll(dir.(string))
+	}
 	if !testing.Verbose() {
 		reportSkips()
 	}
@@ -66,8 +70,13 @@ func reportSkips() {
 	fmt.Fprint(out, strings.Join(lines, ""))
 }
 
-// build compiles iserctl, with the race detector if the tests have it.
-func build() (string, error) {
+func hasRaceDetector() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// build compiles iserctl.
+func build(race bool) (string, error) {
 	if path := os.Getenv(binaryEnv); path != "" {
 		return path, nil
 	}
@@ -77,11 +86,11 @@ func build() (string, error) {
 	}
 	root := filepath.Dir(strings.TrimSpace(string(gomod)))
 	dependOn(root)
-	if buildDir, err = os.MkdirTemp("", "iserctl-build-"); err != nil {
+	buildDir, err := os.MkdirTemp("", "iserctl-build-")
+	if err != nil {
 		return "", err
 	}
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	buildDirs.Store(buildDir, nil)
 	out, err := exec.Command("go", "build", "-C", root, fmt.Sprint("-race=", race), "-o", buildDir, "./cmd/iserctl").CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)

@@ -18,9 +18,10 @@ import (
 type Rig struct {
 	Env []string // added to iserctl's environment
 
-	t     testing.TB
-	dir   string
-	names atomic.Int32
+	t      testing.TB
+	binary func() (string, error)
+	dir    string
+	names  atomic.Int32
 }
 
 // New sets up a rig until the test ends.
@@ -29,13 +30,21 @@ func New(t testing.TB) *Rig {
 	// The name of t.TempDir can be too long for a socket.
 	dir, err := os.MkdirTemp("", "iserctl-")
 	check(t, err)
-	r := &Rig{t: t, dir: dir}
+	r := &Rig{t: t, binary: binary, dir: dir}
 	t.Cleanup(func() {
 		r.checkProcesses()
 		r.checkFiles()
 		check(t, os.RemoveAll(dir))
 	})
 	check(t, os.Mkdir(filepath.Join(dir, "tmp"), 0o700))
+	return r
+}
+
+// NewWithoutRaceDetector is New for a test that measures memory, or moves gigabytes.
+func NewWithoutRaceDetector(t testing.TB) *Rig {
+	t.Helper()
+	r := New(t)
+	r.binary = plainBinary
 	return r
 }
 
@@ -57,7 +66,7 @@ func (r *Rig) mark() string { return "TEST_RIG=" + r.dir }
 // Start starts iserctl.
 func (r *Rig) Start(args ...string) *Process {
 	r.t.Helper()
-	path, err := binary()
+	path, err := r.binary()
 	check(r.t, err)
 	cmd := exec.Command(path, args...)
 	cmd.Dir = r.dir

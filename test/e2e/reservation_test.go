@@ -1,0 +1,34 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/iserctl/iserctl/test/internal/harness"
+)
+
+func TestReservationsOnOurTarget(t *testing.T) {
+	url := harness.New(t).StartTarget(harness.DefaultFormat, 1<<20).URL
+	harness.CheckReservations(t, url)
+	harness.CheckReservationOutlivesItsSession(t, url)
+}
+
+func TestReservationsOnTGT(t *testing.T) {
+	_, url, _ := tgtLUN(t, 1, 1<<20, 512, "")
+	harness.CheckReservations(t, url)
+}
+
+// tgt ties a key to one session, and not to the initiator's name and ISID as SPC asks.
+func TestAReservationOnTGTIsTakenBackByPreempting(t *testing.T) {
+	_, url, _ := tgtLUN(t, 1, 1<<20, 512, "")
+	r := harness.New(t)
+	a := r.LoginSocket(url)
+	r.Must("reservation", "register", a.Device, "--key", "1")
+	r.Must("reservation", "reserve", a.Device, "--key", "1")
+	a.Logout()
+
+	a = r.LoginSocket(url)
+	r.Refused(28, "by another session", "reservation", "release", a.Device, "--key", "1")
+	r.Must("reservation", "register", a.Device, "--key", "2")
+	r.Must("reservation", "preempt", a.Device, "--key", "2", "--victim", "1")
+	a.Open().Write(0, harness.Random(1, 512))
+}

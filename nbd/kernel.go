@@ -54,9 +54,9 @@ func newSocketPair() (*socketPair, error) {
 	p := &socketPair{os.NewFile(uintptr(fds[0]), "nbd server"), os.NewFile(uintptr(fds[1]), "nbd driver")}
 
 	// Our end has to take every reply without the driver reading any. When a
-	// request's timer fires, the driver holds back its reply until the write that
-	// it is sending has gone out. That write may be waiting for the Disk's memory,
-	// which later replies hold. The space is used only while replies pile up.
+	// request's timer fires, the driver can hold back that reply until the write
+	// that it is sending has gone out. The write may be waiting for the Disk's
+	// memory, which later replies hold. The space is used only as replies pile up.
 	err = unix.SetsockoptInt(fds[0], unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, math.MaxInt32/2)
 	if err == nil {
 		err = unix.SetsockoptInt(fds[1], unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer)

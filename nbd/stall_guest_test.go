@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 )
 
 func TestGuestDetachEndsWhileTheDiskIsStalled(t *testing.T) {
@@ -21,8 +22,20 @@ func TestGuestDetachEndsWhileTheDiskIsStalled(t *testing.T) {
 	wantErr(t, within(t, pending), syscall.EIO)
 }
 
-// While the driver is blocked sending a write, the timer of an earlier request
-// keeps it from reading replies. Those hold the memory that the write needs.
+// The deadlock that this rules out needs a timer to fire at the wrong moment, so
+// the remedy is tested by itself.
+func TestGuestRepliesFitTheSocketWithoutTheDriverReading(t *testing.T) {
+	pair, err := newSocketPair()
+	must(t, err)
+	defer pair.close()
+	reply := make([]byte, 16+1280<<10) // to the largest read by default
+	for i := range 128 {
+		if n, err := unix.SendmsgN(int(pair.ours.Fd()), reply, nil, nil, unix.MSG_DONTWAIT); n != len(reply) {
+			t.Fatalf("the socket took %d bytes of reply %d: %v", n, i, err)
+		}
+	}
+}
+
 func TestGuestIOResumesAfterAStallWithAFullSocket(t *testing.T) {
 	const reads = 40
 	r, dev := attach(t, sized(64<<20), options(t))

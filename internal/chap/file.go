@@ -110,11 +110,14 @@ func (f *File) add(c Credentials) error {
 	return c.Check()
 }
 
+// space includes the no-break space that comes with text pasted from a web page.
+const space = `[\s\pZ]`
+
 var (
 	keys = []string{"user", "secret", "target_user", "target_secret"}
 	// A comment needs a space before it, so that a bare secret can hold # and ;.
-	bareComment = regexp.MustCompile(`\s[#;].*`)
-	quoted      = regexp.MustCompile(`^\s*(?:"(.*?)"|'(.*?)')\s*(?:\s[#;].*)?$`)
+	bareComment = regexp.MustCompile(space + `[#;].*`)
+	quoted      = regexp.MustCompile(`^` + space + `*(?:"(.*?)"|'(.*?)')(?:` + space + `+[#;].*)?$`)
 )
 
 // parseLine returns no key for a comment or a blank line. Its errors quote no

@@ -104,6 +104,9 @@ func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp
 			return rsp, nil, refusal(rsp.Status, in)
 		case rsp.Version != 0 || rsp.Current != req.Current || rsp.Transit && rsp.Continue:
 			return rsp, nil, fmt.Errorf("the Login Response is malformed (flags %#02x, version %d)", r.Flags(), rsp.Version)
+		case rsp.ISID != l.s.cfg.ISID && rsp.ISID != [6]byte{}:
+			// A login has no digest, and a session under a damaged ISID fences no older one.
+			return rsp, nil, fmt.Errorf("the Login Response has ISID %x, not our %x", rsp.ISID, l.s.cfg.ISID)
 		case rsp.Transit && rsp.Next != req.Next:
 			return rsp, nil, fmt.Errorf("the target moved to login stage %d, but we asked for %d", rsp.Next, req.Next)
 		case len(in) > maxLoginText:

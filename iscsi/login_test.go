@@ -16,12 +16,17 @@ import (
 
 func login(t *testing.T, serve func(*iscsitest.Conn)) (iscsi.Keys, error) {
 	t.Helper()
+	return loginWith(t, names, serve)
+}
+
+func loginWith(t *testing.T, cfg iscsi.Config, serve func(*iscsitest.Conn)) (iscsi.Keys, error) {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
 	s, err := iscsi.Login(ctx, &iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
 		serve(c)
 		<-c.Closed()
-	}}, names)
+	}}, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +118,12 @@ func TestLoginRefusesATargetThatBreaksARule(t *testing.T) {
 		"no '='":                forever(transit, text("nonsense")),
 		"AuthMethod":            forever(transit, text("AuthMethod=KRB5")),
 		"not a number from 512": forever(transit, text("MaxRecvDataSegmentLength=0")),
-		"answers no request":    func(c *iscsitest.Conn) { c.Send(c.Header(pdu.OpLogoutResponse, c.Next().Get(pdu.ITT)), nil) },
+		"has ISID 800102030404": func(c *iscsitest.Conn) {
+			r := c.Next()
+			r.Header[13] ^= 1
+			c.AnswerLogin(r, transit, nil)
+		},
+		"answers no request": func(c *iscsitest.Conn) { c.Send(c.Header(pdu.OpLogoutResponse, c.Next().Get(pdu.ITT)), nil) },
 	} {
 		if _, err := login(t, serve); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Login() error = %v, want one with %q", err, want)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -19,6 +20,9 @@ func explain(err error, o Options, timedOut bool) error {
 	switch {
 	case errors.Is(err, iscsi.ErrInitiatorProof):
 		code, advice = exit.NotAllowed, "check the user and the secret"
+		if o.URL.Auth == chap.SHA256 {
+			advice += ", or try without the auth option, since tgt takes sha-256 for SHA-1"
+		}
 		if o.URL.TargetCHAP.IsSet() {
 			advice += "; a target that has no secret of its own for mutual CHAP gives the same answer"
 		}
@@ -44,7 +48,7 @@ func explain(err error, o Options, timedOut bool) error {
 	case errors.Is(err, tcp.ErrUnreachable):
 		code, advice = exit.Transport, "check the address and that the target is running"
 	case errors.Is(err, tcp.ErrNotISCSI):
-		code, advice = exit.Transport, "check the port; "+otherProvider[ProviderTCP]
+		code, advice = exit.Transport, "check the port, and that the portal has a target; "+otherProvider[ProviderTCP]
 	case errors.Is(err, verbs.ErrUnreachable):
 		code, advice = exit.Transport, "check the address and that the target is running; "+otherProvider[o.Provider]
 	case errors.Is(err, verbs.ErrNotRDMA):

@@ -33,6 +33,7 @@ type command struct {
 	covers uint64 // for a flush: cache.written when it was cut
 
 	retrier
+	sentAt time.Time // for the throttle
 	// How often the command was lost with its link, and when first.
 	losses int
 	lostAt time.Time

@@ -367,3 +367,30 @@ func TestListenerMayCloseTheDisk(t *testing.T) {
 		}
 	})
 }
+
+// The Linux target hangs up on a write whose data takes more than 3 s to follow.
+func TestWritesInFlightFollowTheSpeedOfTheLink(t *testing.T) {
+	for perCommand, want := range map[time.Duration][2]int{500 * time.Millisecond: {1, 5}, time.Millisecond: {16, 32}} {
+		synctest.Test(t, func(t *testing.T) {
+			dev, deepest := newDevice(), 0
+			dev.piType = pi.None
+			d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+				c.AcceptLogin()
+				c.Run(func(r *request) bool {
+					if r.CDB[0] != 0x8a {
+						return dev.respond(c, r)
+					}
+					time.Sleep(perCommand)
+					deepest = max(deepest, 1+c.Backlog())
+					c.Respond(r, answer{})
+					return true
+				})
+			}}))
+			must(t, err)
+			must(t, d.write(0, make([]byte, nbd.MaxPayload)))
+			if deepest < want[0] || deepest > want[1] {
+				t.Errorf("at %v each, up to %d writes were in flight", perCommand, deepest)
+			}
+		})
+	}
+}

@@ -15,6 +15,7 @@ func (q *queue) done(c *command) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.inFlight--
+	q.throttle.returned(c)
 	if c.Err != nil {
 		q.refused(c)
 	} else if err := c.verify(); err != nil || c.refusal != nil {

@@ -79,7 +79,7 @@ func (q *queue) submit(r *nbd.Request, err error, last bool) {
 
 // pump moves commands into the session while it has room.
 func (q *queue) pump() {
-	for q.failure != nil || q.session != nil && q.inFlight < q.throttle.depth && !q.disk.suspect.Load() {
+	for q.failure != nil || q.hasRoom() {
 		c := q.next()
 		switch {
 		case c == nil:
@@ -91,8 +91,22 @@ func (q *queue) pump() {
 			q.again.Push(c)
 		default:
 			q.inFlight++
+			q.throttle.sent(c)
 		}
 	}
+}
+
+// hasRoom reports whether the command that is first in line may be sent.
+func (q *queue) hasRoom() bool {
+	switch t := &q.throttle; {
+	case q.session == nil || q.inFlight >= t.depth || q.disk.suspect.Load():
+		return false
+	case t.writing < t.writeLimit:
+		return true
+	case q.again.Len() > 0:
+		return !(*q.again.At(0)).Write
+	}
+	return q.waiting.Len() > 0 && (*q.waiting.At(0)).op == nbd.OpRead && (*q.waiting.At(0)).err == nil
 }
 
 func (q *queue) send(c *command) error {
@@ -243,7 +257,7 @@ func (q *queue) change(f func()) {
 func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
 	q.change(func() {
 		q.session, q.address, q.failure = s, address, nil
-		q.throttle = throttle{depth: depthOf(s), most: depthOf(s)}
+		q.throttle = newThrottle(depthOf(s))
 		for range q.again.Len() {
 			if c := q.again.Pop(); c.losses >= maxLosses && time.Since(c.lostAt) > q.disk.cfg.RecoveryTimeout {
 				q.failed(c, fmt.Errorf("it was sent %d times, and each time %w", c.losses, c.Err))

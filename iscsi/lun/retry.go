@@ -76,23 +76,3 @@ func unsupported(err error) bool {
 	sense, ok := errors.AsType[scsi.Sense](err)
 	return ok && sense.Key == scsi.KeyIllegalRequest
 }
-
-// throttle holds the number of commands in flight to what the target has room for.
-type throttle struct {
-	depth, most int
-	successes   int
-}
-
-// successesPerStep is how many commands must pass before one more is risked.
-const successesPerStep = 256
-
-// full records that the target had no room beside inFlight commands.
-func (t *throttle) full(inFlight int) { t.depth, t.successes = min(t.depth, inFlight), 0 }
-
-func (t *throttle) passed() {
-	if t.depth < t.most {
-		if t.successes++; t.successes == successesPerStep {
-			t.depth, t.successes = t.depth+1, 0
-		}
-	}
-}

@@ -1,0 +1,120 @@
+package fault_test
+
+import (
+	"flag"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/iserctl/iserctl/pi"
+	"github.com/iserctl/iserctl/test/internal/relay"
+)
+
+var (
+	seedFlag = flag.Uint64("seed", 1, "the seed of the faults and the requests; 0 picks one")
+	soakFlag = flag.Duration("soak", 0, "how long to go on, over all setups")
+)
+
+var setups = []setup{
+	{name: "iSER with PI", piType: pi.Type1, paths: 1, queues: 1},
+	{name: "iSER without PI", paths: 1, queues: 1},
+	{name: "iSER with two paths and three queues", piType: pi.Type1, paths: 2, queues: 3},
+	{name: "TCP with PI", tcp: true, piType: pi.Type1, paths: 1, queues: 1},
+	{name: "TCP with two paths and two queues", tcp: true, paths: 2, queues: 2},
+}
+
+const (
+	zones = 8
+	// minReconnects is how many faults each run survives at least, however slow the machine.
+	minReconnects = 25
+	pingTime      = 100 * time.Millisecond
+	// tcpLoginLen is more than the bytes of a login, which on TCP no digest protects.
+	tcpLoginLen = 2048
+)
+
+// plan gives each connection a fault, at a byte anywhere from its handshake to a few MiB in.
+func plan(random *rand.Rand, tcp bool) func() relay.Fault {
+	return func() relay.Fault {
+		f := relay.Fault{
+			Kind:     relay.Cut + relay.Kind(random.IntN(4)),
+			ToTarget: random.IntN(2) == 0,
+			At:       int(math.Exp2(13 + 9*random.Float64())),
+			Time:     time.Duration(random.Int64N(int64(3 * pingTime))), // some outlast the pings
+		}
+		if random.IntN(8) == 0 && (!tcp || f.Kind != relay.Damage) {
+			f.At = random.IntN(tcpLoginLen)
+		}
+		return f
+	}
+}
+
+// A seed fixes the faults and the requests, but not how they interleave.
+func TestNoFaultOfTheNetworkGivesAWrongByte(t *testing.T) {
+	seed := *seedFlag
+	if seed == 0 {
+		seed = rand.Uint64()
+	}
+	for i, s := range setups {
+		for name, patient := range map[string]bool{"I/O waits": true, "I/O fails": false} {
+			t.Run(s.name+", "+name, func(t *testing.T) {
+				defer func() {
+					if t.Failed() {
+						t.Logf("repeat this with: make soak SEED=%d", seed)
+					}
+				}()
+				endure(t, newSite(t, s), seed+uint64(i), patient, *soakFlag/time.Duration(2*len(setups)))
+			})
+		}
+	}
+}
+
+// endure runs the zones under faults. If patient, no request may fail either.
+func endure(t *testing.T, s *site, seed uint64, patient bool, atLeast time.Duration) {
+	cfg := s.config()
+	cfg.Session.PingInterval, cfg.Session.PingTimeout = pingTime, pingTime
+	if !patient {
+		cfg.RecoveryTimeout = 0
+	}
+	d := open(t, cfg)
+	for i, r := range s.relays {
+		r.SetPlan(plan(rand.New(rand.NewPCG(seed, uint64(i))), s.tcp))
+		r.Cut()
+	}
+
+	all := make([]*zone, zones)
+	start := time.Now()
+	var running sync.WaitGroup
+	for i := range all {
+		const blocks = diskSize / blockSize / zones
+		z := newZone(i*blocks, blocks, rand.New(rand.NewPCG(seed, uint64(100+i))))
+		all[i] = z
+		running.Go(func() {
+			for !t.Failed() && (d.Stats().Reconnects < minReconnects || time.Since(start) < atLeast) {
+				failed := z.failed
+				if err := z.step(d); err != nil {
+					t.Error(err)
+				}
+				if z.failed > failed {
+					time.Sleep(time.Millisecond) // leave the CPU to the recovery
+				}
+			}
+		})
+	}
+	running.Wait()
+	stats := d.Stats()
+	t.Logf("%d reads, %d writes, %d reconnects, %d errors", stats.Reads, stats.Writes, stats.Reconnects, stats.Errors)
+	if patient && stats.Errors > 0 || stats.PIErrors > 0 || stats.Writes == 0 {
+		t.Errorf("the counters are %+v", stats)
+	}
+
+	d.abandon()
+	witness := s.stranger(t)
+	for _, z := range all {
+		z.failed = 0
+		if err := z.read(witness, 0, len(z.may)); err != nil || z.failed > 0 {
+			t.Errorf("afterwards, the zone at LBA %d is unreadable or wrong: %v", z.first, err)
+		}
+	}
+}

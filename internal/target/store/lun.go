@@ -196,7 +196,7 @@ func (l *LUN) begin(slot int, lba uint64, tuples []byte) error {
 	if l.tuples == nil {
 		return nil
 	}
-	if err := l.tuples.reserve(lba, tuples); err != nil {
+	if err := l.tuples.reserve(l.fallocate, lba, tuples); err != nil {
 		return err
 	}
 	return l.intent.begin(slot, lba, tuples)

@@ -65,11 +65,11 @@ func (t *tupleFile) writeSparse(off int64, tuples []byte) (err error) {
 
 // reserve takes the room for tuples before their blocks change, so that a full
 // disk cannot part the two.
-func (t *tupleFile) reserve(lba uint64, tuples []byte) error {
+func (t *tupleFile) reserve(call fallocateFunc, lba uint64, tuples []byte) error {
 	if !t.sparse || bytes.Equal(tuples, allOnes[:len(tuples)]) {
 		return nil
 	}
-	err := allocate(unix.Fallocate, t.fd, unix.FALLOC_FL_KEEP_SIZE, tupleOffset(lba), int64(len(tuples)))
+	err := allocate(call, t.fd, unix.FALLOC_FL_KEEP_SIZE, tupleOffset(lba), int64(len(tuples)))
 	if err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
 		return &fs.PathError{Op: "make room in", Path: t.file.Name(), Err: err}
 	}

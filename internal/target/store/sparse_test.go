@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -60,6 +62,15 @@ func TestSparseTuplesAreKnownWithoutTheirMetaFile(t *testing.T) {
 	check(t, os.Remove(path+metaSuffix))
 	if l = open(t, path, Options{}); !mustRead(t, l, 0, 1).equal(unwritten(l, 1)) || !mustRead(t, l, 1, 1).equal(want) {
 		t.Error("the tuples changed")
+	}
+}
+
+func TestBlockIsNotWrittenWithoutRoomForItsTuple(t *testing.T) {
+	l := open(t, memoryPath(t), Options{Size: hugeSize})
+	l.fallocate = func(int, uint32, int64, int64) error { return unix.ENOSPC }
+	r := randomRun(l, 0, 1, 1)
+	if err := l.Write(0, r.data, r.tuples); !errors.Is(err, unix.ENOSPC) || !mustRead(t, l, 0, 1).equal(unwritten(l, 1)) {
+		t.Errorf("got %v, or the block changed", err)
 	}
 }
 

@@ -138,6 +138,13 @@ func (c *Command) refuse(code scsi.Code) {
 	c.Fail(scsi.Sense{Key: scsi.KeyIllegalRequest, Code: code})
 }
 
+// refuseField refuses the CDB and points at one of its bytes (SPC-4, 4.5.2.4.2).
+// Initiators take a refusal that points nowhere for an unknown service action.
+func (c *Command) refuseField(offset byte) {
+	c.refuse(scsi.CodeInvalidFieldInCDB)
+	c.senseBuf[15], c.senseBuf[17] = 0xc0, offset
+}
+
 // finishIO turns the outcome of file I/O into the result. It reports false if
 // the I/O did not happen because it would have waited.
 func (c *Command) finishIO(err error, code scsi.Code) bool {
@@ -156,9 +163,13 @@ func (c *Command) finishIO(err error, code scsi.Code) bool {
 }
 
 // expect sets the residual for a CDB that asks to move n wire bytes in dir, and
-// returns how many of them the initiator allows. It refuses the command if the
-// initiator announced another direction.
+// returns how many of them the initiator allows. Unless the initiator announced
+// a read, it allows none to be read. Any other wrong direction refuses the command.
 func (c *Command) expect(dir Direction, n int) (allowed int, ok bool) {
+	if dir == In && !c.Read && n > 0 {
+		c.residual = -int64(n)
+		return 0, true
+	}
 	c.residual = int64(c.Expected) - int64(n)
 	allowed = int(min(int64(n), int64(c.Expected)))
 	if allowed > 0 && (c.Read != (dir == In) || c.Write != (dir == Out)) {

@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// maxFill bounds the bytes that one UNMAP or WRITE SAME covers, because a
-	// reset or a new login has to wait for it.
-	maxFill        = 512 << 20
+	// These bound one command, because a reset or a new login has to wait for it.
+	maxWriteSame   = 1 << 15   // blocks
+	maxUnmap       = 512 << 20 // bytes
 	maxUnmapRanges = 256
 )
 
@@ -46,7 +46,7 @@ func runUnmap(c *Command, wait bool) bool {
 			return true
 		}
 	}
-	if count > maxUnmapRanges || total > uint64(maxFill/c.unit.BlockSize()) {
+	if count > maxUnmapRanges || total > uint64(maxUnmap/c.unit.BlockSize()) {
 		c.refuse(scsi.CodeInvalidParameter)
 		return true
 	}
@@ -71,7 +71,7 @@ func writeSame(c *Command, cdb []byte) {
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 	case !c.unit.Holds(w.LBA, uint64(w.Blocks)):
 		c.refuse(scsi.CodeLBAOutOfRange)
-	case w.Blocks == 0, w.Blocks > uint32(maxFill/blockSize):
+	case w.Blocks == 0, w.Blocks > maxWriteSame:
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 	case int64(c.Expected) != int64(sig.WireLen(blockSize)):
 		c.refuse(scsi.CodeInvalidFieldInIU)

@@ -85,6 +85,14 @@ func TestWriteSameOfNoBlocksIsRefused(t *testing.T) {
 	r.wantRefused(scsi.CodeInvalidFieldInCDB)
 }
 
+func TestWriteSameTakesExactlyOneBlock(t *testing.T) {
+	r := newRig(t, pi.None, 512)
+	for _, n := range []int{0, 256, 1024} {
+		r.out(scsi.WriteSame{Blocks: 2}.CDB16(), random(n))
+		r.wantRefused(scsi.CodeInvalidFieldInIU)
+	}
+}
+
 func TestReadOnlyUnitSaysSoAndRefusesEveryChange(t *testing.T) {
 	u, err := store.Open(filepath.Join(memoryDir(t), "disk.img"), store.Options{Size: 4096, ReadOnly: true})
 	check(t, err)

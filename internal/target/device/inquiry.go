@@ -111,12 +111,11 @@ func blockLimitsPage(u *unit) []byte {
 	be.PutUint32(b[8:], blocks)  // maximum transfer
 	be.PutUint32(b[12:], blocks) // optimal transfer
 	b[4] = 0x01                  // WSNZ: a WRITE SAME of 0 blocks is refused
-	fill := uint32(maxFill / u.BlockSize())
-	be.PutUint32(b[20:], fill) // maximum UNMAP
+	be.PutUint32(b[20:], uint32(maxUnmap/u.BlockSize()))
 	be.PutUint32(b[24:], maxUnmapRanges)
 	be.PutUint32(b[28:], uint32(4096/u.BlockSize())) // granularity: most file systems free no less
 	b[32] = 0x80                                     // and it is aligned to LBA 0
-	be.PutUint64(b[36:], uint64(fill))               // maximum WRITE SAME
+	be.PutUint64(b[36:], maxWriteSame)
 	return b
 }
 

@@ -80,8 +80,11 @@ func maintenanceIn(c *Command, cdb []byte) {
 	}
 	timeouts, option, allocation := cdb[2]&0x80 != 0, cdb[2]&0x07, be.Uint32(cdb[6:])
 	switch {
-	case cdb[1]&0x1f != actionReportOpcodes, option > byEither:
-		c.refuse(scsi.CodeInvalidFieldInCDB)
+	case cdb[1]&0x1f != actionReportOpcodes:
+		c.refuseField(1)
+		return
+	case option > byEither:
+		c.refuseField(2)
 		return
 	case option == all:
 		c.answer(allCommands(list, timeouts), allocation)
@@ -92,7 +95,7 @@ func maintenanceIn(c *Command, cdb []byte) {
 		switch action, has := u.serviceAction(); {
 		case u[0] != cdb[3]:
 		case has && option == byOpcode, !has && option == byAction:
-			c.refuse(scsi.CodeInvalidFieldInCDB)
+			c.refuseField(2)
 			return
 		case option == byOpcode || action == be.Uint16(cdb[4:]):
 			if b = append([]byte{1: 0x03, 3: byte(len(u))}, u...); timeouts {

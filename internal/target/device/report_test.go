@@ -51,7 +51,7 @@ func TestSg3UtilsReadsTheInquiryData(t *testing.T) {
 	r.wantPage(scsi.PageSerial, "number: "+id+"\n")
 	r.wantPage(scsi.PageDeviceID, "Addressed logical unit", "NAA", "0x3"+id[1:16]+"\n", "vendor specific: "+id)
 	r.wantPage(scsi.PageBlockLimits, "Maximum transfer length: 256 ", "unmap LBA count: 131072\n",
-		"descriptor count: 256\n", "unmap granularity: 1 ", "write same length: 0x20000 ", `\(WSNZ\): 1`)
+		"descriptor count: 256\n", "unmap granularity: 1 ", "write same length: 0x8000 ", `\(WSNZ\): 1`)
 	r.wantPage(scsi.PageProvisioning, `\(LBPU\): 1`, `\(LBPWS\): 1`, `\(LBPWS10\): 1`, `\(LBPRZ\): 1`, "type: 2")
 	newRig(t, pi.None, 512).wantDecoded(scsi.Inquiry(255), "sg_inq", "-r", "Protect=0")
 }

@@ -117,11 +117,20 @@ func TestExpectedLengthCutsAWriteOnlyBetweenBlocks(t *testing.T) {
 	}
 }
 
-func TestDirectionThatContradictsTheCDBIsRefused(t *testing.T) {
+func TestWriteThatWasNotAnnouncedIsRefused(t *testing.T) {
 	r := newRig(t, pi.None, 512)
-	for c, dir := range map[scsi.CDB]Direction{read(0, 1): Out, write(0, 1): In, scsi.Inquiry(36): Out, write(1, 1): None} {
+	for c, dir := range map[scsi.CDB]Direction{write(0, 1): In, write(1, 1): None, scsi.Unmap(24): In} {
 		r.prepare(c, dir, 512)
 		r.wantRefused(scsi.CodeInvalidFieldInIU)
+	}
+}
+
+func TestReadThatWasNotAnnouncedMovesNothingAndOverflows(t *testing.T) {
+	r := newRig(t, pi.None, 512)
+	for c, size := range map[scsi.CDB]int{read(0, 1): 512, scsi.Inquiry(36): 36} {
+		r.prepare(c, Out, 512)
+		r.wantGood()
+		r.wantResidual(-size)
 	}
 }
 

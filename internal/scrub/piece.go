@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/reservation"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
@@ -163,10 +164,10 @@ func blamesBlocks(err error) bool {
 }
 
 func explain(err error) error {
-	if errors.Is(err, iscsi.StatusError(scsi.StatusReservationConflict)) {
+	if reservation.IsConflict(err) {
 		return exit.With(exit.Busy, fmt.Errorf("%w; scrub has a session of its own, which the reservation keeps from reading", err))
 	}
-	if _, lost := errors.AsType[*iscsi.LostError](err); lost {
+	if answered := errors.As(err, new(scsi.Sense)) || errors.As(err, new(iscsi.StatusError)); !answered {
 		return exit.With(exit.Transport, err)
 	}
 	return err

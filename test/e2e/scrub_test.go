@@ -29,6 +29,7 @@ func damageBlock(g *harness.Target, lba int64, n int) harness.BadBlock {
 }
 
 func TestScrubFindsExactlyTheSpoiledBlocksInConstantMemory(t *testing.T) {
+	t.Parallel()
 	const size, written = 1 << 30, 4 << 20
 	r := harness.NewWithoutRaceDetector(t)
 	target := r.Serve(inMemory(t, "disk.img"), harness.DefaultFormat, "--size", fmt.Sprint(size))
@@ -135,17 +136,25 @@ func TestScrubLeavesALiveAttachmentAlone(t *testing.T) {
 	}
 }
 
-func TestAnInterruptedScrubReportsWhatItDid(t *testing.T) {
-	r := harness.New(t)
-	target := r.StartTarget(harness.DefaultFormat, 64<<20)
-	want := damageBlock(target, 3, 0)
-	result := r.Start("scrub", target.URL, "--rate", "64KiB", "--json").InterruptAfter(`"lba":3`)
-	got := harness.ParseScrub(t, result, 1)
-	if got.Complete || got.Done != got.Unprotected+1 || !slices.Equal(got.BadBlocks, []harness.BadBlock{want}) {
-		t.Errorf("got %+v", got)
-	}
-	if advice := fmt.Sprint("--lba ", got.Done); !strings.Contains(result.Stderr, advice) {
-		t.Errorf("%q does not say %q", result.Stderr, advice)
+func TestAScrubThatIsCutShortReportsWhatItDid(t *testing.T) {
+	for code, cut := range map[int]func(*harness.Process, *harness.Target){
+		1: func(scrub *harness.Process, _ *harness.Target) { scrub.Interrupt() },
+		4: func(_ *harness.Process, target *harness.Target) { target.Kill() },
+	} {
+		r := harness.New(t)
+		target := r.StartTarget(harness.DefaultFormat, 64<<20)
+		want := damageBlock(target, 3, 0)
+		scrub := r.Start("scrub", target.URL, "--rate", "1MiB", "--json")
+		scrub.AwaitOutput(`"lba":3`)
+		cut(scrub, target)
+		result := scrub.Wait()
+		got := harness.ParseScrub(t, result, code)
+		if got.Complete || got.Done != got.Unprotected+1 || !slices.Equal(got.BadBlocks, []harness.BadBlock{want}) {
+			t.Errorf("got %+v", got)
+		}
+		if advice := fmt.Sprint("--lba ", got.Done); !strings.Contains(result.Stderr, advice) {
+			t.Errorf("%q does not say %q", result.Stderr, advice)
+		}
 	}
 }
 

@@ -68,13 +68,14 @@ func (g *Target) Grow(size int64) {
 	g.signal(syscall.SIGHUP)
 }
 
-// InterruptAfter sends SIGINT once the process has printed that text.
-func (p *Process) InterruptAfter(text string) Result {
+// AwaitOutput waits until the process has printed that text.
+func (p *Process) AwaitOutput(text string) {
 	p.t.Helper()
 	p.Await(text, func() bool { return strings.Contains(p.stdout.String(), text) })
-	p.signal(syscall.SIGINT)
-	return p.Wait()
 }
+
+// Interrupt does what Ctrl-C does.
+func (p *Process) Interrupt() { p.signal(syscall.SIGINT) }
 
 // PeakMemory watches the process until it ends, and returns the most bytes that it had resident.
 // The figure from wait4(2) would count the memory of the test that forked it.

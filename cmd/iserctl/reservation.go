@@ -72,7 +72,7 @@ func newRegisterCommand() *cobra.Command {
 
 func newPreemptCommand() *cobra.Command {
 	c := newChangeCommand("preempt", "Remove another key, and take over what it holds", " --key 0xb2 --victim 0xa1 --abort", scsi.ActionPreempt)
-	c.withKey().withType("the present one").keyFlag(&c.change.ActionKey, "victim", "the key to remove")
+	c.withKey().withType("the present one").keyFlag(&c.change.ActionKey, "victim", "the key to remove; 0 takes a reservation from all registrants")
 	abort := c.Flags().Bool("abort", false, "also abort the victim's commands in flight")
 	c.settle = append(c.settle, func() error {
 		if *abort {
@@ -113,14 +113,14 @@ func newChangeCommand(name, short, exampleFlags string, action scsi.ReserveActio
 	return c
 }
 
-// keyFlag adds a flag that must be given. To a target, key 0 means "none" or "all".
+// keyFlag adds a flag that must be given. Only a victim may be 0, since for a key of our own that means none.
 func (c *changeCommand) keyFlag(key *reservation.Key, name, usage string) {
 	c.Use += " --" + name + " KEY"
 	c.Flags().Var(key, name, usage)
 	c.Flag(name).DefValue = ""
 	c.settle = append(c.settle, func() error {
-		if *key == 0 {
-			return usagef("give --%s a key other than 0, such as 0xa1", name)
+		if !c.Flag(name).Changed || *key == 0 && name != "victim" {
+			return usagef("give --%s a key such as 0xa1", name)
 		}
 		return nil
 	})

@@ -61,7 +61,10 @@ func Apply(ctx context.Context, d Disk, c Change) error {
 		return exit.Errorf(exit.Busy, "%w, and does not say who holds the LUN", err)
 	case sense.Code == scsi.CodeInvalidRelease:
 		return fmt.Errorf("the reservation is not of type %v; leave out --type: %w", c.Type, err)
-	case sense.Key == scsi.KeyIllegalRequest && sense.Code != scsi.CodeInvalidOpcode && (c.Persist || c.AllTargetPorts):
+	case sense.Key != scsi.KeyIllegalRequest || sense.Code == scsi.CodeInvalidOpcode:
+	case c.Action == scsi.ActionPreemptAndAbort:
+		return fmt.Errorf("%w; not every target has --abort", err)
+	case c.Persist || c.AllTargetPorts:
 		return fmt.Errorf("%w; not every target has --persist and --all-target-ports", err)
 	}
 	return explain(err)
@@ -100,7 +103,7 @@ func (c *Change) whyConflict(now State) string {
 		return "the target refuses to register this attachment"
 	case !slices.Contains(now.Keys, c.Key):
 		return fmt.Sprintf("key %v is not registered, or has been preempted; register it first", c.Key)
-	case c.preempts() && !slices.Contains(now.Keys, c.ActionKey):
+	case c.preempts() && c.ActionKey != 0 && !slices.Contains(now.Keys, c.ActionKey):
 		return fmt.Sprintf("key %v is not registered, so there is nothing to preempt", c.ActionKey)
 	case c.Action == scsi.ActionReserve && now.Held != nil:
 		return fmt.Sprintf("the LUN has a reservation already (%v); its holder can release it, or you can preempt it", now.Held)

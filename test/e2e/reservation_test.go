@@ -29,6 +29,7 @@ func TestAReservationOnTGTIsTakenBackByPreempting(t *testing.T) {
 	a = r.LoginSocket(url)
 	r.Refused(28, "by another session", "reservation", "release", a.Device, "--key", "1")
 	r.Must("reservation", "register", a.Device, "--key", "2")
+	r.Refused(1, "not every target has --abort", "reservation", "preempt", a.Device, "--key", "2", "--victim", "1", "--abort")
 	r.Must("reservation", "preempt", a.Device, "--key", "2", "--victim", "1")
 	a.Open().Write(0, harness.Random(1, 512))
 }

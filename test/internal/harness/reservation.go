@@ -95,7 +95,8 @@ func CheckReservations(t testing.TB, url string) {
 	b.sees("[] <nil>")
 }
 
-// CheckReservationOutlivesItsSession checks that a host holds a LUN while it is away, and when it is back.
+// CheckReservationOutlivesItsSession checks that a host holds a LUN while it is away and when it is back,
+// until another fences it.
 func CheckReservationOutlivesItsSession(t testing.TB, url string) {
 	t.Helper()
 	a, b := newHost(t, url, "0xc3"), newHost(t, url, "0xd4")
@@ -108,5 +109,10 @@ func CheckReservationOutlivesItsSession(t testing.TB, url string) {
 	a.Attachment = a.rig.LoginSocket(url, "--initiator-name", a.name)
 	a.sees("[0xc3] &{0xc3 write-exclusive}")
 	a.may(true, true)
-	a.must("clear")
+
+	b.Attachment = b.rig.LoginSocket(url, "--initiator-name", b.name)
+	b.must("register")
+	b.must("preempt", "--victim", a.key, "--abort")
+	b.sees("[0xd4] &{0xd4 write-exclusive}")
+	b.must("clear")
 }

@@ -31,7 +31,7 @@ func Example_ownTuples() {
 		ISID:          [6]byte{0x80, 0, 0, 0, 0, 1},
 	})
 	orExit(err)
-	defer session.Logout(ctx)
+	defer func() { orExit(session.Logout(ctx)) }()
 	// A target fails a new session's first command with a unit attention.
 	_ = session.Do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
 

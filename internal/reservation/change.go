@@ -1,6 +1,7 @@
 package reservation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func (c Change) String() string {
 
 // Apply sends c.
 func Apply(ctx context.Context, d Disk, c Change) error {
-	if err := c.chooseType(ctx, d); err != nil {
+	if err := c.prepare(ctx, d); err != nil {
 		return err
 	}
 	out := scsi.ReserveOut{
@@ -74,20 +75,23 @@ func (c *Change) preempts() bool {
 	return c.Action == scsi.ActionPreempt || c.Action == scsi.ActionPreemptAndAbort
 }
 
-func (c *Change) chooseType(ctx context.Context, d Disk) error {
-	switch {
-	case c.Type != 0:
-	case c.Action == scsi.ActionReserve:
-		c.Type = scsi.WriteExclusive
-	case c.Action == scsi.ActionRelease || c.preempts():
-		r, err := read(ctx, d)
-		if err != nil {
-			return err
-		}
-		if c.Type = r.Type; !r.Held {
-			c.Type = scsi.WriteExclusive // it has no effect, but must be valid
-		}
+// prepare settles what depends on the present reservation.
+func (c *Change) prepare(ctx context.Context, d Disk) error {
+	if c.Action == scsi.ActionReserve {
+		c.Type = cmp.Or(c.Type, scsi.WriteExclusive)
 	}
+	if c.Action != scsi.ActionRelease && !c.preempts() {
+		return nil
+	}
+	r, err := read(ctx, d)
+	if err != nil {
+		return err
+	}
+	// A target would call this a success, and release nothing.
+	if c.Action == scsi.ActionRelease && r.Key != 0 && Key(r.Key) != c.Key {
+		return exit.Errorf(exit.Busy, "reservation conflict: key %v holds the reservation, and only the holder can release it", Key(r.Key))
+	}
+	c.Type = cmp.Or(c.Type, r.Type, scsi.WriteExclusive) // without a reservation it has no effect, but must be valid
 	return nil
 }
 

@@ -75,6 +75,7 @@ func CheckReservations(t testing.TB, url string) {
 	b.may(true, false)
 	b.AwaitLog(`msg="reservation`, "level=error")
 	b.conflicts("write-exclusive, held by key 0xa1", "reserve")
+	b.conflicts("only the holder", "release")
 	b.conflicts("key 0x77 is not registered", "preempt", "--victim", "77")
 
 	b.must("preempt", "--victim", "a1", "--type", "exclusive-access")

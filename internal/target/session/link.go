@@ -55,6 +55,7 @@ type Link interface {
 	// Moved or Finish. It is called only from within Receive.
 	Cancel(t *Task) bool
 	// Finish reports whether the transfer is over, and any block that failed a check.
+	// An error ends the session, unless it is a [Condition].
 	Finish(t *Task) (over bool, bad pi.Mismatch, err error)
 
 	// Kick starts what is queued. It may call the session.

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"errors"
+
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -204,7 +206,11 @@ func (s *Session) Moved(slot int) {
 
 // turned takes t on from the end of a turn.
 func (s *Session) turned(t *Task) {
-	switch over, bad, err := s.cfg.Link.Finish(t); {
+	over, bad, err := s.cfg.Link.Finish(t)
+	switch condition, ok := errors.AsType[Condition](err); {
+	case ok:
+		t.spoil(condition)
+		s.end(t)
 	case err != nil:
 		s.fail(err)
 	case bad.Field != 0:

@@ -1,18 +1,11 @@
 package session
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-)
-
-// The iSCSI conditions of RFC 7143, 11.4.7.2.
-const (
-	codeUnsolicited scsi.Code = 0x0c0c
-	codeWrongAmount scsi.Code = 0x0c0d
 )
 
 // burst is the state of a write's first burst: the data that comes without being
@@ -21,14 +14,6 @@ type burst struct {
 	collecting bool // Data-Out is still to come
 	received   int  // bytes, also those that were dropped
 	dataOutSN  uint32
-}
-
-// CheckSequence reports a Data-Out that does not have this number and offset.
-func CheckSequence(h *pdu.Header, dataSN uint32, offset int) error {
-	if sn, off := h.Get(pdu.DataSN), h.Get(pdu.BufferOffset); sn != dataSN || int(off) != offset {
-		return fmt.Errorf("Data-Out %d came for offset %d, where %d for offset %d was due", sn, off, dataSN, offset)
-	}
-	return nil
 }
 
 // announcesData reports whether h is a command that has Data-Out behind it.
@@ -42,15 +27,10 @@ func (t *Task) collect(data []byte, limit int) {
 	switch t.received += len(data); {
 	case len(data) == 0 || t.Status != scsi.StatusGood:
 	case !t.Write || t.received > min(limit, int(t.Expected)):
-		t.spoil(codeUnsolicited)
+		t.spoil(errUnsolicited)
 	case t.Dir == device.Out:
 		t.Unsolicited = append(t.Unsolicited, data[:min(len(data), t.WireLen()-len(t.Unsolicited))]...)
 	}
-}
-
-func (t *Task) spoil(code scsi.Code) {
-	t.Fail(scsi.Sense{Key: scsi.KeyAbortedCommand, Code: code})
-	t.finished = true
 }
 
 // dataOut takes an unsolicited Data-Out. One that no task awaits is dropped: its
@@ -62,14 +42,13 @@ func (s *Session) dataOut(r *Request) {
 		return
 	}
 	t := s.live[i]
-	if err := CheckSequence(h, t.dataOutSN, t.received); err != nil {
-		s.fail(err)
-		return
+	if t.Status == scsi.StatusGood && !InSequence(h, t.dataOutSN, t.received) {
+		t.spoil(ErrSequence)
 	}
 	t.dataOutSN++
 	t.collect(r.Data, limit)
 	t.collecting = h.Flags()&pdu.FlagFinal == 0
 	if !t.collecting && t.Status == scsi.StatusGood && t.received < limit && int(t.Expected) > limit {
-		t.spoil(codeWrongAmount)
+		t.spoil(ErrWrongAmount)
 	}
 }

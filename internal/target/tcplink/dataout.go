@@ -41,34 +41,35 @@ func (l *Link) Cancel(t *session.Task) bool {
 
 // admit checks the header of a Data-Out that answers an R2T, before any of its
 // data is placed.
-func (l *Link) admit(h *pdu.Header) (tcpwire.Payload, error) {
-	l.filling = nil
+func (l *Link) admit(h *pdu.Header) (to tcpwire.Payload, err error) {
 	ttt := h.Get(pdu.TTT)
-	if slot := slotOf(ttt); ttt != 0 && slot < len(l.transfers) && l.transfers[slot].awaited.Load() == ttt {
-		l.filling = &l.transfers[slot]
-		if err := l.filling.check(h); err != nil {
-			return tcpwire.Payload{}, err
-		}
-		return l.filling.next(h.DataLen()), nil
-	}
-	if l.cancelled {
-		return tcpwire.Payload{}, nil
-	}
-	return tcpwire.Payload{}, fmt.Errorf("a Data-Out has the transfer tag %#x, which no open R2T has", ttt)
-}
-
-// check holds a Data-Out to its R2T.
-func (x *transfer) check(h *pdu.Header) error {
-	switch n, left := h.DataLen(), x.turnEnd-x.done; {
+	x := l.awaiting(ttt)
+	switch l.filling = x; {
+	case x == nil && l.cancelled:
+	case x == nil:
+		err = fmt.Errorf("a Data-Out has the transfer tag %#x, which no open R2T has", ttt)
 	case h.Get(pdu.ITT) != x.itt:
-		return fmt.Errorf("a Data-Out for task %#x answers the R2T of task %#x", h.Get(pdu.ITT), x.itt)
-	case n > left, n < left && h.Flags()&pdu.FlagFinal != 0:
-		return fmt.Errorf("a Data-Out has %d bytes, and its R2T has %d to go", n, left)
+		err = fmt.Errorf("a Data-Out for task %#x answers the R2T of task %#x", h.Get(pdu.ITT), x.itt)
+	case x.err != nil: // the rest of the burst is dropped
+	case !session.InSequence(h, x.dataSN, x.done):
+		x.err = session.ErrSequence
+	case h.DataLen() > x.turnEnd-x.done:
+		x.err = session.ErrWrongAmount
+	default:
+		to = x.next(h.DataLen())
 	}
-	return session.CheckSequence(h, x.dataSN, x.done)
+	return to, err
 }
 
-// arrived counts the Data-Out that admit let in, now that its digest has passed.
+// awaiting returns the transfer whose open R2T has this tag, or nil.
+func (l *Link) awaiting(ttt uint32) *transfer {
+	if slot := slotOf(ttt); ttt != 0 && slot < len(l.transfers) && l.transfers[slot].awaited.Load() == ttt {
+		return &l.transfers[slot]
+	}
+	return nil
+}
+
+// arrived counts the Data-Out that admit saw, now that its digest has passed.
 func (l *Link) arrived(h *pdu.Header) {
 	x := l.filling
 	if x == nil {
@@ -76,7 +77,11 @@ func (l *Link) arrived(h *pdu.Header) {
 	}
 	x.done += h.DataLen()
 	x.dataSN++
-	if h.Flags()&pdu.FlagFinal != 0 {
-		l.up.Moved(slotOf(x.awaited.Swap(0)))
+	if h.Flags()&pdu.FlagFinal == 0 {
+		return
 	}
+	if x.err == nil && x.done < x.turnEnd {
+		x.err = session.ErrWrongAmount
+	}
+	l.up.Moved(slotOf(x.awaited.Swap(0)))
 }

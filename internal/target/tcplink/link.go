@@ -2,8 +2,8 @@
 // turns the session's transfers into Data-In, R2T and Data-Out PDUs, and does the
 // work of protection information in software.
 //
-// At error recovery level 0 nothing is sent twice, so a wrong digest or a
-// Data-Out that is out of sequence ends the connection (RFC 7143, 7.8).
+// At error recovery level 0 nothing is sent twice, so a wrong digest ends the
+// connection (RFC 7143, 7.8).
 package tcplink
 
 import (

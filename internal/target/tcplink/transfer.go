@@ -91,8 +91,8 @@ func (l *Link) Move(t *session.Task, now session.Numbers, response *pdu.Header) 
 // Finish implements session.Link.
 func (l *Link) Finish(t *session.Task) (over bool, bad pi.Mismatch, err error) {
 	x := &l.transfers[t.Slot]
-	if x.done < x.length {
-		return x.bad.Field != 0, x.bad, nil
+	if x.done < x.length || x.err != nil {
+		return false, x.bad, x.err
 	}
 	if x.converted {
 		bad = x.view.Finish().First

@@ -1,6 +1,8 @@
 package target
 
 import (
+	"net"
+	"runtime"
 	"testing"
 
 	"github.com/iserctl/iserctl/pi"
@@ -52,6 +54,49 @@ func FuzzSession(f *testing.F) {
 		for a, ok := p.next(); ok; a, ok = p.next() {
 			if a.dataLen() > 128 || a.window() > 128 {
 				t.Fatalf("opcode %#x has %d bytes of data and a window of %d", a.bhs[0], a.dataLen(), a.window())
+			}
+		}
+	})
+}
+
+// FuzzStream sends any bytes over TCP, after a login for a session of either kind.
+// The target must survive them, and close the connection when the initiator does.
+func FuzzStream(f *testing.F) {
+	p, wire := &peer{cmdSN: firstCmdSN + 1}, protected(pattern(1, 2*blockSize), 1)
+	write := p.writeCommand(1, 1, wire, 100)
+	unsolicited := sequence([]request{withMore(write)}, write.itt(), noTag, wire, 100, 512, 300)
+	const firstTTT = 1 << 16
+	for _, list := range [][]request{
+		append(sequence(unsolicited, write.itt(), firstTTT, wire, 512, len(wire), 300), p.readCommand(1, 1, len(wire))),
+		{write, p.abort(write), p.nop([]byte("ping")), p.function(lunReset, 0), p.logout(0)},
+	} {
+		f.Add(false, new(stream).encode(list...))
+	}
+	p.cmdSN = firstCmdSN
+	f.Add(true, new(stream).encode(p.textRequest(0x40, noTag, []byte("X-a=1\x00Send")), p.textRequest(0x80, 1, text("Targets=All"))))
+	r := newRig(f, setup{noSpy: true, piType: pi.Type1})
+
+	f.Fuzz(func(t *testing.T, discovery bool, b []byte) {
+		p := dialTCP(t, net.Dialer{}, r.TCPAddr().String())
+		keys := []string{"InitialR2T=No", "FirstBurstLength=512", "MaxBurstLength=1024", "MaxRecvDataSegmentLength=512"}
+		if discovery {
+			p.discover(keys...)
+		} else {
+			r.readyTCP(p, keys...)
+		}
+		// One PDU at a time, so that an R2T can be out before its data comes.
+		for len(b) > 0 {
+			var h bhs
+			copy(h[:], b)
+			n := min(48+4*int(h[4])+padded(h.dataLen()), len(b))
+			p.sendBytes(b[:n])
+			b = b[n:]
+			runtime.Gosched()
+		}
+		_ = p.stream.Conn.(*net.TCPConn).CloseWrite()
+		for a, ok := p.next(); ok; a, ok = p.next() {
+			if a.dataLen() > 512 || a.window() > 128 || discovery && (a.bhs[0] == 0x21 || a.bhs[0] == 0x25) {
+				t.Fatalf("a wrong answer: %x", a.bhs)
 			}
 		}
 	})

@@ -66,7 +66,7 @@ func (r *request) appendTo(b []byte) []byte {
 	return append(append(append(append(b, iser[:]...), r.bhs[:]...), r.ahs...), r.data...)
 }
 
-// answer is a Send from the target.
+// answer is a PDU from the target.
 type answer struct {
 	bhs
 	iser        [28]byte
@@ -77,6 +77,7 @@ type answer struct {
 
 type peer struct {
 	t        testing.TB
+	stream   *stream // for TCP, in place of conn and its channels
 	conn     verbs.Conn
 	accepted verbs.Params
 	answers  chan answer
@@ -136,6 +137,10 @@ func dial(t testing.TB, addr net.Addr, params verbs.Params) *peer {
 
 // drop resets the connection.
 func (p *peer) drop() {
+	if p.stream != nil {
+		p.stream.Close()
+		return
+	}
 	p.conn.Close(errors.New("dropped by the test"))
 	<-p.closed
 }
@@ -180,6 +185,10 @@ func (p *peer) queue(r request) {
 
 // send sends the requests in one batch.
 func (p *peer) send(requests ...request) {
+	if p.stream != nil {
+		p.sendTCP(requests)
+		return
+	}
 	for _, r := range requests {
 		p.queue(r)
 	}
@@ -188,6 +197,9 @@ func (p *peer) send(requests ...request) {
 
 // next returns the next answer, or false if the connection ends first.
 func (p *peer) next() (a answer, ok bool) {
+	if p.stream != nil {
+		return p.nextTCP()
+	}
 	p.timer.Reset(patience)
 	select {
 	case a = <-p.answers:

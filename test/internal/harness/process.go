@@ -13,7 +13,7 @@ import (
 )
 
 // Patience bounds every wait. It tells a hang from progress on a busy, emulated CPU; it is no measure of speed.
-const Patience = time.Minute
+const Patience = 3 * time.Minute
 
 // Await polls until done reports true, for things that another process brings about.
 func Await(t testing.TB, what string, done func() bool) {

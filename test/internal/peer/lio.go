@@ -64,8 +64,8 @@ func (l *LIO) AddLUN(lun int, store Node) {
 	l.Make("lun/lun_" + strconv.Itoa(lun)).link(store)
 }
 
-// AddPortal listens for iSER on a new port of that address, and returns it as host:port.
-// The portal speaks plain iSCSI too, unless the address is the one on siw.
+// AddPortal listens for iSER on a new port of an RDMA device's address, and returns it as host:port.
+// On rxe the portal speaks plain iSCSI too. For plain iSCSI alone, Make "np/HOST:PORT".
 func (l *LIO) AddPortal(host string) string {
 	l.t.Helper()
 	portal := net.JoinHostPort(host, strconv.Itoa(3300+int(serial.Add(1))))

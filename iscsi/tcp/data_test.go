@@ -174,16 +174,10 @@ func TestAnEarlyEndWaitsForTheSender(t *testing.T) {
 }
 
 // cancelOnAbort has each Task Management Response cancel the command.
-func cancelOnAbort(s *script) {
-	s.onControl = func(h *pdu.Header) {
-		if h.Opcode() != pdu.OpTaskManagementResponse {
-			s.controls <- *h
-			return
-		}
-		aborted := pdu.Header(response(nil).head)
-		s.mover.Cancel(&aborted)
-	}
-}
+var cancelOnAbort = on(pdu.OpTaskManagementResponse, func(s *script) {
+	aborted := pdu.Header(response(nil).head)
+	s.mover.Cancel(&aborted)
+})
 
 func TestCancelTakesTheBufferAwayOnce(t *testing.T) {
 	s, got := setup{hook: cancelOnAbort}.login(t), make([]byte, 8)

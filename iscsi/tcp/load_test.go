@@ -14,11 +14,11 @@ import (
 )
 
 func TestOneKickIsOneWrite(t *testing.T) {
-	s := setup{}.login(t)
-	for i := range uint32(depth) {
-		s.queue(i, &iscsi.Transfer{Write: i%8 == 0, Data: random(1024)})
-	}
-	s.mover.Kick()
+	s := beforeAKick(t, func(s *script) {
+		for i := range uint32(depth) {
+			s.queue(i, &iscsi.Transfer{Write: i%8 == 0, Data: random(1024)})
+		}
+	})
 	for range depth {
 		s.receive()
 	}

@@ -80,10 +80,10 @@ func TestAClosedPortIsUnreachable(t *testing.T) {
 }
 
 func TestCloseWithACauseResets(t *testing.T) {
-	s := setup{}.login(t)
-	s.queue(tag, &iscsi.Transfer{Write: true, Data: random(512)})
-	s.mover.Close(errTestOver)
-	s.mover.Kick()
+	s := beforeAKick(t, func(s *script) {
+		s.queue(tag, &iscsi.Transfer{Write: true, Data: random(512)})
+		s.mover.Close(errTestOver)
+	})
 	if n, err := io.Copy(io.Discard, s.target); n > 0 || !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("the target got %d bytes and error %v", n, err)
 	}

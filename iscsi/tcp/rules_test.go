@@ -89,15 +89,7 @@ func TestADigestErrorDeliversNothing(t *testing.T) {
 }
 
 func TestPingsThatAreNeverReadEndTheConnection(t *testing.T) {
-	s := setup{tiny: true, hook: func(s *script) {
-		s.onControl = func(h *pdu.Header) {
-			if h.Opcode() == pdu.OpNOPIn {
-				s.mover.Send(h, nil)
-			} else {
-				s.controls <- *h
-			}
-		}
-	}}.login(t)
+	s := setup{tiny: true, hook: on(pdu.OpNOPIn, func(s *script) { s.mover.Send(new(pdu.Header), nil) })}.login(t)
 	s.write(bytes.Repeat(s.encode(ping()), 4000))
 	s.expectEnd("more than it reads")
 }

@@ -191,6 +191,26 @@ func (u setup) login(t testing.TB, keys ...iscsi.Keys) *script {
 	return s
 }
 
+// on is a hook that runs f, on the receiving goroutine, for each PDU of that kind.
+func on(op pdu.Opcode, f func(*script)) func(*script) {
+	return func(s *script) {
+		s.onControl = func(h *pdu.Header) {
+			if h.Opcode() == op {
+				f(s)
+			} else {
+				s.controls <- *h
+			}
+		}
+	}
+}
+
+// beforeAKick logs in and runs f where no kick can interrupt it and one follows.
+func beforeAKick(t *testing.T, f func(*script)) *script {
+	s := setup{hook: on(pdu.OpNOPIn, f)}.login(t)
+	s.send(ping())
+	return s
+}
+
 func (s *script) withDigest(key string, b []byte) []byte {
 	if s.keys[key] == "" || len(b) == 0 {
 		return b

@@ -50,9 +50,9 @@ func (r *receiver) run() error {
 	err := r.sock.Receive(r)
 	_, failed := errors.AsType[*os.SyscallError](err)
 	switch {
-	case !r.heard && (err == io.EOF || errors.Is(err, syscall.ECONNRESET)):
+	case !r.heard && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)):
 		return fmt.Errorf("%w: it hung up without a word (%w)", ErrNotISCSI, err)
-	case err == io.EOF:
+	case errors.Is(err, io.EOF):
 		return fmt.Errorf("the peer closed the connection: %w", err)
 	case failed:
 		return fmt.Errorf("receive from the peer: %w", err)

@@ -41,6 +41,27 @@ func (s *suite) mapFromOffset(t *testing.T) {
 	wantBytes(t, "the window", pull(server, w), want[:w.Mapped])
 }
 
+// A provider may take another path for Config.Memory, without a copy.
+func (s *suite) buffersInTheArenaMoveBothWays(t *testing.T) {
+	const n = 70001
+	a, b := side(), side()
+	a.Config.Memory, b.Config.Memory = make([]byte, 3*n), make([]byte, 3*n)
+	client, server := s.connect(t, a, b)
+	near, far := a.Config.Memory[n:2*n], b.Config.Memory[n:2*n]
+	want := slices.Concat(make([]byte, n), Pattern(n), make([]byte, n))
+
+	copy(far, Pattern(n))
+	r, w := client.Register(0, Sink(near))
+	push(server, client, far, w.Key, w.Base)
+	client.Invalidate(r)
+	wantBytes(t, "the arena that was written to", a.Config.Memory, want)
+
+	clear(far)
+	_, w = client.Register(1, Source(near))
+	s.wantFilled(t, server.Invalidate(read(server, far, w.Key, w.Base)), n)
+	wantBytes(t, "the arena that was read into", b.Config.Memory, want)
+}
+
 func (s *suite) mapStopsAtTheLimit(t *testing.T) {
 	client, server := s.pair(t)
 	m := Source(Pattern(2 * regionLen))

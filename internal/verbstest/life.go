@@ -117,6 +117,21 @@ func (s *suite) closeKeepsTheFirstCause(t *testing.T) {
 	server.WantNothing()
 }
 
+// Another goroutine may be about to issue a command while the link ends.
+func (s *suite) callsAfterTheEndAreHarmless(t *testing.T) {
+	client, server := s.pair(t)
+	server.Close(errTestOver)
+	wantFailure(t, client)
+	r, m := client.Regions()[0], Source(Pattern(regionLen))
+	_, _ = r.Map(&m)
+	if client.Post([]verbs.WR{{Op: verbs.OpRegister, Region: r}, Send(nil)}) == nil {
+		t.Error("Post worked after Closed")
+	}
+	client.Kick()
+	client.Nudge()
+	client.Close(nil)
+}
+
 func (s *suite) handlerErrorEndsTheLink(t *testing.T) {
 	refusal := errors.New("refusal")
 	var calls atomic.Int32
@@ -126,7 +141,7 @@ func (s *suite) handlerErrorEndsTheLink(t *testing.T) {
 		calls.Add(1)
 		return refusal
 	}
-	client, server := Connect(t, s.provider, s.addr, side(), picky)
+	client, server := s.join(t, side(), picky)
 	client.Do(Send([]byte("one")), Send([]byte("two")))
 	if err := server.Cause(); !errors.Is(err, refusal) || calls.Load() != 1 {
 		t.Errorf("cause = %v after %d Sends, want %v after 1", err, calls.Load(), refusal)
@@ -149,7 +164,7 @@ func (s *suite) handlerMayPostAndKick(t *testing.T) {
 		}
 	}
 	h.OnBatchEnd = func() { self.Load().Kick() }
-	client, server := Connect(t, s.provider, s.addr, side(), echo)
+	client, server := s.join(t, side(), echo)
 	self.Store(server)
 	for n := range 20 {
 		client.Do(Send(Pattern(n + 1)))

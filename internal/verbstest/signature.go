@@ -109,7 +109,9 @@ func (s *suite) signatureInbound(t *testing.T) {
 		check := func(r verbs.Region, got verbs.Mapping) {
 			t.Helper()
 			status := client.Invalidate(r)
-			if status.Filled != len(wire) {
+			if !want.Signature.Wire {
+				s.wantFilled(t, status, len(wire))
+			} else if status.Filled != len(wire) {
 				t.Errorf("Filled = %d, want %d", status.Filled, len(wire))
 			}
 			b.wantVerified(t, status.PI, want.Signature.Wire)

@@ -2,7 +2,9 @@ package verbstest
 
 import (
 	"bytes"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -12,7 +14,7 @@ import (
 type Options struct {
 	// NoGaps means that a mapping may stop at the end of an element.
 	NoGaps bool
-	// NoFilled means that Status.Filled may be -1 for a region without a signature.
+	// NoFilled means that Status.Filled may be -1 unless the wire has tuples.
 	NoFilled bool
 	// NoTags means that the device picks the whole key.
 	NoTags bool
@@ -50,6 +52,7 @@ func (o Options) Run(t *testing.T, p verbs.Provider, listenAddr string) {
 		{"OpenRefusesWhatCapsExclude", s.openRefusesWhatCapsExclude, true},
 		{"OrderlyCloseLetsWorkLeave", s.orderlyCloseLetsWorkLeave, true},
 		{"CloseKeepsTheFirstCause", s.closeKeepsTheFirstCause, true},
+		{"CallsAfterTheEndAreHarmless", s.callsAfterTheEndAreHarmless, true},
 		{"HandlerErrorEndsTheLink", s.handlerErrorEndsTheLink, true},
 		{"HandlerMayPostAndKick", s.handlerMayPostAndKick, true},
 
@@ -67,6 +70,7 @@ func (o Options) Run(t *testing.T, p verbs.Provider, listenAddr string) {
 
 		{"MapTakesTheTag", s.mapTakesTheTag, !o.NoTags && !o.StandingKey},
 		{"MapFromOffset", s.mapFromOffset, true},
+		{"BuffersInTheArenaMoveBothWays", s.buffersInTheArenaMoveBothWays, true},
 		{"MapStopsAtTheLimit", s.mapStopsAtTheLimit, true},
 		{"UnpostedRegionIsReusable", s.unpostedRegionIsReusable, true},
 		{"FilledStopsAtAHole", s.filledStopsAtAHole, !o.NoFilled},
@@ -104,6 +108,8 @@ const (
 	regionLen  = 160 << 10
 )
 
+const nudgeInterval = 200 * time.Millisecond
+
 func side() Side {
 	return Side{
 		Config: verbs.Config{
@@ -122,8 +128,28 @@ func (s *suite) pair(t *testing.T) (client, server *End) {
 // connect returns a pair on which either end may send.
 func (s *suite) connect(t *testing.T, a, b Side) (client, server *End) {
 	t.Helper()
-	client, server = Connect(t, s.provider, s.addr, a, b)
+	client, server = s.join(t, a, b)
 	settle(client, server)
+	return client, server
+}
+
+// join returns a pair on which the client must send first. The client is nudged
+// until the test ends, since the soft iWARP driver can miss that message.
+func (s *suite) join(t *testing.T, a, b Side) (client, server *End) {
+	t.Helper()
+	client, server = Connect(t, s.provider, s.addr, a, b)
+	var nudger sync.WaitGroup
+	nudger.Go(func() {
+		for {
+			select {
+			case <-t.Context().Done():
+				return
+			case <-time.After(nudgeInterval):
+				client.Nudge()
+			}
+		}
+	})
+	t.Cleanup(nudger.Wait)
 	return client, server
 }
 

@@ -1,0 +1,112 @@
+//go:build cgo
+
+package rdmacore
+
+import (
+	"fmt"
+
+	"github.com/iserctl/iserctl/verbs"
+	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
+)
+
+// signalEvery makes a long batch give its credits back in parts.
+const signalEvery = 32
+
+// flush starts as many requests as there are credits for, in one call to the
+// device. The last of them is always signalled, so every credit comes back and
+// every request that we do ourselves has a completion to wait for. The caller holds mu.
+func (c *conn) flush() {
+	q := &c.queue
+	if !c.sending || q.started == q.Len() {
+		return
+	}
+	for ; q.started < q.Len() && q.onDevice < c.cfg.SendQueue; q.started++ {
+		req, number := q.At(q.started), q.first+uint64(q.started)
+		if req.spilled && !c.moveToSlot(req) {
+			break
+		}
+		if err := c.start(req, number); err != nil {
+			c.end(fmt.Errorf("work request %d: %w", req.id, err))
+			return
+		}
+		if req.onDevice {
+			q.onDevice++
+			if req.fence {
+				c.qp.Fence()
+			}
+		}
+		if req.signal || number%signalEvery == 0 {
+			c.qp.Signal()
+		}
+	}
+	c.qp.Signal()
+	if number, err := c.qp.Post(); err != nil {
+		c.hangUp(c.failure(number, err))
+	} else if q.canRetire() {
+		c.wake()
+	}
+}
+
+func (c *conn) moveToSlot(req *request) bool {
+	if !c.slotIsFree(req.send) {
+		return false
+	}
+	c.queue.spare = append(c.queue.spare, req.message)
+	req.message, req.spilled = append(c.sendSlot(req.send)[:0], req.message...), false
+	return true
+}
+
+// start gathers req for the device, or does it here.
+func (c *conn) start(req *request, number uint64) (err error) {
+	switch {
+	case req.region != nil:
+		req.onDevice, err = req.region.start(req, number)
+		return err
+	case req.op == verbs.OpSend:
+		c.qp.Send(number, c.messages.mr.Range(req.message), req.remoteKey)
+	default: // a Nudge
+		c.qp.Write(number, ibv.Range{}, req.remoteKey, 0)
+	}
+	req.onDevice = true
+	return nil
+}
+
+// canRetire reports whether the oldest request has succeeded.
+func (q *sendQueue) canRetire() bool {
+	return q.started > 0 && (q.first < q.finished || !q.At(0).onDevice)
+}
+
+// retire takes out the requests that have succeeded, and appends the IDs of the
+// signalled ones to ids. The caller holds mu.
+func (c *conn) retire(ids []uint64) []uint64 {
+	q := &c.queue
+	for !c.ended && q.canRetire() {
+		req := q.Pop()
+		q.first++
+		q.started--
+		if req.onDevice {
+			q.onDevice--
+		}
+		switch req.op {
+		case verbs.OpSend:
+			q.sendsDone++
+		case verbs.OpInvalidate:
+			if err := req.region.invalidated(req.onDevice); err != nil {
+				c.end(fmt.Errorf("work request %d: %w", req.id, err))
+				return ids
+			}
+		}
+		if req.signal {
+			ids = append(ids, req.id)
+		}
+	}
+	return ids
+}
+
+// failure names the request of that number in err. The caller holds mu.
+func (c *conn) failure(number uint64, err error) error {
+	if i := number - c.queue.first; i < uint64(c.queue.started) {
+		return fmt.Errorf("work request %d: %w", c.queue.At(int(i)).id, err)
+	}
+	return err
+}

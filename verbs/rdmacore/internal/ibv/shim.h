@@ -1,0 +1,62 @@
+// What Go calls. Each function F of symbols.h is there as call_F.
+#ifndef ISERCTL_SHIM_H
+#define ISERCTL_SHIM_H
+
+#include <stdlib.h>
+
+#include "abi.h"
+#include "symbols.h"
+
+#define DECLARE(result, name, parameters, arguments) result call_##name parameters;
+VERBS_SYMBOLS(DECLARE)
+CM_SYMBOLS(DECLARE)
+MLX5_SYMBOLS(DECLARE)
+
+enum { LIBRARY_VERBS, LIBRARY_CM, LIBRARY_MLX5 };
+
+// shim_load returns NULL, or a message that the caller frees.
+char *shim_load(int library, const char *path);
+
+struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, int access);
+struct ibv_mw *shim_alloc_mw(struct ibv_pd *pd);
+int shim_dealloc_mw(struct ibv_mw *mw);
+
+enum { POLL_BATCH = 32 };
+
+struct poller {
+	struct ibv_cq *cq;
+	bool armed; // an event is asked for, and has not been taken
+	struct ibv_wc wc[POLL_BATCH];
+};
+
+// shim_poll returns the number of completions in p->wc, or -errno. After 0, the
+// next completion makes the channel readable.
+int shim_poll(struct poller *p, bool woken);
+
+// A receive is a receive request with the memory that it points to.
+struct receive {
+	struct ibv_recv_wr wr;
+	struct ibv_sge sge;
+};
+
+// shim_post_recv posts the first n of list. It returns 0 or an errno.
+int shim_post_recv(struct ibv_qp *qp, struct receive *list, int n);
+
+// A request is a send request with the memory that it points to. The opcode
+// IBV_WR_DRIVER1 configures mkey, with the key and access of wr's window fields.
+struct request {
+	struct ibv_send_wr wr;
+	struct ibv_sge sge;
+
+	struct mlx5dv_mkey *mkey;
+	uint32_t block_size; // 0 without a signature
+	struct mlx5dv_sig_t10dif dif;
+	uint8_t check_mask;
+	struct ibv_sge tuples; // empty if only the wire has them
+};
+
+// shim_post_send posts the first n of list. It returns n, or else the index of
+// the first that failed, with errno set.
+int shim_post_send(struct ibv_qp *qp, struct request *list, int n);
+
+#endif

@@ -1,0 +1,71 @@
+//go:build cgo
+
+package ibv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// waiter is a library's descriptor in Go's poller.
+type waiter struct {
+	file *os.File // a duplicate, since the library closes its own
+	raw  syscall.RawConn
+}
+
+func newWaiter(fd int) (waiter, error) {
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return waiter{}, fmt.Errorf("prepare an RDMA descriptor: %w", err)
+	}
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return waiter{}, fmt.Errorf("duplicate an RDMA descriptor: %w", err)
+	}
+	w := waiter{file: os.NewFile(uintptr(duplicate), "rdma")}
+	w.raw, err = w.file.SyscallConn()
+	return w, err
+}
+
+func (w waiter) close() {
+	if w.file != nil {
+		w.file.Close()
+	}
+}
+
+// interrupt makes run call its function again. It may be called from any goroutine.
+func (w waiter) interrupt() { _ = w.file.SetReadDeadline(time.Unix(1, 0)) }
+
+// run calls try at once, and again each time the descriptor has become readable,
+// until it reports true.
+func (w waiter) run(try func(uintptr) bool) error {
+	for {
+		if err := w.raw.Read(try); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if err := w.file.SetReadDeadline(time.Time{}); err != nil {
+			return err
+		}
+	}
+}
+
+// await repeats a non-blocking call while it fails with EAGAIN, or until ctx ends.
+func (w waiter) await(ctx context.Context, call func() error) (result error) {
+	defer context.AfterFunc(ctx, w.interrupt)()
+	err := w.run(func(uintptr) bool {
+		if result = context.Cause(ctx); result != nil {
+			return true
+		}
+		result = call()
+		return !errors.Is(result, unix.EAGAIN)
+	})
+	if err != nil {
+		return err
+	}
+	return result
+}

@@ -1,0 +1,214 @@
+//go:build cgo
+
+package rdmacore
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/iserctl/iserctl/verbs"
+	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
+)
+
+// phase is a step in one use of a region.
+type phase uint8
+
+const (
+	free     phase = iota
+	mapped         // no registration is posted
+	valid          // one is
+	dying          // and an invalidation too
+	dead           // the key is known to be invalid
+	released       // the connection has ended
+)
+
+// region is a key and a buffer of our own. It tracks the key's state itself and
+// refuses a misuse, because invalidating a free window crashes a kernel with rxe.
+type region struct {
+	conn   *conn
+	buffer []byte
+
+	// mu is taken after conn.mu. It is held while buffer or the caller's memory is
+	// touched, so that release waits for that.
+	mu    sync.Mutex
+	key   key
+	phase phase
+	use   use
+	stage stage
+}
+
+// use is one use of a region, as the device sees it.
+type use struct {
+	access verbs.Access
+	window verbs.Window
+	mem    []byte    // in the caller's arena or in the region's buffer
+	span   *span     // that mem lies in
+	local  ibv.Range // names it in a Read or a Write of ours
+	// busyUntil is the number behind that of the last device request that needs the key.
+	busyUntil uint64
+	fetched   bool // a Read of ours fills all of it
+}
+
+func (u *use) inbound() bool { return u.access&verbs.LocalWrite != 0 }
+
+// remote returns the peer's rights.
+func (u *use) remote() (access ibv.Access) {
+	if u.access&verbs.RemoteRead != 0 {
+		access |= ibv.RemoteRead
+	}
+	if u.access&verbs.RemoteWrite != 0 {
+		access |= ibv.RemoteWrite
+	}
+	return access
+}
+
+// rights returns the peer's rights and ours.
+func (u *use) rights() ibv.Access {
+	if u.inbound() {
+		return u.remote() | ibv.LocalWrite
+	}
+	return u.remote()
+}
+
+func (r *region) Map(m *verbs.Mapping) (verbs.Window, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch r.phase {
+	case released:
+		return verbs.Window{}, errClosed
+	case valid, dying:
+		return verbs.Window{}, fmt.Errorf("cannot map a region while its key %#x is valid", r.use.window.Key)
+	case mapped:
+		if err := r.key.kill(r, false); err != nil {
+			return verbs.Window{}, err
+		}
+	}
+	r.phase, r.use = free, use{access: m.Access}
+	err := r.lay(m)
+	if err == nil {
+		err = r.key.prepare(r, m.Tag)
+	}
+	if err != nil {
+		r.stage.drop()
+		return verbs.Window{}, fmt.Errorf("map a region: %w", err)
+	}
+	r.phase = mapped
+	return r.use.window, nil
+}
+
+func (r *region) Finish() verbs.Status {
+	status, err := r.finish()
+	if err != nil {
+		r.conn.Close(err)
+		return verbs.Status{} // which says that no byte moved
+	}
+	return status
+}
+
+func (r *region) finish() (status verbs.Status, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch r.phase {
+	case free, released:
+		return status, nil
+	case valid, dying:
+		return status, fmt.Errorf("a region was finished while its key %#x was valid", r.use.window.Key)
+	case mapped:
+		err = r.key.kill(r, false)
+	case dead:
+		status, err = r.collect()
+	}
+	r.stage.drop()
+	r.phase, r.use = free, use{}
+	return status, err
+}
+
+// release frees the key. From then on the region touches no memory.
+func (r *region) release() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.key.free()
+	r.stage.drop()
+	r.phase, r.use = released, use{}
+}
+
+// admit checks an operation as it is posted. The caller holds conn.mu, as for the methods below.
+func (r *region) admit(op verbs.Op) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch u := &r.use; {
+	case op == verbs.OpRegister && r.phase != mapped:
+		return errors.New("the region is not mapped, or is registered already")
+	case op == verbs.OpRegister:
+		r.phase = valid
+	case r.phase != valid:
+		return errors.New("the region is not registered")
+	case op == verbs.OpInvalidate:
+		r.phase = dying
+	case op == verbs.OpWrite && u.inbound() && r.stage.kind != direct:
+		return errors.New("the region is inbound")
+	case op == verbs.OpRead && !u.inbound():
+		return errors.New("the sink of a Read needs local write access")
+	case op == verbs.OpRead && r.conn.device.IWARP && u.access&verbs.RemoteWrite == 0:
+		return errors.New("on iWARP the sink of a Read needs remote write access")
+	}
+	return nil
+}
+
+// start gathers a request on the region, and reports whether the device has a part in it.
+func (r *region) start(req *request, number uint64) (onDevice bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c, u := r.conn, &r.use
+	switch {
+	case r.phase != valid && r.phase != dying:
+		if req.op != verbs.OpInvalidate {
+			err = errors.New("the peer invalidated a key before we had used it")
+		}
+		return false, err
+	case req.op == verbs.OpInvalidate:
+		if r.key.invalidate(r, number) {
+			return true, nil
+		}
+		// Kill the key before later requests start, unless the device still needs it.
+		if u.busyUntil <= c.queue.finished {
+			r.phase, err = dead, r.key.kill(r, true)
+		}
+		return false, err
+	case req.op == verbs.OpRegister:
+		if !r.key.register(r, number) {
+			return false, nil
+		}
+	case req.op == verbs.OpWrite:
+		c.qp.Write(number, u.local, req.remoteKey, req.remoteAddr)
+	default:
+		c.qp.Read(number, u.local, req.remoteKey, req.remoteAddr)
+		u.fetched = true
+	}
+	u.busyUntil = number + 1
+	return true, nil
+}
+
+// invalidated ends an invalidation, once all requests before it have succeeded.
+func (r *region) invalidated(byDevice bool) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.phase != dying {
+		return nil
+	}
+	if !byDevice {
+		err = r.key.kill(r, true)
+	}
+	r.phase = dead
+	return err
+}
+
+// revoked records that the peer has invalidated the key.
+func (r *region) revoked() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.phase == valid || r.phase == dying {
+		r.phase = dead
+	}
+}

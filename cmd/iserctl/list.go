@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -59,6 +60,11 @@ func printList(list []daemon.Status) error {
 			cmp.Or(s.Device, "-"), s.State, size.Bytes(s.Size), mode, protection,
 			cmp.Or(s.Provider, "-"), cmp.Or(s.Registration, "-"), s.PID, cmp.Or(s.URL, "-"),
 		})
+		if len(s.Paths) > 1 {
+			for _, p := range s.Paths {
+				rows = append(rows, []any{"  path", p.State, "", "", "", "", "", "", strings.TrimSpace(p.Portal + " " + cmp.Or(p.Error, p.Access))})
+			}
+		}
 	}
 	return printTable(rows)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -23,7 +24,8 @@ of its own serves the disk until logout. The URL is
 
   ` + stack.URLForm + `
 
-Repeating a login prints the same path. With other options it exits 15.`,
+Repeating a login prints the same path. With other options it exits 15. If the
+process has died, it takes the same device over, and pending I/O goes on.`,
 		Example: `  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pi require
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock`,
 		Args: operands("URL"),
@@ -34,12 +36,23 @@ Repeating a login prints the same path. With other options it exits 15.`,
 	flags.StringVar(&opts.PI, "pi", stack.PIAuto, "protection information: `auto|require|off`")
 	conn := connectFlags(cmd, &opts.Options)
 	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse writes")
+	flags.StringArrayVar(&opts.Portals, "portal", nil, "another `ADDR` of the same target, to fail over to; may be repeated")
+	flags.IntVar(&opts.Queues, "queues", 1, "spread the I/O over `N` sessions, to use more cores")
+	flags.DurationVar(&opts.RecoveryTimeout, "recovery-timeout", stack.DefaultRecoveryTimeout, "how long I/O waits for a lost connection before it fails")
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := refuseEmpty(flags, "device", "nbd-socket"); err != nil {
 			return err
+		}
+		if opts.Queues == 0 {
+			return usagef("--queues is 0")
+		}
+		if *foreground && opts.Socket == "" {
+			if err := pressure.Become(); err != nil {
+				return err
+			}
 		}
 		if err := conn.resolve(args[0], opts.Resolve); err != nil {
 			return err
@@ -81,18 +94,23 @@ func printLogin(s daemon.Status, asJSON bool) error {
 }
 
 func newChildCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:    daemon.ChildCommand,
 		Short:  "The process that login starts",
 		Hidden: true,
 		Args:   operands(),
-		RunE: func(*cobra.Command, []string) error {
-			dir, err := daemon.DefaultDir()
-			if err != nil {
-				return err
-			}
-			signal.Ignore(syscall.SIGHUP) // with no terminal to lose, it is no reason to pull a disk
-			return daemon.ServeChild(untilSignal(), dir)
-		},
 	}
+	handover := cmd.Flags().Int(daemon.ResumeFlag, -1, "go on after a restart, with the options in descriptor `FD`")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		dir, err := daemon.DefaultDir()
+		if err != nil {
+			return err
+		}
+		if *handover >= 0 { // it ignores SIGHUP if it did before
+			return daemon.Resume(untilSignal(), dir, *handover)
+		}
+		signal.Ignore(syscall.SIGHUP) // with no terminal to lose, it is no reason to pull a disk
+		return daemon.ServeChild(untilSignal(), dir)
+	}
+	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/size"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/internal/target/store"
@@ -61,6 +62,10 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		}
 		if flags.Changed("pi-type") {
 			opts.Format.PIType = new(pi.Type(*piType))
+		}
+		// A disk on this machine may wait for us while it frees memory.
+		if err := pressure.Become(); err != nil {
+			return err
 		}
 		// SIGHUP does not end this command, and nor does losing the reader of its log.
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

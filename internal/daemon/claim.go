@@ -26,17 +26,17 @@ func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
 			return true
 		}
 		e, _ = s.inspect(ctx, listTimeout)
-		return e.State == Running || e.State == Failed || e.State == Stopped
+		return e.State.serves() || e.State == Stopped
 	})
 	switch {
 	case !errors.Is(err, errLocked):
 		return l, nil, err
 	case ctx.Err() != nil:
 		return l, nil, errInterrupted
-	case e.State == Running:
+	case e.State == Running || e.State == Recovering:
 		return l, &e, nil
 	case e.State == Failed:
-		err = exit.Errorf(exit.Transport, "%s has lost its connection (its log is %s); log out, then log in again", e.Name(), e.Log)
+		err = exit.Errorf(exit.Transport, "%s is attached but has lost its connection, and keeps trying to log in (its log is %s)", e.Name(), e.Log)
 	case e.State == Stopped || e.State == Unresponsive:
 		err = e.unreachable(e.State)
 	default:

@@ -3,7 +3,9 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/exit"
@@ -44,6 +46,35 @@ func (e Entry) command(ctx context.Context, req request) (reply, error) {
 	return r, r.Failure.err()
 }
 
+// handle answers a request on the control socket.
+func (a *attachment) handle(req request) reply {
+	switch req.Op {
+	case opStatus:
+		return a.status()
+	case opRescan, opReservations, opReserve, opRestart:
+		r, err := a.command(req)
+		r.Failure = failureOf(err)
+		return r
+	case opLogout:
+		return reply{Failure: failureOf(a.ending.logout(req.Force))}
+	}
+	return reply{Failure: failureOf(fmt.Errorf("the attachment's process is of an older version, which cannot %q; try \"iserctl restart\"", req.Op))}
+}
+
+func (a *attachment) status() reply {
+	now, disk := a.snapshot()
+	if disk == nil {
+		return reply{Record: now}
+	}
+	if state := disk.State(); now.State == Running && state == lun.Recovering {
+		now.State = Recovering
+	} else if now.State == Running && state == lun.Failed {
+		now.State = Failed
+	}
+	now.Paths, now.Goroutines = describePaths(disk.Paths()), runtime.NumGoroutine()
+	return reply{Record: now, Stats: Stats(disk.Stats())}
+}
+
 // command is the other end of Entry.command.
 func (a *attachment) command(req request) (r reply, err error) {
 	now, disk := a.snapshot()
@@ -62,7 +93,12 @@ func (a *attachment) command(req request) (r reply, err error) {
 		r.Growth, err = a.rescan(ctx, disk)
 	case opReservations:
 		r.Reservations, err = reservation.Show(ctx, disk)
+	case opRestart:
+		err = a.restart(req.Program, disk)
 	case opReserve:
+		if now.Queues > 1 {
+			return r, exit.Errorf(exit.BadArgument, "a key belongs to one session, and %s has %d; log in without --queues", now.Name(), now.Queues)
+		}
 		if err = reservation.Apply(ctx, disk, req.Change); err == nil {
 			a.log.WithField("change", req.Change).Info("reservations changed")
 		}

@@ -23,6 +23,7 @@ const (
 	opLogout       = "logout"
 	opRescan       = "rescan"
 	opReservations = "reservations"
+	opRestart      = "restart"
 	opReserve      = "reserve"
 
 	maxMessage = 1 << 20
@@ -31,9 +32,10 @@ const (
 )
 
 type request struct {
-	Op     string             `json:"op"`
-	Force  bool               `json:"force,omitempty"`
-	Change reservation.Change `json:"change,omitzero"`
+	Op      string             `json:"op"`
+	Force   bool               `json:"force,omitempty"`
+	Change  reservation.Change `json:"change,omitzero"`
+	Program string             `json:"program,omitzero"`
 }
 
 type reply struct {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,18 +23,28 @@ func (s slot) backendID() string {
 // deviceExport serves a disk as /dev/nbdX.
 type deviceExport struct {
 	options nbd.DeviceOptions
+	adopt   bool // the device exists, and its last server is gone
 	device  *nbd.Device
 }
 
-func reserveDevice(s slot, path string) (*deviceExport, error) {
+// minTakeoverWait leaves time for a restart, however short the recovery timeout.
+const minTakeoverWait = 15 * time.Second
+
+func reserveDevice(s slot, opts *Options, adopt bool) (*deviceExport, error) {
 	if err := nbd.CheckKernel(); err != nil {
 		return nil, deviceError(fmt.Errorf("%w; or serve the disk on a socket with --nbd-socket PATH, which needs neither the driver nor root", err))
 	}
-	return &deviceExport{options: nbd.DeviceOptions{Path: path, BackendID: s.backendID()}}, nil
+	return &deviceExport{adopt: adopt, options: nbd.DeviceOptions{
+		Path: opts.Device, BackendID: s.backendID(), DeadConnTimeout: max(opts.RecoveryTimeout, minTakeoverWait),
+	}}, nil
 }
 
 func (d *deviceExport) start(server *nbd.Server, lost func(error)) (path string, err error) {
-	if d.device, err = server.Attach(d.options); err != nil {
+	attach := server.Attach
+	if d.adopt {
+		attach = server.Reattach
+	}
+	if d.device, err = attach(d.options); err != nil {
 		return "", deviceError(err)
 	}
 	go func() {
@@ -60,8 +71,8 @@ func (d *deviceExport) flush(ctx context.Context) error {
 
 func (d *deviceExport) resize(size int64) error { return d.device.Resize(size) }
 
-func (d *deviceExport) close() error {
-	if d.device == nil {
+func (d *deviceExport) close(leave bool) error {
+	if d.device == nil || leave {
 		return nil
 	}
 	return d.device.Detach()

@@ -10,5 +10,6 @@
 //	ID.log    the log, and in ID.log.1 its older half
 //
 // Only the holder of the lock changes any of them. A process that ends in good
-// order removes them all; after a crash, the next login or logout does.
+// order removes them all; after a crash, a login takes them over or a logout
+// removes them.
 package daemon

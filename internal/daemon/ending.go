@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/iserctl/iserctl/internal/exit"
 )
 
 const (
@@ -47,9 +49,16 @@ func (e *ending) bySignal() bool {
 	return e.signal.Err() != nil && errors.Is(context.Cause(e.asked), context.Cause(e.signal))
 }
 
-// accident returns the reason for the end, unless that was a signal or a logout.
+// restart returns the program that is to take over, if that is the reason for the end.
+func (e *ending) restart() (program string, ok bool) {
+	r, ok := errors.AsType[restartError](context.Cause(e.asked))
+	return r.program, ok
+}
+
+// accident returns the reason for the end, unless someone asked for it.
 func (e *ending) accident() error {
-	if cause := context.Cause(e.asked); !errors.Is(cause, errLogout) && !e.bySignal() {
+	_, restarting := e.restart()
+	if cause := context.Cause(e.asked); !errors.Is(cause, errLogout) && !e.bySignal() && !restarting {
 		return cause
 	}
 	return nil
@@ -66,6 +75,9 @@ func (e *ending) logout(force bool) error {
 		e.hurry()
 	}
 	<-e.done
+	if _, restarting := e.restart(); restarting {
+		return exit.Errorf(exit.Busy, "the attachment is restarting; try again")
+	}
 	if errors.Is(e.outcome, errInterrupted) { // it was still starting
 		return nil
 	}

@@ -18,13 +18,14 @@ func (a *attachment) logAttached() {
 		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
 		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
 		"initiator_name": r.InitiatorName, "isid": r.ISID,
+		"taken_over": a.heritage != nil,
 	}).Info("attached")
 }
 
 // onEvent runs on the disk's event goroutine, and waits for nothing but the log.
 func (a *attachment) onEvent(e lun.Event) {
-	// A growth has to wait while the connection is down.
-	if e.Kind == lun.EventResized || e.Kind == lun.EventReconnected {
+	// A growth has to wait while the connection is down. A failure may be of acknowledged writes.
+	if e.Kind == lun.EventResized || e.Kind == lun.EventReconnected || e.Kind == lun.EventCommandFailed {
 		a.resizer.wake()
 	}
 	a.logEvent(e)
@@ -42,12 +43,14 @@ func (a *attachment) logEvent(e lun.Event) {
 		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed")
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
+	case e.Kind == lun.EventPathChanged && e.Err != nil:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("path lost")
 	case e.Kind == lun.EventPathChanged:
-		a.log.WithField("portal", e.Portal).WithError(e.Err).Info("path changed")
+		a.log.WithField("portal", e.Portal).Info("path is up, or has another access state")
 	case isPI:
 		a.log.WithFields(piFields(bad)).Error("PI error")
 	case e.Kind == lun.EventConnectionLost:
-		a.log.WithError(e.Err).Error("connection lost")
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Error("connection lost")
 	case reservation.IsConflict(e.Err):
 		a.log.WithError(e.Err).Error("reservation conflict; iserctl reservation show names the holder")
 	case errors.Is(e.Err, nbd.ErrNoSpace):

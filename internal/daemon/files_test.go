@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -78,7 +79,7 @@ func TestFailedSaveKeepsTheOldRecord(t *testing.T) {
 	must(t, s.save(old))
 	must(t, os.Mkdir(s.recordPath()+draftSuffix, 0o700))
 	saveErr := s.save(record{Version: recordVersion})
-	if got, err := s.load(); saveErr == nil || got != old {
+	if got, err := s.load(); saveErr == nil || !reflect.DeepEqual(got, old) {
 		t.Errorf("save: %v; load: %+v, %v", saveErr, got, err)
 	}
 }
@@ -89,7 +90,7 @@ func FuzzRecord(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		r, err := parseRecord(text)
 		refused := errors.Is(err, errNewerRecord) || errors.Is(err, errDamagedRecord)
-		if refused != (r == record{}) || !refused && r.Version != recordVersion {
+		if refused != (reflect.DeepEqual(r, record{})) || !refused && r.Version != recordVersion {
 			t.Fatalf("got %+v, %v", r, err)
 		}
 	})

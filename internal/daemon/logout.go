@@ -57,10 +57,14 @@ func (e Entry) logout(ctx context.Context) error {
 			return deviceError(fmt.Errorf("%w, or use --force", err))
 		}
 		defer claim.Close()
-		if e.State == Running {
-			if err := claim.Sync(); err != nil {
-				return exit.Errorf(exit.Transport, "%w; it stays attached, and --force detaches it without the flush", err)
-			}
+		switch e.State {
+		case Running:
+			err = claim.Sync()
+		case Recovering: // only dirty pages are worth a wait for the target; the process flushes what it has
+			err = unix.SyncFileRange(int(claim.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+		}
+		if err != nil {
+			return exit.Errorf(exit.Transport, "%w; it stays attached, and --force detaches it without the flush", err)
 		}
 	}
 	outcome, err := e.askToEnd(ctx, drainTimeout+askTimeout, false)
@@ -102,7 +106,7 @@ func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 }
 
 func (e Entry) hasDevice() bool {
-	return !e.IsSocket && (e.State == Running || e.State == Failed)
+	return !e.IsSocket && e.State.serves()
 }
 
 // askToEnd returns the outcome of the logout, or an error if the process did not answer.
@@ -113,7 +117,10 @@ func (e Entry) askToEnd(ctx context.Context, limit time.Duration, force bool) (o
 		return nil, err
 	}
 	await(ctx, exitTimeout, func() bool { return hasExited(pid) })
-	return r.Failure.err(), nil
+	if outcome = r.Failure.err(); outcome == nil && e.State == Starting {
+		outcome = e.slot.bury(ctx, force) // a takeover that gives up leaves what it found
+	}
+	return outcome, nil
 }
 
 // bury removes what a dead process left.

@@ -25,6 +25,9 @@ type record struct {
 	Version int `json:"version"`
 	Status
 	IsSocket      bool           `json:"is_socket"`
+	WriteCache    bool           `json:"write_cache,omitzero"`
+	WritesLost    bool           `json:"writes_lost,omitzero"`
+	PortalGroup   string         `json:"portal_group,omitzero"`
 	AskedReadOnly bool           `json:"asked_read_only"`
 	Settings      stack.Settings `json:"settings,omitzero"`
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
@@ -25,7 +26,8 @@ type export interface {
 	flush(ctx context.Context) error
 	// resize may wait for every pending request.
 	resize(size int64) error
-	close() error
+	// close ends the export. With leave, a kernel device stays and waits for a takeover.
+	close(leave bool) error
 }
 
 // attachment is one LUN and its export. The goroutine in Serve owns it; the
@@ -38,6 +40,8 @@ type attachment struct {
 	resizer resizer
 	export  export
 	server  *nbd.Server
+	// heritage is the record of the process that this one takes over from, or nil.
+	heritage *record
 
 	mu     sync.Mutex
 	record record
@@ -49,6 +53,10 @@ type attachment struct {
 // flushed. If the LUN is attached already, it returns right after ready.
 // console, if not nil, gets a copy of the log.
 func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready func(Status) error) error {
+	return serve(ctx, dir, opts, console, false, ready)
+}
+
+func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restarted bool, ready func(Status) error) error {
 	dir, err := dir.create()
 	if err != nil {
 		return err
@@ -60,28 +68,43 @@ func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready 
 	} else if holder != nil {
 		return repeatLogin(holder, &opts, ready)
 	}
-	if err := s.removeOrphans(ctx, false); err != nil {
+	heritage, err := s.inherit(ctx, &opts)
+	if err != nil || restarted && heritage == nil { // a logout came between the two programs
 		return errors.Join(err, lock.release())
 	}
 
 	isid := stack.ISID(string(dir), opts.URL)
-	a := &attachment{slot: s, ending: newEnding(ctx), resizer: newResizer(), record: newRecord(s, &opts, isid)}
+	a := &attachment{slot: s, ending: newEnding(ctx), resizer: newResizer(), record: newRecord(s, &opts, isid), heritage: heritage}
 	defer a.ending.release()
+	served := false
 	control, err := serveControl(s, a.handle)
-	if err != nil {
-		return errors.Join(err, s.clear(), lock.release())
+	if err == nil {
+		defer control.wait()
+		served, err = a.run(&opts, isid, console, ready)
+		err = errors.Join(err, control.stopListening())
 	}
-	served, err := a.run(&opts, isid, console, ready)
 
-	cleanup := control.stopListening()
+	program, restarting := a.ending.restart()
 	// If nobody hears of a failure, the log and the record stay as its trace.
-	if unheard := served && err != nil && console == nil && !a.ending.awaited.Load(); !unheard {
-		cleanup = errors.Join(cleanup, s.clear())
+	unheard := served && err != nil && console == nil && !a.ending.awaited.Load()
+	if !unheard && !a.leavesExport(served) {
+		err = errors.Join(err, s.clear())
 	}
-	err = errors.Join(err, cleanup, lock.release())
-	a.ending.finish(err)
+	if heritage != nil && !served {
+		err = takeoverFailed(heritage, err)
+	}
+	err = errors.Join(err, lock.release())
+	if a.ending.finish(err); !restarting {
+		return err
+	}
 	control.wait()
-	return err
+	return replaceProgram(program, dir, handover{opts, console != nil})
+}
+
+// leavesExport reports whether the device and the record are to outlive this program.
+func (a *attachment) leavesExport(served bool) bool {
+	_, restarting := a.ending.restart()
+	return restarting || a.heritage != nil && !served
 }
 
 func newRecord(s slot, o *Options, isid [6]byte) record {
@@ -90,6 +113,7 @@ func newRecord(s slot, o *Options, isid [6]byte) record {
 		Status: Status{
 			URL: o.URL.String(), Device: o.Socket, PID: os.Getpid(), State: Starting, Provider: o.Provider,
 			PIMode: o.PI, InitiatorName: o.InitiatorName, ISID: fmt.Sprintf("%x", isid), Log: s.logPath(),
+			Queues: max(o.Queues, 1),
 		},
 		IsSocket:      o.Socket != "",
 		AskedReadOnly: o.ReadOnly,
@@ -117,16 +141,31 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 			err = errInterrupted
 		}
 		a.ending.hurry()
-		_ = a.stop() // nothing was written
+		a.log.WithError(err).Error("not attached")
+		_ = a.stop(false) // err is what matters
 		return false, err
 	}
 	a.logAttached()
-	go a.resizer.run(a.ending.asked, a.resize)
-	defer func() { <-a.resizer.done }() // stop ends the requests that it may be waiting for
+	go a.resizer.run(a.ending.asked, func() error {
+		a.keepRecordCurrent()
+		return a.resize()
+	})
 
 	<-a.ending.asked.Done()
 	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
-	if err = errors.Join(a.ending.accident(), a.stop()); err != nil {
+	_, restarting := a.ending.restart()
+	if restarting {
+		<-a.resizer.done // a resize that waits for a request would lock the next program out
+	}
+	err = errors.Join(a.ending.accident(), a.stop(true))
+	<-a.resizer.done // stop has ended the requests that it may have waited for
+	if restarting && err != nil {
+		// The next flush has to fail in place of ours.
+		a.log.WithError(err).Error("the flush before the restart failed")
+		r, _ := a.snapshot()
+		r.WritesLost = true
+		return true, a.slot.save(r)
+	} else if err != nil {
 		a.log.WithError(err).Error("detached with an error")
 	}
 	return true, err
@@ -134,14 +173,16 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 
 func (a *attachment) start(opts *Options, isid [6]byte) error {
 	ctx := a.ending.asked
-	// The record comes first, so that whatever a crash leaves can be found.
-	if err := a.slot.save(a.record); err != nil {
+	// A record comes first, so that whatever a crash leaves can be found.
+	if a.heritage != nil {
+		a.update(func() { a.record.Device = a.heritage.Device })
+	} else if err := a.slot.save(a.record); err != nil {
 		return err
 	}
 	if err := a.reserve(ctx, opts); err != nil {
 		return err
 	}
-	disk, err := stack.Open(ctx, opts.Options, isid, a.onEvent)
+	disk, err := stack.Resume(ctx, opts.Options, isid, a.heritage.resume(), a.onEvent)
 	if err != nil {
 		return err
 	}
@@ -157,9 +198,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	r, info := a.record, disk.Info()
 	r.State, r.Device, r.Transport = Running, path, info.Transport
 	r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
-	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
-	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
-	r.Identity, r.Serial = info.Identity, info.Serial
+	r.describe(info)
 	if err := errors.Join(a.slot.save(r), ctx.Err()); err != nil {
 		return err
 	}
@@ -173,7 +212,10 @@ func (a *attachment) reserve(ctx context.Context, opts *Options) error {
 	if opts.Socket != "" {
 		e, err = reserveSocket(ctx, a.slot, opts.Socket)
 	} else {
-		e, err = reserveDevice(a.slot, opts.Device)
+		e, err = reserveDevice(a.slot, opts, a.heritage != nil)
+		if unsafe := pressure.Pin(); err == nil && unsafe != nil {
+			a.log.WithError(unsafe).Warn("the disk can hang when memory is short")
+		}
 	}
 	if err == nil {
 		a.export = e
@@ -183,8 +225,9 @@ func (a *attachment) reserve(ctx context.Context, opts *Options) error {
 
 // stop takes down as much as start built, from the top: each layer drains into
 // the one below while that still works.
-func (a *attachment) stop() error {
-	working := a.record.State == Running && a.disk.State() == lun.Running
+func (a *attachment) stop(served bool) error {
+	r, _ := a.snapshot()
+	working := r.State == Running && a.disk.State() == lun.Running
 	a.update(func() { a.record.State = Stopping })
 	ctx, cancel := context.WithTimeoutCause(a.ending.patience, drainTimeout, errNoAnswer)
 	defer cancel()
@@ -193,7 +236,7 @@ func (a *attachment) stop() error {
 		if working && a.ending.bySignal() {
 			errs = append(errs, a.export.flush(ctx))
 		}
-		errs = append(errs, a.export.close())
+		errs = append(errs, a.export.close(a.leavesExport(served)))
 	}
 	if a.disk != nil {
 		// A client that does not take its replies must not use up the time for the flush.
@@ -205,7 +248,7 @@ func (a *attachment) stop() error {
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("%s is detached, but may have lost writes: %w", a.record.Name(), err)
+		return fmt.Errorf("%s is detached, but may have lost writes: %w", r.Name(), err)
 	}
 	return nil
 }
@@ -221,28 +264,4 @@ func (a *attachment) snapshot() (record, *lun.Disk) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.record, a.disk
-}
-
-// handle answers a request on the control socket.
-func (a *attachment) handle(req request) reply {
-	switch req.Op {
-	case opStatus:
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		r := reply{Record: a.record}
-		if a.disk != nil {
-			r.Stats = Stats(a.disk.Stats())
-			if r.Record.State == Running && a.disk.State() == lun.Failed {
-				r.Record.State = Failed
-			}
-		}
-		return r
-	case opRescan, opReservations, opReserve:
-		r, err := a.command(req)
-		r.Failure = failureOf(err)
-		return r
-	case opLogout:
-		return reply{Failure: failureOf(a.ending.logout(req.Force))}
-	}
-	return reply{Failure: failureOf(fmt.Errorf("the attachment's process is of an older version, which cannot %q", req.Op))}
 }

@@ -54,7 +54,7 @@ func (e *socketExport) flush(context.Context) error { return nil }
 // resize has nothing to do: NBD tells a client the size only when it connects.
 func (e *socketExport) resize(int64) error { return nil }
 
-func (e *socketExport) close() error {
+func (e *socketExport) close(bool) error {
 	if err := e.listener.Close(); !errors.Is(err, net.ErrClosed) {
 		return err
 	}

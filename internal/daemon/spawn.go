@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/pressure"
 )
 
 // ChildCommand is the argument with which Login runs this program again.
@@ -94,7 +95,7 @@ func startChild(dir Dir) (*exec.Cmd, *net.UnixConn, error) {
 	cmd.Env = dir.Environ()
 	cmd.ExtraFiles = []*os.File{theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
+	if err := pressure.Start(cmd); err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
 	return cmd, conn, nil

@@ -3,22 +3,48 @@ package daemon
 import (
 	"cmp"
 
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
 
 // State is the condition of an attachment.
 type State string
 
-// The process reports the first four of itself. The others are seen from outside.
+// The process reports the first five of itself. The others are seen from outside.
 const (
 	Starting     State = "starting"
 	Running      State = "running"
-	Failed       State = "failed" // the connection is lost, and I/O fails
+	Recovering   State = "recovering" // the connection is lost, and I/O waits
+	Failed       State = "failed"     // it has been lost for too long, and I/O fails
 	Stopping     State = "stopping"
 	Stopped      State = "stopped" // by a signal
 	Unresponsive State = "unresponsive"
 	Dead         State = "dead"
 )
+
+// serves reports whether the process has finished its login and begun no logout.
+func (s State) serves() bool { return s == Running || s == Recovering || s == Failed }
+
+// Path is the condition of one portal. Scripts rely on its JSON form.
+type Path struct {
+	Portal string `json:"portal"`
+	State  string `json:"state"`
+	Access string `json:"access,omitzero"`
+	Error  string `json:"error,omitzero"`
+}
+
+func describePaths(paths []lun.Path) []Path {
+	described := make([]Path, len(paths))
+	for i, p := range paths {
+		described[i] = Path{Portal: p.Portal, State: p.State.String()}
+		if p.Err != nil {
+			described[i].Error = p.Err.Error()
+		} else if len(paths) > 1 && p.State != lun.PathDown { // a lone path's is not asked for
+			described[i].Access = p.Access.String()
+		}
+	}
+	return described
+}
 
 // Status describes an attachment. Scripts rely on its JSON form.
 type Status struct {
@@ -42,6 +68,10 @@ type Status struct {
 	InitiatorName string  `json:"initiator_name"`
 	ISID          string  `json:"isid"`
 	Log           string  `json:"log"`
+	Queues        int     `json:"queues,omitzero"`
+	// These come only from a process that answers.
+	Paths      []Path `json:"paths,omitzero"`
+	Goroutines int    `json:"goroutines,omitzero"`
 }
 
 // Name returns what to call the attachment in a message.

@@ -32,6 +32,8 @@ func explain(err error, o Options, timedOut bool) error {
 		code, advice = exit.NotAllowed, "check the target's CHAP settings, and any auth option in the URL"
 	case refused:
 		code, advice = explainRefusal(refusal.Status, o)
+	case errors.Is(err, lun.ErrDifferentLUN):
+		code = exit.FatalLogin
 	case errors.Is(err, lun.ErrNoLUN):
 		code, advice = exit.FatalLogin, "check the number at the end of the URL"
 	case errors.Is(err, lun.ErrNoPI):
@@ -55,8 +57,8 @@ func explain(err error, o Options, timedOut bool) error {
 		code, advice = exit.Transport, "check that the port is an iSER portal, and not one for plain iSCSI over TCP; "+otherProvider[o.Provider]
 	case errors.Is(err, verbs.ErrRejected), errors.Is(err, verbs.ErrNoDevice):
 		code, advice = exit.Transport, otherProvider[o.Provider]
-	case errors.As(err, new(*iscsi.LostError)) && o.Provider == ProviderTCP:
-		code, advice = exit.Transport, "check the target's log; "+otherProvider[ProviderTCP]
+	case errors.As(err, new(*iscsi.LostError)):
+		code, advice = exit.Transport, "check the target's log; some hang up like this on a wrong name, or when they need CHAP"
 	}
 	if advice != "" {
 		err = fmt.Errorf("%w; %s", err, advice)

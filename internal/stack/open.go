@@ -21,15 +21,26 @@ var errTimedOut = fmt.Errorf("timed out after %v", OpenTimeout)
 // Open logs in and opens the LUN. ctx bounds only the opening. isid comes from
 // ISID for an attachment, and from ThrowawayISID for anything else.
 func Open(ctx context.Context, o Options, isid [6]byte, events func(lun.Event)) (*lun.Disk, error) {
+	return Resume(ctx, o, isid, nil, events)
+}
+
+// Resume is Open for an attachment that takes over from the one that was describes, if any.
+func Resume(ctx context.Context, o Options, isid [6]byte, was *lun.Info, events func(lun.Event)) (*lun.Disk, error) {
+	paths := []iscsi.Dialer{o.dialer(o.URL.Portal)}
+	for _, portal := range o.Portals {
+		paths = append(paths, o.dialer(portal))
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, OpenTimeout, errTimedOut)
 	defer cancel()
 	disk, err := lun.Open(ctx, lun.Config{
-		Paths:    []iscsi.Dialer{o.dialer(o.URL.Portal)},
+		Paths:    paths,
 		Session:  o.session(isid),
 		LUN:      o.URL.LUN,
 		PI:       piModes[o.PI],
 		ReadOnly: o.ReadOnly,
 		Events:   events,
+
+		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, Resume: was,
 	})
 	if err != nil {
 		return nil, explain(err, o, timedOut(ctx))

@@ -3,8 +3,10 @@ package stack
 import (
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/portal"
 	"github.com/iserctl/iserctl/internal/size"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -39,7 +41,14 @@ type Options struct {
 
 	PI       string
 	ReadOnly bool
+
+	Portals         []string // further paths, after the URL's
+	Queues          int      // 0 is 1
+	RecoveryTimeout time.Duration
 }
+
+// DefaultRecoveryTimeout is how long I/O waits for a connection, as with open-iscsi.
+const DefaultRecoveryTimeout = 120 * time.Second
 
 // Resolve checks o as the user gave it, without contacting the portal, and fills
 // in what comes from the environment and the machine. The other functions of
@@ -51,11 +60,37 @@ func (o *Options) Resolve() (warnings []string, err error) {
 	if _, ok := piModes[o.PI]; !ok {
 		return nil, exit.Errorf(exit.BadArgument, "--pi %q: want %s, %s or %s", o.PI, PIAuto, PIRequire, PIOff)
 	}
+	if err := o.resolvePaths(); err != nil {
+		return nil, err
+	}
 	if warnings, err = o.resolveConnection(); err != nil {
 		return nil, err
 	}
 	o.Provider = o.providerFor(o.URL.Portal)
 	return append(warnings, NameWarnings("target", o.URL.Target)...), nil
+}
+
+func (o *Options) resolvePaths() error {
+	switch {
+	case o.Queues < 0 || o.Queues > lun.MaxQueues:
+		return exit.Errorf(exit.BadArgument, "--queues must be from 1 to %d", lun.MaxQueues)
+	case o.RecoveryTimeout < 0:
+		return exit.Errorf(exit.BadArgument, "--recovery-timeout cannot be negative; 0 fails I/O at once")
+	case len(o.Portals) >= lun.MaxPaths:
+		return exit.Errorf(exit.BadArgument, "--portal can be given at most %d times", lun.MaxPaths-1)
+	}
+	all := []string{o.URL.Portal}
+	for _, text := range o.Portals {
+		addr, err := portal.Parse(text)
+		if err != nil {
+			return exit.Errorf(exit.BadArgument, "--portal: %w; the form is host[:port]", err)
+		}
+		if !slices.Contains(all, addr) { // people list all of a target's portals, the URL's too
+			all = append(all, addr)
+		}
+	}
+	o.Portals = all[1:]
+	return nil
 }
 
 // resolveConnection is the part of Resolve that holds for any target and portal.

@@ -1,7 +1,12 @@
 package stack
 
+import (
+	"strings"
+	"time"
+)
+
 // Settings is how a connection was asked for, in a form that can be stored and
-// compared. It holds no secret, and a zero field stands for the default.
+// compared. It holds no secret.
 type Settings struct {
 	// CHAP and TargetCHAP are fingerprints.
 	CHAP         string `json:"chap,omitzero"`
@@ -12,6 +17,10 @@ type Settings struct {
 	Registration string `json:"registration,omitzero"`
 	PIOffload    bool   `json:"pi_offload,omitzero"`
 	MaxTransfer  int    `json:"max_transfer,omitzero"`
+
+	Portals         string        `json:"portals,omitzero"` // separated by spaces
+	ExtraQueues     int           `json:"extra_queues,omitzero"`
+	RecoveryTimeout time.Duration `json:"recovery_timeout_ns,omitzero"`
 }
 
 // Settings returns those of o.
@@ -21,6 +30,7 @@ func (o *Options) Settings() Settings {
 		CHAP: fingerprint(u.CHAP, u), TargetCHAP: fingerprint(u.TargetCHAP, u), Auth: u.Auth.String(),
 		HeaderDigest: u.HeaderDigest, DataDigest: u.DataDigest,
 		PIOffload: o.PIOffload, MaxTransfer: int(o.MaxTransfer),
+		Portals: strings.Join(o.Portals, " "), ExtraQueues: max(o.Queues-1, 0), RecoveryTimeout: o.RecoveryTimeout,
 	}
 	if o.Registration != RegistrationAuto {
 		s.Registration = o.Registration
@@ -44,5 +54,8 @@ func (s Settings) Differences(other Settings) []string {
 	compare("--registration", s.Registration == other.Registration)
 	compare("--pi-offload", s.PIOffload == other.PIOffload)
 	compare("--max-transfer", s.MaxTransfer == other.MaxTransfer)
+	compare("--portal", s.Portals == other.Portals)
+	compare("--queues", s.ExtraQueues == other.ExtraQueues)
+	compare("--recovery-timeout", s.RecoveryTimeout == other.RecoveryTimeout)
 	return names
 }

@@ -44,6 +44,12 @@ func (c *cache) synced(covers uint64) {
 	c.flushed = max(c.flushed, covers)
 }
 
+func (c *cache) hasLoss() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lost
+}
+
 // takeLoss reports a loss, once.
 func (c *cache) takeLoss() bool {
 	c.mu.Lock()

@@ -67,7 +67,7 @@ func (d *Disk) Info() Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	info := d.info
-	info.Size = d.size.Load()
+	info.Size, info.WritesLost = d.size.Load(), d.cache.hasLoss()
 	return info
 }
 

@@ -19,6 +19,8 @@ type Info struct {
 
 	ReadOnly   bool // by request, or because the LUN is write-protected
 	WriteCache bool // a write can be acknowledged before it is durable
+	// WritesLost says that acknowledged writes may be gone, and no flush has failed for that yet.
+	WritesLost bool
 	// Limits and Provisioning are what the LUN states.
 	Limits       scsi.BlockLimits
 	Provisioning scsi.Provisioning

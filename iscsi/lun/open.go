@@ -69,6 +69,9 @@ func newDisk(cfg Config) (*Disk, error) {
 		if was.WriteCache && !was.ReadOnly {
 			d.cache.written.Add(1)
 		}
+		if was.WritesLost {
+			d.cache.failed()
+		}
 		if !was.ReadOnly {
 			d.doubts[was.PortalGroup] = true
 			if len(d.paths) > 1 {

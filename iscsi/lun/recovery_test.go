@@ -330,6 +330,12 @@ func TestResumeChecksTheVolumeAndAssumesTheWorst(t *testing.T) {
 			t.Error("a flush vouched for writes that the target may have lost")
 		}
 
+		was.WritesLost = true
+		d, err = tryOpen(t, cfg)
+		if must(t, err); !d.Info().WritesLost || d.flush() == nil || d.Info().WritesLost {
+			t.Error("a loss from before the takeover was not reported, once")
+		}
+
 		dev.set(func() { dev.naa = 2 })
 		if _, err := tryOpen(t, cfg); !errors.Is(err, lun.ErrDifferentLUN) {
 			t.Errorf("Open() error = %v", err)

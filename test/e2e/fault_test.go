@@ -10,5 +10,5 @@ func TestKilledTargetFailsIO(t *testing.T) {
 	harness.Need(t, "fio")
 	r := harness.New(t)
 	target := r.StartTarget(harness.DefaultFormat, harness.FilledSize)
-	harness.Fill(target, r.LoginSocket(target.URL)).CheckKilledTarget()
+	harness.Fill(target, r.LoginSocket(target.URL, "--recovery-timeout", "200ms")).CheckKilledTarget()
 }

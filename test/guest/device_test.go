@@ -54,7 +54,7 @@ func TestGuestDamageFailsOnlyThatBlockUntilItIsRewritten(t *testing.T) {
 func TestGuestKilledTargetFailsIO(t *testing.T) {
 	r := harness.New(t)
 	target := r.StartTarget(harness.DefaultFormat, harness.FilledSize)
-	harness.Fill(target, r.LoginDevice(target.URL)).CheckKilledTarget()
+	harness.Fill(target, r.LoginDevice(target.URL, "--recovery-timeout", "200ms")).CheckKilledTarget()
 }
 
 func TestGuestDemoUsesTheKernelDevice(t *testing.T) {

@@ -6,7 +6,8 @@ import (
 	"syscall"
 )
 
-// CheckKilledTarget kills the target under fio's load. The requests in flight must fail, and so must later ones.
+// CheckKilledTarget kills the target under fio's load. Once the attachment's recovery timeout
+// has passed, the requests in flight must fail, and so must later ones.
 func (f *Filled) CheckKilledTarget() {
 	t := f.Target.t
 	t.Helper()

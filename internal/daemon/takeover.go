@@ -1,0 +1,83 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// inherit returns the record of the slot's last process if opts is to take its
+// disk over. Otherwise it removes what that process left, and returns nil.
+// The caller holds the lock.
+func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
+	r, err := s.load()
+	if errors.Is(err, fs.ErrNotExist) && opts.Socket == "" {
+		// The runtime folder may have been emptied under a device.
+		return nil, s.disconnectOrphan(false)
+	}
+	if err != nil || r.BlockSize == 0 { // nothing says which volume it had
+		return nil, s.removeOrphans(ctx, false)
+	}
+	differences := opts.differences(r)
+	if r.IsSocket {
+		if err := s.removeOrphanSocket(ctx, r.Device); err != nil || differences != nil {
+			return nil, err
+		}
+		return &r, nil
+	}
+	switch _, err := nbd.FindDevice(s.backendID()); {
+	case errors.Is(err, nbd.ErrNoDevice):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case differences != nil:
+		return nil, exit.Errorf(exit.LoggedIn, "the process of %s is dead, and this login differs from its own in %s; "+
+			"repeat that one to take the device over, or log out first", r.Device, strings.Join(differences, ", "))
+	}
+	return &r, nil
+}
+
+// describe copies into the record what a listing or a takeover needs of info.
+func (r *record) describe(info lun.Info) {
+	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
+	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
+	r.Identity, r.Serial = info.Identity, info.Serial
+	r.WriteCache, r.PortalGroup = info.WriteCache, info.PortalGroup
+}
+
+// resume is the reverse of describe. It returns nil for a nil record.
+func (r *record) resume() *lun.Info {
+	if r == nil {
+		return nil
+	}
+	return &lun.Info{
+		PIType: r.PIType, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
+		Identity: r.Identity, Serial: r.Serial,
+		WriteCache: r.WriteCache, PortalGroup: r.PortalGroup, WritesLost: r.WritesLost,
+	}
+}
+
+// takeoverFailed says what a failed takeover has left.
+func takeoverFailed(r *record, err error) error {
+	return fmt.Errorf("take over %s: %w; it stays as it was, until another login or \"iserctl logout %[1]s\"", r.Device, err)
+}
+
+// keepRecordCurrent saves what a takeover must know as soon as it changes.
+func (a *attachment) keepRecordCurrent() {
+	r, disk := a.snapshot()
+	info := disk.Info()
+	if r.PortalGroup == info.PortalGroup && r.WritesLost == info.WritesLost {
+		return
+	}
+	a.update(func() { a.record.PortalGroup, a.record.WritesLost = info.PortalGroup, info.WritesLost })
+	r.PortalGroup, r.WritesLost = info.PortalGroup, info.WritesLost
+	if err := a.slot.save(r); err != nil {
+		a.log.WithError(err).Warn("the record is out of date")
+	}
+}

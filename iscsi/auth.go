@@ -14,7 +14,8 @@ import (
 
 // Errors of a login that callers branch on, with errors.Is.
 var (
-	// ErrInitiatorProof means that the target refused our CHAP response.
+	// ErrInitiatorProof means that the target refused our CHAP response. A
+	// connection that is lost at that point counts too, and adds a LostError.
 	ErrInitiatorProof = errors.New("the initiator's CHAP proof failed")
 	// ErrTargetProof means that the target did not show that it has Config.TargetCHAP.
 	ErrTargetProof = errors.New("the target's CHAP proof failed")
@@ -145,11 +146,17 @@ func (a *auth) finish() error {
 	return nil
 }
 
-// explain says what a refusal was a refusal of. The status does not tell, and
-// some targets answer a failed CHAP step with the general one.
+// explain says what a refusal was a refusal of. The status does not tell. tgt
+// answers a failed CHAP step with the general one, and Linux's iSER target can
+// hang up before its answer has left.
 func (a *auth) explain(err error) error {
 	e, ok := errors.AsType[*LoginError](err)
+	_, lost := errors.AsType[*LostError](err)
 	switch {
+	case lost && a.step == awaitChallenge:
+		return fmt.Errorf("%w of %v, it seems, as it hung up at that offer: %w", ErrNoCHAPHash, a.algorithms, err)
+	case lost && a.step == awaitVerdict:
+		return fmt.Errorf("%w for user %q, it seems, as the target hung up at it: %w", ErrInitiatorProof, a.ours.User, err)
 	case !ok || e.Status != pdu.LoginAuthFailed && e.Status != pdu.LoginInitiatorError:
 		return err
 	case a.step == awaitMethod && a.theirs.IsSet() && e.Status == pdu.LoginAuthFailed:

@@ -148,6 +148,20 @@ func TestRefusedResponseIsTheInitiatorsFailureAndFinal(t *testing.T) {
 	}
 }
 
+func TestHangingUpAtACHAPStepCountsAsRefusingIt(t *testing.T) {
+	for want, serve := range map[error]func(*iscsitest.Conn){
+		iscsi.ErrNoCHAPHash: func(c *iscsitest.Conn) {
+			c.AnswerLogin(c.Next(), pdu.Login{}, text("AuthMethod=CHAP"))
+			c.Next()
+		},
+		iscsi.ErrInitiatorProof: func(c *iscsitest.Conn) { demand(c, challenge) },
+	} {
+		if _, err := iscsi.Login(t.Context(), &iscsitest.Portal{Serve: serve}, oneWay()); !errors.Is(err, want) {
+			t.Errorf("Login() error = %v, want %v", err, want)
+		}
+	}
+}
+
 func TestMutualCHAPTakesAProofBeforeOrWithTheTransit(t *testing.T) {
 	for _, early := range []bool{false, true} {
 		_, err := loginWith(t, mutual(), func(c *iscsitest.Conn) {

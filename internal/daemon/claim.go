@@ -51,6 +51,7 @@ func repeatLogin(have *Entry, want *Options, ready func(Status) error) error {
 		return exit.Errorf(exit.LoggedIn, "%s is already attached as %s, which differs in %s; log out first to change that",
 			have.URL, have.Device, strings.Join(names, ", "))
 	}
+	have.Paths, have.Goroutines = nil, 0 // a repeated login prints what the first one did
 	return ready(have.Status)
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,10 +46,14 @@ func (e Entry) Restart(ctx context.Context) (Status, error) {
 	if _, err := e.command(ctx, request{Op: opRestart, Program: self}); err != nil {
 		return Status{}, err
 	}
-	now := e
+	now, alive := e, time.Now()
 	await(ctx, claimTimeout, func() bool {
 		now, _ = e.slot.inspect(ctx, listTimeout)
-		return now.State.serves() || hasExited(e.PID)
+		if !hasExited(e.PID) {
+			alive = time.Now()
+		}
+		// During an exec the process looks dead for a moment, as its first thread gives way.
+		return now.State.serves() || time.Since(alive) > exitTimeout
 	})
 	if !now.State.serves() {
 		return Status{}, exit.Errorf(exit.NoDaemon, "%s did not come back from the restart (its log is %s); log in again to take it over", e.Name(), e.Log)

@@ -5,17 +5,17 @@ CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
-HOST_PACKAGES := gcc libc6-dev libisal-dev fio libnbd-bin nbdkit qemu-utils sg3-utils tgt
+HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
+	qemu-block-extra libiscsi-bin sg3-utils tgt tshark
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
-	ibverbs-providers ibverbs-utils librdmacm1 libiscsi-bin e2fsprogs
-BENCH_PACKAGES := qemu-block-extra
+	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs
 
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
 PKG := ./...
 export RUN
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
-.PHONY: build demo lint test test-unit test-e2e test-guest bench clean host-tools guest-tools
+.PHONY: build demo lint test test-unit test-e2e test-guest soak fuzz bench clean host-tools guest-tools
 
 build:
 	go build -o bin/iserctl ./cmd/iserctl
@@ -42,9 +42,18 @@ test-e2e: host-tools
 test-guest: guest-tools
 	$(run-tests) -on guest $(PKG)
 
+SEED := 0
+SOAK := 10m
+soak:
+	go test -v -count=1 -timeout 0 ./test/fault -run NoFault -seed $(SEED) -soak $(SOAK)
+
+# FUZZTIME is for each fuzzer. For example: make fuzz PKG=./iscsi/... FUZZTIME=10s
+FUZZTIME := 5m
+fuzz:
+	test/fuzz $(FUZZTIME) $(PKG)
+
 # For example: make bench BENCH='-rounds 3 -loads read-4k-32'
 bench: build host-tools
-	@test/install $(BENCH_PACKAGES)
 	go run -tags isal ./test/bench/guard
 	go run ./test/bench -iserctl bin/iserctl $(BENCH)
 

@@ -16,11 +16,7 @@ func KernelLogin(t testing.TB, portal, target string, settings ...string) string
 	t.Helper()
 	loadModules(t, "ib_iser", "sd_mod")
 	installOpenISCSI(t)
-	iscsid := harness.Start(t, exec.Command("iscsid", "--foreground"))
-	iscsid.Await("iscsid to listen", func() bool {
-		sockets, _ := os.ReadFile("/proc/net/unix")
-		return strings.Contains(string(sockets), "@ISCSIADM_ABSTRACT_NAMESPACE")
-	})
+	startISCSID(t)
 
 	node := func(args ...string) {
 		t.Helper()
@@ -35,6 +31,15 @@ func KernelLogin(t testing.TB, portal, target string, settings ...string) string
 	node("--login")
 	t.Cleanup(func() { node("--logout") })
 	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")
+}
+
+func startISCSID(t testing.TB) {
+	t.Helper()
+	iscsid := harness.Start(t, exec.Command("iscsid", "--foreground"))
+	iscsid.Await("iscsid to listen", func() bool {
+		sockets, _ := os.ReadFile("/proc/net/unix")
+		return strings.Contains(string(sockets), "@ISCSIADM_ABSTRACT_NAMESPACE")
+	})
 }
 
 // installOpenISCSI copies the unpacked package into the guest's scratch overlay.

@@ -39,6 +39,7 @@ func TestLibiscsiGetsInOnlyWithTheRightSecrets(t *testing.T) {
 		for want, cmd := range map[string]*exec.Cmd{
 			"Vendor:ISERCTL": exec.Command("iscsi-inq", base+"/"+target.Name()+"/0"+tc.query),
 			"Target:" + target.Name() + " Portal:" + portal + ",1\n": exec.Command("iscsi-ls", base+"/"+tc.query),
+			"Type:DIRECT_ACCESS (Size":                               exec.Command("iscsi-ls", "-s", base+"/"+tc.query),
 		} {
 			if tc.refusal != "" {
 				want = tc.refusal

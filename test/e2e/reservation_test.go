@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
+	"github.com/iserctl/iserctl/test/internal/relay"
 )
 
 func TestReservationsOnOurTarget(t *testing.T) {
@@ -32,4 +34,19 @@ func TestAReservationOnTGTIsTakenBackByPreempting(t *testing.T) {
 	r.Refused(1, "not every target has --abort", "reservation", "preempt", a.Device, "--key", "2", "--victim", "1", "--abort")
 	r.Must("reservation", "preempt", a.Device, "--key", "2", "--victim", "1")
 	a.Open().Write(0, harness.Random(1, 512))
+}
+
+func TestReservationSurvivesALostConnection(t *testing.T) {
+	r := harness.New(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	network := relay.Start(t, target.Portal())
+	holder := r.LoginSocket(target.Via(network.Addr()))
+	r.Must("reservation", "register", holder.Device, "--key", "1")
+	r.Must("reservation", "reserve", holder.Device, "--key", "1", "--type", "exclusive-access")
+
+	network.Cut()
+	holder.AwaitLog("msg=reconnected")
+	holder.Open().Write(0, harness.Random(1, 512))
+	r.LoginSocket(target.URL).Open().ExpectError(syscall.EIO, 0, 512)
+	r.Must("reservation", "release", holder.Device, "--key", "1")
 }

@@ -5,6 +5,7 @@ import "github.com/iserctl/iserctl/iscsi/scsi"
 // The bits of link.attention, in the order they are reported.
 const (
 	attentionPowerOn uint32 = 1 << iota
+	attentionStart
 	attentionReset
 	attentionNexusLoss
 	attentionCleared
@@ -16,7 +17,7 @@ const (
 )
 
 var attentionCodes = [...]scsi.Code{
-	scsi.CodePowerOn, scsi.CodeLUNReset, scsi.CodeNexusLoss,
+	scsi.CodePowerOn, scsi.CodeReset, scsi.CodeLUNReset, scsi.CodeNexusLoss,
 	scsi.CodeReservationsPreempted, scsi.CodeReservationsReleased, scsi.CodeRegistrationsPreempted,
 }
 
@@ -29,13 +30,16 @@ type portUnit struct {
 	unit int
 }
 
-// firstAttention tells a restart from a reconnect: "power on" makes an initiator
-// treat its unflushed writes as lost. The caller holds s.mu.
+// firstAttention says "power on" only if that is what it takes: it makes an
+// initiator treat its unflushed writes as lost. The caller holds s.mu.
 func (s *Server) firstAttention(key portUnit) uint32 {
 	if _, ok := s.knowsUs[key]; ok {
 		return attentionNexusLoss
 	}
-	return attentionPowerOn | awaitingProof
+	if s.units[key.unit].LostWrites() {
+		return attentionPowerOn | awaitingProof
+	}
+	return attentionStart | awaitingProof
 }
 
 func (s *Server) remember(key portUnit) {

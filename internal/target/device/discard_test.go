@@ -115,7 +115,7 @@ func TestGrowthIsReportedOnceToEveryNexus(t *testing.T) {
 	check(t, os.Truncate(a.unit.Path(), 2*rigBlocks*512))
 	_, err := a.unit.Grow()
 	check(t, err)
-	b.wantAttention(scsi.CodePowerOn)
+	b.wantAttention(scsi.CodeReset)
 	for _, r := range []*rig{a, b} {
 		r.wantAttention(scsi.CodeCapacityChanged)
 		r.wantBytes(scsi.ReadCapacity10(), "00001fff 00000200")
@@ -135,6 +135,6 @@ func TestUnitsAnswerOnlyAtTheirChosenNumbers(t *testing.T) {
 	r.wantBytes(scsi.ReportLUNs(255), "00000010 00000000 0007000000000000 412c000000000000")
 	r.wantBytes(scsi.Inquiry(1), "7f")
 	r.lun = 0x412c << 48
-	r.wantAttention(scsi.CodePowerOn)
+	r.wantAttention(scsi.CodeReset)
 	r.wantBytes(scsi.ReadCapacity10(), "00000001 00000200")
 }

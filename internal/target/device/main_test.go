@@ -61,7 +61,7 @@ func serve(t testing.TB, units ...*store.LUN) *rig {
 	s, err := New(units)
 	check(t, err)
 	r := connect(t, s, "a")
-	r.wantAttention(scsi.CodePowerOn)
+	r.wantAttention(scsi.CodeReset)
 	return r
 }
 

@@ -31,8 +31,8 @@ type link struct {
 // replaced and differ otherwise: for iSCSI, the initiator's name and the ISID.
 // Reservations belong to it.
 //
-// A port's first command to a unit gets the unit attention "power on", and its
-// first on a later Nexus gets "nexus loss".
+// A port's first command to a unit gets the unit attention "reset", or "power on"
+// if the unit may have lost writes. Its first on a later Nexus gets "nexus loss".
 func (s *Server) Connect(initiatorPort string) *Nexus {
 	n := &Nexus{server: s, port: initiatorPort, links: make([]link, len(s.units))}
 	s.mu.Lock()

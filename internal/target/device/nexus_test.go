@@ -3,6 +3,7 @@ package device
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,29 +19,38 @@ func TestAttentionIsReportedOnceAndNotToInquiryOrReportLUNs(t *testing.T) {
 		r.in(c, 36)
 		r.wantGood()
 	}
-	r.wantAttention(scsi.CodePowerOn)
+	r.wantAttention(scsi.CodeReset)
 	r.wantReady()
 }
 
 func TestRequestSenseTakesTheAttention(t *testing.T) {
 	r := connect(t, newRig(t, pi.None, 512).server, "b")
-	r.wantBytes(cdb("03 01 00 00 ff"), "72 06 2901 00000000")
+	r.wantBytes(cdb("03 01 00 00 ff"), "72 06 2900 00000000")
 	r.wantBytes(cdb("03 00 00 00 ff"), "70 00 00 00000000 0a 00000000 0000 00000000")
 	r.wantReady()
 }
 
-func TestReconnectIsNoPowerOn(t *testing.T) {
+func TestReconnectIsNoRestart(t *testing.T) {
 	r := newRig(t, pi.None, 512)
 	r.wantReady()
 	r.Close()
 	connect(t, r.server, "a").wantAttention(scsi.CodeNexusLoss)
-	connect(t, r.server, "b").wantAttention(scsi.CodePowerOn)
+	connect(t, r.server, "b").wantAttention(scsi.CodeReset)
 }
 
-func TestPowerOnThatMayHaveBeenLostIsRepeated(t *testing.T) {
-	r := newRig(t, pi.None, 512)
-	r.Close()
-	connect(t, r.server, "a").wantAttention(scsi.CodePowerOn)
+func TestPowerLossIsReportedUntilACommandShowsThatItWasHeard(t *testing.T) {
+	dir := memoryDir(t)
+	check(t, openUnit(t, dir, pi.None, 512, 8).Close())
+	check(t, os.WriteFile(filepath.Join(dir, "disk.img.serving"), []byte(`{"boot": "another", "open": true}`), 0o600))
+	s, err := New([]*store.LUN{openUnit(t, dir, pi.None, 512, 8)})
+	check(t, err)
+	var r *rig
+	for range 2 {
+		r = connect(t, s, "a")
+		r.wantAttention(scsi.CodePowerOn)
+	}
+	r.wantReady()
+	connect(t, s, "a").wantAttention(scsi.CodeNexusLoss)
 }
 
 func TestInitiatorsCannotGrowTheServerWithoutBound(t *testing.T) {
@@ -48,7 +58,7 @@ func TestInitiatorsCannotGrowTheServerWithoutBound(t *testing.T) {
 	for i := range maxKnown + 10 {
 		r.Close()
 		r.Nexus = r.server.Connect(strconv.Itoa(i))
-		r.wantAttention(scsi.CodePowerOn)
+		r.wantAttention(scsi.CodeReset)
 		r.wantReady()
 	}
 	if known, live := len(r.server.knowsUs), len(r.server.nexuses); known != maxKnown || live != 1 {
@@ -61,10 +71,10 @@ func TestResetTellsEveryNexusAboutThatUnitOnly(t *testing.T) {
 	b := connect(t, a.server, "b")
 	a.server.ResetLUN(0)
 	a.wantAttention(scsi.CodeLUNReset)
-	b.wantAttention(scsi.CodePowerOn)
+	b.wantAttention(scsi.CodeReset)
 	b.wantAttention(scsi.CodeLUNReset)
 	a.lun = 1 << 48
-	a.wantAttention(scsi.CodePowerOn)
+	a.wantAttention(scsi.CodeReset)
 	a.wantReady()
 }
 

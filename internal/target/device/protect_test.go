@@ -146,6 +146,6 @@ func TestProtectedCommandWithAWrongLengthIsRefused(t *testing.T) {
 func TestUnitAttentionOnAProtectedCommandHasNoResidual(t *testing.T) {
 	r := connect(t, newRig(t, pi.Type1, 512).server, "b")
 	r.in(scsi.RW{Protect: scsi.ProtectAll, Blocks: 1}.CDB16(), 520)
-	r.wantSense(scsi.Sense{Key: scsi.KeyUnitAttention, Code: scsi.CodePowerOn})
+	r.wantSense(scsi.Sense{Key: scsi.KeyUnitAttention, Code: scsi.CodeReset})
 	r.wantResidual(0)
 }

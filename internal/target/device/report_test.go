@@ -142,7 +142,7 @@ func TestEachUnitIsListedAndAnswersAtItsAddress(t *testing.T) {
 	}
 	r.wantBytes(cdb("a0 00 01 000000 000000ff"), "00000000 00000000") // no well-known LUNs
 	r.lun = 0x4101 << 48
-	r.wantAttention(scsi.CodePowerOn)
+	r.wantAttention(scsi.CodeReset)
 	r.wantBytes(scsi.ReadCapacity10(), "00000101 00000200")
 }
 

@@ -39,6 +39,9 @@ type LUN struct {
 	inMemory bool
 	repaired int
 
+	servingPath string // empty for a LUN that is read-only
+	lostWrites  bool
+
 	image  *os.File
 	fd     int        // of image
 	tuples *tupleFile // nil without PI, like intent
@@ -231,7 +234,8 @@ func readCached(fd int, b []byte, off int64) bool {
 
 // Close syncs and unlocks the files. No other call may be running or follow it.
 func (l *LUN) Close() error {
-	return errors.Join(l.Sync(), l.release())
+	err := l.Sync()
+	return errors.Join(err, l.endServing(err == nil), l.release())
 }
 
 func (l *LUN) release() error {

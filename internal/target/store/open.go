@@ -39,6 +39,9 @@ func Open(path string, o Options) (*LUN, error) {
 	if err == nil {
 		err = l.load(p)
 	}
+	if err == nil {
+		err = l.beginServing(resolved, p.metaLen == absent)
+	}
 	if err != nil {
 		if created && p.imageSize == 0 && p.metaLen == absent && p.tuplesSize == absent {
 			for _, suffix := range []string{metaSuffix, intentSuffix, tuplesSuffix, ""} {

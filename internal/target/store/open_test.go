@@ -23,7 +23,7 @@ func TestNewLUNHasPrivateFilesAndUnwrittenTuples(t *testing.T) {
 		t.Errorf("%d blocks of %d bytes, type %d", l.Blocks(), l.BlockSize(), l.PIType())
 	}
 	files := snap(t, path)
-	if len(files) != 4 || len(files["disk.img"]) != 5<<20 || !bytes.Equal(files["disk.img.protection"], ones(10240*8)) {
+	if len(files) != 5 || len(files["disk.img"]) != 5<<20 || !bytes.Equal(files["disk.img.protection"], ones(10240*8)) {
 		t.Errorf("%d files, %d bytes of image", len(files), len(files["disk.img"]))
 	}
 	for name := range files {
@@ -41,7 +41,7 @@ func TestLUNWithoutPIHasNoTupleFiles(t *testing.T) {
 	if want := mustWrite(t, l, 1, 2, 1); !mustRead(t, l, 1, 2).equal(want) {
 		t.Error("read other data than was written")
 	}
-	if files := snap(t, path); len(files) != 2 {
+	if files := snap(t, path); len(files) != 3 {
 		t.Errorf("%d files", len(files))
 	}
 }
@@ -123,7 +123,7 @@ func TestCreationResumesAfterACrashAtEachStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := left.restore(t)
 			l := open(t, path, Options{Size: 8192})
-			if !mustRead(t, l, 0, 16).equal(run{image, ones(128)}) || len(snap(t, path)) != 4 {
+			if !mustRead(t, l, 0, 16).equal(run{image, ones(128)}) || len(snap(t, path)) != 5 {
 				t.Error("the LUN is not as new, or a temporary file is left")
 			}
 		})

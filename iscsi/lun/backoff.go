@@ -32,5 +32,6 @@ func (b *backoff) wait(ctx context.Context, err error, news <-chan struct{}) {
 // needsOperator reports whether trying again at once would only fill the target's log.
 func needsOperator(err error) bool {
 	refusal, refused := errors.AsType[*iscsi.LoginError](err)
-	return refused && (refusal.Status == pdu.LoginAuthFailed || refusal.Status == pdu.LoginForbidden) || errors.Is(err, ErrDifferentLUN)
+	return refused && (refusal.Status == pdu.LoginAuthFailed || refusal.Status == pdu.LoginForbidden) ||
+		errors.Is(err, ErrDifferentLUN) || errors.Is(err, iscsi.ErrTargetProof)
 }

@@ -5,7 +5,6 @@ package rdmacore
 import (
 	"fmt"
 
-	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
 
@@ -54,14 +53,10 @@ func (c *conn) allocate() (err error) {
 }
 
 func (c *conn) open() (*ibv.Context, error) {
-	if c.mode != signatureKeys {
-		return c.id.Open()
+	if c.mode == signatureKeys {
+		return c.id.OpenForSignatures()
 	}
-	context, err := c.id.OpenForSignatures()
-	if err != nil {
-		return nil, fmt.Errorf("%w for PI offload: %w", verbs.ErrNoDevice, err)
-	}
-	return context, nil
+	return c.id.Open()
 }
 
 // deviceSlots returns the length of the device's send queue.

@@ -31,11 +31,10 @@ func (c *conn) flush() {
 		}
 		if req.onDevice {
 			q.onDevice++
-			if req.fence {
-				c.qp.Fence()
-			}
 		}
-		if req.signal || number%signalEvery == 0 {
+		c.fence(req)
+		req.reading = req.op == verbs.OpRead
+		if req.signal || req.reading || number%signalEvery == 0 {
 			c.qp.Signal()
 		}
 	}
@@ -44,6 +43,19 @@ func (c *conn) flush() {
 		c.hangUp(c.failure(number, err))
 	} else if q.canRetire() {
 		c.wake()
+	}
+}
+
+// fence gives the device the fence of req. That of a request which it never sees
+// goes to the next Send or Write, since only those could show the difference.
+func (c *conn) fence(req *request) {
+	q := &c.queue
+	switch {
+	case !req.onDevice:
+		q.fenced = q.fenced || req.fence
+	case req.fence, q.fenced && (req.op == verbs.OpSend || req.op == verbs.OpWrite):
+		c.qp.Fence()
+		q.fenced = false
 	}
 }
 
@@ -71,9 +83,18 @@ func (c *conn) start(req *request, number uint64) (err error) {
 	return nil
 }
 
+// succeeded takes in a completion. It vouches for all earlier requests but Reads,
+// because the soft iWARP driver lets later requests complete before those.
+func (q *sendQueue) succeeded(number uint64) {
+	q.finished = max(q.finished, number+1)
+	if i := number - q.first; i < uint64(q.started) {
+		q.At(int(i)).reading = false
+	}
+}
+
 // canRetire reports whether the oldest request has succeeded.
 func (q *sendQueue) canRetire() bool {
-	return q.started > 0 && (q.first < q.finished || !q.At(0).onDevice)
+	return q.started > 0 && !q.At(0).reading && (q.first < q.finished || !q.At(0).onDevice)
 }
 
 // retire takes out the requests that have succeeded, and appends the IDs of the

@@ -88,7 +88,7 @@ func (c *conn) account(batch []ibv.Completion) (good int) {
 	defer c.mu.Unlock()
 	for ; good < len(batch) && batch[good].Status() == 0; good++ {
 		if done := &batch[good]; done.ID()&receiveBit == 0 {
-			c.queue.finished = done.ID() + 1
+			c.queue.succeeded(done.ID())
 		} else if key := done.Invalidated(); key != 0 {
 			c.peerRevokes = true
 			if r := c.keyed[key>>tagBits]; r != nil {

@@ -16,7 +16,8 @@ type sendQueue struct {
 	fifo.Queue[request]
 	first    uint64 // the number of the oldest
 	started  int    // how many, from the oldest, have been started
-	finished uint64 // all below this number are done as far as the device goes
+	finished uint64 // the device is done with all below this number but Reads
+	fenced   bool   // a request that we did ourselves had a fence
 	onDevice int    // slots of the device's queue that are taken
 
 	// Sends are numbered too, and take turns in the pinned slots.
@@ -29,6 +30,7 @@ type request struct {
 	op            verbs.Op
 	signal, fence bool
 	onDevice      bool // it was started as a request to the device, not done by us
+	reading       bool // it is a Read that has not completed
 	id            uint64
 	region        *region
 	remoteKey     uint32

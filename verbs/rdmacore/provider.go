@@ -1,4 +1,3 @@
-// Package rdmacore is the RDMA provider for real devices.
 package rdmacore
 
 import (

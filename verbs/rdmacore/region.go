@@ -172,7 +172,7 @@ func (r *region) start(req *request, number uint64) (onDevice bool, err error) {
 			return true, nil
 		}
 		// Kill the key before later requests start, unless the device still needs it.
-		if u.busyUntil <= c.queue.finished {
+		if u.busyUntil <= c.queue.first {
 			r.phase, err = dead, r.key.kill(r, true)
 		}
 		return false, err

@@ -4,6 +4,7 @@ package rdmacore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -79,6 +80,7 @@ func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *test
 	}()
 	if err := far.accept(l, params); err != nil {
 		near.Close(err)
+		return fmt.Errorf("connect: %w; accept: %w", cmp.Or(<-connected, errClosed), err) // either may be the cause
 	}
 	return <-connected
 }
@@ -151,5 +153,6 @@ func transfer(near, far *testEnd, op verbs.Op, sig pi.Signature, data, wire []by
 		return verbs.Status{}, err
 	}
 	tool.Finish()
-	return subject.Finish(), nil
+	status := subject.Finish()
+	return status, near.Post(nil) // which fails if Finish has ended the link
 }

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"time"
 	"unsafe"
@@ -180,6 +181,28 @@ type Event struct {
 
 // Next waits for an event.
 func (id *ID) Next(ctx context.Context) (Event, error) {
+	for {
+		step, cancel := context.WithTimeoutCause(ctx, removalCheck, errTimeToCheck)
+		e, err := id.next(step)
+		cancel()
+		switch {
+		case !errors.Is(err, errTimeToCheck):
+			return e, err
+		case !id.removed && id.HasDevice() && isGone(id.id.verbs.device):
+			id.removed = true
+			return Event{Type: DeviceRemoval}, nil
+		}
+	}
+}
+
+// removalCheck is how often Next looks whether the device is still there. With a
+// driver that cannot take a context back, such as rxe and siw, the kernel waits
+// for all contexts to be closed before it would send the event.
+const removalCheck = time.Second
+
+var errTimeToCheck = errors.New("it is time to look for the device")
+
+func (id *ID) next(ctx context.Context) (Event, error) {
 	var raw *C.struct_rdma_cm_event
 	err := id.events.await(ctx, func() error {
 		result, errno := C.call_rdma_get_cm_event(id.channel, &raw)

@@ -31,6 +31,9 @@ func Load() error {
 	return load(C.LIBRARY_CM)
 }
 
+// LoadMLX5 loads libmlx5, for OpenForSignatures.
+func LoadMLX5() error { return load(C.LIBRARY_MLX5) }
+
 func load(library C.int) error {
 	libraries.Lock()
 	defer libraries.Unlock()

@@ -17,7 +17,7 @@ const SignatureSlots = 3
 // OpenForSignatures is Open for a Context that has SignatureKeys. It fails if
 // the device cannot do T10 protection information for both block sizes.
 func (id *ID) OpenForSignatures() (*Context, error) {
-	if err := load(C.LIBRARY_MLX5); err != nil {
+	if err := LoadMLX5(); err != nil {
 		return nil, err
 	}
 	device := id.id.verbs.device

@@ -78,7 +78,8 @@ func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error)
 func (l *LUN) hollow(lba uint64, size int, tuples []byte) error {
 	slot, _ := l.ranges.lock(request{lba: lba, end: lba + uint64(size/l.blockSize), write: true, wait: true})
 	defer l.ranges.unlock(slot)
-	if err := l.begin(slot, lba, tuples); err != nil {
+	r := record{lba: lba, tuples: tuples, zeros: true}
+	if err := l.begin(slot, r); err != nil {
 		return err
 	}
 	err := punch(l.fallocate, l.fd, l.offset(lba), int64(size))
@@ -89,7 +90,7 @@ func (l *LUN) hollow(lba uint64, size int, tuples []byte) error {
 	case l.tuples == nil:
 		return err
 	case err != nil: // any of the blocks may have changed
-		_, unsettled := l.settle(record{lba, tuples})
+		_, unsettled := l.settle(r)
 		return errors.Join(err, unsettled, l.intent.end(slot))
 	}
 	return errors.Join(l.tuples.write(lba, tuples), l.intent.end(slot))

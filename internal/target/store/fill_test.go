@@ -143,3 +143,25 @@ func TestReadOnlyImageIsNotOpenForWriting(t *testing.T) {
 		t.Error("the blocks changed")
 	}
 }
+
+// The tuple of an unmapped block passes any data, so only zeros may get it.
+func TestInterruptedUnmapLeavesADamagedBlockBad(t *testing.T) {
+	l := open(t, memoryPath(t), Options{Size: 1024})
+	mustWrite(t, l, 0, 2, 1)
+	patch(t, l.path, 600, []byte("damage"))
+	damaged := mustRead(t, l, 1, 1)
+	var killed snapshot
+	l.fallocate = func(int, uint32, int64, int64) error {
+		patch(t, l.path, 0, make([]byte, 512))
+		killed = snap(t, l.path)
+		return unix.EIO
+	}
+	if err := l.Unmap(0, 2); !errors.Is(err, unix.EIO) {
+		t.Fatalf("error %v", err)
+	}
+	for by, l := range map[string]*LUN{"an error": l, "a kill": open(t, killed.restore(t), Options{})} {
+		if !mustRead(t, l, 0, 1).equal(unwritten(l, 1)) || !mustRead(t, l, 1, 1).equal(damaged) {
+			t.Errorf("stopped by %s: tuples % x", by, mustRead(t, l, 0, 2).tuples)
+		}
+	}
+}

@@ -17,6 +17,8 @@ const (
 	slotTuples = 16
 	slotLen    = slotTuples + MaxTuples
 	intentLen  = slots * slotLen
+
+	zerosFlag = 1 << 63 // in slotBlocks
 )
 
 // intentFile holds the new tuples of the writes under way. A slot belongs to the
@@ -49,13 +51,17 @@ func createIntent(path string) (*intentFile, error) {
 	return &intentFile{m}, nil
 }
 
-func (f *intentFile) begin(slot int, lba uint64, tuples []byte) error {
+func (f *intentFile) begin(slot int, r record) error {
+	blocks := uint64(len(r.tuples) / pi.TupleLen)
+	if r.zeros {
+		blocks |= zerosFlag
+	}
 	return f.access(func(mem []byte) {
 		s := mem[slot*slotLen:][:slotLen]
-		binary.BigEndian.PutUint64(s[slotLBA:], lba)
-		copy(s[slotTuples:], tuples)
+		binary.BigEndian.PutUint64(s[slotLBA:], r.lba)
+		copy(s[slotTuples:], r.tuples)
 		// This one store, the last, makes the record count.
-		binary.BigEndian.PutUint64(s[slotBlocks:], uint64(len(tuples)/pi.TupleLen))
+		binary.BigEndian.PutUint64(s[slotBlocks:], blocks)
 	})
 }
 
@@ -63,10 +69,11 @@ func (f *intentFile) end(slot int) error {
 	return f.access(func(mem []byte) { binary.BigEndian.PutUint64(mem[slot*slotLen+slotBlocks:], 0) })
 }
 
-// record is a write that did not finish.
+// record is a write that has not finished.
 type record struct {
 	lba    uint64
 	tuples []byte
+	zeros  bool // the new data is all zeros
 }
 
 // parseIntent returns the records that lie within b and within a LUN of that
@@ -74,10 +81,11 @@ type record struct {
 func parseIntent(b []byte, blocks uint64) []record {
 	var records []record
 	for ; len(b) >= slotTuples; b = b[min(slotLen, len(b)):] {
-		n, lba := binary.BigEndian.Uint64(b[slotBlocks:]), binary.BigEndian.Uint64(b[slotLBA:])
+		word, lba := binary.BigEndian.Uint64(b[slotBlocks:]), binary.BigEndian.Uint64(b[slotLBA:])
+		n := word &^ zerosFlag
 		tuples := b[slotTuples:min(slotLen, len(b))]
 		if n > 0 && n <= uint64(len(tuples)/pi.TupleLen) && lba < blocks && n <= blocks-lba {
-			records = append(records, record{lba, tuples[:n*pi.TupleLen]})
+			records = append(records, record{lba, tuples[:n*pi.TupleLen], word&zerosFlag != 0})
 		}
 	}
 	return records

@@ -180,7 +180,7 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 		return err
 	}
 	defer l.ranges.unlock(slot)
-	if err := l.begin(slot, lba, tuples); err != nil {
+	if err := l.begin(slot, record{lba: lba, tuples: tuples}); err != nil {
 		return err
 	}
 	n, err := transfer(l.pwrite, l.fd, data, l.offset(lba))
@@ -194,15 +194,15 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 	return errors.Join(err, l.tuples.write(lba, tuples[:l.TuplesLen(n)]), l.intent.end(slot))
 }
 
-// begin does what must come before a change to the blocks at lba.
-func (l *LUN) begin(slot int, lba uint64, tuples []byte) error {
+// begin does what must come before a change to the blocks of r.
+func (l *LUN) begin(slot int, r record) error {
 	if l.tuples == nil {
 		return nil
 	}
-	if err := l.tuples.reserve(l.fallocate, lba, tuples); err != nil {
+	if err := l.tuples.reserve(l.fallocate, r.lba, r.tuples); err != nil {
 		return err
 	}
-	return l.intent.begin(slot, lba, tuples)
+	return l.intent.begin(slot, r)
 }
 
 var errTruncated = fmt.Errorf("the file has been truncated: %w", io.ErrUnexpectedEOF)

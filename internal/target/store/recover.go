@@ -1,6 +1,10 @@
 package store
 
-import "github.com/iserctl/iserctl/pi"
+import (
+	"bytes"
+
+	"github.com/iserctl/iserctl/pi"
+)
 
 // replay settles the writes that the intent file lists, and makes the outcome
 // durable. It can be killed and run again.
@@ -26,7 +30,9 @@ func (l *LUN) settle(r record) (replaced int, err error) {
 		if err := l.read(lba, data, stored); err != nil {
 			return replaced, err
 		}
-		if l.fit(lba, data, intended) <= l.fit(lba, data, stored) {
+		// The tuple of an unmapped block fits any data, and would hide old damage.
+		untouched := r.zeros && !bytes.Equal(data, allZeros[:len(data)])
+		if untouched || l.fit(lba, data, intended) <= l.fit(lba, data, stored) {
 			continue
 		}
 		if err := l.tuples.write(lba, intended); err != nil {

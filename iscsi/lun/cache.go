@@ -19,14 +19,17 @@ type cache struct {
 	lost    bool
 }
 
-// poweredOn records that the target's cache is gone.
-func (c *cache) poweredOn() {
+// poweredOn records that the target's cache is gone, and reports whether it held writes.
+func (c *cache) poweredOn() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if written := c.written.Load(); written > c.flushed {
-		c.flushed, c.lost = written, true
-		c.losses.Add(1)
+	written := c.written.Load()
+	if written == c.flushed {
+		return false
 	}
+	c.flushed, c.lost = written, true
+	c.losses.Add(1)
+	return true
 }
 
 // failed records that the target could not store a write that it had acknowledged.

@@ -34,6 +34,9 @@ func (d *Disk) Close(ctx context.Context) error {
 		for _, q := range d.queues {
 			<-q.drain()
 		}
+		d.mu.Lock()
+		d.info.Fenced = len(d.doubts) == 0 && !d.inDoubt.Load()
+		d.mu.Unlock()
 		d.events.close()
 		_ = d.arena.Close() // with buffers on loan, leaking is the safe choice
 	})

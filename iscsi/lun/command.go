@@ -19,6 +19,7 @@ type job struct {
 	waiting bool   // more commands are to be cut
 	pending int    // commands that were cut and have not ended
 	losses  uint64 // cache.losses when the request came
+	repeats int    // how often it started over because of a loss
 	err     error  // of the first command that failed
 }
 

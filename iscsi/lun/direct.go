@@ -2,6 +2,7 @@ package lun
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -31,7 +32,8 @@ func (d *Disk) direct(ctx context.Context, repeatable bool, f func(unit) error) 
 			d.inDoubt.Store(true)
 		}
 		d.directs.Done()
-		if !isLost(err) || !repeatable || try == tries {
+		sense, _ := errors.AsType[scsi.Sense](err)
+		if again := isLost(err) && repeatable || spoilsLink(sense); !again || try == tries {
 			return err
 		}
 		select {
@@ -99,14 +101,17 @@ func (d *Disk) Rescan(ctx context.Context) (Info, error) {
 			d.distrust(err)
 			return err
 		}
-		d.grow(&f)
+		d.update(&f)
 		return nil
 	})
 	return d.Info(), err
 }
 
-// grow takes on a larger size.
-func (d *Disk) grow(f *findings) {
+// update takes on what may change about the volume: a larger size, and a write cache.
+func (d *Disk) update(f *findings) {
+	if f.mode.WriteCache || !f.mode.HasCaching {
+		d.mayCache.Store(true)
+	}
 	size := f.size()
 	for old := d.size.Load(); size > old; old = d.size.Load() {
 		if d.size.CompareAndSwap(old, size) {
@@ -115,7 +120,8 @@ func (d *Disk) grow(f *findings) {
 	}
 }
 
-// rescanWhenTold runs the rescans that the target's unit attentions call for.
+// rescanWhenTold runs the rescans that the target's unit attentions call for, and
+// lets the queues go on once the volume is confirmed.
 func (d *Disk) rescanWhenTold(ctx context.Context) {
 	for {
 		select {
@@ -123,8 +129,15 @@ func (d *Disk) rescanWhenTold(ctx context.Context) {
 			return
 		case <-d.changed:
 		}
-		if _, err := d.Rescan(ctx); err != nil && ctx.Err() == nil {
-			d.events.report(Event{Kind: EventCommandFailed, Err: fmt.Errorf("rescan the LUN: %w", err)})
+		unsure := d.unsure.Load()
+		if _, err := d.Rescan(ctx); err != nil {
+			if d.unsure.Load() != 0 { // else a new link has had its own probe
+				d.distrust(fmt.Errorf("probe the LUN after a unit attention: %w", err))
+			}
+		} else if d.unsure.CompareAndSwap(unsure, 0) { // else another rescan is due
+			for _, q := range d.queues {
+				q.change(func() {})
+			}
 		}
 	}
 }

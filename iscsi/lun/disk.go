@@ -34,9 +34,14 @@ type Disk struct {
 	size        atomic.Int64
 	turn        atomic.Uint64 // spreads requests over the queues
 	reconnects  atomic.Uint64
-	noWriteSame atomic.Bool // the target has failed one
-	inDoubt     atomic.Bool // the link lost a write that it had sent
-	suspect     atomic.Bool // the link must carry nothing more
+	noWriteSame atomic.Bool   // the target has failed one
+	inDoubt     atomic.Bool   // the link lost a write that it had sent
+	suspect     atomic.Bool   // the link must carry nothing more
+	// questions counts the signs that the volume may be another one now. Requests
+	// wait until a probe that began after the last of them has found it the same.
+	questions atomic.Uint32
+	unsure      atomic.Uint64 // unit attentions after which no probe has confirmed the volume
+	mayCache    atomic.Bool   // some probe found that an acknowledged write can be lost
 
 	// These wake the background goroutines.
 	distrusted chan error
@@ -67,7 +72,7 @@ func (d *Disk) Info() Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	info := d.info
-	info.Size, info.WritesLost = d.size.Load(), d.cache.hasLoss()
+	info.Size, info.WriteCache, info.WritesLost = d.size.Load(), d.mayCache.Load(), d.cache.hasLoss()
 	return info
 }
 
@@ -112,13 +117,19 @@ func (d *Disk) use(l *link) {
 	d.info.Address, d.info.Portal, d.info.PortalGroup = l.found.address, l.path.Portal, l.group
 	d.info.Depth, d.info.Transport = depthOf(s), s.Transport()
 	d.mu.Unlock()
-	d.grow(&l.found)
+	d.update(&l.found)
 	d.suspect.Store(false)
+	d.questions.Store(0)
+	d.unsure.Store(0)
 	d.setLink(l, Running)
 	for i, q := range d.queues {
 		q.start(l.sessions[i], l.found.address)
 	}
 }
+
+// holding reports whether the link may lead to another volume now. Then no command
+// is sent, and none counts as done.
+func (d *Disk) holding() bool { return d.suspect.Load() || d.unsure.Load() != 0 }
 
 // fail ends all I/O with err, now and until the next link.
 func (d *Disk) fail(state State, err error) {

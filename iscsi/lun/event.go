@@ -20,6 +20,7 @@ const (
 	EventGaveUp                               // the recovery timeout has passed
 	EventReconnected                          // I/O goes on through Portal
 	EventPathChanged                          // Disk.Paths has news about Portal
+	EventWritesLost                           // acknowledged writes may be gone, so the next flush will fail
 	EventResized                              // the LUN has grown
 )
 

@@ -63,9 +63,6 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 	}, nil
 }
 
-// mayCache reports whether an acknowledged write can still be lost.
-func (f *format) mayCache() bool { return f.mode.WriteCache || !f.mode.HasCaching }
-
 // formattedPI returns the protection that the LUN reports. Without both of its
 // signs, a target may take a PROTECT field and still move no tuples.
 func (f *findings) formattedPI() pi.Type {

@@ -21,6 +21,8 @@ type Info struct {
 	WriteCache bool // a write can be acknowledged before it is durable
 	// WritesLost says that acknowledged writes may be gone, and no flush has failed for that yet.
 	WritesLost bool
+	// Fenced says that the Disk is closed and has left no write in doubt.
+	Fenced bool
 	// Limits and Provisioning are what the LUN states.
 	Limits       scsi.BlockLimits
 	Provisioning scsi.Provisioning
@@ -72,6 +74,8 @@ type Stats struct {
 	// DroppedEvents counts the events that Config.Events was too slow for.
 	DroppedEvents uint64
 }
+
+func (s Stats) served() uint64 { return s.Reads + s.Writes + s.Flushes }
 
 // add adds the counters of a queue.
 func (s *Stats) add(q *Stats) {

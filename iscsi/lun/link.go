@@ -54,7 +54,7 @@ func (d *Disk) join(ctx context.Context, l *link, queue int) error {
 	l.sessions = append(l.sessions, s)
 	group := s.Keys().Get("TargetPortalGroupTag")
 	// What the LUN says before it is probed is no news, except for lost writes.
-	u := unit{session: s, address: l.found.address, notice: d.noticeLoss}
+	u := unit{session: s, notice: d.noticeLoss}
 	if queue == 0 {
 		l.group = group
 		l.found, err = probe(ctx, u, d.cfg.LUN)
@@ -62,13 +62,13 @@ func (d *Disk) join(ctx context.Context, l *link, queue int) error {
 	}
 	// A redirect can send each login somewhere else.
 	var f findings
-	if err := f.identify(ctx, u, d.cfg.LUN); err != nil {
+	if err := f.identify(ctx, u, d.cfg.LUN, awaitReady); err != nil {
 		return err
 	}
 	if group != l.group || f.identity() != l.found.identity() || f.address != l.found.address {
 		return errors.New("the sessions of the queues ended up in different portal groups or at different LUNs; use one queue")
 	}
-	return ready(ctx, u)
+	return nil
 }
 
 // limits returns what all of the link's sessions can carry.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/mem"
@@ -72,7 +73,7 @@ func newDisk(cfg Config) (*Disk, error) {
 		if was.WritesLost {
 			d.cache.failed()
 		}
-		if !was.ReadOnly {
+		if !was.ReadOnly && !was.Fenced {
 			d.doubts[was.PortalGroup] = true
 			if len(d.paths) > 1 {
 				d.doubts["any"] = true
@@ -84,7 +85,13 @@ func newDisk(cfg Config) (*Disk, error) {
 
 func (d *Disk) firstLink(ctx context.Context) (*link, error) {
 	var errs []error
-	for i, p := range d.paths {
+	order := d.paths
+	if was := d.cfg.Resume; was != nil { // only a login on its own path fences all that it sent
+		if i := slices.IndexFunc(order, func(p *path) bool { return p.Portal == was.Portal }); i > 0 {
+			order = slices.Concat(order[i:], order[:i])
+		}
+	}
+	for i, p := range order {
 		l, err := d.tryFirst(ctx, p, len(d.paths)-i)
 		if err == nil {
 			return l, nil
@@ -139,8 +146,8 @@ func (d *Disk) adopt(l *link) (err error) {
 		Vendor: f.inquiry.Vendor, Product: f.inquiry.Product, Revision: f.inquiry.Revision,
 		Identity: f.id.Identity, Serial: f.serial,
 		BlockSize: d.format.blockSize, PIType: d.format.piType, FormattedPI: f.formattedPI(),
-		ReadOnly: readOnly, WriteCache: d.format.mayCache(),
-		Limits: f.limits, Provisioning: f.thin,
+		ReadOnly: readOnly,
+		Limits:   f.limits, Provisioning: f.thin,
 		MaxTransfer: d.format.maxBlocks * d.format.blockSize,
 	}
 	return nil

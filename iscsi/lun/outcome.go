@@ -18,6 +18,8 @@ func (q *queue) done(c *command) {
 	q.throttle.returned(c)
 	if c.Err != nil {
 		q.refused(c)
+	} else if q.disk.holding() {
+		q.retry(c, 0)
 	} else if err := c.verify(); err != nil || c.refusal != nil {
 		q.failed(c, err)
 	} else {
@@ -34,7 +36,7 @@ func (q *queue) succeeded(c *command) {
 		q.stats.PIBlocksUnchecked += uint64(c.PI.Escaped)
 	case c.op == nbd.OpFlush:
 		d.cache.synced(c.covers)
-	case !c.fua && d.format.mayCache():
+	case !c.fua && d.mayCache.Load():
 		d.cache.written.Add(1)
 	}
 	q.throttle.passed()
@@ -137,7 +139,6 @@ func (q *queue) failed(c *command, err error) {
 // The unit attentions that package scsi has no name for.
 const (
 	codeMediumChanged  scsi.Code = 0x2800
-	codeAccessChanged  scsi.Code = 0x2a06
 	codeInquiryChanged scsi.Code = 0x3f03
 )
 
@@ -157,9 +158,11 @@ func (d *Disk) notice(sense scsi.Sense) {
 	case spoilsLink(sense):
 		d.distrust(sense)
 	case sense.Key != scsi.KeyUnitAttention:
-	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged:
+	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged,
+		sense.Code == scsi.CodeModeChanged, sense.Code.ASC() == scsi.CodeReset.ASC():
+		d.unsure.Add(1)
 		d.changed.send()
-	case sense.Code == codeAccessChanged:
+	case sense.Code == scsi.CodeAccessStateChanged:
 		for _, p := range d.paths {
 			p.poll.send()
 		}
@@ -171,8 +174,8 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 	switch {
 	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
 		d.cache.failed()
-		d.events.report(Event{Kind: EventCommandFailed, Err: fmt.Errorf("a write failed after the target had acknowledged it: %w", sense)})
-	case sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn:
-		d.cache.poweredOn()
+		d.events.report(Event{Kind: EventWritesLost, Err: fmt.Errorf("a write failed after the target had acknowledged it: %w", sense)})
+	case sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn && d.cache.poweredOn():
+		d.events.report(Event{Kind: EventWritesLost, Err: fmt.Errorf("some writes were not flushed yet: %w", sense)})
 	}
 }

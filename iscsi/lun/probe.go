@@ -30,9 +30,15 @@ type step struct {
 	ask     func(context.Context, unit) error
 }
 
-func (f *findings) run(ctx context.Context, u unit, steps ...step) error {
+// identify finds LUN n and asks who it is, which works on a path in any access
+// state. The identity comes after the other steps: they take the unit attentions
+// that would tell of a change.
+func (f *findings) identify(ctx context.Context, u unit, n int, others ...step) (err error) {
+	if f.address, err = findAddress(ctx, u, n); err != nil {
+		return err
+	}
 	u.address = f.address
-	for _, s := range steps {
+	for _, s := range slices.Concat([]step{{"INQUIRY", f.inquire}}, others, []step{{"INQUIRY for vital product data", f.readPages}}) {
 		if err := s.ask(ctx, u); err != nil {
 			return fmt.Errorf("probe LUN %v with %s: %w", f.address, s.command, err)
 		}
@@ -40,19 +46,11 @@ func (f *findings) run(ctx context.Context, u unit, steps ...step) error {
 	return nil
 }
 
-// identify finds LUN n and asks who it is, which works on a path in any access state.
-func (f *findings) identify(ctx context.Context, u unit, n int) (err error) {
-	if f.address, err = findAddress(ctx, u, n); err != nil {
-		return err
-	}
-	return f.run(ctx, u, step{"INQUIRY", f.inquire}, step{"INQUIRY for vital product data", f.readPages})
-}
+var awaitReady = step{"TEST UNIT READY", ready}
 
 // probe finds LUN n and asks it everything.
 func probe(ctx context.Context, u unit, n int) (f findings, err error) {
-	if err = f.identify(ctx, u, n); err == nil {
-		err = f.run(ctx, u, step{"TEST UNIT READY", ready}, step{"READ CAPACITY", f.readCapacity}, step{"MODE SENSE", f.senseMode})
-	}
+	err = f.identify(ctx, u, n, awaitReady, step{"READ CAPACITY", f.readCapacity}, step{"MODE SENSE", f.senseMode})
 	return f, err
 }
 

@@ -99,7 +99,7 @@ func (q *queue) pump() {
 // hasRoom reports whether the command that is first in line may be sent.
 func (q *queue) hasRoom() bool {
 	switch t := &q.throttle; {
-	case q.session == nil || q.inFlight >= t.depth || q.disk.suspect.Load():
+	case q.session == nil || q.inFlight >= t.depth || q.disk.holding():
 		return false
 	case t.writing < t.writeLimit:
 		return true
@@ -159,11 +159,16 @@ func (q *queue) settle(j *job) {
 	d, r := q.disk, j.req
 	switch {
 	case j.err != nil:
-	case j.op == nbd.OpFlush:
-		if r.Op == nbd.OpFlush && d.cache.takeLoss() || d.cache.losses.Load() != j.losses {
-			j.err = errCacheLost
-			d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
+	case r.Op == nbd.OpFlush && d.cache.takeLoss(), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
+		// The parts of a write that were acknowledged before the loss may be among what is gone.
+		if r.Op != nbd.OpFlush && j.repeats < maxLosses {
+			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), repeats: j.repeats + 1}
+			q.waiting.Push(j)
+			return
 		}
+		j.err = errCacheLost
+		d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
+	case j.op == nbd.OpFlush:
 	case r.FUA && j.op != nbd.OpRead && (j.op != nbd.OpWrite || !d.format.mode.FUA):
 		j.op, j.waiting = nbd.OpFlush, true
 		q.waiting.Push(j)
@@ -269,6 +274,13 @@ func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
 }
 
 func depthOf(s *iscsi.Session) int { return max(s.Limits().Depth-probeSlots, 1) }
+
+// sending reports whether the session has commands of this queue.
+func (q *queue) sending() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.inFlight > 0
+}
 
 // stop sends nothing more until the next start.
 func (q *queue) stop() { q.change(func() { q.session = nil }) }

@@ -362,3 +362,117 @@ func TestDoWaitsThroughARecoveryButNeverRepeatsAWrite(t *testing.T) {
 		}
 	})
 }
+
+func TestAttentionHoldsIOUntilTheVolumeIsConfirmed(t *testing.T) {
+	for _, code := range []scsi.Code{0x3f0e, 0x2a09, 0x2900} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1")
+			d := f.open(t)
+			news := answer{Sense: scsi.Sense{Key: 6, Code: code}}
+			dev.script(0x8a, news)
+			must(t, d.write(0, ramp(512)))
+			f.want(t, "p1 write") // and no new login
+
+			dev.set(func() { dev.naa = 2 })
+			dev.script(0x8a, news)
+			done := make(result, 2)
+			d.Submit(&nbd.Request{Op: nbd.OpWrite, Off: 512, Size: 512, Buf: ramp(512), Owner: done})
+			d.Submit(&nbd.Request{Op: nbd.OpRead, Size: 512, Buf: ramp(512), Owner: done})
+			d.Kick()
+			if first, second := <-done, <-done; first == nil || second == nil || dev.stored[1] != nil {
+				t.Errorf("after sense %04x, the other volume served a request", code)
+			}
+		})
+	}
+}
+
+func TestWriteThatSpansAPowerOnStartsOver(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	var parts []uint64
+	dev.set(func() {
+		dev.intercept = func(r *request) (answer, bool) {
+			if r.CDB[0] == 0x8a {
+				parts = append(parts, be.Uint64(r.CDB[2:]))
+			}
+			return poweredOn, r.CDB[0] == 0x8a && len(parts) == 2
+		}
+	})
+	must(t, d.write(0, ramp(1<<20)))
+	if fmt.Sprint(parts) != "[0 1024 1024 0 1024]" {
+		t.Errorf("wrote at %v", parts)
+	}
+}
+
+func TestWriteCacheThatIsTurnedOnLaterIsTracked(t *testing.T) {
+	dev := newDevice()
+	dev.script(0x1a, answer{Data: append([]byte{23, 0, 0x10, 0, 0x08, 18}, make([]byte, 18)...)})
+	d := open(t, dev)
+	if d.Info().WriteCache {
+		t.Fatal("the cache is on already")
+	}
+	dev.script(0x8a, answer{Sense: scsi.Sense{Key: 6, Code: 0x2a01}})
+	must(t, d.write(0, ramp(512)))
+	if dev.script(0x35, poweredOn); d.flush() == nil {
+		t.Error("the flush succeeded")
+	}
+}
+
+func TestFailbackToAControllerThatWasPoweredOnLosesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1", "2")
+		f.ports[0].setDown(true)
+		d := f.open(t)
+		must(t, d.write(0, ramp(512)))
+		dev.script(0x00, poweredOn)
+		f.ports[0].setDown(false)
+		time.Sleep(10 * time.Second)
+		wantPaths(t, d, "active ready")
+		must(t, d.flush())
+	})
+}
+
+func TestPathThatWasOnlyResetFencesItsOwnWrites(t *testing.T) {
+	for range 20 { // its watcher may or may not have noticed
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1", "2")
+			done := stuckWrite(f.open(t), dev)
+			f.ports[0].setDown(false)
+			must(t, <-done)
+			f.want(t, "p1 write, p1 login 0, p1 write")
+		})
+	}
+}
+
+func TestResumeStartsOnTheLastPathAndResetsNothingAfterACleanClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "2")
+		f.ports[0].setDown(true)
+		d := f.open(t)
+		must(t, d.Close(t.Context()))
+		f.ports[0].setDown(false)
+		cfg := f.config()
+		cfg.Resume = new(d.Info())
+		_, err := tryOpen(t, cfg)
+		must(t, err)
+		f.want(t, "p2 logout, p2 login 0")
+	})
+}
+
+func TestLinksThatServeNothingAreSpacedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := newFabric(dev, "1").open(t, func(c *lun.Config) { c.RecoveryTimeout = 10 * time.Second })
+		dev.set(func() {
+			dev.intercept = func(r *request) (answer, bool) {
+				return answer{Sense: scsi.Sense{Key: 2, Code: 0x040b}}, r.CDB[0] == 0x8a
+			}
+		})
+		if err := d.write(0, ramp(512)); err == nil || d.Stats().Reconnects > 40 {
+			t.Errorf("error %v after %d logins", err, d.Stats().Reconnects)
+		}
+	})
+}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 const (
@@ -23,7 +25,9 @@ var errBetterPath = errors.New("a better path is ready")
 // supervise owns the Disk's link: it waits for its end, and finds the next.
 // When ctx ends it leaves the link, if there is one, to Close.
 func (d *Disk) supervise(ctx context.Context, l *link) {
+	var futile backoff // for links that end before they have served anything
 	for l != nil {
+		born, before := time.Now(), d.Stats().served()
 		orderly, cause := d.hold(ctx, l)
 		if ctx.Err() != nil {
 			return
@@ -34,6 +38,11 @@ func (d *Disk) supervise(ctx context.Context, l *link) {
 		}
 		deadline := time.After(timeout)
 		d.leave(ctx, l, orderly, cause)
+		if d.Stats().served() == before && time.Since(born) < time.Second {
+			futile.wait(ctx, cause, nil)
+		} else {
+			futile = backoff{}
+		}
 		l = d.recover(ctx, l.path, cause, deadline)
 	}
 }
@@ -93,6 +102,9 @@ func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
 	if orderly {
 		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
+		if errors.Is(cause, errBetterPath) {
+			d.flushBeforeMoving(ctx, l)
+		}
 		l.logOut(ctx)
 	} else {
 		l.reset(cause)
@@ -107,6 +119,19 @@ func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
 	}
 	for _, p := range d.paths {
 		p.poll.send()
+	}
+}
+
+// flushBeforeMoving empties the target's cache while the queues are stopped. A path
+// that has come back often tells of a power-on, which must not count as a loss.
+// If this fails, that is all that happens.
+func (d *Disk) flushBeforeMoving(ctx context.Context, l *link) {
+	for slices.ContainsFunc(d.queues, (*queue).sending) && ctx.Err() == nil {
+		time.Sleep(time.Millisecond)
+	}
+	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.noticeLoss}, d.cache.written.Load()
+	if !d.cache.clean() && u.do(ctx, &iscsi.Task{CDB: scsi.SynchronizeCache(), Slow: true}) == nil {
+		d.cache.synced(covers)
 	}
 }
 
@@ -145,7 +170,7 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 	if moving {
 		first = nil
 	}
-	for tried := map[*path]bool{}; ctx.Err() == nil; first = nil {
+	for tried := map[*path]bool{}; ctx.Err() == nil; {
 		p, attempt, cancel := d.choose(ctx, first, tried)
 		if p == nil {
 			clear(tried)
@@ -163,7 +188,9 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 		if err == nil {
 			return l
 		}
-		d.spurn(p, err)
+		if len(d.paths) == 1 || p != first {
+			d.spurn(p, err)
+		}
 		// Errors that differ only in a port number must not fill the log.
 		if ctx.Err() == nil && (time.Since(told) > time.Minute || needsOperator(err) && !warned) {
 			told, warned = time.Now(), needsOperator(err)
@@ -185,12 +212,16 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 	if p == nil {
 		return nil, nil, nil
 	}
-	if first != nil && first.State == PathReady {
+	// With a write in doubt it is worth a try even if its watcher is down too.
+	if first != nil && !tried[first] && (first.State == PathReady || len(d.doubts) > 0) {
 		if p = first; d.bestPath(map[*path]bool{first: true}) != nil {
 			limit = secondChance
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
+	if limit == secondChance {
+		return p, ctx, cancel
+	}
 	stop := context.AfterFunc(p.alive, cancel)
 	return p, ctx, func() {
 		stop()

@@ -37,11 +37,12 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		if err == nil {
 			return nil
 		}
-		if sense, ok := errors.AsType[scsi.Sense](err); ok && u.notice != nil {
+		sense, refused := errors.AsType[scsi.Sense](err)
+		if refused && u.notice != nil {
 			u.notice(sense)
 		}
 		pause, again := r.next(err)
-		if !again {
+		if !again || u.shared && spoilsLink(sense) {
 			return err
 		}
 		select {

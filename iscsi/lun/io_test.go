@@ -394,3 +394,12 @@ func TestWritesInFlightFollowTheSpeedOfTheLink(t *testing.T) {
 		})
 	}
 }
+
+func TestAllZeroTupleIsNamed(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	dev.set(func() { clear(dev.block(1)) })
+	if _, err := d.read(512, 512); err == nil || !strings.Contains(err.Error(), "all-zero PI") {
+		t.Errorf("read error = %v", err)
+	}
+}

@@ -139,3 +139,13 @@ func TestListLeavesOutWhatIsNoDisk(t *testing.T) {
 	}
 	must(t, s.Logout(t.Context()))
 }
+
+func TestZeroingDoesNotRelyOnFreedBlocksUnlessTheyReadAsZeros(t *testing.T) {
+	dev := newDevice()
+	dev.piType, dev.thin = pi.None, true
+	dev.script(0x9e, answer{Data: []byte{7: 99, 10: 2, 14: 0x80, 31: 0}}) // LBPME without LBPRZ
+	must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWriteZeroes, Size: 512}))
+	if cdbs := dev.commands(); len(cdbs) != 1 || cdbs[0][1] != 0 {
+		t.Errorf("sent % x", cdbs)
+	}
+}

@@ -37,9 +37,6 @@ type Disk struct {
 	noWriteSame atomic.Bool   // the target has failed one
 	inDoubt     atomic.Bool   // the link lost a write that it had sent
 	suspect     atomic.Bool   // the link must carry nothing more
-	// questions counts the signs that the volume may be another one now. Requests
-	// wait until a probe that began after the last of them has found it the same.
-	questions atomic.Uint32
 	unsure      atomic.Uint64 // unit attentions after which no probe has confirmed the volume
 	mayCache    atomic.Bool   // some probe found that an acknowledged write can be lost
 
@@ -119,7 +116,6 @@ func (d *Disk) use(l *link) {
 	d.mu.Unlock()
 	d.update(&l.found)
 	d.suspect.Store(false)
-	d.questions.Store(0)
 	d.unsure.Store(0)
 	d.setLink(l, Running)
 	for i, q := range d.queues {

@@ -70,7 +70,7 @@ func (p Provider) newEndpoint(id *ibv.ID, request *verbs.Params) (_ *endpoint, e
 func (p Provider) pickMode(d *ibv.Device, accepted bool) (Registration, error) {
 	// On iWARP the peer writes to the sink of our Read through its local key, which
 	// a window cannot stand in for. Only the accepting side of iSER reads.
-	windows := d.Windows > 0 && !(d.IWARP && accepted)
+	windows := d.Windows > 0 && (!d.IWARP || !accepted)
 	switch {
 	case !d.PortActive:
 		return 0, portDown(fmt.Sprintf("%s/%d", d.Name, d.Port))

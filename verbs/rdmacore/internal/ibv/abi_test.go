@@ -3,6 +3,7 @@
 package ibv
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -71,25 +72,24 @@ func claims(t *testing.T) (ours, theirs []string) {
 	add := func(our, their string) { ours, theirs = append(ours, our), append(theirs, their) }
 	inside := ""
 	for line := range strings.Lines(string(header)) {
-		if m := constantLine.FindStringSubmatch(line); m != nil {
-			add(m[1], m[1])
-		} else if m := structLine.FindStringSubmatch(line); m != nil {
-			inside = m[1]
-		} else if m := fieldLine.FindStringSubmatch(line); m != nil {
-			name, path := m[1]+m[2], m[3]
-			if path == "" {
-				path = name
-			}
+		constant, opening, field := constantLine.FindStringSubmatch(line), structLine.FindStringSubmatch(line), fieldLine.FindStringSubmatch(line)
+		switch {
+		case constant != nil:
+			add(constant[1], constant[1])
+		case opening != nil:
+			inside = opening[1]
+		case field != nil:
+			name := field[1] + field[2]
 			for _, form := range []string{"offsetof(%s, %s)", "sizeof(((%s *)0)->%s)"} {
 				if name[0] != '_' {
-					add(fmt.Sprintf(form, inside, name), fmt.Sprintf(form, inside, path))
+					add(fmt.Sprintf(form, inside, name), fmt.Sprintf(form, inside, cmp.Or(field[3], name)))
 				}
 			}
-		} else if strings.HasPrefix(line, "\t// and more") {
+		case strings.HasPrefix(line, "\t// and more"):
 			inside = ""
-		} else if line == "};\n" && inside != "" {
+		case line == "};\n" && inside != "":
 			add("sizeof("+inside+")", "sizeof("+inside+")")
-		} else if line[0] == '\t' {
+		case line[0] == '\t':
 			t.Errorf("abi.h has a line of no known form: %q", line)
 		}
 	}

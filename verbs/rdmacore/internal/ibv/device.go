@@ -1,3 +1,4 @@
+//nolint:gocritic // cgo's own pointer checks compare 0 with 0
 package ibv
 
 // #include "shim.h"

@@ -13,7 +13,7 @@ import (
 	"unsafe"
 )
 
-// Folder, if set before the first use, is where the libraries are. Tests set it.
+// Folder is where the libraries are, if a test sets it before their first use.
 var Folder string
 
 var libraries = struct {

@@ -114,3 +114,13 @@ func newChildCommand() *cobra.Command {
 	}
 	return cmd
 }
+
+func newFlushCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    daemon.FlushCommand + " DEVICE",
+		Short:  "The process that flushes a device after a signal",
+		Hidden: true,
+		Args:   operands("device"),
+		RunE:   func(_ *cobra.Command, args []string) error { return daemon.Flush(args[0]) },
+	}
+}

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -54,19 +52,9 @@ func (d *deviceExport) start(server *nbd.Server, lost func(error)) (path string,
 	return d.device.Path(), nil
 }
 
-// flush is for a signal. A logout flushes in its own process, since one that is
-// killed while it waits for its own device cannot die.
+// flush is for a signal; a logout flushes in its own process.
 func (d *deviceExport) flush(ctx context.Context) error {
-	return within(ctx, func() error {
-		claim, err := nbd.Claim(d.device.Path())
-		if errors.Is(err, nbd.ErrBusy) {
-			unix.Sync() // reaches whatever is stacked on the device
-			return nil
-		} else if err != nil {
-			return err
-		}
-		return errors.Join(claim.Sync(), claim.Close())
-	})
+	return within(ctx, func() error { return flushInChild(d.device.Path()) })
 }
 
 func (d *deviceExport) resize(size int64) error { return d.device.Resize(size) }

@@ -24,9 +24,14 @@ func (a *attachment) logAttached() {
 
 // onEvent runs on the disk's event goroutine, and waits for nothing but the log.
 func (a *attachment) onEvent(e lun.Event) {
-	// A growth has to wait while the connection is down. A failure may be of acknowledged writes.
-	if e.Kind == lun.EventResized || e.Kind == lun.EventReconnected || e.Kind == lun.EventCommandFailed {
+	// Most events can bring a growth that had to wait, or news for the record.
+	if e.Kind != lun.EventPIError {
 		a.resizer.wake()
+	}
+	if e.Kind == lun.EventWritesLost { // the target tells it once, even to a takeover that then fails
+		if err := a.amendHeritage(func(l *legacy) { l.WritesLost = true }); err != nil {
+			a.log.WithError(err).Warn("the record is out of date")
+		}
 	}
 	a.logEvent(e)
 }
@@ -41,6 +46,8 @@ func (a *attachment) logEvent(e lun.Event) {
 		a.log.WithField("portal", e.Portal).Info("reconnected")
 	case e.Kind == lun.EventReconnectFailed:
 		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed")
+	case e.Kind == lun.EventWritesLost:
+		a.log.WithError(e.Err).Error("acknowledged writes may be lost, so the next flush will fail")
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
 	case e.Kind == lun.EventPathChanged && e.Err != nil:
@@ -74,6 +81,9 @@ func piFields(e *lun.PIError) logrus.Fields {
 			format = "0x%08x"
 		}
 		fields["expected"], fields["actual"] = fmt.Sprintf(format, e.Expected), fmt.Sprintf(format, e.Actual)
+		if e.Actual == 0 {
+			fields["note"] = "the tuple may be all zeros, as some targets leave it on blocks never written"
+		}
 	}
 	return fields
 }

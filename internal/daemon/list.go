@@ -12,6 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/nbd"
 )
 
 const (
@@ -104,6 +105,9 @@ func (s slot) inspect(ctx context.Context, limit time.Duration) (Entry, Stats) {
 		r.State, r.PID = Unresponsive, pid
 	default:
 		r.State = Dead
+		if err != nil { // the kernel still knows which device it was
+			r.Device, _ = nbd.FindDevice(s.backendID())
+		}
 	}
 	return Entry{r, s}, Stats{}
 }

@@ -83,7 +83,7 @@ func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 		}
 	}
 	if e.State != Stopped {
-		if outcome, err := e.askToEnd(ctx, forceAskTimeout, true); err == nil {
+		if outcome, err := e.askToEnd(ctx, forceAskTimeout, true); err == nil && exit.CodeOf(outcome) != exit.Busy {
 			return errors.Join(warning, outcome), nil
 		}
 	}

@@ -20,14 +20,21 @@ var (
 	errNewerRecord   = errors.New("a newer version of iserctl wrote the record")
 )
 
+// legacy is what a takeover must know of the writes so far. It changes as the attachment runs.
+type legacy struct {
+	WriteCache  bool   `json:"write_cache,omitzero"`
+	WritesLost  bool   `json:"writes_lost,omitzero"`
+	Fenced      bool   `json:"fenced,omitzero"`
+	Portal      string `json:"portal,omitzero"`
+	PortalGroup string `json:"portal_group,omitzero"`
+}
+
 // record is what others need to know of an attachment. It holds no secret.
 type record struct {
 	Version int `json:"version"`
 	Status
+	legacy
 	IsSocket      bool           `json:"is_socket"`
-	WriteCache    bool           `json:"write_cache,omitzero"`
-	WritesLost    bool           `json:"writes_lost,omitzero"`
-	PortalGroup   string         `json:"portal_group,omitzero"`
 	AskedReadOnly bool           `json:"asked_read_only"`
 	Settings      stack.Settings `json:"settings,omitzero"`
 }

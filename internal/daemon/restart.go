@@ -29,6 +29,7 @@ const ResumeFlag = "resume"
 type handover struct {
 	Options Options
 	Console bool // the log goes to standard error too
+	Stop    bool // a signal to end came during the restart
 }
 
 // restartError is the reason for an end that is a restart.
@@ -107,5 +108,10 @@ func Resume(ctx context.Context, dir Dir, fd int) error {
 	if h.Console {
 		console = os.Stderr
 	}
-	return serve(ctx, dir, h.Options, console, true, func(Status) error { return nil })
+	return serve(ctx, dir, h.Options, console, true, func(Status) error {
+		if h.Stop {
+			return unix.Kill(os.Getpid(), unix.SIGTERM)
+		}
+		return nil
+	})
 }

@@ -98,7 +98,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 		return err
 	}
 	control.wait()
-	return replaceProgram(program, dir, handover{opts, console != nil})
+	return replaceProgram(program, dir, handover{opts, console != nil, ctx.Err() != nil})
 }
 
 // leavesExport reports whether the device and the record are to outlive this program.
@@ -159,11 +159,12 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 	}
 	err = errors.Join(a.ending.accident(), a.stop(true))
 	<-a.resizer.done // stop has ended the requests that it may have waited for
-	if restarting && err != nil {
-		// The next flush has to fail in place of ours.
-		a.log.WithError(err).Error("the flush before the restart failed")
-		r, _ := a.snapshot()
-		r.WritesLost = true
+	if restarting {
+		r, disk := a.snapshot()
+		if r.legacy = legacyOf(disk.Info()); err != nil {
+			a.log.WithError(err).Error("the flush before the restart failed")
+			r.WritesLost = true // the next flush has to fail in place of ours
+		}
 		return true, a.slot.save(r)
 	} else if err != nil {
 		a.log.WithError(err).Error("detached with an error")
@@ -182,7 +183,11 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	if err := a.reserve(ctx, opts); err != nil {
 		return err
 	}
-	disk, err := stack.Resume(ctx, opts.Options, isid, a.heritage.resume(), a.onEvent)
+	was := a.heritage.resume()
+	if err := a.amendHeritage(func(l *legacy) { l.Fenced = false }); err != nil { // it stops being true now
+		return err
+	}
+	disk, err := stack.Resume(ctx, opts.Options, isid, was, a.onEvent)
 	if err != nil {
 		return err
 	}
@@ -199,7 +204,12 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	r.State, r.Device, r.Transport = Running, path, info.Transport
 	r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
 	r.describe(info)
-	if err := errors.Join(a.slot.save(r), ctx.Err()); err != nil {
+	if err = a.slot.save(r); err != nil && a.heritage != nil {
+		// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
+		a.log.WithError(err).Warn("the record is out of date")
+		err = nil
+	}
+	if err := errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}
 	a.update(func() { a.record = r })

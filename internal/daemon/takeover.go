@@ -19,7 +19,12 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 	r, err := s.load()
 	if errors.Is(err, fs.ErrNotExist) && opts.Socket == "" {
 		// The runtime folder may have been emptied under a device.
-		return nil, s.disconnectOrphan(false)
+		if err = s.disconnectOrphan(false); err != nil {
+			// Without a record, logout would not find the device.
+			path, _ := nbd.FindDevice(s.backendID())
+			err = errors.Join(err, s.save(record{Version: recordVersion, Status: Status{URL: opts.URL.String(), Device: path}}))
+		}
+		return nil, err
 	}
 	if err != nil || r.BlockSize == 0 { // nothing says which volume it had
 		return nil, s.removeOrphans(ctx, false)
@@ -48,7 +53,11 @@ func (r *record) describe(info lun.Info) {
 	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
 	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
 	r.Identity, r.Serial = info.Identity, info.Serial
-	r.WriteCache, r.PortalGroup = info.WriteCache, info.PortalGroup
+	r.legacy = legacyOf(info)
+}
+
+func legacyOf(info lun.Info) legacy {
+	return legacy{info.WriteCache, info.WritesLost, info.Fenced, info.Portal, info.PortalGroup}
 }
 
 // resume is the reverse of describe. It returns nil for a nil record.
@@ -59,7 +68,7 @@ func (r *record) resume() *lun.Info {
 	return &lun.Info{
 		PIType: r.PIType, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
 		Identity: r.Identity, Serial: r.Serial,
-		WriteCache: r.WriteCache, PortalGroup: r.PortalGroup, WritesLost: r.WritesLost,
+		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Portal: r.Portal, PortalGroup: r.PortalGroup,
 	}
 }
 
@@ -71,13 +80,27 @@ func takeoverFailed(r *record, err error) error {
 // keepRecordCurrent saves what a takeover must know as soon as it changes.
 func (a *attachment) keepRecordCurrent() {
 	r, disk := a.snapshot()
-	info := disk.Info()
-	if r.PortalGroup == info.PortalGroup && r.WritesLost == info.WritesLost {
+	now := legacyOf(disk.Info())
+	if now == r.legacy {
 		return
 	}
-	a.update(func() { a.record.PortalGroup, a.record.WritesLost = info.PortalGroup, info.WritesLost })
-	r.PortalGroup, r.WritesLost = info.PortalGroup, info.WritesLost
+	a.update(func() { a.record.legacy = now })
+	r.legacy = now
 	if err := a.slot.save(r); err != nil {
 		a.log.WithError(err).Warn("the record is out of date")
 	}
+}
+
+// amendHeritage changes the record of the last process while the takeover is under way.
+func (a *attachment) amendHeritage(change func(*legacy)) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.heritage == nil || a.disk != nil && a.record.State != Starting {
+		return nil
+	}
+	old := a.heritage.legacy
+	if change(&a.heritage.legacy); a.heritage.legacy == old {
+		return nil
+	}
+	return a.slot.save(*a.heritage)
 }

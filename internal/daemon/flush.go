@@ -1,0 +1,42 @@
+package daemon
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// FlushCommand is the argument with which an attachment's process runs this program
+// again, followed by its device. The program must answer it by calling Flush.
+const FlushCommand = "flush-device"
+
+// flushInChild keeps the wait for a device out of the process that serves it. A
+// thread in that wait would outlive a kill and keep the device's socket and the
+// slot's lock, so that nobody could take over and answer it.
+func flushInChild(device string) error {
+	cmd := exec.Command("/proc/self/exe", FlushCommand, device) // an upgrade may have removed the file
+	cmd.Args[0] = os.Args[0]
+	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true} // out of reach of a second Ctrl-C
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("flush %s: %w: %s", device, err, bytes.TrimSpace(out))
+	}
+	return nil
+}
+
+// Flush writes out what the kernel caches for a device.
+func Flush(device string) error {
+	claim, err := nbd.Claim(device)
+	if errors.Is(err, nbd.ErrBusy) {
+		unix.Sync() // reaches whatever is stacked on the device
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(claim.Sync(), claim.Close())
+}

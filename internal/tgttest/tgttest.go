@@ -20,8 +20,10 @@ type Target struct {
 	Addr string // the portal, as host:port
 	Name string
 
-	t   testing.TB
-	dir string
+	t     testing.TB
+	dir   string
+	files []string
+	tgtd  *exec.Cmd
 }
 
 // Start serves these files as LUNs 1, 2 and so on, until the test ends. tgt
@@ -31,8 +33,30 @@ func Start(t testing.TB, files ...string) *Target {
 	dir, err := os.MkdirTemp("", "tgt") // the test's own folder may be too deep for a socket
 	check(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	g := &Target{Addr: reservePort(t), Name: "iqn.2026-12.test:tgt", t: t, dir: dir}
-	log, err := os.Create(filepath.Join(dir, "log"))
+	g := &Target{Addr: ReservePort(t), Name: "iqn.2026-12.test:tgt", t: t, dir: dir, files: files}
+	t.Cleanup(func() {
+		if g.tgtd != nil {
+			g.Kill()
+		}
+		if printed, _ := os.ReadFile(filepath.Join(dir, "log")); t.Failed() {
+			t.Logf("tgtd printed:\n%s", printed)
+		}
+	})
+	g.Revive()
+	return g
+}
+
+// Kill ends tgtd without warning.
+func (g *Target) Kill() {
+	_ = g.tgtd.Process.Kill() // it ignores SIGTERM
+	_ = g.tgtd.Wait()
+}
+
+// Revive starts tgtd after Kill, on the same port and as Start set it up.
+func (g *Target) Revive() {
+	t := g.t
+	t.Helper()
+	log, err := os.OpenFile(filepath.Join(g.dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	check(t, err)
 	defer log.Close()
 
@@ -42,13 +66,7 @@ func Start(t testing.TB, files ...string) *Target {
 	if err := tgtd.Start(); err != nil {
 		t.Fatalf("%v; install the package tgt", err)
 	}
-	t.Cleanup(func() {
-		_ = tgtd.Process.Kill() // it ignores SIGTERM
-		_ = tgtd.Wait()
-		if printed, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("tgtd printed:\n%s", printed)
-		}
-	})
+	g.tgtd = tgtd
 	for start := time.Now(); g.command("tgtadm", "--op", "show", "--mode", "system").Run() != nil; {
 		if time.Since(start) > 30*time.Second {
 			t.Fatal("tgtd did not get ready")
@@ -57,11 +75,10 @@ func Start(t testing.TB, files ...string) *Target {
 	}
 
 	g.Admin("new", "target", "--tid", "1", "--targetname", g.Name)
-	for i, file := range files {
+	for i, file := range g.files {
 		g.Admin("new", "logicalunit", "--tid", "1", "--lun", strconv.Itoa(i+1), "--backing-store", file)
 	}
 	g.Admin("bind", "target", "--tid", "1", "--initiator-address", "127.0.0.1")
-	return g
 }
 
 // Admin runs "tgtadm --op op --mode mode args..." and returns what it printed.
@@ -106,9 +123,9 @@ func (g *Target) command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// reservePort binds a port without listening, so that only a server that asks
+// ReservePort binds a port without listening, so that only a server that asks
 // for it by number can get it.
-func reservePort(t testing.TB) string {
+func ReservePort(t testing.TB) string {
 	t.Helper()
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	check(t, err)

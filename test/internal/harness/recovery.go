@@ -1,0 +1,118 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/tgttest"
+)
+
+// A Status is the part of "iserctl list" that faults change.
+type Status struct {
+	Device, State   string
+	PID, Goroutines int
+	Paths           []struct{ Portal, State string }
+}
+
+// Status returns what "iserctl list" shows now.
+func (a *Attachment) Status() Status {
+	a.rig.t.Helper()
+	var list []Status
+	a.rig.JSON(&list, "list")
+	i := slices.IndexFunc(list, func(s Status) bool { return s.Device == a.Device })
+	if i < 0 {
+		a.rig.t.Fatalf("%s is not in the list", a.Device)
+	}
+	return list[i]
+}
+
+// Reconnects returns that counter of "iserctl stats".
+func (a *Attachment) Reconnects() int {
+	a.rig.t.Helper()
+	var s struct{ Reconnects int }
+	a.rig.JSON(&s, "stats", a.Device)
+	return s.Reconnects
+}
+
+// Signal sends a signal to the attachment's process.
+func (a *Attachment) Signal(s syscall.Signal) {
+	a.rig.t.Helper()
+	check(a.rig.t, syscall.Kill(a.PID, s))
+}
+
+// TakeOver repeats the login, which must give the same device a new process.
+func (a *Attachment) TakeOver(url string, args ...string) {
+	a.rig.t.Helper()
+	var now Status
+	if a.rig.JSON(&now, append([]string{"login", url}, args...)...); now.Device != a.Device || now.PID == a.PID {
+		a.rig.t.Fatalf("login gave %s and process %d, after %s and process %d", now.Device, now.PID, a.Device, a.PID)
+	}
+	a.PID = now.PID
+}
+
+// StartLastingTarget is StartTarget on a port that stays free for Revive.
+func (r *Rig) StartLastingTarget(f Format, size int64) *Target {
+	r.t.Helper()
+	return r.StartTarget(f, size, "--listen", tgttest.ReservePort(r.t))
+}
+
+// Revive serves a file on the port of a target that has ended. A test that
+// calls it logs out by itself, since the clean-up stops the new target first.
+func (r *Rig) Revive(g *Target, file string) *Target {
+	r.t.Helper()
+	return r.Serve(file, g.Format, "--listen", g.Portal())
+}
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Freeze stops the process where it is, as a machine that hangs would.
+func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
+
+// Memory returns a figure of /proc/PID/status or /proc/meminfo, such as RssAnon, in bytes.
+func Memory(t testing.TB, file, field string) int64 {
+	t.Helper()
+	text, err := os.ReadFile(file)
+	check(t, err)
+	_, line, _ := strings.Cut(string(text), field+":")
+	var kib int64
+	_, err = fmt.Sscan(line, &kib)
+	check(t, err)
+	return kib << 10
+}
+
+// Proc returns the path of one of a process's files in /proc.
+func Proc(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// CheckForcedLogout has something break while writes are under way, and times "logout --force".
+// The writes must end with it.
+func (a *Attachment) CheckForcedLogout(fault func()) {
+	t := a.rig.t
+	t.Helper()
+	disk := a.Open()
+	block, err := syscall.Mmap(-1, 0, 64<<10, syscall.PROT_READ, syscall.MAP_ANON|syscall.MAP_PRIVATE) // aligned, for O_DIRECT
+	check(t, err)
+	load := StartLoad(t, 4, func(worker, _ int) error {
+		_, err := disk.device.WriteAt(block, int64(worker*len(block)))
+		return err
+	})
+	load.AwaitProgress()
+	fault()
+
+	start := time.Now()
+	a.rig.Must("logout", "--force", a.Device)
+	a.loggedOut = true
+	CheckDeadline(t, "logout --force", 5*time.Second, time.Since(start))
+	Await(t, "the writes to fail", func() bool {
+		_, err := load.state()
+		return err != nil
+	})
+	_, _ = load.Stop()
+	check(t, syscall.Munmap(block))
+}

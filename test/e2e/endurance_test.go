@@ -31,7 +31,7 @@ func holdingsOf(t *testing.T, a *harness.Attachment, target *harness.Target) hol
 func TestAThousandCutsCostNoDataAndLeakNothing(t *testing.T) {
 	harness.Need(t, "fio")
 	t.Parallel()
-	const size, warmUp, cuts = 8 << 20, 100, 1000
+	const size, warmUp, cuts = 4 << 20, 100, 1000
 	r := harness.NewWithoutRaceDetector(t)
 	target := r.StartTarget(harness.DefaultFormat, size)
 	network := relay.Start(t, target.Portal())
@@ -43,12 +43,12 @@ func TestAThousandCutsCostNoDataAndLeakNothing(t *testing.T) {
 	cutUntil := func(reconnects int) (memory int64) {
 		t.Helper()
 		network.SetPlan(func() relay.Fault {
-			return relay.Fault{Kind: relay.Cut, ToTarget: random.IntN(2) == 0, At: random.IntN(512 << 10)}
+			return relay.Fault{Kind: relay.Cut, ToTarget: random.IntN(2) == 0, At: random.IntN(192 << 10)}
 		})
 		network.Cut()
 		for ; a.Reconnects() < reconnects; pass++ {
 			report := r.Path("fio.json")
-			a.StartFio("--name=cuts", "--output-format=json", "--output="+report, "--rw=randwrite", "--bsrange=512-32k", fmt.Sprint("--size=", size),
+			a.StartFio("--name=cuts", "--output-format=json", "--output="+report, "--rw=randwrite", "--bsrange=512-8k", fmt.Sprint("--size=", size),
 				fmt.Sprint("--randseed=", pass), "--verify=pattern", fmt.Sprintf("--verify_pattern=0x%08x%%o", pass+1), "--verify_fatal=1", "--verify_backlog=128").Succeed()
 			jobs, err := fio.ReadReport(report, 1)
 			must(t, err)

@@ -2,7 +2,8 @@
 // reflection and no final XOR.
 //
 // An architecture with vector code supplies supported, sumVector and copyVector,
-// as kernel_amd64.go does. The others use tables.
+// as amd64 and arm64 do. The others use tables. The arm64 kernel is tested under
+// QEMU only: it has not run on arm64 hardware, and its speed is not known.
 package crc16
 
 const (

@@ -83,6 +83,14 @@ func TestKnownVectors(t *testing.T) {
 	})
 }
 
+func TestChosenKernelIsRight(t *testing.T) {
+	block, sum := fill(make([]byte, chunk), 6), []uint16{0}
+	CopyBlocks(sum, chunk, make([]byte, chunk), chunk, block, chunk)
+	if got, want := Checksum(block), bitwise(0, block); got != want || sum[0] != want {
+		t.Errorf("got %#04x and %#04x, want %#04x", got, sum[0], want)
+	}
+}
+
 func TestChecksumAtEveryLength(t *testing.T) {
 	data := fill(make([]byte, 2*maxBlock+chunk+1), 1)
 	eachKernel(t, func(t *testing.T, k kernel) {

@@ -6,7 +6,7 @@ GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
 HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
-	qemu-block-extra libiscsi-bin sg3-utils tgt tshark
+	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
 	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs
 

@@ -62,7 +62,9 @@ func TestHeldWriteLandsIfNothingFencesIt(t *testing.T) {
 			d := open(t, s.config())
 			old := holdWrite(t, s, d)
 			d.abandon()
-			<-old
+			if <-old == nil {
+				t.Fatal("the held write succeeded")
+			}
 			other := s.stranger(t)
 			check(t, other.do(nbd.OpWrite, 0, stamped(0, 8, 2)))
 			s.relays[0].Release()

@@ -1,6 +1,7 @@
 //nolint:gocritic // cgo's own pointer checks compare 0 with 0
 package ibv
 
+// #include <unistd.h>
 // #include "shim.h"
 import "C"
 
@@ -73,12 +74,11 @@ func (id *ID) letRemovedDeviceGo() {
 
 // isGone reports whether the kernel has taken a device out of sysfs.
 func isGone(device *C.struct_ibv_device) bool {
-	path := C.GoString(&device.dev_path[0])
-	if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		return false // a container may hide all devices
+	if result, errno := C.access(&device.dev_path[0], C.F_OK); result == 0 || !errors.Is(errno, fs.ErrNotExist) {
+		return false
 	}
-	_, err := os.Stat(path)
-	return errors.Is(err, fs.ErrNotExist)
+	_, err := os.Stat(filepath.Dir(C.GoString(&device.dev_path[0])))
+	return err == nil // a container may hide all devices
 }
 
 // Context is a device, opened for one connection, with a protection domain.

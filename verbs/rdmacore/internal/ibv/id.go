@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"syscall"
 	"time"
 	"unsafe"
 )
@@ -41,8 +42,11 @@ func (id *ID) openChannel() (err error) {
 	if id.channel, err = C.call_rdma_create_event_channel(); id.channel == nil {
 		return failed("rdma_create_event_channel", err)
 	}
-	id.events, err = newWaiter(int(id.channel.fd))
-	return err
+	if id.events, err = newWaiter(int(id.channel.fd)); err != nil {
+		return err
+	}
+	id.events.period = removalCheck
+	return id.events.rearm()
 }
 
 // Close frees id. On iWARP it waits for a Connect that has had no answer.
@@ -180,37 +184,30 @@ type Event struct {
 	Request *ID
 }
 
-// Next waits for an event.
-func (id *ID) Next(ctx context.Context) (Event, error) {
-	for {
-		step, cancel := context.WithTimeoutCause(ctx, removalCheck, errTimeToCheck)
-		e, err := id.next(step)
-		cancel()
-		switch {
-		case !errors.Is(err, errTimeToCheck):
-			return e, err
-		case !id.removed && id.HasDevice() && isGone(id.id.verbs.device):
-			id.removed = true
-			return Event{Type: DeviceRemoval}, nil
-		}
-	}
-}
-
 // removalCheck is how often Next looks whether the device is still there. With a
 // driver that cannot take a context back, such as rxe and siw, the kernel waits
 // for all contexts to be closed before it would send the event.
 const removalCheck = time.Second
 
-var errTimeToCheck = errors.New("it is time to look for the device")
-
-func (id *ID) next(ctx context.Context) (Event, error) {
+// Next waits for an event. While it waits it allocates nothing.
+func (id *ID) Next(ctx context.Context) (Event, error) {
 	var raw *C.struct_rdma_cm_event
 	err := id.events.await(ctx, func() error {
 		result, errno := C.call_rdma_get_cm_event(id.channel, &raw)
-		return check("rdma_get_cm_event", result, errno)
+		switch {
+		case result == 0 || !errors.Is(errno, syscall.EAGAIN):
+			return check("rdma_get_cm_event", result, errno)
+		case !id.removed && id.HasDevice() && isGone(id.id.verbs.device):
+			return nil
+		}
+		return errno
 	})
 	if err != nil {
 		return Event{}, err
+	}
+	if raw == nil {
+		id.removed = true
+		return Event{Type: DeviceRemoval}, nil
 	}
 	e, subject := Event{Type: EventType(raw.event), Status: int(raw.status)}, raw.id
 	e.Params = Params{ResponderResources: uint8(raw.conn.responder_resources), InitiatorDepth: uint8(raw.conn.initiator_depth)}

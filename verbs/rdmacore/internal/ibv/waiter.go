@@ -17,6 +17,8 @@ import (
 type waiter struct {
 	file *os.File // a duplicate, since the library closes its own
 	raw  syscall.RawConn
+	// period, if not 0, is the longest that run goes without a call.
+	period time.Duration
 }
 
 func newWaiter(fd int) (waiter, error) {
@@ -48,10 +50,17 @@ func (w waiter) run(try func(uintptr) bool) error {
 		if err := w.raw.Read(try); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		if err := w.file.SetReadDeadline(time.Time{}); err != nil {
+		if err := w.rearm(); err != nil {
 			return err
 		}
 	}
+}
+
+func (w waiter) rearm() error {
+	if w.period == 0 {
+		return w.file.SetReadDeadline(time.Time{})
+	}
+	return w.file.SetReadDeadline(time.Now().Add(w.period))
 }
 
 // await repeats a non-blocking call while it fails with EAGAIN, or until ctx ends.

@@ -24,6 +24,9 @@ type Limits struct {
 	Depth int
 	// MaxTransfer is the most bytes that one command moves, tuples included.
 	MaxTransfer int
+	// MinTransfer, if set, is what was promised before a reconnect. When memory is
+	// short, the transport gives up depth to keep it.
+	MinTransfer int
 	// Memory, if set, is the arena that most buffers lie in.
 	Memory []byte
 }

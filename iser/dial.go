@@ -107,10 +107,10 @@ func fit(want iscsi.Limits, caps verbs.Caps) (iscsi.Limits, error) {
 			caps.MaxSendQueue, caps.MaxRegionLen)
 	}
 	if budget := caps.MaxRegionMemory; budget > 0 {
-		got.MaxTransfer = min(got.MaxTransfer, max(budget/got.Depth, fairTransfer))
+		got.MaxTransfer = min(got.MaxTransfer, max(budget/got.Depth, fairTransfer, want.MinTransfer))
 		got.Depth = min(got.Depth, max(budget/got.MaxTransfer, minDepth))
 		// Below this the provider refuses to open, and says how much it needs.
-		got.MaxTransfer = min(got.MaxTransfer, max(budget/got.Depth, minTransfer))
+		got.MaxTransfer = min(got.MaxTransfer, max(budget/got.Depth, minTransfer, want.MinTransfer))
 	}
 	return got, nil
 }

@@ -195,6 +195,14 @@ func TestRule17QueuesFollowFromTheDepthAndTheDepthFromTheDevice(t *testing.T) {
 	}
 }
 
+func TestRule18PromisedTransferIsKeptWhenMemoryIsShorterThanBefore(t *testing.T) {
+	short, again := roomy, want
+	short.MaxRegionMemory, again.MinTransfer = 2<<20, 256<<10
+	if got, err := fit(again, short); err != nil || got.MaxTransfer != 256<<10 || got.Depth != 8 {
+		t.Errorf("fit() = %+v, %v", got, err)
+	}
+}
+
 func TestRule18DeviceThatIsTooSmallIsRefusedBeforeConnecting(t *testing.T) {
 	s := &spy{caps: roomy}
 	s.caps.MaxRegionLen = 4096

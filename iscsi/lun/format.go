@@ -40,10 +40,7 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 	if err != nil {
 		return format{}, err
 	}
-	stride := size
-	if piType != pi.None {
-		stride += pi.TupleLen
-	}
+	stride := stride(size, piType)
 	stated := int(min(f.limits.MaxTransfer, math.MaxUint16))
 	if stated == 0 {
 		stated = maxData / stride
@@ -61,6 +58,14 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 
 		provisioning: newProvisioning(f, piType),
 	}, nil
+}
+
+// stride returns the bytes of a block on the wire.
+func stride(blockSize int, piType pi.Type) int {
+	if piType == pi.None {
+		return blockSize
+	}
+	return blockSize + pi.TupleLen
 }
 
 // formattedPI returns the protection that the LUN reports. Without both of its

@@ -45,6 +45,9 @@ func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
 func (d *Disk) join(ctx context.Context, l *link, queue int) error {
 	cfg := d.sessionConfig(queue, 0)
 	cfg.Limits.Memory = d.arena.Bytes()
+	if d.Info().Depth > 0 { // it is a reconnect
+		cfg.Limits.MinTransfer = d.format.maxBlocks * stride(d.format.blockSize, d.format.piType)
+	}
 	cfg.BatchEnd = d.queues[queue].deliver
 	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(sense) }
 	s, err := iscsi.Login(ctx, l.path.dialer, cfg)

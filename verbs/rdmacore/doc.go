@@ -59,5 +59,6 @@
 // The adapter works on the arena in place, so a block that arrives in part keeps
 // earlier bytes rather than zeros. Tuples are preset and counted as above.
 // Software still does a signature that has no tuples on the wire, or has them
-// interleaved in memory.
+// interleaved in memory. On the accepting side an invalidation may overtake the
+// Write before it and end the link, so the embedded target does not offload.
 package rdmacore

@@ -50,7 +50,8 @@ func noRoute(to netip.Addr, err error) error {
 	}
 	// A port that is down has no addresses, and may come back.
 	if down := portsDown(); len(down) > 0 {
-		return fmt.Errorf("%w, and no other device has the route to %v", portDown(strings.Join(down, ", ")), to)
+		return fmt.Errorf(`no working device has the route to %v (compare "ip route get" with "rdma link"); if it leads through this port: %w`,
+			to, portDown(strings.Join(down, ", ")))
 	}
 	return fmt.Errorf(`%w has the route to %v; compare "ip route get" with "rdma link"`, verbs.ErrNoDevice, to)
 }

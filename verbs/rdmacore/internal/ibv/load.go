@@ -7,6 +7,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -39,6 +40,11 @@ func load(library C.int) error {
 	defer libraries.Unlock()
 	if libraries.loaded[library] {
 		return nil
+	}
+	// Some drivers take the context away when their adapter is removed. Without this,
+	// nothing that was made on it could be freed (ibv_open_device(3)).
+	if err := os.Setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1"); err != nil {
+		return err
 	}
 	path := C.CString(filepath.Join(Folder, libraries.names[library]))
 	defer C.free(unsafe.Pointer(path))

@@ -46,8 +46,8 @@ func (r *receiver) drain(fd uintptr) bool {
 	for !r.dead.Load() {
 		n, err := syscall.Read(int(fd), r.buf[r.end:])
 		switch {
-		case err == syscall.EINTR: //nolint:errorlint // a bare errno
-		case err == syscall.EAGAIN: //nolint:errorlint // a bare errno
+		case err == syscall.EINTR:
+		case err == syscall.EAGAIN:
 			return false
 		case err != nil:
 			r.fail(fmt.Errorf("receive from the peer: %w", err))

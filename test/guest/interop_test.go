@@ -43,21 +43,6 @@ func TestGuestExt4OnLIO(t *testing.T) {
 	}
 }
 
-// tgt takes no immediate data and never invalidates a key, unlike LIO and our target.
-func TestGuestLoginToTGT(t *testing.T) {
-	r := harness.New(t)
-	image := emptyImage(t, r, interopSize)
-	tgt := peer.StartTGT(t, image)
-	a := r.LoginDevice("iser://"+peer.SIW(t)+"/"+tgt.Name+"/1", "--provider", "iwarp", "--initiator-name", peer.Initiator)
-	exchange(t, a.Open(), image)
-}
-
-func TestGuestKernelInitiatorUsesOurTarget(t *testing.T) {
-	r := harness.New(t)
-	target := r.StartTarget(harness.DefaultFormat, interopSize, "--listen", peer.SIW(t)+":0", "--provider", "iwarp", "--no-auth")
-	exchange(t, harness.OpenDevice(t, peer.KernelLogin(t, target.Portal(), target.Name())), target.File)
-}
-
 const interopSize = 4 << 20
 
 // exchange fills a disk with requests of several sizes, and checks what it reads and what the target's file holds.

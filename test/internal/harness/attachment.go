@@ -11,11 +11,12 @@ import (
 
 // An Attachment is a LUN that is logged in, as "iserctl list" showed it just afterwards.
 type Attachment struct {
-	Device   string `json:"device"` // a /dev/nbdX or the path of a socket
-	PID      int    `json:"pid"`
-	Provider string `json:"provider"`
-	PIType   int    `json:"pi_type"`
-	LogFile  string `json:"log"`
+	Device       string `json:"device"` // a /dev/nbdX or the path of a socket
+	PID          int    `json:"pid"`
+	Provider     string `json:"provider"`
+	Registration string `json:"registration"`
+	PIType       int    `json:"pi_type"`
+	LogFile      string `json:"log"`
 
 	rig       *Rig
 	loggedOut bool

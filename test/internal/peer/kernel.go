@@ -9,25 +9,24 @@ import (
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-// KernelLogin logs the kernel's iSER initiator in to a target and returns the /dev/sdX of LUN 0.
-// Each setting is a line of an open-iscsi node record, such as "node.session.auth.username=me".
-// It starts iscsid, so a test calls it once.
-func KernelLogin(t testing.TB, portal, target string, settings ...string) string {
+// StartKernel loads the kernel's iSER initiator and starts iscsid, of which only one runs at a time.
+func StartKernel(t testing.TB) {
 	t.Helper()
 	loadModules(t, "ib_iser", "sd_mod")
 	installOpenISCSI(t)
 	startISCSID(t)
+}
 
+// KernelLogin logs the initiator of StartKernel in to a target and returns the /dev/sdX of LUN 0.
+// It can have one session at a time.
+func KernelLogin(t testing.TB, portal, target string) string {
+	t.Helper()
 	node := func(args ...string) {
 		t.Helper()
 		harness.Tool(t, "iscsiadm", append([]string{"-m", "node", "-T", target, "-p", portal, "-I", "iser"}, args...)...)
 	}
 	node("-o", "new")
 	t.Cleanup(func() { node("-o", "delete") })
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		node("-o", "update", "-n", name, "-v", value)
-	}
 	node("--login")
 	t.Cleanup(func() { node("--logout") })
 	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")

@@ -14,6 +14,9 @@ const Initiator = "iqn.2026-12.test:initiator"
 // SIW returns the guest's address on its soft iWARP device.
 func SIW(t testing.TB) string { return labValue(t, "LAB_SIW") }
 
+// RXE returns the guest's address on its soft RoCE device.
+func RXE(t testing.TB) string { return labValue(t, "LAB_RXE") }
+
 // labValue also keeps a stray "go test -tags guest" from reconfiguring a real machine.
 func labValue(t testing.TB, name string) string {
 	t.Helper()

@@ -1,8 +1,8 @@
 # docs/contributing.md describes these targets.
 
-GOLANGCI_VERSION := v2.15.0
+GOLANGCI_VERSION := 2.12.2
 CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
-GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
 HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
@@ -15,7 +15,7 @@ PKG := ./...
 export RUN
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
-.PHONY: build demo lint test test-unit test-e2e test-guest soak fuzz bench clean host-tools guest-tools
+.PHONY: build demo lint test test-unit test-e2e test-guest soak fuzz bench bench-guest clean host-tools guest-tools
 
 build:
 	go build -o bin/iserctl ./cmd/iserctl
@@ -57,6 +57,10 @@ bench: build host-tools
 	go run -tags isal ./test/bench/guard
 	go run ./test/bench -iserctl bin/iserctl $(BENCH)
 
+bench-guest: build guest-tools
+	go test -c -tags guest -o bin/bench-guest ./test/bench
+	test/lab/boot test/bench/guest
+
 clean:
 	rm -rf bin
 
@@ -67,5 +71,7 @@ guest-tools: host-tools
 	@test/install $(GUEST_PACKAGES)
 	@test/lab/prepare >/dev/null
 
+# conda-forge's build saves minutes of compiling.
 $(GOLANGCI):
-	CGO_ENABLED=0 GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	{ command -v micromamba && micromamba create -qy -p "$(dir $(@D))" -c conda-forge golangci-lint=$(GOLANGCI_VERSION); } >/dev/null || \
+		CGO_ENABLED=0 GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)

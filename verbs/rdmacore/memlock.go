@@ -98,8 +98,10 @@ func (a *account) close() {
 	a.set(0)
 }
 
+// lockError advises twice the need, because a higher limit gives the connection a
+// larger share, of up to half of it, and so raises the need too.
 func lockError(need, limit int) error {
-	kib := (need + 1023) / 1024
+	kib := 2 * ((need + 1023) / 1024)
 	return fmt.Errorf(`the process needs %d bytes of locked memory, and its limit is %d; `+
 		`raise that to at least %d KiB with "ulimit -l" or LimitMEMLOCK= in the systemd unit`, need, limit, kib)
 }

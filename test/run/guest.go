@@ -24,7 +24,27 @@ type suite struct {
 
 var guestTest = regexp.MustCompile(`(?m)^func (TestGuest\w*)\(`)
 
-// inGuest builds the guest tests on the host, where that is quick, and runs them all in one boot.
+// smallPrefix marks the tests that need memory to be short. They get a boot of their own.
+const smallPrefix = "TestGuestSmall"
+
+// A machine is one boot of the guest.
+type machine struct {
+	name  string
+	small bool
+	env   []string // for test/lab/boot
+}
+
+var machines = []machine{
+	{name: "the guest"},
+	{name: "the small guest", small: true, env: []string{"LAB_MEMORY=160", "LAB_DRIVE=1024"}},
+}
+
+// share returns the tests of s that run on m.
+func (m machine) share(s suite) []string {
+	return slices.DeleteFunc(slices.Clone(s.tests), func(name string) bool { return strings.HasPrefix(name, smallPrefix) != m.small })
+}
+
+// inGuest builds the guest tests on the host, where that is quick, and runs them in one boot of each machine.
 // They run without the race detector, which an emulated CPU cannot afford.
 func (j job) inGuest(ctx context.Context, t *tally) error {
 	suites, err := j.findSuites(ctx)
@@ -47,14 +67,22 @@ func (j job) inGuest(ctx context.Context, t *tally) error {
 			return fmt.Errorf("go %s: %w", strings.Join(args, " "), err)
 		}
 	}
+	for _, m := range machines {
+		if ctx.Err() == nil && slices.ContainsFunc(suites, func(s suite) bool { return len(m.share(s)) > 0 }) {
+			t.endRun(j.boot(ctx, t, m, dir, suites))
+		}
+	}
+	return ctx.Err()
+}
+
+func (j job) boot(ctx context.Context, t *tally, m machine, dir string, suites []suite) error {
 	script := filepath.Join(dir, "script")
-	if err := os.WriteFile(script, j.script(dir, suites), 0o600); err != nil {
+	if err := os.WriteFile(script, j.script(m, dir, suites), 0o600); err != nil {
 		return err
 	}
-
-	fmt.Fprintln(t.out, "booting the guest")
-	boot := command(ctx, filepath.Join(root, "test", "lab", "boot"), script)
-	boot.Env = append(os.Environ(), "LAB_TIMEOUT="+strconv.Itoa(int(j.timeout.Seconds())+bootSlack))
+	fmt.Fprintln(t.out, "booting", m.name)
+	boot := command(ctx, filepath.Join(suites[0].Module.Dir, "test", "lab", "boot"), script)
+	boot.Env = slices.Concat(os.Environ(), m.env, []string{"LAB_TIMEOUT=" + strconv.Itoa(int(j.timeout.Seconds())+bootSlack)})
 	return t.follow(boot)
 }
 
@@ -100,11 +128,15 @@ func (j job) findSuites(ctx context.Context) ([]suite, error) {
 }
 
 // script is what the guest runs. The suites share one deadline, so each gets the time that is left.
-func (j job) script(dir string, suites []suite) []byte {
+func (j job) script(m machine, dir string, suites []suite) []byte {
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "export ISERCTL_TEST_BINARY=%s\nstatus=0\n", quote(filepath.Join(dir, "iserctl")))
 	for i, s := range suites {
-		pattern := "^(" + strings.Join(s.tests, "|") + ")$"
+		tests := m.share(s)
+		if len(tests) == 0 {
+			continue
+		}
+		pattern := "^(" + strings.Join(tests, "|") + ")$"
 		if _, subtests, ok := strings.Cut(j.pattern, "/"); ok {
 			pattern += "/" + subtests
 		}

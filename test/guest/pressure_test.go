@@ -1,0 +1,92 @@
+//go:build guest
+
+package guest
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/iserctl/iserctl/test/internal/harness"
+)
+
+// checkFlusher checks that every thread of a process has the two flags of PR_SET_IO_FLUSHER.
+func checkFlusher(t *testing.T, pid int) {
+	t.Helper()
+	const flusher = 0x80000 | 0x100000 // PF_MEMALLOC_NOIO and PF_LOCAL_THROTTLE
+	threads, err := filepath.Glob(harness.Proc(pid, "task/*/stat"))
+	if err != nil || len(threads) < 2 {
+		t.Fatalf("process %d has the threads %v: %v", pid, threads, err)
+	}
+	for _, thread := range threads {
+		_, afterName, _ := strings.Cut(string(readFile(t, thread)), ") ")
+		if flags, _ := strconv.ParseUint(strings.Fields(afterName)[6], 10, 32); flags&flusher != flusher {
+			t.Errorf("%s has the flags %#x, so it is no I/O flusher", thread, flags)
+		}
+	}
+}
+
+// checkShielded checks all that an attachment's process does against a lack of memory.
+func checkShielded(t *testing.T, pid int) {
+	t.Helper()
+	checkFlusher(t, pid)
+	if score := string(readFile(t, harness.Proc(pid, "oom_score_adj"))); score != "-1000\n" {
+		t.Errorf("oom_score_adj is %q", score)
+	}
+	rollup := harness.Proc(pid, "smaps_rollup")
+	// Both figures count a page that is shared only in part. The kernel's own few pages cannot be locked.
+	if resident, locked := harness.Memory(t, rollup, "Pss"), harness.Memory(t, rollup, "Locked"); locked < resident*9/10 {
+		t.Errorf("%d of %d resident bytes are locked", locked, resident)
+	}
+}
+
+func TestGuestSmallMemoryTakesBufferedWritesOfFourTimesItsSize(t *testing.T) {
+	const mib = 1 << 20
+	usable := harness.Memory(t, "/proc/meminfo", "MemTotal")
+	size := (4*usable/mib + 1) * mib
+	harness.Tool(t, "mkfs.ext4", "-q", "/dev/vda")
+	image := filepath.Join(mountOn(t, "/dev/vda", "ext4", ""), "disk.img")
+	r := harness.New(t)
+	target := r.Serve(image, harness.Format{BlockSize: 4096, PIType: 1}, "--size", strconv.FormatInt(size, 10))
+	a := r.LoginDevice(target.URL, "--pi", "require")
+
+	chunk := harness.Random(1, mib)
+	chunkAt := func(off int64) []byte {
+		binary.BigEndian.PutUint64(chunk, uint64(off))
+		return chunk
+	}
+	device, err := os.OpenFile(a.Device, os.O_WRONLY, 0)
+	check(t, err)
+	defer device.Close()
+	start := time.Now()
+	for off := int64(0); off < size; off += mib {
+		_, err := device.Write(chunkAt(off))
+		check(t, err)
+	}
+	check(t, device.Sync())
+	t.Logf("wrote %d MiB in %v, with %d MiB of usable memory, of which the attachment has %d and the target %d",
+		size/mib, time.Since(start).Round(time.Second), usable/mib,
+		harness.Memory(t, harness.Proc(a.PID, "status"), "VmRSS")/mib, harness.Memory(t, harness.Proc(target.PID(), "status"), "VmRSS")/mib)
+	checkShielded(t, a.PID)
+	checkFlusher(t, target.PID())
+	if log := takeKernelLog(t); strings.Contains(log, "oom-kill") || strings.Contains(log, "allocation failure") {
+		t.Errorf("memory ran out:\n%s", log)
+	}
+
+	stored, err := os.Open(image)
+	check(t, err)
+	defer stored.Close()
+	got := make([]byte, 4096) // to read it all would take the emulated CPU long
+	for off := int64(0); off < size; off += mib {
+		_, err := stored.ReadAt(got, off)
+		check(t, err)
+		if !bytes.HasPrefix(chunkAt(off), got) {
+			t.Fatalf("the LUN's file has wrong data in the MiB at %d", off)
+		}
+	}
+}

@@ -1,0 +1,203 @@
+//go:build guest
+
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/test/internal/harness"
+	"github.com/iserctl/iserctl/test/internal/peer"
+)
+
+const (
+	faults       = 10
+	resumeWithin = 5 * time.Second
+	busyDiskSize = 16 << 20
+)
+
+// busyExt4 is a mounted file system whose files are replaced over and over, each with an fsync.
+type busyExt4 struct {
+	*harness.Load
+	t           *testing.T
+	device, dir string
+	writing     sync.RWMutex // each step holds it for reading
+}
+
+func fileName(worker int) string { return fmt.Sprint("file", worker) }
+
+// fileData is too long to travel inside a command, so the target has to fetch it.
+func fileData(worker, round int) []byte {
+	return bytes.Repeat(fmt.Appendf(nil, "%7d %7d\n", worker, round), 2000)
+}
+
+func startBusyExt4(t *testing.T, device string) *busyExt4 {
+	t.Helper()
+	harness.Tool(t, "mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=1", device)
+	takeKernelLog(t)
+	fs := &busyExt4{t: t, device: device, dir: t.TempDir()}
+	check(t, syscall.Mount(device, fs.dir, "ext4", 0, "errors=remount-ro,data_err=abort"))
+	t.Cleanup(func() { _ = syscall.Unmount(fs.dir, syscall.MNT_DETACH) })
+	fs.Load = harness.StartLoad(t, 3, func(worker, round int) error {
+		fs.writing.RLock()
+		defer fs.writing.RUnlock()
+		path := filepath.Join(fs.dir, fileName(worker))
+		f, err := os.Create(path + ".new")
+		if err != nil {
+			return err
+		}
+		_, err = f.Write(fileData(worker, round))
+		return errors.Join(err, f.Sync(), f.Close(), os.Rename(f.Name(), path))
+	})
+	fs.AwaitProgress()
+	return fs
+}
+
+// finish unmounts, and judges by the target's own file, with neither iserctl nor a cache in the way.
+func (fs *busyExt4) finish(image string) {
+	t := fs.t
+	t.Helper()
+	rounds, err := fs.Stop()
+	check(t, err)
+	check(t, syscall.Unmount(fs.dir, 0))
+	for line := range strings.Lines(takeKernelLog(t)) {
+		if strings.Contains(line, "I/O error") || strings.Contains(line, "EXT4-fs error") {
+			t.Errorf("the kernel logged %s", line)
+		}
+	}
+	harness.Tool(t, "fsck.ext4", "-n", "-f", image)
+	for worker, n := range rounds {
+		if got := harness.Tool(t, "debugfs", "-R", "cat /"+fileName(worker), image); got != string(fileData(worker, n-1)) {
+			t.Errorf("%s does not hold its last version, %d, but %.32q", fileName(worker), n-1, got)
+		}
+	}
+}
+
+// betweenCommands runs fault while the device is idle, and returns once new requests are waiting.
+func (fs *busyExt4) betweenCommands(fault func()) {
+	t := fs.t
+	t.Helper()
+	func() {
+		fs.writing.Lock()
+		defer fs.writing.Unlock()
+		dir, err := os.Open(fs.dir)
+		check(t, err)
+		check(t, errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close()))
+		fault()
+	}()
+	harness.Await(t, "requests to wait", func() bool {
+		return bytes.ContainsAny(readFile(t, filepath.Join("/sys/block", filepath.Base(fs.device), "inflight")), "123456789")
+	})
+}
+
+// timeToResume returns the time from the start of f until all I/O has moved on.
+func (fs *busyExt4) timeToResume(f func()) time.Duration {
+	fs.t.Helper()
+	start := time.Now()
+	f()
+	fs.AwaitProgress()
+	return time.Since(start)
+}
+
+func TestGuestExt4LivesThroughKillsAndARestart(t *testing.T) {
+	r := harness.New(t)
+	target := r.StartTarget(harness.DefaultFormat, busyDiskSize)
+	a := r.LoginDevice(target.URL, "--pi", "require")
+	fs := startBusyExt4(t, a.Device)
+	var times []time.Duration
+	for range faults {
+		times = append(times, fs.timeToResume(func() {
+			a.Signal(syscall.SIGKILL)
+			a.TakeOver(target.URL, "--pi", "require")
+		}))
+	}
+	harness.CheckDeadline(t, "from kill -9 to I/O", resumeWithin, times...)
+	harness.CheckDeadline(t, "from restart to I/O", resumeWithin, fs.timeToResume(func() { r.Must("restart", a.Device) }))
+	a.AwaitLog(`reason="restart`)
+	checkShielded(t, a.PID)
+	fs.finish(target.File)
+}
+
+// The faults come between commands. If an iSER connection ends while Linux 6.12's target
+// holds one, the target can wait for it for ever, in isert_wait_conn.
+func TestGuestExt4LivesThroughLIOBeingDisabled(t *testing.T) {
+	for _, tc := range []struct{ provider, host string }{{"rdma-core", peer.RXE(t)}, {"iwarp", peer.SIW(t)}} {
+		t.Run(tc.provider, func(t *testing.T) {
+			r := harness.New(t)
+			image := emptyImage(t, r, busyDiskSize)
+			lio := peer.StartLIO(t, peer.FileStore(t, image))
+			url := "iser://" + lio.AddPortal(tc.host) + "/" + lio.Name + "/0"
+			a := r.LoginDevice(url, "--provider", tc.provider)
+			fs := startBusyExt4(t, a.Device)
+			var times []time.Duration
+			for range faults {
+				fs.betweenCommands(func() { lio.Set("enable", "0") })
+				times = append(times, fs.timeToResume(func() { lio.Set("enable", "1") }))
+			}
+			harness.CheckDeadline(t, "from enabling to I/O", resumeWithin, times...)
+			if n := a.Reconnects(); n < faults {
+				t.Errorf("there were only %d reconnects", n)
+			}
+			fs.betweenCommands(func() { a.Signal(syscall.SIGKILL) })
+			harness.CheckDeadline(t, "from login to I/O", resumeWithin, fs.timeToResume(func() { a.TakeOver(url, "--provider", tc.provider) }))
+			fs.finish(image)
+		})
+	}
+}
+
+func TestGuestForcedLogoutFailsPendingIO(t *testing.T) {
+	for _, fault := range []string{"dead target", "stalled target", "dead process"} {
+		t.Run(fault, func(t *testing.T) {
+			r := harness.New(t)
+			target := r.StartTarget(harness.DefaultFormat, 1<<20)
+			a := r.LoginDevice(target.URL)
+			a.CheckForcedLogout(map[string]func(){
+				"dead target":    target.Kill,
+				"stalled target": target.Freeze,
+				"dead process":   func() { a.Signal(syscall.SIGKILL) },
+			}[fault])
+			target.Kill()
+		})
+	}
+}
+
+func TestGuestAFullRuntimeFolderStopsOnlyNewLogins(t *testing.T) {
+	r := harness.New(t)
+	dir := mountOn(t, "tmpfs", "tmpfs", "size=64k,mode=700")
+	r.Env = []string{"ISERCTL_RUNTIME_DIR=" + dir}
+	fill := func() string {
+		filler := filepath.Join(dir, "filler")
+		if err := os.WriteFile(filler, make([]byte, 128<<10), 0o600); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("filling the folder gave %v", err)
+		}
+		return filler
+	}
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+
+	filler := fill()
+	if got := r.Run("login", target.URL); got.Code == 0 || !strings.Contains(got.Stderr, dir) || !strings.Contains(got.Stderr, "no space left") {
+		t.Fatalf("login exited %d: %s", got.Code, got.Stderr)
+	}
+	check(t, os.Remove(filler))
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("the refused login left %v", left)
+	}
+
+	a := r.LoginDevice(target.URL)
+	disk, data := a.Open(), harness.Random(1, 4096)
+	disk.Write(0, data)
+	fill()
+	a.Signal(syscall.SIGKILL)
+	a.TakeOver(target.URL)
+	disk.Expect(0, data)
+}

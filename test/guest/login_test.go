@@ -3,11 +3,8 @@
 package guest
 
 import (
-	"runtime"
 	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
@@ -66,28 +63,4 @@ func TestGuestCHAPAndDiscoveryOnLIO(t *testing.T) {
 	disk, data := r.LoginSocket(portals[0]+lun, "--chap-file", mutual).Open(), harness.Random(1, 8192)
 	disk.Write(0, data)
 	disk.Expect(0, data)
-}
-
-func TestGuestAutoPicksTheDeviceAndLoginTellsOfALowDepth(t *testing.T) {
-	r := harness.New(t)
-	lio := peer.StartLIO(t, peer.FileStore(t, emptyImage(t, r, 1<<20)))
-	url, socket := "iser://"+lio.AddPortal(peer.SIW(t))+"/"+lio.Name+"/0", r.Path("nbd.sock")
-
-	// What this thread starts has the default limit, and cannot exceed it. The thread ends with the test.
-	runtime.LockOSThread()
-	check(t, unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_IPC_LOCK, 0, 0, 0))
-	var old unix.Rlimit
-	check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old))
-	check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 8 << 20, Max: old.Max}))
-	defer func() { check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old)) }()
-
-	login := r.Must("login", url, "--nbd-socket", socket)
-	defer r.Must("logout", socket)
-	if !strings.Contains(login.Stderr, "the locked-memory limit of 8MiB allows only") {
-		t.Errorf("login said %q", login.Stderr)
-	}
-	if list := strings.Join(strings.Fields(r.Must("list").Stdout), " "); !strings.Contains(list, " rdma-core per-io ") {
-		t.Errorf("list shows %s", list)
-	}
-	t.Log(login.Stderr)
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -39,15 +40,19 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	t := newTally(os.Stdout, *verbose)
+	// The guest leaves much of the machine idle, so the two run side by side.
+	t, guest := newTally(os.Stdout, *verbose), newTally(os.Stdout, *verbose)
+	guest.progress = true
+	var both sync.WaitGroup
 	if *on != "guest" {
-		t.endRun(j.onHost(ctx, t))
+		both.Go(func() { t.endRun(j.onHost(ctx, t)) })
 	}
 	if *on != "host" {
-		t.progress = true
-		t.endRun(j.inGuest(ctx, t))
+		both.Go(func() { guest.endRun(j.inGuest(ctx, guest)) })
 	}
+	both.Wait()
 	stop()
+	t.passed, t.failures = t.passed+guest.passed, append(t.failures, guest.failures...)
 	if !t.summarize() {
 		os.Exit(1)
 	}

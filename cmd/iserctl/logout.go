@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/daemon"
@@ -41,17 +39,4 @@ attachment whose process has died.`,
 		return err
 	}
 	return cmd
-}
-
-// selectAttachments returns the attachment that args names, or all if it is empty.
-func selectAttachments(ctx context.Context, args []string) ([]daemon.Entry, error) {
-	dir, err := daemon.DefaultDir()
-	if err != nil {
-		return nil, err
-	}
-	if len(args) == 0 {
-		return dir.List(ctx)
-	}
-	entry, err := dir.Find(ctx, args[0])
-	return []daemon.Entry{entry}, err
 }

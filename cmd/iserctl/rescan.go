@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/size"
 )
 
@@ -17,27 +18,15 @@ may be mounted and in use. A target that announces the change needs no rescan,
 but may announce it only with the next command. Clients of an NBD socket see the
 new size when they connect again.`,
 		Example: `  sudo iserctl rescan /dev/nbd0 && sudo resize2fs /dev/nbd0`,
-		Args:    operands("device, socket or URL"),
 	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		entries, err := selectAttachments(cmd.Context(), args)
-		if err != nil {
-			return err
-		}
-		g, err := entries[0].Rescan(cmd.Context())
-		switch {
-		case err != nil:
-		case *asJSON:
-			err = printJSON(g)
-		case g.Size == g.OldSize:
+	return asking(cmd, daemon.Entry.Rescan, func(_ daemon.Entry, g daemon.Growth) (err error) {
+		if g.Size == g.OldSize {
 			_, err = fmt.Println("the size is", exactSize(g.Size))
-		default:
+		} else {
 			_, err = fmt.Println("the size is now", exactSize(g.Size), "and was", exactSize(g.OldSize))
 		}
 		return err
-	}
-	return cmd
+	})
 }
 
 func exactSize(n int64) string { return fmt.Sprintf("%v (%d bytes)", size.Bytes(n), n) }

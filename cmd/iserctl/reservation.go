@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/reservation"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -38,28 +39,14 @@ func newShowCommand() *cobra.Command {
 		Use:     "show DEVICE|NBD-SOCKET|URL",
 		Short:   "Show the registered keys and the reservation",
 		Example: "  sudo iserctl reservation show /dev/nbd0 --json",
-		Args:    operands("device, socket or URL"),
 	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		entries, err := selectAttachments(cmd.Context(), args)
-		if err != nil {
-			return err
-		}
-		state, err := entries[0].Reservations(cmd.Context())
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return printJSON(state)
-		}
+	return asking(cmd, daemon.Entry.Reservations, func(_ daemon.Entry, state reservation.State) error {
 		rows := [][]any{{"reservation", state.Held}, {"generation", state.Generation}}
 		for _, key := range state.Keys {
 			rows = append(rows, []any{"registered key", key})
 		}
 		return printTable(rows)
-	}
-	return cmd
+	})
 }
 
 func newRegisterCommand() *cobra.Command {

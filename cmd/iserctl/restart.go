@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/iserctl/iserctl/internal/daemon"
 )
 
 func newRestartCommand() *cobra.Command {
@@ -14,23 +16,9 @@ func newRestartCommand() *cobra.Command {
 place of its own, for example after an upgrade. A kernel device may be mounted
 and in use: its I/O waits for a moment. Clients of an NBD socket must connect again.`,
 		Example: `  sudo iserctl restart /dev/nbd0`,
-		Args:    operands("device, socket or URL"),
 	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		entries, err := selectAttachments(cmd.Context(), args)
-		if err != nil {
-			return err
-		}
-		status, err := entries[0].Restart(cmd.Context())
-		switch {
-		case err != nil:
-		case *asJSON:
-			err = printJSON(status)
-		default:
-			_, err = fmt.Println(status.Device)
-		}
+	return asking(cmd, daemon.Entry.Restart, func(_ daemon.Entry, s daemon.Status) error {
+		_, err := fmt.Println(s.Device)
 		return err
-	}
-	return cmd
+	})
 }

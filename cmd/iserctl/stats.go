@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/size"
 )
 
@@ -15,21 +16,8 @@ func newStatsCommand() *cobra.Command {
 		Long:  "Stats shows what an attachment has done since its login.",
 		Example: `  sudo iserctl stats /dev/nbd0
   iserctl stats disk.sock --json | jq .pi_errors`,
-		Args: operands("device, socket or URL"),
 	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		entries, err := selectAttachments(cmd.Context(), args)
-		if err != nil {
-			return err
-		}
-		s, err := entries[0].Stats(cmd.Context())
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return printJSON(s)
-		}
+	return asking(cmd, daemon.Entry.Stats, func(e daemon.Entry, s daemon.Stats) error {
 		return printTable([][]any{
 			{"reads", fmt.Sprintf("%d (%v)", s.Reads, size.Bytes(s.ReadBytes))},
 			{"writes", fmt.Sprintf("%d (%v)", s.Writes, size.Bytes(s.WriteBytes))},
@@ -42,8 +30,7 @@ func newStatsCommand() *cobra.Command {
 			{"PI blocks verified", s.PIBlocksVerified},
 			{"PI blocks unchecked", s.PIBlocksUnchecked},
 			{"events not logged", s.DroppedEvents},
-			{"log", entries[0].Log},
+			{"log", e.Log},
 		})
-	}
-	return cmd
+	})
 }

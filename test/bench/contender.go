@@ -43,13 +43,17 @@ var contenders = []contender{
 var urlLine = regexp.MustCompile(`(?m)^(iser://\S+)\n`)
 
 func startOurs(ctx context.Context, s *site, file string, piType int, piMode string) (*exec.Cmd, error) {
+	return startOursAt(ctx, s, file, diskSize, piType, piMode)
+}
+
+func startOursAt(ctx context.Context, s *site, file string, size int64, piType int, piMode string) (*exec.Cmd, error) {
 	var url []string
 	ready := func() bool {
 		printed, _ := os.ReadFile(s.log())
 		url = urlLine.FindStringSubmatch(string(printed))
 		return url != nil
 	}
-	if _, err := s.start(ctx, ready, s.iserctl, "target", "--lun", file, "--size", strconv.Itoa(diskSize),
+	if _, err := s.start(ctx, ready, s.iserctl, "target", "--lun", file, "--size", strconv.FormatInt(size, 10),
 		"--pi-type", strconv.Itoa(piType), "--listen", "127.0.0.1:0"); err != nil {
 		return nil, err
 	}

@@ -75,6 +75,6 @@ func BenchmarkBesideTheKernel(b *testing.B) {
 				median(rates)*float64(l.size)/(1<<20), median(p50))
 		}
 	}
-	plan{loads: guestLoads, contenders: both}.ratios(w, all)
+	plan{loads: guestLoads, contenders: both}.ratios(w, all, both[0], both[1:], "rate", iops)
 	w.Flush()
 }

@@ -23,6 +23,7 @@ type plan struct {
 	runtime         time.Duration
 	loads           []load
 	contenders      []contender
+	footprint       bool
 }
 
 func main() {
@@ -40,12 +41,13 @@ func main() {
 
 func parseFlags() (p plan, err error) {
 	flag.StringVar(&p.iserctl, "iserctl", "bin/iserctl", "the `binary` to measure")
-	flag.StringVar(&p.parent, "dir", "/dev/shm", "a tmpfs `folder` with room for two disks of 256 MiB")
+	flag.StringVar(&p.parent, "dir", "/dev/shm", "a tmpfs `folder` with room for three disks of 256 MiB")
 	flag.IntVar(&p.rounds, "rounds", 5, "how often each contender runs each load")
 	seconds := flag.Int("seconds", 3, "the length of one run")
 	loadNames := flag.String("loads", names(loads), "the loads to run")
 	contenderNames := flag.String("contenders", "pi-on,pi-off,tcp-tgt,qemu-nbd,nbdkit",
 		"some of "+names(contenders)+"; the first is compared with the others")
+	flag.BoolVar(&p.footprint, "footprint", true, "also measure an attachment's memory and idle CPU time")
 	flag.Parse()
 	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {
 		return p, errors.New("-rounds and -seconds must be at least 1, and there are no arguments; see -help")
@@ -104,5 +106,8 @@ func (p plan) run(ctx context.Context) error {
 			}
 		}
 	}
-	return p.report(os.Stdout, all)
+	if err := p.report(os.Stdout, all); err != nil || !p.footprint {
+		return err
+	}
+	return s.footprints(ctx, os.Stdout)
 }

@@ -46,7 +46,12 @@ func (p plan) report(out io.Writer, r results) error {
 		}
 	}
 	if len(p.contenders) > 1 {
-		p.ratios(w, r)
+		p.ratios(w, r, p.contenders[0], p.contenders[1:], "rate", iops)
+	}
+	// These two share a target, so they differ only in the initiator.
+	if pair, err := choose(p.contenders, "tcp-tgt,qemu-nbd"); err == nil {
+		p.ratios(w, r, pair[0], pair[1:], "rate", iops)
+		p.ratios(w, r, pair[0], pair[1:], "CPU per I/O", func(m measurement) float64 { return m.cpuPerIO })
 	}
 	return w.Flush()
 }
@@ -70,15 +75,14 @@ func (r results) row(w io.Writer, l load, c contender) {
 	fmt.Fprintln(w)
 }
 
-// ratios compares the first contender's rate with each of the others'.
-func (p plan) ratios(w io.Writer, r results) {
-	first := p.contenders[0]
-	fmt.Fprintf(w, "\n%v against\t%s\tgeometric mean\n", first, strings.ReplaceAll(names(p.loads), ",", "\t"))
-	for _, other := range p.contenders[1:] {
+// ratios compares a figure of one contender with each of the others'.
+func (p plan) ratios(w io.Writer, r results, first contender, others []contender, name string, figure func(measurement) float64) {
+	fmt.Fprintf(w, "\n%s of %v against\t%s\tgeometric mean\n", name, first, strings.ReplaceAll(names(p.loads), ",", "\t"))
+	for _, other := range others {
 		fmt.Fprint(w, other)
 		product := 1.0
 		for _, l := range p.loads {
-			ratio := median(r.sorted(l, first, iops)) / median(r.sorted(l, other, iops))
+			ratio := median(r.sorted(l, first, figure)) / median(r.sorted(l, other, figure))
 			product *= ratio
 			fmt.Fprintf(w, "\t%.2f", ratio)
 		}

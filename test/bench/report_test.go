@@ -23,7 +23,7 @@ func TestReportGivesMediansSpreadAndGeometricMean(t *testing.T) {
 	for _, want := range []string{
 		"small a 400 IOPS 100..900 40.0 400.0 1.0 2.0 3.0",
 		"large a 800 MiB/s 200..1800",
-		"a against small large geometric mean b 8.00 0.50 2.00",
+		"rate of a against small large geometric mean b 8.00 0.50 2.00",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("the report lacks %q:\n%s", want, &out)

@@ -1,0 +1,83 @@
+//go:build guest
+
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/bench"
+	"github.com/iserctl/iserctl/internal/sock"
+	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/test/internal/harness"
+	"github.com/iserctl/iserctl/test/internal/peer"
+)
+
+func check(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+// countSystemCalls counts those of this process, until the returned function is called.
+func countSystemCalls(b *testing.B) (stop func() uint64) {
+	tracing := b.TempDir()
+	check(b, unix.Mount("tracefs", tracing, "tracefs", 0, ""))
+	text, err := os.ReadFile(tracing + "/events/raw_syscalls/sys_enter/id")
+	check(b, unix.Unmount(tracing, 0))
+	check(b, err)
+	id, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
+	check(b, err)
+	threads, err := os.ReadDir("/proc/self/task")
+	check(b, err)
+	var counters []int
+	for _, thread := range threads {
+		tid, _ := strconv.Atoi(thread.Name())
+		fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id, Bits: unix.PerfBitInherit}, tid, -1, -1, 0)
+		check(b, err)
+		counters = append(counters, fd)
+	}
+	return func() (total uint64) {
+		for _, fd := range counters {
+			var count [8]byte
+			_, err := unix.Read(fd, count[:])
+			check(b, err)
+			check(b, unix.Close(fd))
+			total += binary.NativeEndian.Uint64(count[:])
+		}
+		return total
+	}
+}
+
+// BenchmarkCostOfARead counts what the rdma-core provider does for a 4 KiB read from LIO, without NBD.
+func BenchmarkCostOfARead(b *testing.B) {
+	sock.FitProcess(2, false) // as an attachment does
+	image := harness.New(b).Path("lio.img")
+	check(b, os.WriteFile(image, harness.Random(1, 4<<20), 0o600))
+	lio := peer.StartLIO(b, peer.FileStore(b, image))
+	for _, host := range []string{peer.RXE(b), peer.SIW(b)} {
+		url, err := stack.ParseURL("iser://" + lio.AddPortal(host) + "/" + lio.Name + "/0")
+		check(b, err)
+		o := stack.Options{URL: url, InitiatorName: peer.Initiator, Provider: stack.ProviderRDMACore, PI: stack.PIAuto}
+		disk, err := stack.Open(b.Context(), o, stack.ThrowawayISID(), nil)
+		check(b, err)
+		for _, depth := range []int{1, 32} {
+			stop, cgoBefore := countSystemCalls(b), runtime.NumCgoCall()
+			result, err := bench.Run(b.Context(), disk, bench.Load{Pattern: "randread", BlockSize: 4096, Depth: depth, Queues: 1, Duration: 3 * time.Second})
+			check(b, err)
+			reads := float64(result.Read.IOs)
+			fmt.Printf("%s, depth %d: %.1f cgo calls and %.1f system calls a read\n",
+				disk.Info().Transport, depth, float64(runtime.NumCgoCall()-cgoBefore)/reads, float64(stop())/reads)
+		}
+		check(b, disk.Close(b.Context()))
+	}
+}

@@ -13,6 +13,8 @@ GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 ipro
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
 PKG := ./...
 export RUN
+# Property tests are repeatable. 0 picks a new seed each time.
+export RAPID_SEED ?= 1
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
 .PHONY: build demo lint test test-unit test-e2e test-guest soak fuzz bench bench-guest clean host-tools guest-tools

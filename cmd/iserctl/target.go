@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/internal/targetcmd"
@@ -67,6 +69,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		if err := pressure.Become(); err != nil {
 			return err
 		}
+		sock.FitProcess(math.MaxInt, true)
 		// SIGHUP does not end this command, and nor does losing the reader of its log.
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/pressure"
+	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
@@ -73,6 +74,9 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 		return errors.Join(err, lock.release())
 	}
 
+	// Each queue keeps two goroutines busy: one takes requests, and one completions.
+	// Only iWARP on a socket is quick enough to be worth a spin.
+	sock.FitProcess(2*max(opts.Queues, 1), opts.Provider == stack.ProviderIWARP)
 	isid := stack.ISID(string(dir), opts.URL)
 	a := &attachment{slot: s, ending: newEnding(ctx), resizer: newResizer(), record: newRecord(s, &opts, isid), heritage: heritage}
 	defer a.ending.release()

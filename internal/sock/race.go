@@ -22,3 +22,11 @@ func raceAccess(iov []unix.Iovec, n int, wrote bool) {
 		n -= part
 	}
 }
+
+// wire stands for all sockets: as in package syscall, what comes before a write
+// comes before the reads that follow it.
+var wire int
+
+func raceRelease() { runtime.RaceReleaseMerge(unsafe.Pointer(&wire)) }
+
+func raceAcquire() { runtime.RaceAcquire(unsafe.Pointer(&wire)) }

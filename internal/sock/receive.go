@@ -29,22 +29,39 @@ type Receiver interface {
 // forgets whether data has arrived, and so has to begin with a read.
 func (c *Conn) Receive(r Receiver) error {
 	var (
-		iov [2]unix.Iovec
-		err error
+		iov   [2]unix.Iovec
+		err   error
+		leave func()
 	)
 	waitErr := c.raw.Read(func(fd uintptr) bool {
-		err = c.drain(fd, r, iov[:0])
+		if leave == nil {
+			leave = enlist(fd)
+		}
+		if err = c.drain(fd, r, iov[:0]); err == nil {
+			spin()
+		}
 		return err != nil
 	})
+	if leave != nil {
+		leave()
+	}
 	if err != nil {
 		return err
 	}
 	return waitErr
 }
 
+// longStreak is how many reads without a wait make a socket a danger to the others.
+const longStreak = 64
+
 // drain returns nil when it is safe to wait for the poller's next event.
 func (c *Conn) drain(fd uintptr, r Receiver, iov []unix.Iovec) error {
-	for {
+	for reads := 1; ; reads++ {
+		if reads%longStreak == 0 {
+			// An ordinary system call wakes the runtime's monitor, which sleeps through
+			// raw ones. It then lets other goroutines have their turn.
+			_, _, _ = unix.Syscall(unix.SYS_GETTID, 0, 0, 0)
+		}
 		first, second := r.Space()
 		n, errno := transfer(unix.SYS_RECVMSG, fd, appendIovec(appendIovec(iov, first), second), 0)
 		switch {

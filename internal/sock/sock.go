@@ -31,10 +31,23 @@ func New(c net.Conn) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, local := c.(*net.UnixConn)
-	conn := &Conn{raw: raw, local: local}
-	conn.out.bind()
+	conn := Wrap(raw, c.RemoteAddr())
+	_, conn.local = c.(*net.UnixConn)
 	return conn, nil
+}
+
+// Wrap is New for a caller that has the socket's raw handle, and its peer's address.
+func Wrap(raw syscall.RawConn, peer net.Addr) *Conn {
+	conn := &Conn{raw: raw}
+	conn.out.bind()
+	if tcp, ok := peer.(*net.TCPAddr); ok && tcp.IP.IsLoopback() {
+		// Loopback has no congestion, and BBR would pace it with a timer for each packet.
+		// Every kernel has Reno, and if it says no, the default works too.
+		_ = conn.control("setsockopt", func(fd int) error {
+			return unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		})
+	}
+	return conn
 }
 
 // SetBuffers asks for send and receive buffers of n bytes. The kernel grants at
@@ -79,10 +92,16 @@ func appendIovec(iov []unix.Iovec, b []byte) []unix.Iovec {
 func transfer(trap, fd uintptr, iov []unix.Iovec, flags uintptr) (int, syscall.Errno) {
 	msg := unix.Msghdr{Iov: unsafe.SliceData(iov)}
 	msg.SetIovlen(len(iov))
+	if trap == unix.SYS_SENDMSG {
+		raceRelease()
+	}
 	for {
 		n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(&msg)), flags|unix.MSG_DONTWAIT)
 		switch errno {
 		case 0:
+			if trap == unix.SYS_RECVMSG {
+				raceAcquire()
+			}
 			raceAccess(iov, int(n), trap == unix.SYS_RECVMSG)
 			return int(n), 0
 		case unix.EINTR:

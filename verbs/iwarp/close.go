@@ -125,7 +125,7 @@ func (c *conn) terminate(v *violation) {
 	// The link is lost whether or not these steps work.
 	_, _ = t.encode(&m)
 	_ = c.tcp.SetDeadline(time.Now().Add(closeTimeout))
-	if t.write(c.raw, true) == nil && c.tcp.CloseWrite() == nil {
+	if t.write(c.sock, true) == nil && c.tcp.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, c.tcp)
 	}
 }

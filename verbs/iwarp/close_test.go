@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/internal/verbstest"
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -17,7 +18,7 @@ func TestEndBehindDataIsNoticed(t *testing.T) {
 		e, p := resolved(t, testSide())
 		c := e.Conn.(*conn)
 		hold := make(chan struct{})
-		c.raw = heldReads{c.raw, hold}
+		c.sock = sock.Wrap(heldReads{c.raw, hold}, nil)
 		p.welcome(e, testSide())
 		p.send(sendSeg(1, junk))
 		if err := errors.Join(p.SetLinger(linger), p.Close()); err != nil {

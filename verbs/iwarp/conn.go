@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -28,6 +29,7 @@ const (
 type conn struct {
 	*endpoint
 	raw       syscall.RawConn
+	sock      *sock.Conn // on raw
 	handler   verbs.Handler
 	keys      keyTable
 	regions   []verbs.Region
@@ -99,7 +101,7 @@ func newConn(e *endpoint, cfg verbs.Config, h verbs.Handler) (*conn, error) {
 		return nil, err
 	}
 	c := &conn{
-		endpoint: e, raw: raw, handler: h,
+		endpoint: e, raw: raw, sock: sock.Wrap(raw, e.tcp.RemoteAddr()), handler: h,
 		regionLen: cfg.RegionLen, sendLen: cfg.SendLen,
 		wake:        make(chan struct{}, 1),
 		work:        newRing[work](cfg.SendQueue),
@@ -117,7 +119,7 @@ func newConn(e *endpoint, cfg verbs.Config, h verbs.Handler) (*conn, error) {
 		c.regions = append(c.regions, &c.keys.regions[i])
 	}
 	c.rx.init(c, cfg.ReceiveLen)
-	c.tx.init()
+	c.tx.buf = make([]byte, stageLen)
 	return c, nil
 }
 

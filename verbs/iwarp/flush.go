@@ -2,8 +2,8 @@ package iwarp
 
 import (
 	"fmt"
-	"os"
-	"syscall"
+
+	"github.com/iserctl/iserctl/internal/sock"
 )
 
 // token says who may stage and write. It lets anyone transmit without a
@@ -64,7 +64,7 @@ func (c *conn) flush() {
 		putOff = 0
 		if t.staged > 0 && c.phase != ended {
 			c.mu.Unlock()
-			err := t.write(c.raw, wait)
+			err := t.write(c.sock, wait)
 			c.mu.Lock()
 			if err != nil {
 				c.failLocked(fmt.Errorf("send to the peer: %w", err))
@@ -90,48 +90,26 @@ type socketWriter struct {
 	staged  int  // buf[:staged] is whole FPDUs
 	written int  // the socket has taken buf[:written]
 	blocked bool // it would not take more
-
-	// The callback is made once, so that a write allocates nothing.
-	attempt func(fd uintptr) bool
-	wait    bool
-	err     error
-}
-
-func (w *socketWriter) init() {
-	w.buf, w.attempt = make([]byte, stageLen), w.try
+	list    [1][]byte
 }
 
 // write sends what is staged. Without wait, it leaves what the socket does not
 // take at once.
-func (w *socketWriter) write(raw syscall.RawConn, wait bool) error {
-	w.wait = wait
-	if err := raw.Write(w.attempt); err != nil {
-		return err
+func (w *socketWriter) write(to *sock.Conn, wait bool) (err error) {
+	w.list[0] = w.buf[:w.staged]
+	for more := true; more; more = wait && err == nil && w.written < w.staged {
+		var n int
+		if wait {
+			n, err = to.WriteSome(w.list[:], w.written)
+		} else {
+			n, err = to.TryWrite(w.list[:], w.written)
+		}
+		w.written += n
 	}
-	w.blocked = w.written < w.staged
-	if !w.blocked {
+	if w.blocked = w.written < w.staged; !w.blocked {
 		w.staged, w.written = 0, 0
 	}
-	return w.err
-}
-
-// try reports whether the write is over.
-func (w *socketWriter) try(fd uintptr) bool {
-	for w.written < w.staged {
-		switch n, err := syscall.Write(int(fd), w.buf[w.written:w.staged]); err {
-		case nil:
-			if w.written += n; !w.wait {
-				return true
-			}
-		case syscall.EINTR:
-		case syscall.EAGAIN:
-			return !w.wait
-		default:
-			w.err = os.NewSyscallError("write", err)
-			return true
-		}
-	}
-	return true
+	return err
 }
 
 // abandon drops what is staged, except for the rest of an FPDU that is partly sent.

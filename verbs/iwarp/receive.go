@@ -1,9 +1,10 @@
 package iwarp
 
 import (
+	"errors"
 	"fmt"
 	"io"
-	"syscall"
+	"net"
 )
 
 // receiveLen is the size of the receive buffer. A partial FPDU is moved to its
@@ -12,7 +13,8 @@ const receiveLen = 256<<10 + maxFPDU
 
 var errPeerClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 
-// receiver reads FPDUs and acts on them. It belongs to the receiving goroutine.
+// receiver reads FPDUs and acts on them. It belongs to the receiving goroutine,
+// and is a sock.Receiver.
 type receiver struct {
 	*conn
 	buf        []byte
@@ -33,32 +35,23 @@ func (r *receiver) init(c *conn, messageLen int) {
 
 // run is the receiving goroutine.
 func (r *receiver) run() {
-	// The poller forgets its news when Read begins, so one call serves all reads.
-	if err := r.raw.Read(r.drain); err != nil {
+	if err := r.sock.Receive(r); errors.Is(err, io.EOF) {
+		r.lose(errPeerClosed)
+	} else {
 		r.fail(fmt.Errorf("receive from the peer: %w", err))
 	}
 }
 
-// drain takes what the socket has, and reports whether the link has ended. It
-// goes on after a short read, because a FIN or a reset that came with those bytes
-// raises no event of its own.
-func (r *receiver) drain(fd uintptr) bool {
-	for !r.dead.Load() {
-		n, err := syscall.Read(int(fd), r.buf[r.end:])
-		switch {
-		case err == syscall.EINTR:
-		case err == syscall.EAGAIN:
-			return false
-		case err != nil:
-			r.fail(fmt.Errorf("receive from the peer: %w", err))
-		case n == 0:
-			r.lose(errPeerClosed)
-		default:
-			r.consume(n)
-		}
+func (r *receiver) Space() (first, second []byte) { return r.buf[r.end:], nil }
+
+func (r *receiver) Received(n int) (answering bool, err error) {
+	if r.consume(n); r.dead.Load() {
+		return false, net.ErrClosed
 	}
-	return true
+	return false, nil
 }
+
+func (r *receiver) Idle() {}
 
 // consume acts on n new bytes at the end of the buffer, as one batch.
 func (r *receiver) consume(n int) {

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/internal/verbstest"
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -136,13 +137,18 @@ func (c *countedWrites) Write(f func(uintptr) bool) error {
 	return c.RawConn.Write(f)
 }
 
+func (c *countedWrites) Control(f func(uintptr)) error {
+	c.n.Add(1) // a write that does not wait
+	return c.RawConn.Control(f)
+}
+
 func TestBatchIsAnsweredInOneSystemCall(t *testing.T) {
 	side, h := testSide(), verbstest.NewRecorder(t)
 	side.Handler = h
 	e, p := resolved(t, side)
 	c := e.Conn.(*conn)
 	writes := &countedWrites{RawConn: c.raw}
-	c.raw = writes
+	c.sock = sock.Wrap(writes, nil)
 	h.OnReceived = func([]byte, verbs.Key) error { return e.Post([]verbs.WR{signalled(writeWR(junk), 1)}) }
 	h.OnCompleted = func(uint64) { _ = e.Post([]verbs.WR{verbstest.Send(nil)}) }
 	h.OnBatchEnd = e.Kick

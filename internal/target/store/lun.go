@@ -51,9 +51,9 @@ type LUN struct {
 	syncs  syncer
 
 	// The calls that tests interrupt and fail.
-	pwrite    func(fd int, b []byte, off int64) (int, error)
-	fdatasync func(fd int) error
-	fallocate fallocateFunc
+	pread, pwrite func(fd int, b []byte, off int64) (int, error)
+	fdatasync     func(fd int) error
+	fallocate     fallocateFunc
 }
 
 // Path returns the image's path as Open got it.
@@ -162,7 +162,7 @@ func (l *LUN) lock(r request, lba uint64, data, tuples []byte) (slot int, err er
 }
 
 func (l *LUN) read(lba uint64, data, tuples []byte) error {
-	if _, err := transfer(unix.Pread, l.fd, data, l.offset(lba)); err != nil {
+	if _, err := transfer(l.pread, l.fd, data, l.offset(lba)); err != nil {
 		return fmt.Errorf("read LBA %d of %s: %w", lba, l.path, err)
 	}
 	if l.tuples == nil {

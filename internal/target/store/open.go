@@ -32,7 +32,7 @@ func Open(path string, o Options) (*LUN, error) {
 	}
 	l := &LUN{
 		path: path, image: image, fd: int(image.Fd()), readOnly: o.ReadOnly,
-		pwrite: unix.Pwrite, fdatasync: unix.Fdatasync, fallocate: unix.Fallocate,
+		pread: unix.Pread, pwrite: unix.Pwrite, fdatasync: unix.Fdatasync, fallocate: unix.Fallocate,
 	}
 	l.ranges.init()
 	p, err := makePlan(resolved, o)
@@ -93,6 +93,9 @@ func (l *LUN) load(p plan) (err error) {
 		}
 	}
 	l.format, l.inMemory = p.format, onTmpfs(l.fd)
+	if l.inMemory {
+		l.pread, l.pwrite = preadInstant, pwriteInstant
+	}
 	if l.piType != pi.None {
 		if l.tuples, err = openTuples(p.path+tuplesSuffix, l.sparse); err != nil {
 			return err

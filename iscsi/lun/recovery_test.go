@@ -227,6 +227,21 @@ func TestFailoverFencesWritesInDoubtWithAResetOnlyAcrossPortalGroups(t *testing.
 	}
 }
 
+func TestIODoesNotReturnToAFailedPathWhoseWatcherIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1", "1")
+		d := f.open(t)
+		f.mu.Lock()
+		f.ports[0].down = true // for new connections only
+		f.mu.Unlock()
+		dev.script(0x8a, answer{Sense: scsi.Sense{Key: 6, Code: 0x2800}})
+		must(t, d.write(0, ramp(512)))
+		time.Sleep(10 * time.Second)
+		f.want(t, "p1 write, p1 logout, p2 login 0, p2 write")
+	})
+}
+
 func TestWriteThatTimedOutIsStillFencedBeforeTheNextOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dev := newDevice()

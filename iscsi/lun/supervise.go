@@ -188,8 +188,10 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 		if err == nil {
 			return l
 		}
-		if len(d.paths) == 1 || p != first {
-			d.spurn(p, err)
+		if p == first { // its watcher may not have noticed yet
+			d.spurn(p, err, attemptTimeout)
+		} else {
+			d.spurn(p, err, spurnFor)
 		}
 		// Errors that differ only in a port number must not fill the log.
 		if ctx.Err() == nil && (time.Since(told) > time.Minute || needsOperator(err) && !warned) {
@@ -229,14 +231,14 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 	}
 }
 
-// spurn records a failed try on p.
-func (d *Disk) spurn(p *path, err error) {
+// spurn records a failed try on p, and keeps I/O from returning to it for a while.
+func (d *Disk) spurn(p *path, err error, while time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.paths) == 1 {
 		p.State, p.Err = failedState(err), err
 	}
-	p.trusted = time.Now().Add(spurnFor)
+	p.trusted = time.Now().Add(while)
 }
 
 // distrust makes the supervisor leave the link and probe the LUN again. Nothing

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -83,7 +84,13 @@ func (j job) boot(ctx context.Context, t *tally, m machine, dir string, suites [
 	fmt.Fprintln(t.out, "booting", m.name)
 	boot := command(ctx, filepath.Join(suites[0].Module.Dir, "test", "lab", "boot"), script)
 	boot.Env = slices.Concat(os.Environ(), m.env, []string{"LAB_TIMEOUT=" + strconv.Itoa(int(j.timeout.Seconds())+bootSlack)})
-	return t.follow(boot)
+	var complaints bytes.Buffer
+	boot.Stderr = io.MultiWriter(boot.Stderr, &complaints)
+	err := t.follow(boot)
+	if _, cause, ok := strings.Cut(complaints.String(), "the guest did not finish: "); ok && err != nil {
+		return fmt.Errorf("%s did not finish: %s", m.name, strings.TrimSpace(cause))
+	}
+	return err
 }
 
 // bootSlack is the seconds that the guest has beyond the tests' limit: to boot, and to print stacks after a hang.

@@ -26,6 +26,7 @@ func connectFlags(cmd *cobra.Command, opts *stack.Options) connection {
 	flags.BoolVar(&opts.PIOffload, "pi-offload", false, "let an mlx5 adapter do the PI work (has not run on hardware)")
 	flags.Var(&opts.MaxTransfer, "max-transfer", "the most data in one command, from 4KiB to 512KiB")
 	flags.Lookup("max-transfer").DefValue = "0" // which the help leaves out
+	traceFlag(cmd, opts)
 	return connection{opts, flags}
 }
 

@@ -39,6 +39,8 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 	flags.StringArrayVar(&opts.Portals, "portal", nil, "another `ADDR` of the same target, to fail over to; may be repeated")
 	flags.IntVar(&opts.Queues, "queues", 1, "spread the I/O over `N` sessions, to use more cores")
 	flags.DurationVar(&opts.RecoveryTimeout, "recovery-timeout", stack.DefaultRecoveryTimeout, "how long I/O waits for a lost connection before it fails")
+	logFlags(cmd, &opts)
+	tuningFlags(cmd, &opts.Options)
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 

@@ -25,6 +25,20 @@ func NewLogger(w io.Writer) *logrus.Logger {
 	return log
 }
 
+func checkLogFormat(string) error { return nil }
+
+// startLog sets a.log. console, if not nil, gets a copy of the log.
+func (a *attachment) startLog(_ *Options, console io.Writer) (io.Closer, error) {
+	file, err := openLog(a.slot.logPath())
+	if err != nil {
+		return nil, err
+	}
+	if a.log = NewLogger(file); console != nil {
+		a.log.SetOutput(io.MultiWriter(file, console))
+	}
+	return file, nil
+}
+
 // logFile is a log of bounded size. The logger serialises its writes.
 type logFile struct {
 	path string

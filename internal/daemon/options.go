@@ -17,12 +17,22 @@ type Options struct {
 	stack.Options
 	// At most one of these is set. With neither, the kernel picks a device.
 	Device, Socket string
+
+	LogFormat string // empty is text
+
+	// Force attaches a device although the kernel's initiator has the LUN too.
+	Force bool
+	// Volume is what the LUN must still be, as far as its fields are set.
+	Volume Volume
 }
 
 // Resolve checks o as the user gave it and fills in the defaults.
 // Login and Serve take only resolved Options.
 func (o *Options) Resolve() (warnings []string, err error) {
 	if warnings, err = o.Options.Resolve(); err != nil {
+		return nil, err
+	}
+	if err := checkLogFormat(o.LogFormat); err != nil {
 		return nil, err
 	}
 	switch {

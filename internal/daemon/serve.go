@@ -128,14 +128,11 @@ func newRecord(s slot, o *Options, isid [6]byte) record {
 // run starts the attachment, waits for its end and takes it down.
 // served reports whether the start succeeded.
 func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready func(Status) error) (served bool, err error) {
-	file, err := openLog(a.slot.logPath())
+	log, err := a.startLog(opts, console)
 	if err != nil {
 		return false, err
 	}
-	defer file.Close()
-	if a.log = NewLogger(file); console != nil {
-		a.log.SetOutput(io.MultiWriter(file, console))
-	}
+	defer log.Close()
 
 	if err = a.start(opts, isid); err == nil {
 		err = ready(a.record.Status)
@@ -199,6 +196,9 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 
 	a.server = nbd.NewServer(disk)
 	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
+	if err := opts.Volume.check(disk.Info()); err != nil {
+		return err
+	}
 	path, err := a.export.start(a.server, a.ending.ask)
 	if err != nil {
 		return err

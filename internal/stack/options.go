@@ -45,6 +45,12 @@ type Options struct {
 	Portals         []string // further paths, after the URL's
 	Queues          int      // 0 is 1
 	RecoveryTimeout time.Duration
+
+	// Zero is the default for each of these.
+	Depth                                   int // commands in flight on each queue
+	LoginTimeout, PingInterval, PingTimeout time.Duration
+
+	Trace bool // report every PDU
 }
 
 // DefaultRecoveryTimeout is how long I/O waits for a connection, as with open-iscsi.

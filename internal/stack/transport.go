@@ -3,17 +3,13 @@ package stack
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/size"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
 	"github.com/iserctl/iserctl/iser"
@@ -117,19 +113,4 @@ func Registration(transport string) string {
 		return registration
 	}
 	return ""
-}
-
-// fullDepth is lun.Info.Depth when nothing has lowered it.
-const fullDepth = 119
-
-// MemlockNote explains a depth that the locked-memory limit has lowered. It is
-// empty for any other depth.
-func MemlockNote(provider string, depth, transfer int) string {
-	var limit unix.Rlimit
-	if provider != ProviderRDMACore || depth >= fullDepth ||
-		unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
-		return ""
-	}
-	return fmt.Sprintf("the locked-memory limit of %v allows only %d commands of %v at a time, not %d; "+
-		`raise it with "ulimit -l" or LimitMEMLOCK= in the systemd unit`, size.Bytes(limit.Cur), depth, size.Bytes(transfer), fullDepth)
 }

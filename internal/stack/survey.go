@@ -8,16 +8,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/iscsi"
-	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // loginsAtOnce is how many sessions a survey has at its portal.
 const loginsAtOnce = 4
-
-// surveyLimits is enough for one command at a time, and for REPORT LUNS of
-// every LUN number. It locks little memory.
-var surveyLimits = iscsi.Limits{Depth: 1, MaxTransfer: 256 << 10}
 
 // visit is a look at one target through one portal.
 type visit struct {
@@ -61,7 +55,9 @@ func (s *survey) visitAll(ctx context.Context, visits []*visit) error {
 	for _, v := range visits {
 		group.Go(func() error {
 			if ctx.Err() == nil {
-				v.problem = v.list(ctx, s.options)
+				o := s.options
+				o.URL = v.url
+				v.disks, v.problem = o.Disks(ctx)
 			}
 			return context.Cause(ctx)
 		})
@@ -72,28 +68,4 @@ func (s *survey) visitAll(ctx context.Context, visits []*visit) error {
 func (v *visit) answered() bool {
 	code := exit.CodeOf(v.problem)
 	return code != exit.Transport && code != exit.Timeout
-}
-
-// list sets v.disks.
-func (v *visit) list(ctx context.Context, o Options) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, OpenTimeout, errTimedOut)
-	defer cancel()
-	o.URL = v.url
-	cfg := o.session(ThrowawayISID())
-	cfg.Limits = surveyLimits
-	session, err := iscsi.Login(ctx, o.dialer(v.url.Portal), cfg)
-	if err != nil {
-		return explain(err, o, timedOut(ctx))
-	}
-	addresses, err := lun.List(ctx, session)
-	_ = session.Logout(ctx) // nothing was written
-	for _, address := range addresses {
-		disk, ok := v.url, false
-		if disk.LUN, ok = address.Number(); ok {
-			v.disks = append(v.disks, disk)
-		} else {
-			err = fmt.Errorf("skipped LUN %v, whose address has no number that a URL could hold", address)
-		}
-	}
-	return err
 }

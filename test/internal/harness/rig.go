@@ -72,7 +72,6 @@ func (r *Rig) Start(args ...string) *Process {
 	cmd.Dir = r.dir
 	cmd.Env = append(os.Environ(), r.mark(),
 		"ISERCTL_RUNTIME_DIR="+filepath.Join(r.dir, "run"),
-		"ISERCTL_CONFIG_DIR="+filepath.Join(r.dir, "config"),
 		"ISERCTL_CONFIG_DIR="+filepath.Join(r.dir, "etc"),
 		"TMPDIR="+filepath.Join(r.dir, "tmp"),
 		// A daemon's exit status and standard error reach nobody, so race reports go to files.

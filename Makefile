@@ -68,6 +68,7 @@ clean:
 
 host-tools:
 	@test/install $(HOST_PACKAGES)
+	@packaging/nfpm --version >/dev/null
 
 guest-tools: host-tools
 	@test/install $(GUEST_PACKAGES)

@@ -12,8 +12,13 @@ import (
 	"github.com/iserctl/iserctl/internal/stack"
 )
 
-// claimTimeout outlasts another login to the same LUN.
+// claimTimeout outlasts another login to the same LUN, if that has the usual time.
 const claimTimeout = stack.OpenTimeout + 3*time.Second
+
+// startTimeout outlasts the login of this attachment.
+func (e Entry) startTimeout() time.Duration {
+	return claimTimeout + max(e.Settings.LoginTimeout-stack.OpenTimeout, 0)
+}
 
 var errInterrupted = errors.New("interrupted; nothing was attached")
 
@@ -21,12 +26,13 @@ var errInterrupted = errors.New("interrupted; nothing was attached")
 // It waits for one that is starting or stopping, to see how that ends.
 func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
 	var e Entry
-	await(ctx, claimTimeout, func() bool {
+	began := time.Now()
+	await(ctx, claimTimeout+stack.MaxTimer, func() bool {
 		if l, err = s.tryLock(); !errors.Is(err, errLocked) {
 			return true
 		}
 		e, _ = s.inspect(ctx, listTimeout)
-		return e.State.serves() || e.State == Stopped
+		return e.State.serves() || e.State == Stopped || time.Since(began) > e.startTimeout()
 	})
 	switch {
 	case !errors.Is(err, errLocked):

@@ -89,13 +89,13 @@ func (d *Discovery) Discover(ctx context.Context) (disks []URL, problems []error
 func (d *Discovery) sendTargets(ctx context.Context) ([]iscsi.Target, error) {
 	o := d.Options
 	o.URL, o.Provider = d.sessionURL, o.providerFor(o.URL.Portal)
-	ctx, cancel := context.WithTimeoutCause(ctx, OpenTimeout, errTimedOut)
+	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
 	targets, err := iscsi.Discover(ctx, o.dialer(o.URL.Portal), o.session(ThrowawayISID()))
 	if err == nil {
 		return targets, nil
 	}
-	if err = explain(err, o, timedOut(ctx)); exit.CodeOf(err) == exit.NotAllowed {
+	if err = o.loginFailed(ctx, err); exit.CodeOf(err) == exit.NotAllowed {
 		err = fmt.Errorf("%w; for a portal with other rules for discovery there are --discovery-chap-file and --no-discovery-auth", err)
 	}
 	return nil, err

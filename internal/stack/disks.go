@@ -30,13 +30,13 @@ func (o Options) Disks(ctx context.Context) ([]URL, error) {
 }
 
 func (o *Options) disksAt(ctx context.Context, portal string) (disks []URL, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, OpenTimeout, errTimedOut)
+	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
 	cfg := o.session(ThrowawayISID())
 	cfg.Limits = listLimits
 	session, err := iscsi.Login(ctx, o.dialer(portal), cfg)
 	if err != nil {
-		return nil, explain(err, *o, timedOut(ctx))
+		return nil, o.loginFailed(ctx, err)
 	}
 	addresses, err := lun.List(ctx, session)
 	_ = session.Logout(ctx) // nothing was written

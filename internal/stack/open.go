@@ -3,6 +3,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,10 +14,11 @@ import (
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
-// OpenTimeout bounds connecting, logging in and probing the LUN together.
+// OpenTimeout bounds connecting, logging in and probing the LUN together, unless
+// Options.LoginTimeout is set.
 const OpenTimeout = 10 * time.Second
 
-var errTimedOut = fmt.Errorf("timed out after %v", OpenTimeout)
+var errTimedOut = errors.New("timed out")
 
 // Open logs in and opens the LUN. ctx bounds only the opening. isid comes from
 // ISID for an attachment, and from ThrowawayISID for anything else.
@@ -30,7 +32,7 @@ func Resume(ctx context.Context, o Options, isid [6]byte, was *lun.Info, events 
 	for _, portal := range o.Portals {
 		paths = append(paths, o.dialer(portal))
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, OpenTimeout, errTimedOut)
+	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
 	disk, err := lun.Open(ctx, lun.Config{
 		Paths:    paths,
@@ -40,16 +42,32 @@ func Resume(ctx context.Context, o Options, isid [6]byte, was *lun.Info, events 
 		ReadOnly: o.ReadOnly,
 		Events:   events,
 
-		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, Resume: was,
+		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout, Resume: was,
 	})
 	if err != nil {
-		return nil, explain(err, o, timedOut(ctx))
+		return nil, o.loginFailed(ctx, err)
 	}
 	if serial := disk.Info().Serial; o.URL.Serial != "" && serial != o.URL.Serial {
 		_ = disk.Close(ctx) // nothing was written
 		return nil, exit.Errorf(exit.FatalLogin, "the LUN's serial number is %q, but force_usn asks for %q", serial, o.URL.Serial)
 	}
 	return disk, nil
+}
+
+// limitLogin returns the context for one login and the questions that follow it.
+func (o *Options) limitLogin(ctx context.Context) (context.Context, context.CancelFunc) {
+	limit := cmp.Or(o.LoginTimeout, OpenTimeout)
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %v", errTimedOut, limit))
+}
+
+// loginFailed explains an error that came under a context from limitLogin.
+func (o *Options) loginFailed(ctx context.Context, err error) error {
+	late := timedOut(ctx)
+	if late && !errors.Is(err, errTimedOut) {
+		<-ctx.Done() // its deadline has passed
+		err = fmt.Errorf("%w: %w", context.Cause(ctx), err)
+	}
+	return explain(err, *o, late)
 }
 
 // timedOut goes by the clock, because a socket can see the deadline before ctx does.

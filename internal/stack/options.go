@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 	"time"
@@ -66,7 +67,7 @@ func (o *Options) Resolve() (warnings []string, err error) {
 	if _, ok := piModes[o.PI]; !ok {
 		return nil, exit.Errorf(exit.BadArgument, "--pi %q: want %s, %s or %s", o.PI, PIAuto, PIRequire, PIOff)
 	}
-	if err := o.resolvePaths(); err != nil {
+	if err := cmp.Or(o.resolvePaths(), o.checkTuning()); err != nil {
 		return nil, err
 	}
 	if warnings, err = o.resolveConnection(); err != nil {
@@ -127,7 +128,9 @@ func (o *Options) session(isid [6]byte) iscsi.Config {
 		CHAP:       iscsi.NewCredentials(ours.User, ours.Secret.Reveal()),
 		TargetCHAP: iscsi.NewCredentials(theirs.User, theirs.Secret.Reveal()),
 		CHAPHash:   o.URL.Auth.Hash(),
+
+		PingInterval: o.PingInterval, PingTimeout: o.PingTimeout,
 		// Without PI the room for tuples goes unused, since transfers are a power of two.
-		Limits: iscsi.Limits{MaxTransfer: data + data/minBlockSize*pi.TupleLen},
+		Limits: iscsi.Limits{Depth: o.sessionDepth(), MaxTransfer: data + data/minBlockSize*pi.TupleLen},
 	}
 }

@@ -109,10 +109,11 @@ func TestOnlyALoweredDepthOnADeviceGetsTheMemlockNote(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old) })
-	if got := MemlockNote(ProviderRDMACore, 3, 8192); !strings.Contains(got, "limit of 64KiB allows only 3 commands of 8KiB") {
+	device, shallow, tcp := Options{Provider: ProviderRDMACore}, Options{Provider: ProviderRDMACore, Depth: 8}, Options{Provider: ProviderTCP}
+	if got := shallow.MemlockNote(3, 8192); !strings.Contains(got, "limit of 64KiB allows only 3 commands of 8KiB at a time, not 8") {
 		t.Errorf("got %q", got)
 	}
-	if got := MemlockNote(ProviderRDMACore, fullDepth, 8192) + MemlockNote(ProviderTCP, 3, 8192); got != "" {
+	if got := device.MemlockNote(MaxDepth, 8192) + shallow.MemlockNote(8, 8192) + tcp.MemlockNote(3, 8192); got != "" {
 		t.Errorf("got %q", got)
 	}
 }

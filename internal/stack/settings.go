@@ -21,21 +21,33 @@ type Settings struct {
 	Portals         string        `json:"portals,omitzero"` // separated by spaces
 	ExtraQueues     int           `json:"extra_queues,omitzero"`
 	RecoveryTimeout time.Duration `json:"recovery_timeout_ns,omitzero"`
+
+	// These are zero at their defaults, as in the records from before they could be set.
+	Depth        int           `json:"depth,omitzero"`
+	LoginTimeout time.Duration `json:"login_timeout_ns,omitzero"`
+	PingInterval time.Duration `json:"ping_interval_ns,omitzero"`
+	PingTimeout  time.Duration `json:"ping_timeout_ns,omitzero"`
 }
 
 // Settings returns those of o.
 func (o *Options) Settings() Settings {
 	u := o.URL
-	s := Settings{
+	return Settings{
 		CHAP: fingerprint(u.CHAP, u), TargetCHAP: fingerprint(u.TargetCHAP, u), Auth: u.Auth.String(),
 		HeaderDigest: u.HeaderDigest, DataDigest: u.DataDigest,
-		PIOffload: o.PIOffload, MaxTransfer: int(o.MaxTransfer),
+		Registration: unless(RegistrationAuto, o.Registration), PIOffload: o.PIOffload, MaxTransfer: int(o.MaxTransfer),
 		Portals: strings.Join(o.Portals, " "), ExtraQueues: max(o.Queues-1, 0), RecoveryTimeout: o.RecoveryTimeout,
+		Depth: unless(MaxDepth, o.Depth), LoginTimeout: o.LoginTimeout,
+		PingInterval: unless(DefaultPing, o.PingInterval), PingTimeout: unless(DefaultPing, o.PingTimeout),
 	}
-	if o.Registration != RegistrationAuto {
-		s.Registration = o.Registration
+}
+
+// unless returns value, or zero if it is the usual one.
+func unless[T comparable](usual, value T) (zero T) {
+	if value == usual {
+		return zero
 	}
-	return s
+	return value
 }
 
 // Differences names the settings in which s and other differ, as the user knows them.
@@ -57,5 +69,9 @@ func (s Settings) Differences(other Settings) []string {
 	compare("--portal", s.Portals == other.Portals)
 	compare("--queues", s.ExtraQueues == other.ExtraQueues)
 	compare("--recovery-timeout", s.RecoveryTimeout == other.RecoveryTimeout)
+	compare("--depth", s.Depth == other.Depth)
+	compare("--login-timeout", s.LoginTimeout == other.LoginTimeout)
+	compare("--ping-interval", s.PingInterval == other.PingInterval)
+	compare("--ping-timeout", s.PingTimeout == other.PingTimeout)
 	return names
 }

@@ -42,6 +42,9 @@ type Config struct {
 	// RecoveryTimeout is how long I/O waits for a lost connection to come back.
 	// After that it fails until a login succeeds. With 0 it does not wait.
 	RecoveryTimeout time.Duration
+	// LoginTimeout bounds each try to connect, log in and probe after Open has
+	// returned: 15 s by default.
+	LoginTimeout time.Duration
 	// Resume, if set, is the Info of a Disk that this one takes over from, with the
 	// same Config. Open refuses another volume, and fences that Disk's writes.
 	Resume *Info
@@ -56,6 +59,8 @@ func (c *Config) validate() error {
 		return fmt.Errorf("a LUN needs 1 to %d paths, not %d", MaxPaths, len(c.Paths))
 	case c.Queues < 0 || c.Queues > MaxQueues:
 		return fmt.Errorf("a LUN can have 1 to %d queues, not %d", MaxQueues, c.Queues)
+	case c.LoginTimeout < 0:
+		return errors.New("the login timeout cannot be negative")
 	case c.LUN < 0 || c.LUN > math.MaxUint16:
 		return fmt.Errorf("LUN %d is not between 0 and %d", c.LUN, math.MaxUint16)
 	}

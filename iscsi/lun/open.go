@@ -49,6 +49,7 @@ func newDisk(cfg Config) (*Disk, error) {
 		return nil, err
 	}
 	cfg.Session.Limits.MaxTransfer = cmp.Or(cfg.Session.Limits.MaxTransfer, maxWire)
+	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, attemptTimeout)
 	d := &Disk{
 		cfg:        cfg,
 		arena:      arena,

@@ -117,7 +117,7 @@ func (d *Disk) watch(ctx context.Context, p *path) {
 func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error {
 	cfg := d.sessionConfig(0, p.index+1)
 	cfg.Limits = iscsi.Limits{Depth: 4, MaxTransfer: maxParameterData}
-	opening, cancel := context.WithTimeout(ctx, attemptTimeout)
+	opening, cancel := context.WithTimeout(ctx, d.cfg.LoginTimeout)
 	defer cancel()
 	s, err := iscsi.Login(opening, p.dialer, cfg)
 	if err != nil {

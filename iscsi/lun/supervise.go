@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// attemptTimeout bounds one try at connecting, logging in and probing.
+	// attemptTimeout bounds the orderly end of a link, and is the default of Config.LoginTimeout.
 	attemptTimeout = 15 * time.Second
 	// secondChance is how long the path that just failed gets while another is ready.
 	secondChance = time.Second
@@ -34,7 +34,7 @@ func (d *Disk) supervise(ctx context.Context, l *link) {
 		}
 		timeout := d.cfg.RecoveryTimeout
 		if orderly { // it was our choice, so I/O does not fail before the next link had its chance
-			timeout = max(timeout, attemptTimeout)
+			timeout = max(timeout, attemptTimeout, d.cfg.LoginTimeout)
 		}
 		deadline := time.After(timeout)
 		d.leave(ctx, l, orderly, cause)
@@ -189,7 +189,7 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 			return l
 		}
 		if p == first { // its watcher may not have noticed yet
-			d.spurn(p, err, attemptTimeout)
+			d.spurn(p, err, attemptTimeout+d.cfg.Session.PingInterval+d.cfg.Session.PingTimeout)
 		} else {
 			d.spurn(p, err, spurnFor)
 		}
@@ -207,23 +207,21 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if only := d.paths[0]; len(d.paths) == 1 && !tried[only] { // it has no watcher
-		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		ctx, cancel := context.WithTimeout(ctx, d.cfg.LoginTimeout)
 		return only, ctx, cancel
 	}
-	p, limit := d.bestPath(tried), attemptTimeout
+	p := d.bestPath(tried)
 	if p == nil {
 		return nil, nil, nil
 	}
 	// With a write in doubt it is worth a try even if its watcher is down too.
 	if first != nil && !tried[first] && (first.State == PathReady || len(d.doubts) > 0) {
 		if p = first; d.bestPath(map[*path]bool{first: true}) != nil {
-			limit = secondChance
+			ctx, cancel := context.WithTimeout(ctx, secondChance)
+			return p, ctx, cancel
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	if limit == secondChance {
-		return p, ctx, cancel
-	}
+	ctx, cancel := context.WithTimeout(ctx, d.cfg.LoginTimeout)
 	stop := context.AfterFunc(p.alive, cancel)
 	return p, ctx, func() {
 		stop()

@@ -3,8 +3,10 @@ module github.com/iserctl/iserctl
 go 1.26.0
 
 require (
+	github.com/coreos/go-systemd/v22 v22.8.0
 	github.com/mdlayher/genetlink v1.4.0
 	github.com/mdlayher/netlink v1.11.2
+	github.com/moby/sys/mountinfo v0.8.0
 	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/schollz/progressbar/v3 v3.19.1

@@ -22,18 +22,23 @@ func newListCommand() *cobra.Command {
 		Long: `List shows your attachments, also those whose process is stopped or dead.
 With none it exits 21, as iscsiadm does; with --json it prints [] and exits 0.`,
 		Example: `  iserctl list
+  iserctl list --saved
   iserctl list --json | jq -r '.[].log'`,
 		Args: operands(),
 	}
+	onlySaved := cmd.Flags().Bool("saved", false, "show the saved attachments, attached or not")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		entries, err := selectAttachments(cmd.Context(), nil)
 		if err != nil {
 			return err
 		}
-		list := make([]daemon.Status, len(entries))
+		if *onlySaved {
+			return listSaved(entries, *asJSON)
+		}
+		list := make([]listed, len(entries))
 		for i, e := range entries {
-			list[i] = e.Status
+			list[i] = describe(e.Status)
 		}
 		if *asJSON {
 			return printJSON(list)
@@ -43,7 +48,15 @@ With none it exits 21, as iscsiadm does; with --json it prints [] and exits 0.`,
 	return cmd
 }
 
-func printList(list []daemon.Status) error {
+// listed is an attachment in JSON. Scripts rely on it.
+type listed struct {
+	daemon.Status
+	Links []string `json:"links,omitzero"`
+}
+
+func describe(s daemon.Status) listed { return listed{s, s.Links()} }
+
+func printList(list []listed) error {
 	if len(list) == 0 {
 		return errNothingAttached
 	}

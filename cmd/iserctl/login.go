@@ -1,10 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +26,7 @@ of its own serves the disk until logout. The URL is
 Repeating a login prints the same path. With other options it exits 15. If the
 process has died, it takes the same device over, and pending I/O goes on.`,
 		Example: `  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pi require
+  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks --all-luns --persist
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock`,
 		Args: operands("URL"),
 	}
@@ -41,6 +41,9 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 	flags.DurationVar(&opts.RecoveryTimeout, "recovery-timeout", stack.DefaultRecoveryTimeout, "how long I/O waits for a lost connection before it fails")
 	logFlags(cmd, &opts)
 	tuningFlags(cmd, &opts.Options)
+	flags.BoolVar(&opts.Force, "force", false, "attach a LUN although the kernel's initiator has it too")
+	persist := flags.Bool("persist", false, "save the attachment, so that it comes back at boot")
+	allLUNs := flags.Bool("all-luns", false, "attach every disk of the target; the URL needs no LUN, and --nbd-socket is a folder")
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 
@@ -48,81 +51,74 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 		if err := refuseEmpty(flags, "device", "nbd-socket"); err != nil {
 			return err
 		}
-		if opts.Queues == 0 {
+		switch {
+		case opts.Queues == 0:
 			return usagef("--queues is 0")
-		}
-		if *foreground && opts.Socket == "" {
+		case *allLUNs && (*foreground || opts.Device != ""):
+			return usagef("--foreground and --device are for one LUN, so they cannot go with --all-luns")
+		case *allLUNs:
+			args[0] = withAnyLUN(args[0])
+		case *foreground && opts.Socket == "":
 			if err := pressure.Become(); err != nil {
 				return err
 			}
 		}
+		asked := opts
 		if err := conn.resolve(args[0], opts.Resolve); err != nil {
 			return err
 		}
-		dir, err := daemon.DefaultDir()
-		if err != nil {
+		site, err := defaultSite()
+		if err != nil && (*persist || site.Runtime == "") {
 			return err
 		}
-		ready := func(s daemon.Status) error { return printLogin(s, *asJSON) }
 		if *foreground {
-			return daemon.Serve(untilSignal(), dir, opts, os.Stderr, ready)
+			return daemon.Serve(untilSignal(), site.Runtime, opts, os.Stderr, func(s daemon.Status) error {
+				if *persist {
+					if _, err := site.Save(asked, opts, s); err != nil {
+						return err
+					}
+				}
+				return printLogin(s, *asJSON)
+			})
 		}
-		result, err := daemon.Login(untilSignal(), dir, opts)
+		login := func(ctx context.Context, opts daemon.Options) (daemon.Status, error) {
+			if *persist {
+				return site.Persist(ctx, asked, opts)
+			}
+			return daemon.Login(ctx, site.Runtime, opts)
+		}
+		if *allLUNs {
+			return loginAll(untilSignal(), opts, *asJSON, login)
+		}
+		result, err := login(untilSignal(), opts)
 		if err != nil {
 			return err
 		}
-		return ready(result)
+		return printLogin(result, *asJSON)
 	}
 	return cmd
 }
 
 func printLogin(s daemon.Status, asJSON bool) error {
-	switch {
-	case s.PIType != pi.None:
-		note("PI type %d is on: every block is checked", s.PIType)
-	case s.PIFormat != pi.None:
-		note("PI is off (--pi %s), although the LUN has type %d", s.PIMode, s.PIFormat)
-	default:
-		note("PI is off: the LUN has no protection information")
-	}
-	if lowered := stack.MemlockNote(s.Provider, s.Depth, s.MaxTransfer); lowered != "" {
-		note("%s", lowered)
-	}
+	notePI("", s)
 	if asJSON {
-		return printJSON(s)
+		return printJSON(describe(s))
 	}
 	_, err := fmt.Println(s.Device)
 	return err
 }
 
-func newChildCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:    daemon.ChildCommand,
-		Short:  "The process that login starts",
-		Hidden: true,
-		Args:   operands(),
+// notePI says what a login came to, where that is not simply what was asked.
+func notePI(prefix string, s daemon.Status) {
+	switch {
+	case s.PIType != pi.None:
+		note("%sPI type %d is on: every block is checked", prefix, s.PIType)
+	case s.PIFormat != pi.None:
+		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)
+	default:
+		note("%sPI is off: the LUN has no protection information", prefix)
 	}
-	handover := cmd.Flags().Int(daemon.ResumeFlag, -1, "go on after a restart, with the options in descriptor `FD`")
-	cmd.RunE = func(*cobra.Command, []string) error {
-		dir, err := daemon.DefaultDir()
-		if err != nil {
-			return err
-		}
-		if *handover >= 0 { // it ignores SIGHUP if it did before
-			return daemon.Resume(untilSignal(), dir, *handover)
-		}
-		signal.Ignore(syscall.SIGHUP) // with no terminal to lose, it is no reason to pull a disk
-		return daemon.ServeChild(untilSignal(), dir)
-	}
-	return cmd
-}
-
-func newFlushCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:    daemon.FlushCommand + " DEVICE",
-		Short:  "The process that flushes a device after a signal",
-		Hidden: true,
-		Args:   operands("device"),
-		RunE:   func(_ *cobra.Command, args []string) error { return daemon.Flush(args[0]) },
+	if lowered := stack.MemlockNote(s.Provider, s.Depth, s.MaxTransfer); lowered != "" {
+		note("%s%s", prefix, lowered)
 	}
 }

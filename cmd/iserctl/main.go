@@ -48,8 +48,8 @@ space. Its exit codes are those of iscsiadm.`,
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usagef("%w", err) })
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newListCommand(), newStatsCommand(), newDiscoverCommand(),
 		newInspectCommand(), newScrubCommand(), newBenchCommand(), newRescanCommand(), newRestartCommand(), newReservationCommand(),
-		newImportCommand(), newDoctorCommand(), newMetricsCommand(), newVersionCommand(), newManualCommand(),
-		newTargetCommand(), newDemoCommand(), newChildCommand(), newFlushCommand())
+		newRestoreCommand(), newImportCommand(), newDoctorCommand(), newMetricsCommand(), newVersionCommand(), newManualCommand(),
+		newTargetCommand(), newDemoCommand(), newChildCommand(), newFlushCommand(), newUdevCommand())
 	return root
 }
 

@@ -22,6 +22,7 @@ func (s slot) backendID() string {
 type deviceExport struct {
 	options nbd.DeviceOptions
 	adopt   bool // the device exists, and its last server is gone
+	unmount bool // before a flush
 	device  *nbd.Device
 }
 
@@ -32,7 +33,7 @@ func reserveDevice(s slot, opts *Options, adopt bool) (*deviceExport, error) {
 	if err := nbd.CheckKernel(); err != nil {
 		return nil, deviceError(fmt.Errorf("%w; or serve the disk on a socket with --nbd-socket PATH, which needs neither the driver nor root", err))
 	}
-	return &deviceExport{adopt: adopt, options: nbd.DeviceOptions{
+	return &deviceExport{adopt: adopt, unmount: opts.Service, options: nbd.DeviceOptions{
 		Path: opts.Device, BackendID: s.backendID(), DeadConnTimeout: max(opts.RecoveryTimeout, minTakeoverWait),
 	}}, nil
 }
@@ -54,7 +55,7 @@ func (d *deviceExport) start(server *nbd.Server, lost func(error)) (path string,
 
 // flush is for a signal; a logout flushes in its own process.
 func (d *deviceExport) flush(ctx context.Context) error {
-	return within(ctx, func() error { return flushInChild(d.device.Path()) })
+	return within(ctx, func() error { return flushInChild(d.device.Path(), d.unmount) })
 }
 
 func (d *deviceExport) resize(size int64) error { return d.device.Resize(size) }

@@ -22,6 +22,9 @@ const DirEnv = "ISERCTL_RUNTIME_DIR"
 // Dir is the absolute path of a runtime folder, which need not exist yet.
 type Dir string
 
+// SystemDir is root's runtime folder, and the one that the systemd units and udev use.
+const SystemDir Dir = "/run/iserctl"
+
 // DefaultDir returns the runtime folder of the current user.
 func DefaultDir() (Dir, error) {
 	path, err := filepath.Abs(defaultPath(os.Getenv, os.Geteuid()))
@@ -34,7 +37,7 @@ func defaultPath(getenv func(string) string, uid int) string {
 	case getenv(DirEnv) != "":
 		return getenv(DirEnv)
 	case uid == 0:
-		return "/run/iserctl"
+		return string(SystemDir)
 	case filepath.IsAbs(xdg):
 		return filepath.Join(xdg, "iserctl")
 	}
@@ -111,7 +114,6 @@ func (d Dir) slots() ([]slot, error) {
 }
 
 func (s slot) dir() string        { return filepath.Dir(string(s)) }
-func (s slot) id() string         { return filepath.Base(string(s)) }
 func (s slot) lockPath() string   { return string(s) + ".lock" }
 func (s slot) socketPath() string { return string(s) + ".sock" }
 func (s slot) recordPath() string { return string(s) + ".json" }

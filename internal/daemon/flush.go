@@ -16,11 +16,15 @@ import (
 // again, followed by its device. The program must answer it by calling Flush.
 const FlushCommand = "flush-device"
 
+// UnmountFlag, after FlushCommand, asks for a call of Unmount first.
+const UnmountFlag = "unmount"
+
 // flushInChild keeps the wait for a device out of the process that serves it. A
 // thread in that wait would outlive a kill and keep the device's socket and the
 // slot's lock, so that nobody could take over and answer it.
-func flushInChild(device string) error {
-	cmd := exec.Command("/proc/self/exe", FlushCommand, device) // an upgrade may have removed the file
+func flushInChild(device string, unmount bool) error {
+	// An upgrade may have removed the file.
+	cmd := exec.Command("/proc/self/exe", FlushCommand, device, fmt.Sprintf("--%s=%t", UnmountFlag, unmount))
 	cmd.Args[0] = os.Args[0]
 	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true} // out of reach of a second Ctrl-C
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -28,6 +28,9 @@ type Entry struct {
 	slot slot
 }
 
+// Is reports whether e is the attachment of the LUN at u.
+func (e Entry) Is(u stack.URL) bool { return e.slot == Dir(e.slot.dir()).slot(u) }
+
 // List returns the attachments in d, sorted by device. One whose process does not
 // answer is described from its record.
 func (d Dir) List(ctx context.Context) ([]Entry, error) {
@@ -55,7 +58,7 @@ func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 			return Entry{}, err
 		}
 		name = u.String()
-		matches = func(e Entry) bool { return e.slot.id() == d.slot(u).id() }
+		matches = func(e Entry) bool { return e.Is(u) }
 	} else {
 		path, err := filepath.Abs(name)
 		if err != nil {

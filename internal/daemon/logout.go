@@ -25,8 +25,8 @@ const (
 // processes and files are gone. It refuses a device that is mounted or held.
 //
 // With force it refuses nothing and waits for nobody. What would have been an
-// error then comes back in warnings.
-func Logout(ctx context.Context, entries []Entry, force bool) (warnings, err error) {
+// error then comes back in warnings. detached has those that are gone, even if with an error.
+func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry, warnings, err error) {
 	warns, errs := make([]error, len(entries)), make([]error, len(entries))
 	var running sync.WaitGroup
 	for i, e := range entries {
@@ -39,7 +39,12 @@ func Logout(ctx context.Context, entries []Entry, force bool) (warnings, err err
 		})
 	}
 	running.Wait()
-	return errors.Join(warns...), errors.Join(errs...)
+	for i, e := range entries {
+		if _, err := e.slot.load(); errs[i] == nil || errors.Is(err, os.ErrNotExist) {
+			detached = append(detached, e)
+		}
+	}
+	return detached, errors.Join(warns...), errors.Join(errs...)
 }
 
 func (e Entry) logout(ctx context.Context) error {
@@ -49,6 +54,14 @@ func (e Entry) logout(ctx context.Context) error {
 		return e.slot.bury(ctx, false)
 	case !e.answered():
 		return e.unreachable(e.State)
+	}
+	if takeover := e.State == Starting && e.Device != "" && !e.IsSocket; takeover {
+		// To end it and only then find the device in use would leave that without a process.
+		claim, err := nbd.Claim(e.Device)
+		if err != nil {
+			return deviceError(fmt.Errorf("%w, or use --force", err))
+		}
+		_ = claim.Close() // bury claims it again
 	}
 	if e.hasDevice() {
 		// The claim keeps the device from being mounted until it is gone.
@@ -131,8 +144,11 @@ func (s slot) bury(ctx context.Context, force bool) error {
 	} else if err != nil {
 		return err
 	}
+	device, _ := nbd.FindDevice(s.backendID())
 	if err = s.removeOrphans(ctx, force); err == nil {
-		err = s.clear()
+		if err = s.clear(); device != "" {
+			dropLinks(device)
+		}
 	}
 	return errors.Join(err, l.release())
 }

@@ -20,10 +20,14 @@ type Options struct {
 
 	LogFormat string // empty is text
 
-	// Force attaches a device although the kernel's initiator has the LUN too.
+	// Force attaches the LUN although the kernel's initiator has the LUN too.
 	Force bool
 	// Volume is what the LUN must still be, as far as its fields are set.
 	Volume Volume
+	// Service marks the process that a service manager runs for a saved attachment.
+	// It takes the disk from any other, unmounts it before a signal ends it, and
+	// counts a logout as success whatever that reports to the one who asked.
+	Service bool
 }
 
 // Resolve checks o as the user gave it and fills in the defaults.

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -32,10 +33,10 @@ type handover struct {
 	Stop    bool // a signal to end came during the restart
 }
 
-// restartError is the reason for an end that is a restart.
+// restartError is the reason for an end that is a restart, or with no program a release.
 type restartError struct{ program string }
 
-func (e restartError) Error() string { return "restart with " + e.program }
+func (e restartError) Error() string { return "restart with " + cmp.Or(e.program, "another process") }
 
 // Restart has the attachment's process run this program in place of its own, and
 // returns once the disk works again. A kernel device may stay mounted and in use.

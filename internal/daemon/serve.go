@@ -14,6 +14,7 @@ import (
 	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/udev"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -66,8 +67,14 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	lock, holder, err := s.claim(ctx)
 	if err != nil {
 		return err
-	} else if holder != nil {
-		return repeatLogin(holder, &opts, ready)
+	}
+	if holder != nil {
+		if !opts.Service || opts.differences(holder.record) != nil {
+			return repeatLogin(holder, &opts, ready)
+		}
+		if lock, err = s.evict(ctx, holder); err != nil {
+			return err
+		}
 	}
 	heritage, err := s.inherit(ctx, &opts)
 	if err != nil || restarted && heritage == nil { // a logout came between the two programs
@@ -80,6 +87,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	isid := stack.ISID(string(dir), opts.URL)
 	a := &attachment{slot: s, ending: newEnding(ctx), resizer: newResizer(), record: newRecord(s, &opts, isid), heritage: heritage}
 	defer a.ending.release()
+	defer a.watchForRelease()()
 	served := false
 	control, err := serveControl(s, a.handle)
 	if err == nil {
@@ -94,11 +102,16 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	if !unheard && !a.leavesExport(served) {
 		err = errors.Join(err, s.clear())
 	}
+	if device := a.record.Device; served && !restarting && !a.record.IsSocket {
+		dropLinks(device)
+	}
 	if heritage != nil && !served {
 		err = takeoverFailed(heritage, err)
 	}
 	err = errors.Join(err, lock.release())
-	if a.ending.finish(err); !restarting {
+	if a.ending.finish(err); opts.Service && a.ending.awaited.Load() && !restarting {
+		return nil
+	} else if program == "" {
 		return err
 	}
 	control.wait()
@@ -196,7 +209,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 
 	a.server = nbd.NewServer(disk)
 	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
-	if err := opts.Volume.check(disk.Info()); err != nil {
+	if err := a.admit(opts, disk.Info()); err != nil {
 		return err
 	}
 	path, err := a.export.start(a.server, a.ending.ask)
@@ -217,6 +230,11 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 		return err
 	}
 	a.update(func() { a.record = r })
+	if !r.IsSocket && a.heritage == nil { // udev saw the device before the record said what it is
+		if err := udev.Refresh(ctx, path); err != nil {
+			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
+		}
+	}
 	return nil
 }
 

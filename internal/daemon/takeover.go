@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/exit"
@@ -30,8 +31,11 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 		return nil, s.removeOrphans(ctx, false)
 	}
 	differences := opts.differences(r)
+	if opts.Service { // the record may have been edited, and a mounted disk must not wait for that to be undone
+		differences = slices.DeleteFunc(differences, r.canChange)
+	}
 	if r.IsSocket {
-		if err := s.removeOrphanSocket(ctx, r.Device); err != nil || differences != nil {
+		if err := s.removeOrphanSocket(ctx, r.Device); err != nil || len(differences) > 0 {
 			return nil, err
 		}
 		return &r, nil
@@ -41,11 +45,22 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case differences != nil:
+	case len(differences) > 0:
 		return nil, exit.Errorf(exit.LoggedIn, "the process of %s is dead, and this login differs from its own in %s; "+
 			"repeat that one to take the device over, or log out first", r.Device, strings.Join(differences, ", "))
 	}
 	return &r, nil
+}
+
+// canChange reports whether a takeover is safe although it differs in that option.
+func (r *record) canChange(option string) bool {
+	switch option {
+	case "--nbd-socket", "--device", "--pi", "--read-only", "force_usn":
+		return false
+	case "--initiator-name", "--queues", "--portal": // only the same sessions fence the old ones
+		return r.Fenced
+	}
+	return true
 }
 
 // describe copies into the record what a listing or a takeover needs of info.

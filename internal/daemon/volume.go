@@ -1,7 +1,11 @@
 package daemon
 
 import (
+	"os"
+	"strings"
+
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/kerneldisk"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -14,6 +18,21 @@ type Volume struct {
 
 // Volume returns the one that the attachment has.
 func (s *Status) Volume() Volume { return Volume{s.Identity, s.Serial, s.PIType} }
+
+// admit decides whether the LUN that was opened may be exported.
+func (a *attachment) admit(opts *Options, info lun.Info) error {
+	if err := opts.Volume.check(info); err != nil {
+		return err
+	}
+	if opts.Force || a.heritage != nil { // a disk in use needs its process, whatever has come since
+		return nil
+	}
+	if held := kerneldisk.Find(os.DirFS("/sys"), opts.URL.Target, info); held != nil {
+		return exit.Errorf(exit.Busy, "the kernel's initiator has this LUN as %s, and writing through both destroys data; "+
+			"log out there with iscsiadm first, or use --force", strings.Join(held, " and "))
+	}
+	return nil
+}
 
 // check refuses a LUN that is not v. One that has gained PI is welcome.
 func (v Volume) check(info lun.Info) error {

@@ -50,7 +50,7 @@ func (d Dir) Path(name string) string { return filepath.Join(string(d), name+suf
 // Load reads one record. Its errors name the file, and the line if there is one.
 func (d Dir) Load(name string) (Record, error) {
 	path := d.Path(name)
-	if !validName.MatchString(name) {
+	if !IsName(name) {
 		return Record{}, exit.Errorf(exit.BadArgument, "%s: a record's name is up to 200 letters, digits, dots, _ and -, and begins with a letter or digit", path)
 	}
 	content, mode, err := textfile.Read(path)

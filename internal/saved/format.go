@@ -83,7 +83,7 @@ func encode(r Record) ([]byte, error) {
 		return d.String()
 	}
 	f := file{
-		Version: version, URL: u.Shareable(), Startup: automatic,
+		Version: version, URL: u.Shareable(), Startup: r.Startup(),
 		Device: o.Device, Socket: o.Socket, PI: o.PI, ReadOnly: o.ReadOnly, Force: o.Force,
 		InitiatorName: o.InitiatorName, Provider: o.Provider, Registration: o.Registration, PIOffload: o.PIOffload,
 		Portals: o.Portals, Queues: o.Queues, Depth: o.Depth, RecoveryTimeout: o.RecoveryTimeout.String(),
@@ -93,9 +93,6 @@ func encode(r Record) ([]byte, error) {
 		Volume: volume(o.Volume),
 	}
 	f.Volume.Serial = cmp.Or(f.Volume.Serial, u.Serial) // force_usn
-	if r.Manual {
-		f.Startup = manual
-	}
 	if o.MaxTransfer != 0 {
 		f.MaxTransfer = fmt.Sprint(int64(o.MaxTransfer))
 	}

@@ -23,11 +23,22 @@ type Record struct {
 	Exposed bool
 }
 
+// Startup spells Manual as the file does.
+func (r Record) Startup() string {
+	if r.Manual {
+		return manual
+	}
+	return automatic
+}
+
 // A name needs no escaping in a path, a unit's name or a shell.
 var (
 	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$`)
 	notInName = regexp.MustCompile(`[^a-z0-9]+`)
 )
+
+// IsName reports whether text can be a record's name.
+func IsName(text string) bool { return validName.MatchString(text) }
 
 // nameFor returns the telling end of the target's name, the LUN, and a hash of the whole URL.
 func nameFor(u stack.URL) string {

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/stack"
+)
+
+// loginsAtOnce keeps a target from being rushed. Some take one login at a time.
+const loginsAtOnce = 8
+
+// withAnyLUN completes a URL that ends with the target's name.
+func withAnyLUN(url string) string {
+	if _, err := stack.ParseURL(url); err == nil {
+		return url
+	}
+	path, options, _ := strings.Cut(strings.TrimSpace(url), "?")
+	return strings.TrimSuffix(path, "/") + "/0?" + options
+}
+
+// loginAll attaches each disk of the target that opts names.
+func loginAll(ctx context.Context, opts daemon.Options, asJSON bool, login func(context.Context, daemon.Options) (daemon.Status, error)) error {
+	if opts.URL.Serial != "" {
+		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
+	}
+	if opts.Socket != "" {
+		if info, err := os.Stat(opts.Socket); err != nil || !info.IsDir() {
+			return usagef("with --all-luns, --nbd-socket is the folder for the sockets, and %s is no folder", opts.Socket)
+		}
+	}
+	disks, listing := opts.Disks(ctx)
+	if len(disks) == 0 && listing == nil {
+		return exit.Errorf(exit.NothingHere, "the target shows no disk to %s", opts.InitiatorName)
+	} else if len(disks) == 0 {
+		return listing
+	}
+	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u stack.URL) (daemon.Status, error) {
+		one := opts
+		if one.URL = u; one.Socket != "" {
+			one.Socket = filepath.Join(one.Socket, fmt.Sprintf("lun%d.sock", u.LUN))
+		}
+		status, err := login(ctx, one)
+		if err != nil {
+			err = fmt.Errorf("LUN %d: %w", u.LUN, err)
+		}
+		return status, err
+	})
+	if listing != nil {
+		failures = append(failures, listing)
+	}
+	return errors.Join(printAttached(attached, asJSON), summarize(failures))
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/iserctl/iserctl/internal/daemon"
+)
+
+// These commands are for other processes to run, which may be of an older version.
+
+func newChildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:    daemon.ChildCommand,
+		Short:  "The process that login starts",
+		Hidden: true,
+		Args:   operands(),
+	}
+	handover := cmd.Flags().Int(daemon.ResumeFlag, -1, "go on after a restart, with the options in descriptor `FD`")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		dir, err := daemon.DefaultDir()
+		if err != nil {
+			return err
+		}
+		if *handover >= 0 { // it ignores SIGHUP if it did before
+			return daemon.Resume(untilSignal(), dir, *handover)
+		}
+		signal.Ignore(syscall.SIGHUP) // with no terminal to lose, it is no reason to pull a disk
+		return daemon.ServeChild(untilSignal(), dir)
+	}
+	return cmd
+}
+
+func newFlushCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:    daemon.FlushCommand + " DEVICE",
+		Short:  "The process that flushes a device after a signal",
+		Hidden: true,
+		Args:   operands("device"),
+	}
+	unmount := cmd.Flags().Bool(daemon.UnmountFlag, false, "unmount its filesystems first")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if *unmount {
+			daemon.Unmount(args[0])
+		}
+		return daemon.Flush(args[0])
+	}
+	return cmd
+}
+
+func newUdevCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "udev-properties DEVICE",
+		Short:  "The names of a device, for the udev rules",
+		Hidden: true,
+		Args:   operands("device"),
+		RunE: func(_ *cobra.Command, args []string) error {
+			names, err := daemon.SystemDir.NamesOf(args[0])
+			if err == nil {
+				_, err = fmt.Print(names.Properties())
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/saved"
+)
+
+// listedRecord is an element of what list --saved --json prints. Scripts rely on it.
+type listedRecord struct {
+	Name    string `json:"name"`
+	URL     string `json:"url"`
+	Startup string `json:"startup"`
+	File    string `json:"file"`
+	// State is the attachment's, or "detached".
+	State  daemon.State `json:"state"`
+	Device string       `json:"device,omitzero"`
+}
+
+func listSaved(attached []daemon.Entry, asJSON bool) error {
+	dir, err := saved.DefaultDir()
+	if err != nil {
+		return err
+	}
+	records, problems := dir.List()
+	list := make([]listedRecord, len(records))
+	rows := [][]any{{"NAME", "STARTUP", "STATE", "DEVICE", "URL"}}
+	for i, r := range records {
+		l := listedRecord{Name: r.Name, URL: r.Options.URL.String(), Startup: r.Startup(), File: dir.Path(r.Name), State: "detached"}
+		if j := slices.IndexFunc(attached, func(e daemon.Entry) bool { return e.Is(r.Options.URL) }); j >= 0 {
+			l.State, l.Device = attached[j].State, attached[j].Device
+		}
+		list[i], rows = l, append(rows, []any{l.Name, l.Startup, l.State, cmp.Or(l.Device, "-"), l.URL})
+	}
+	switch {
+	case asJSON:
+		err = printJSON(list)
+	case len(list) > 0:
+		err = printTable(rows)
+	case len(problems) == 0:
+		err = exit.Errorf(exit.NothingHere, "nothing is saved in %s", dir)
+	}
+	return errors.Join(err, summarize(problems))
+}

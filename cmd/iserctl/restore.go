@@ -1,0 +1,93 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/iserctl/iserctl/internal/boot"
+	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/pressure"
+	"github.com/iserctl/iserctl/internal/saved"
+)
+
+// restoresAtOnce is large, so that the disks of a dead target do not hold up the rest.
+const restoresAtOnce = 64
+
+func defaultSite() (boot.Site, error) {
+	return boot.DefaultSite(func(warning string) { note("warning: %s", warning) })
+}
+
+func newRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore [NAME|URL]...",
+		Short: "Attach saved LUNs",
+		Long: `Restore attaches what "login --persist" or "import" has saved, and prints each
+disk's path. With no name it takes every record whose startup is automatic, and
+exits 21 if there is none. One that fails does not stop the others.
+
+Where the systemd units are installed, this runs at boot, and each attachment
+runs as iserctl@NAME.service.`,
+		Example: `  sudo iserctl restore
+  sudo iserctl restore disks-lun0-5d41402a`,
+	}
+	foreground := cmd.Flags().Bool("foreground", false, "serve the one disk in this process, as a service manager wants it")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		site, err := defaultSite()
+		if err != nil {
+			return err
+		}
+		if *foreground {
+			return serveRecord(site, args, *asJSON)
+		}
+		records, problems := selectRecords(site, args)
+		if len(records) == 0 && len(problems) == 0 {
+			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no automatic record; "iserctl login --persist" saves one`, site.Records))
+		}
+		attached, failures := attachAll(untilSignal(), restoresAtOnce, records, site.Restore)
+		return errors.Join(printAttached(attached, *asJSON), summarize(append(problems, failures...)))
+	}
+	return cmd
+}
+
+func selectRecords(site boot.Site, names []string) (records []saved.Record, problems []error) {
+	if len(names) == 0 {
+		records, problems = site.Records.List()
+		return slices.DeleteFunc(records, func(r saved.Record) bool { return r.Manual }), problems
+	}
+	for _, name := range names {
+		if found, err := site.Lookup(name); err == nil {
+			records = append(records, found...)
+		} else {
+			problems = append(problems, err)
+		}
+	}
+	return records, problems
+}
+
+func serveRecord(site boot.Site, args []string, asJSON bool) error {
+	if len(args) != 1 {
+		return usagef("--foreground serves one record, so give one name")
+	}
+	records, err := site.Lookup(args[0])
+	if err != nil {
+		return err
+	}
+	if records[0].Options.Socket == "" {
+		if err := pressure.Become(); err != nil {
+			return err
+		}
+	}
+	return site.Serve(untilSignal(), records[0].Name, os.Stderr, func(s daemon.Status) error {
+		if asJSON {
+			return printAttached([]daemon.Status{s}, true)
+		}
+		_, _ = fmt.Println(s.Device) // to lose the reader is no reason to drop a disk that is in use
+		return nil
+	})
+}

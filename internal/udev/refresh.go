@@ -1,0 +1,30 @@
+package udev
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+)
+
+// settleTimeout bounds the wait for udev, which has others' work to do too.
+const settleTimeout = 20 * time.Second
+
+// Refresh has udev look at a device and its partitions again, and waits until
+// their links are made or removed. It does nothing where udev is not running.
+func Refresh(ctx context.Context, device string) error {
+	if _, err := os.Stat("/run/udev/control"); err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "udevadm", "trigger", "--action=change", "--settle", "--subsystem-match=block",
+		"--parent-match=/sys/block/"+filepath.Base(device))
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("udevadm trigger: %w: %s", err, bytes.TrimSpace(out))
+	}
+	return nil
+}

@@ -17,9 +17,9 @@ const (
 	// DefaultPing is the default of both Options.PingInterval and Options.PingTimeout.
 	DefaultPing = 5 * time.Second
 
-	// minTimer and MaxTimer are the range of those two and of Options.LoginTimeout.
-	minTimer = 100 * time.Millisecond
+	// MaxTimer is the limit of those two and of Options.LoginTimeout.
 	MaxTimer = 24 * time.Hour
+	minTimer = 100 * time.Millisecond
 )
 
 func (o *Options) checkTuning() error {

@@ -1,0 +1,149 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// multipathRecovery is the longest recovery timeout that looks meant for dm-multipath.
+const multipathRecovery = 15 * time.Second
+
+// merge makes one attachment of each volume. The routes that are used at boot have
+// the first word, and among those the ones over iSER.
+func (p *Plan) merge(routes []*route) {
+	rank := func(r *route) (n int) {
+		if !r.AtBoot() {
+			n += 2
+		}
+		if r.Options.URL.Scheme != stack.SchemeISER {
+			n++
+		}
+		return n
+	}
+	slices.SortStableFunc(routes, func(a, b *route) int {
+		return cmp.Or(cmp.Compare(strings.ToLower(a.Options.URL.Target), strings.ToLower(b.Options.URL.Target)), rank(a)-rank(b))
+	})
+	for _, r := range routes {
+		for _, warning := range slices.Concat(r.Remarks, r.warnings) {
+			p.warnf("%s", warning)
+		}
+		for _, f := range r.luns {
+			if f.err == nil {
+				p.add(r, f)
+			}
+		}
+	}
+	for _, r := range routes { // last, so that a login tries the portals that answer first
+		if r.err != nil {
+			p.addUnseen(r, r.err, func(int) bool { return true })
+		}
+		for _, f := range r.luns {
+			if f.err != nil {
+				p.addUnseen(r, fmt.Errorf("LUN %d: %w", f.number, f.err), func(n int) bool { return n == f.number })
+			}
+		}
+	}
+	for _, a := range p.attachments {
+		if o := a.record.Options; len(o.Portals) > 0 && o.RecoveryTimeout <= multipathRecovery {
+			p.warnf("%s: I/O will fail once all portals are down for %v; if multipath made it wait longer, raise recovery_timeout in the saved records",
+				a.paths[0].Path, o.RecoveryTimeout)
+		}
+	}
+}
+
+// add makes r a path to the volume that it showed as f.
+func (p *Plan) add(r *route, f found) {
+	o := daemon.Options{Options: r.Options, Volume: daemon.Volume{Identity: f.info.Identity, Serial: f.info.Serial, PIType: f.info.PIType}}
+	o.URL.LUN = f.number
+	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return sameVolume(a.record.Options, o) })
+	if i < 0 {
+		p.attachments = append(p.attachments, &attachment{record: saved.Record{Options: o, Manual: !r.AtBoot()}, size: f.info.Size, paths: []*route{r}, outcome: isNew})
+		return
+	}
+	a := p.attachments[i]
+	have := a.record.Options.URL
+	if strings.EqualFold(have.Target, o.URL.Target) && have.LUN == f.number {
+		if why := p.join(a, r); why != "" {
+			a.spares = append(a.spares, r)
+			p.warnf("%s is left out as a path beside %s: %s", r.Path, a.paths[0].Path, why)
+		}
+		return
+	}
+	a.spares, a.record.Manual = append(a.spares, r), a.record.Manual && !r.AtBoot()
+	p.warnf("%s: LUN %d is left out, since it names itself as the volume at %s does; if it is another one, save it with \"iserctl login --persist\"",
+		r.Path, f.number, have)
+}
+
+// addUnseen makes r a path to those LUNs of its target that it could not show, where
+// another route has shown them. That is safe: each path must prove the volume before it gets any I/O.
+func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
+	var joined, covered bool
+	for _, a := range p.attachments {
+		if u := a.record.Options.URL; strings.EqualFold(u.Target, r.Options.URL.Target) && wanted(u.LUN) {
+			// Not a portal that refuses us: it would be asked for ever, and may be another array's.
+			code := exit.CodeOf(err)
+			joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r) == "" || joined
+			covered = covered || !r.AtBoot() && !a.record.Manual
+		}
+	}
+	switch {
+	case joined:
+		p.warnf("%s is kept as a further portal, although it does not work now: %v", r.Path, err)
+	case covered:
+		p.warnf("%s is left out, since open-iscsi does not use it at boot and it does not work now: %v", r.Path, err)
+	default:
+		p.Problems = append(p.Problems, fmt.Errorf("%s: %w", r.Path, err))
+	}
+}
+
+// join adds the portal of r to a, or says why it cannot.
+func (p *Plan) join(a *attachment, r *route) (whyNot string) {
+	o, first := &a.record.Options, a.paths[0]
+	ours, theirs := first.Options.URL, r.Options.URL
+	known := theirs.Portal == ours.Portal || slices.Contains(o.Portals, theirs.Portal)
+	settings, other := settingsOf(first.Options), settingsOf(r.Options)
+	switch {
+	case first.AtBoot() && !r.AtBoot():
+		return "open-iscsi does not use it at boot"
+	case theirs.Scheme != ours.Scheme:
+		return "an attachment is either iSER or TCP"
+	case !strings.EqualFold(first.Options.InitiatorName, r.Options.InitiatorName):
+		return "an attachment has one initiator name"
+	case settings.CHAP != other.CHAP || settings.TargetCHAP != other.TargetCHAP:
+		return "an attachment has one set of CHAP secrets"
+	case known:
+	case o.Volume.Identity == "":
+		return "a LUN without a designator can have only one path"
+	case len(o.Portals) == lun.MaxPaths-1:
+		return fmt.Sprintf("an attachment has at most %d paths", lun.MaxPaths)
+	default:
+		o.Portals = append(o.Portals, theirs.Portal)
+	}
+	a.paths, a.record.Manual = append(a.paths, r), a.record.Manual && !r.AtBoot()
+	if differences := settings.Differences(other); differences != nil {
+		p.warnf("%s differs in %s from %s, whose settings hold for both", r.Path, strings.Join(differences, ", "), first.Path)
+	}
+	return ""
+}
+
+// settingsOf returns settings that can be compared with those of a login to another URL.
+func settingsOf(o stack.Options) stack.Settings {
+	o.URL.Scheme, o.URL.Portal, o.URL.Target, o.URL.LUN = "", "", "", 0 // they are part of a secret's fingerprint
+	o.Portals = nil
+	return o.Settings()
+}
+
+// sameVolume goes by the place of a LUN only if that has no designator.
+func sameVolume(a, b daemon.Options) bool {
+	return a.Volume.Identity == b.Volume.Identity && a.Volume.Serial == b.Volume.Serial &&
+		(a.Volume.Identity != "" || strings.EqualFold(a.URL.Target, b.URL.Target) && a.URL.LUN == b.URL.LUN)
+}

@@ -1,0 +1,123 @@
+package importer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/saved"
+)
+
+// outcome is how an attachment stands to the folder of records. Scripts rely on its values.
+type outcome string
+
+const (
+	isNew     outcome = "new"
+	wasSaved  outcome = "saved"
+	unchanged outcome = "unchanged"
+	conflicts outcome = "conflict"
+	failed    outcome = "failed"
+)
+
+// compare finds the records that exist already, for each attachment that is new so far.
+func (p *Plan) compare() {
+	records, broken := p.dir.List()
+	for _, err := range broken {
+		p.warnf("a saved record cannot be compared with these: %v", err)
+	}
+	for _, a := range p.attachments {
+		if a.outcome != isNew {
+			continue
+		}
+		want := a.record.Options
+		i := slices.IndexFunc(records, func(r saved.Record) bool { return a.leadsTo(r.Options.URL.Key()) || sameVolume(r.Options, want) })
+		if i < 0 {
+			continue
+		}
+		a.outcome, a.record.Name = unchanged, records[i].Name
+		if names := differences(records[i], a.record); names != nil {
+			a.outcome = conflicts
+			p.Problems = append(p.Problems, exit.Errorf(exit.LoggedIn, "%s is saved already, and differs in %s; to import it, first remove %s",
+				want.URL, strings.Join(names, ", "), p.dir.Path(a.record.Name)))
+		}
+	}
+}
+
+// leadsTo reports whether key is that of the LUN's URL at one of a's portals.
+func (a *attachment) leadsTo(key string) bool {
+	return slices.ContainsFunc(a.paths, func(r *route) bool {
+		u := r.Options.URL
+		u.LUN = a.record.Options.URL.LUN
+		return u.Key() == key
+	})
+}
+
+// differences names what an import would change. It passes over what node records
+// have no word for, and over the order of the portals, which depends on who answered.
+func differences(have, want saved.Record) []string {
+	h, w := have.Options, want.Options
+	portals := func(first string, rest []string) []string {
+		return slices.Compact(slices.Sorted(slices.Values(append([]string{first}, rest...))))
+	}
+	var names []string
+	compare := func(name string, same bool) {
+		if !same {
+			names = append(names, name)
+		}
+	}
+	compare("the volume", h.Volume.Identity+h.Volume.Serial == "" || sameVolume(h, w))
+	compare("the URL", h.URL.Scheme == w.URL.Scheme && strings.EqualFold(h.URL.Target, w.URL.Target) && h.URL.LUN == w.URL.LUN)
+	compare("the portals", slices.Equal(portals(h.URL.Portal, h.Portals), portals(w.URL.Portal, w.Portals)))
+	compare("--initiator-name", strings.EqualFold(h.InitiatorName, w.InitiatorName))
+	// The other way round is what a move leaves behind: the node record was turned to manual.
+	compare("startup", !have.Manual || want.Manual)
+	w.Registration, w.PIOffload, w.MaxTransfer = h.Registration, h.PIOffload, h.MaxTransfer
+	return append(names, settingsOf(h.Options).Differences(settingsOf(w.Options))...)
+}
+
+// Pending returns how many attachments Save would write.
+func (p *Plan) Pending() (n int) {
+	for _, a := range p.attachments {
+		if a.outcome == isNew {
+			n++
+		}
+	}
+	return n
+}
+
+// Save writes the attachments that have no record, and returns how many. It adds its failures to p.Problems.
+func (p *Plan) Save() (n int) {
+	p.compare() // the operator may have taken long to answer
+	for _, a := range p.attachments {
+		if a.outcome != isNew {
+			continue
+		}
+		var err error
+		if a.record.Name, err = p.dir.Put(a.record); err != nil {
+			a.outcome = failed
+			p.Problems = append(p.Problems, fmt.Errorf("%s: %w", a.record.Options.URL, err))
+			continue
+		}
+		a.outcome = wasSaved
+		n++
+	}
+	return n
+}
+
+// BootCommands returns the commands that keep open-iscsi from logging in at boot
+// to the LUNs that iserctl attaches then.
+func (p *Plan) BootCommands() []string {
+	commands := []string{}
+	for _, a := range p.attachments {
+		if a.outcome == conflicts || a.outcome == failed {
+			continue
+		}
+		for _, r := range slices.Concat(a.paths, a.spares) {
+			if command := r.ManualCommand(); r.AtBoot() && !slices.Contains(commands, command) {
+				commands = append(commands, command)
+			}
+		}
+	}
+	return commands
+}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/saved"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -97,7 +98,8 @@ func (d *demo) enterFolder() (err error) {
 		return fmt.Errorf("%w; set TMPDIR to a folder that you can write to", err)
 	}
 	d.undo = append(d.undo, func() error { return os.RemoveAll(dir) })
-	d.env = daemon.Dir(filepath.Join(dir, "run")).Environ()
+	// "logout --all" must reach neither the user's attachments nor the saved ones.
+	d.env = append(daemon.Dir(filepath.Join(dir, "run")).Environ(), saved.DirEnv+"="+filepath.Join(dir, "config"))
 	return os.Chdir(dir)
 }
 

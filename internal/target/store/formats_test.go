@@ -1,0 +1,79 @@
+package store
+
+import (
+	"archive/zip"
+	"bytes"
+	"encoding/hex"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/iserctl/iserctl/pi"
+)
+
+// The archives in testdata hold files as the target has left them. They are never
+// made anew: a new format version adds one.
+var keptLUNs = []struct {
+	archive    string
+	version    int
+	blockSize  int
+	piType     pi.Type
+	id         string
+	blocks     string // the letter that fills each, or a dot for zeros
+	tuples     string
+	lostWrites bool
+}{
+	{"v1-no-pi", 1, 512, pi.None, "477d49e1ffe06277179dea5293a0e473", "ab......", "", false},
+	// The blocks held "abcdef". A write of "XY" to 1 and 2 and an UNMAP of 4 and 5 had each reached their first block.
+	{
+		"v1-killed", 1, 512, pi.Type1, "fec584a585538cf926abafb2b1677c84", "aXcd.f..",
+		"fe3f123400000000 7577123400000001 f32f123400000002 e297123400000003 ffffffffffffffff ef87123400000005 ffffffffffffffff ffffffffffffffff", true,
+	},
+	{
+		"v2-killed", 2, 4096, pi.Type2, "5e11409b27c3480da672f13c84d960be", "aXcd.f..",
+		"b204123400000000 2915123400000001 0826123400000002 10e6123400000003 ffffffffffffffff aac4123400000005 ffffffffffffffff ffffffffffffffff", true,
+	},
+	// It was growing from 4 blocks, and the new tuples are zeros, as after a loss of power.
+	{
+		"v1-growing", 1, 512, pi.Type3, "cfc439f71a6da3f5d671cb21403868a0", "ab......",
+		"fe3f123400000000 f5a7123400000000" + strings.Repeat(" ffffffffffffffff", 6), true,
+	},
+}
+
+func TestKeptFilesOfEveryFormatVersionOpen(t *testing.T) {
+	versions := map[int]bool{}
+	for _, kept := range keptLUNs {
+		versions[kept.version] = true
+		t.Run(kept.archive, func(t *testing.T) {
+			archive, err := zip.OpenReader(filepath.Join("testdata", kept.archive+".zip"))
+			check(t, err)
+			defer archive.Close()
+			path := diskPath(t)
+			check(t, os.CopyFS(filepath.Dir(path), archive))
+			meta := contents(t, path+metaSuffix)
+
+			var want run
+			for _, letter := range []byte(strings.ReplaceAll(kept.blocks, ".", "\x00")) {
+				want.data = append(want.data, bytes.Repeat([]byte{letter}, kept.blockSize)...)
+			}
+			want.tuples, err = hex.DecodeString(strings.ReplaceAll(kept.tuples, " ", ""))
+			check(t, err)
+
+			l := open(t, path, Options{})
+			if l.format != (format{kept.blockSize, kept.piType, l.id, kept.version == versionSparse}) ||
+				l.ID().String() != kept.id || l.Blocks() != uint64(len(kept.blocks)) || l.LostWrites() != kept.lostWrites {
+				t.Fatalf("got %+v with %d blocks; lost writes: %v", l.format, l.Blocks(), l.LostWrites())
+			}
+			if got := mustRead(t, l, 0, len(kept.blocks)); !got.equal(want) {
+				t.Errorf("the data or the tuples differ; those are %x", got.tuples)
+			}
+			if !bytes.Equal(contents(t, path+metaSuffix), meta) {
+				t.Error("opening rewrote the meta file")
+			}
+		})
+	}
+	if len(versions) != newestVersion {
+		t.Errorf("testdata has only these format versions: %v", versions)
+	}
+}

@@ -58,3 +58,15 @@ version that started it until "iserctl restart".`,
 	}
 	return cmd
 }
+
+// addVersionFlag stands in for cobra's --version, which prints only one line unless it is given a template.
+func addVersionFlag(root *cobra.Command) {
+	asked, otherwise := root.Flags().Bool("version", false, `the same as "iserctl version"`), root.RunE
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if !*asked {
+			return otherwise(cmd, args)
+		}
+		_, err := fmt.Fprint(cmd.OutOrStdout(), thisBuild())
+		return err
+	}
+}

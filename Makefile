@@ -1,4 +1,15 @@
-# docs/contributing.md describes these targets.
+# docs/install.md and docs/contributing.md describe these targets.
+
+PREFIX ?= /usr/local
+BIN := bin
+DIST := dist
+RELEASE_FLAGS := -trimpath
+# Of the .deb and the .rpm. Another than this machine's needs a cross compiler in CC.
+PACKAGE_ARCH = $(shell go env GOHOSTARCH)
+
+VERSION_PACKAGE := github.com/iserctl/iserctl/internal/version
+stamp = -X $(VERSION_PACKAGE).stampedVersion=$(word 1,$(1)) -X $(VERSION_PACKAGE).stampedCommit=$(word 2,$(1))
+go-build = go build -buildvcs=false -ldflags '$(1) $(call stamp,$(shell packaging/version))'
 
 GOLANGCI_VERSION := 2.12.2
 CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
@@ -6,7 +17,7 @@ GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
 HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
-	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark
+	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark git rpm mandoc
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
 	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs
 
@@ -17,14 +28,38 @@ export RUN
 export RAPID_SEED ?= 1
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
-.PHONY: build demo lint test test-unit test-e2e test-guest soak fuzz bench bench-guest clean host-tools guest-tools
+.PHONY: build demo install uninstall package lint compat baseline test test-unit test-e2e test-guest soak fuzz \
+	bench bench-guest clean host-tools guest-tools
 
 build:
-	go build -o bin/iserctl ./cmd/iserctl
+	$(go-build) -o $(BIN)/iserctl ./cmd/iserctl
 
-demo: export CGO_ENABLED := 0
-demo: build
-	bin/iserctl demo
+# Only when the source is newer, so that "make && sudo make install" needs no Go in root's PATH.
+$(BIN)/iserctl: go.mod go.sum $(shell find . -name '*.go' ! -name '*_test.go' -o -name '*.[chs]')
+	$(go-build) -o $@ ./cmd/iserctl
+
+# This binary lacks rdma-core, so it must not be the one that gets installed.
+demo:
+	CGO_ENABLED=0 $(go-build) -o $(BIN)/static/iserctl ./cmd/iserctl
+	$(BIN)/static/iserctl demo
+
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export DESTDIR := $(DESTDIR)
+install: $(BIN)/iserctl
+	packaging/install $(BIN)/iserctl
+
+uninstall:
+	packaging/install --remove
+
+release-build = $(call go-build,-s -w) $(RELEASE_FLAGS)
+package:
+	rm -f $(DIST)/iserctl[-_]* $(DIST)/SHA256SUMS
+	CGO_ENABLED=0 GOARCH=amd64 $(release-build) -o $(DIST)/iserctl-linux-amd64 ./cmd/iserctl
+	CGO_ENABLED=0 GOARCH=arm64 $(release-build) -o $(DIST)/iserctl-linux-arm64 ./cmd/iserctl
+	CGO_ENABLED=1 GOARCH=$(PACKAGE_ARCH) $(release-build) -o $(DIST)/iserctl-packed ./cmd/iserctl
+	NATIVE=$(DIST)/iserctl-linux-$$(go env GOHOSTARCH) packaging/build $(DIST)/iserctl-packed $(DIST)
+	rm $(DIST)/iserctl-packed
+	cd $(DIST) && sha256sum iserctl[-_]* >SHA256SUMS
 
 lint: $(GOLANGCI) host-tools
 	@files=$$("$$(go env GOROOT)/bin/gofmt" -l .) && [ -z "$$files" ] || { echo "gofmt would change:" $$files; exit 1; }
@@ -32,7 +67,14 @@ lint: $(GOLANGCI) host-tools
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
 	"$(GOLANGCI)" run --allow-serial-runners ./...
 
-test: lint guest-tools
+# "make baseline BREAK=1" also accepts a change that breaks users.
+compat: export BASELINE := complete
+baseline: export BASELINE := $(if $(BREAK),replace,extend)
+compat baseline:
+	test/compat/api test/compat/testdata
+	go test -count=1 ./cmd/iserctl -run TestCommandLineKeepsItsPromises
+
+test: lint compat guest-tools
 	$(run-tests) $(PKG)
 
 test-unit: host-tools
@@ -64,7 +106,7 @@ bench-guest: build guest-tools
 	test/lab/boot test/bench/guest
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 host-tools:
 	@test/install $(HOST_PACKAGES)

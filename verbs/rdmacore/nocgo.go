@@ -14,6 +14,9 @@ const BuiltIn = false
 
 var errNotBuiltIn = fmt.Errorf("%w: the rdma-core provider is not built in; build with CGO_ENABLED=1 and a C compiler", verbs.ErrNoDevice)
 
+// Load fails.
+func Load() error { return errNotBuiltIn }
+
 // Serves reports whether an RDMA device owns the route to addr, which is "host:port".
 func Serves(context.Context, string) bool { return false }
 

@@ -19,6 +19,9 @@ const BuiltIn = true
 // resolveTimeout limits each step: finding the address, and finding the route.
 const resolveTimeout = 5 * time.Second
 
+// Load loads the libraries, as their first use would, and opens no device.
+func Load() error { return ibv.Load() }
+
 // Serves reports whether an RDMA device owns the route to addr, which is
 // "host:port". It sends nothing to addr. It is false for loopback, and without
 // the libraries.

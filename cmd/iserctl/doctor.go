@@ -1,5 +1,88 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"fmt"
+	"os"
 
-func newDoctorCommand() *cobra.Command { return &cobra.Command{Use: "doctor", Hidden: true} }
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/iserctl/iserctl/internal/doctor"
+	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/stack"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [URL]",
+		Short: "Check this machine and each step of a login, and say what mends a failure",
+		Long: `Doctor checks the NBD driver, permissions, attachments, saved records and RDMA.
+With a URL it goes on through a login: the address, the route, the connection,
+CHAP, the LUN, its PI, and a read of one block. With a portal alone, it looks for
+disks instead. Give it the flags that the login would get.
+
+Each failure comes with a command. Doctor changes nothing, writes to no LUN and
+disturbs no attachment. It exits 0 unless a check failed; a warning is no failure.`,
+		Example: `  sudo iserctl doctor
+  iserctl doctor iser://192.0.2.7
+  iserctl doctor iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --chap-file array.chap --json`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			}
+			return operands("URL")(cmd, args)
+		},
+	}
+	var request doctor.Request
+	conn := connectFlags(cmd, &request.Options)
+	flags := cmd.Flags()
+	flags.StringVar(&request.PI, "pi", stack.PIAuto, "`auto|require|off`; with require, a LUN without PI is a failure")
+	flags.StringVar(&request.SessionCHAPFile, "discovery-chap-file", "", "ask a portal for its targets with the CHAP secrets in `FILE`")
+	flags.BoolVar(&request.NoSessionAuth, "no-discovery-auth", false, "ask a portal for its targets without CHAP")
+	asJSON := jsonFlag(cmd)
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := resolveDoctor(conn, &request, args); err != nil {
+			return err
+		}
+		report := []doctor.Finding{}
+		var printErr error
+		err := doctor.Run(untilSignal(), &request, func(f doctor.Finding) {
+			for _, text := range []*string{&f.Detail, &f.Advice, &f.Fix} {
+				*text = stack.Redact(*text, os.Args[1:])
+			}
+			if report = append(report, f); !*asJSON && printErr == nil {
+				_, printErr = fmt.Print(f)
+			}
+		})
+		if *asJSON {
+			printErr = printJSON(report)
+		}
+		return cmp.Or(err, printErr)
+	}
+	return cmd
+}
+
+func resolveDoctor(conn connection, request *doctor.Request, args []string) (err error) {
+	conn.flags.Visit(func(f *pflag.Flag) {
+		value := f.Value.String()
+		if bytes, ok := f.Value.(*size.Bytes); ok { // which rounds
+			value = fmt.Sprint(int64(*bytes))
+		}
+		switch {
+		case f.Name == "json":
+		case len(args) == 0 && f.Name != "initiator-name":
+			err = usagef("--%s is for a login, so give a URL", f.Name)
+		default:
+			request.Flags = append(request.Flags, "--"+f.Name+"="+value)
+		}
+	})
+	if err = cmp.Or(err, refuseEmpty(conn.flags, "initiator-name", "discovery-chap-file")); err != nil {
+		return err
+	}
+	if len(args) == 0 {
+		return request.Resolve()
+	}
+	return conn.resolve(args[0], func() ([]string, error) { return nil, request.Resolve() })
+}

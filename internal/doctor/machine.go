@@ -1,0 +1,69 @@
+package doctor
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/verbs/rdmacore"
+)
+
+// machine is the host and this process as the checks see them. Tests make up their own.
+type machine struct {
+	root    string // goes before the paths of the system's files
+	program string // as the user typed it
+	uid     int
+	viaSudo bool
+	// capabilities holds those that count outside a user namespace, one bit each.
+	capabilities uint32
+	memlock      uint64 // bytes
+
+	hasRDMACore bool
+	loadRDMA    func() error
+	checkNBD    func() error // loads the driver if it is missing
+}
+
+func thisMachine() machine {
+	m := machine{
+		root: "/", program: os.Args[0], uid: os.Geteuid(),
+		hasRDMACore: rdmacore.BuiltIn, loadRDMA: rdmacore.Load, checkNBD: nbd.CheckKernel,
+	}
+	m.viaSudo = m.uid == 0 && os.Getenv("SUDO_USER") != ""
+	// Only the first user namespace has every user ID.
+	var sets [2]unix.CapUserData
+	if users := m.text("/proc/self/uid_map"); (users == "" || strings.Contains(users, "4294967295")) &&
+		unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil {
+		m.capabilities = sets[0].Effective
+	}
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a bad argument
+	m.memlock = limit.Cur
+	return m
+}
+
+func (m *machine) may(capability int) bool { return m.capabilities&(1<<capability) != 0 }
+
+func (m *machine) path(name string) string { return filepath.Join(m.root, name) }
+
+func (m *machine) has(name string) bool {
+	_, err := os.Stat(m.path(name))
+	return err == nil
+}
+
+// text returns a file's content, or nothing if it cannot be read.
+func (m *machine) text(name string) string {
+	content, _ := os.ReadFile(m.path(name))
+	return strings.TrimSpace(string(content))
+}
+
+// list returns the names in a folder, or none if it cannot be read.
+func (m *machine) list(folder string) (names []string) {
+	files, _ := os.ReadDir(m.path(folder))
+	for _, f := range files {
+		names = append(names, f.Name())
+	}
+	return names
+}

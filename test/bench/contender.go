@@ -47,17 +47,25 @@ func startOurs(ctx context.Context, s *site, file string, piType int, piMode str
 }
 
 func startOursAt(ctx context.Context, s *site, file string, size int64, piType int, piMode string) (*exec.Cmd, error) {
+	url, err := startTarget(ctx, s, "--lun", file, "--size", strconv.FormatInt(size, 10), "--pi-type", strconv.Itoa(piType))
+	if err != nil {
+		return nil, err
+	}
+	return s.serveNBD(ctx, s.iserctl, "login", url, "--pi", piMode, "--nbd-socket", s.socket(), "--foreground")
+}
+
+// startTarget returns the URL of the first LUN.
+func startTarget(ctx context.Context, s *site, args ...string) (string, error) {
 	var url []string
 	ready := func() bool {
 		printed, _ := os.ReadFile(s.log())
 		url = urlLine.FindStringSubmatch(string(printed))
 		return url != nil
 	}
-	if _, err := s.start(ctx, ready, s.iserctl, "target", "--lun", file, "--size", strconv.FormatInt(size, 10),
-		"--pi-type", strconv.Itoa(piType), "--listen", "127.0.0.1:0"); err != nil {
-		return nil, err
+	if _, err := s.start(ctx, ready, s.iserctl, append([]string{"target", "--listen", "127.0.0.1:0"}, args...)...); err != nil {
+		return "", err
 	}
-	return s.serveNBD(ctx, s.iserctl, "login", url[1], "--pi", piMode, "--nbd-socket", s.socket(), "--foreground")
+	return url[1], nil
 }
 
 const tgtName = "iqn.2026-12.test:bench"

@@ -23,7 +23,7 @@ type plan struct {
 	runtime         time.Duration
 	loads           []load
 	contenders      []contender
-	footprint       bool
+	footprint, many bool
 }
 
 func main() {
@@ -44,10 +44,11 @@ func parseFlags() (p plan, err error) {
 	flag.StringVar(&p.parent, "dir", "/dev/shm", "a tmpfs `folder` with room for three disks of 256 MiB")
 	flag.IntVar(&p.rounds, "rounds", 5, "how often each contender runs each load")
 	seconds := flag.Int("seconds", 3, "the length of one run")
-	loadNames := flag.String("loads", names(loads), "the loads to run")
+	loadNames := flag.String("loads", names(loads), "the loads to run, or none if empty")
 	contenderNames := flag.String("contenders", "pi-on,pi-off,tcp-tgt,qemu-nbd,nbdkit",
 		"some of "+names(contenders)+"; the first is compared with the others")
 	flag.BoolVar(&p.footprint, "footprint", true, "also measure an attachment's memory and idle CPU time")
+	flag.BoolVar(&p.many, "many", true, "also measure login and list with 64 LUNs")
 	flag.Parse()
 	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {
 		return p, errors.New("-rounds and -seconds must be at least 1, and there are no arguments; see -help")
@@ -58,6 +59,8 @@ func parseFlags() (p plan, err error) {
 	}
 	if p.contenders, err = choose(contenders, *contenderNames); err != nil {
 		return p, fmt.Errorf("-contenders: %w", err)
+	} else if p.contenders == nil {
+		return p, errors.New("-contenders is empty")
 	}
 	return p, nil
 }
@@ -71,7 +74,7 @@ func names[T fmt.Stringer](all []T) string {
 }
 
 func choose[T fmt.Stringer](all []T, list string) (chosen []T, err error) {
-	for name := range strings.SplitSeq(list, ",") {
+	for name := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
 		i := slices.IndexFunc(all, func(item T) bool { return item.String() == name })
 		if i < 0 {
 			return nil, fmt.Errorf("%q is not one of %s", name, names(all))
@@ -88,10 +91,24 @@ func (p plan) run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	s := &site{iserctl: p.iserctl, dir: dir}
-	if err := s.makeDisks(ctx); err != nil {
-		return fmt.Errorf("fill the disks: %w", err)
+	if p.loads != nil || p.footprint {
+		if err := s.makeDisks(ctx); err != nil {
+			return fmt.Errorf("fill the disks: %w", err)
+		}
 	}
+	if p.loads != nil {
+		err = p.compare(ctx, s)
+	}
+	if err == nil && p.footprint {
+		err = s.footprints(ctx, os.Stdout)
+	}
+	if err == nil && p.many {
+		err = s.many(ctx, os.Stdout, p.rounds)
+	}
+	return err
+}
 
+func (p plan) compare(ctx context.Context, s *site) error {
 	all := results{}
 	for round := range p.rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, p.rounds)
@@ -106,8 +123,5 @@ func (p plan) run(ctx context.Context) error {
 			}
 		}
 	}
-	if err := p.report(os.Stdout, all); err != nil || !p.footprint {
-		return err
-	}
-	return s.footprints(ctx, os.Stdout)
+	return p.report(os.Stdout, all)
 }

@@ -3,33 +3,65 @@ package peer
 import (
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-// StartKernel loads the kernel's iSER initiator and starts iscsid, of which only one runs at a time.
+// StartKernel loads the kernel's initiator for iSER and TCP and starts iscsid, of which only one runs at a time.
 func StartKernel(t testing.TB) {
 	t.Helper()
-	loadModules(t, "ib_iser", "sd_mod")
+	loadModules(t, "ib_iser", "iscsi_tcp", "sd_mod")
 	installOpenISCSI(t)
 	startISCSID(t)
 }
 
-// KernelLogin logs the initiator of StartKernel in to a target and returns the /dev/sdX of LUN 0.
-// It can have one session at a time.
+// A KernelNode is one of open-iscsi's node records.
+type KernelNode struct {
+	t    testing.TB
+	args []string
+}
+
+// NewKernelNode has iscsiadm write a record, for the interface "default" (TCP) or "iser".
+// Each setting is key=value. It follows StartKernel.
+func NewKernelNode(t testing.TB, iface, portal, target string, settings ...string) KernelNode {
+	t.Helper()
+	n := KernelNode{t, []string{"-m", "node", "-T", target, "-p", portal, "-I", iface}}
+	n.Admin("-o", "new")
+	t.Cleanup(func() { n.Admin("-o", "delete") })
+	update := []string{"-o", "update"}
+	for _, setting := range settings {
+		key, value, _ := strings.Cut(setting, "=")
+		update = append(update, "-n", key, "-v", value)
+	}
+	if settings != nil {
+		n.Admin(update...)
+	}
+	return n
+}
+
+// Admin runs iscsiadm on the record, and returns what it prints.
+func (n KernelNode) Admin(args ...string) string {
+	n.t.Helper()
+	return harness.Tool(n.t, "iscsiadm", slices.Concat(n.args, args)...)
+}
+
+// Login logs the kernel in until t ends, and returns the /dev/sdX of LUN 0.
+// The kernel can have one session at a time.
+func (n KernelNode) Login(t testing.TB) string {
+	t.Helper()
+	n.t = t
+	n.Admin("--login")
+	t.Cleanup(func() { n.Admin("--logout") })
+	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")
+}
+
+// KernelLogin is Login on a new record for iSER.
 func KernelLogin(t testing.TB, portal, target string) string {
 	t.Helper()
-	node := func(args ...string) {
-		t.Helper()
-		harness.Tool(t, "iscsiadm", append([]string{"-m", "node", "-T", target, "-p", portal, "-I", "iser"}, args...)...)
-	}
-	node("-o", "new")
-	t.Cleanup(func() { node("-o", "delete") })
-	node("--login")
-	t.Cleanup(func() { node("--logout") })
-	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")
+	return NewKernelNode(t, "iser", portal, target).Login(t)
 }
 
 func startISCSID(t testing.TB) {

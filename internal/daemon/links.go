@@ -58,8 +58,11 @@ func (s *Status) Links() []string {
 }
 
 // dropLinks has udev remove the links of a device that is gone, now that its record is.
-func dropLinks(device string) {
+func (s *Status) dropLinks() {
+	if s.Links() == nil {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), dropTimeout)
 	defer cancel()
-	_ = udev.Refresh(ctx, device) // udev goes on without us
+	_ = udev.Refresh(ctx, s.Device) // udev goes on without us
 }

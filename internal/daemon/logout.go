@@ -28,6 +28,7 @@ const (
 // error then comes back in warnings. detached has those that are gone, even if with an error.
 func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry, warnings, err error) {
 	warns, errs := make([]error, len(entries)), make([]error, len(entries))
+	gone := make([]bool, len(entries))
 	var running sync.WaitGroup
 	for i, e := range entries {
 		running.Go(func() {
@@ -36,11 +37,15 @@ func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry,
 			} else {
 				errs[i] = e.logout(ctx)
 			}
+			_, err := e.slot.load()
+			if gone[i] = errs[i] == nil || errors.Is(err, os.ErrNotExist); gone[i] {
+				e.dropLinks()
+			}
 		})
 	}
 	running.Wait()
 	for i, e := range entries {
-		if _, err := e.slot.load(); errs[i] == nil || errors.Is(err, os.ErrNotExist) {
+		if gone[i] {
 			detached = append(detached, e)
 		}
 	}
@@ -144,11 +149,8 @@ func (s slot) bury(ctx context.Context, force bool) error {
 	} else if err != nil {
 		return err
 	}
-	device, _ := nbd.FindDevice(s.backendID())
 	if err = s.removeOrphans(ctx, force); err == nil {
-		if err = s.clear(); device != "" {
-			dropLinks(device)
-		}
+		err = s.clear()
 	}
 	return errors.Join(err, l.release())
 }

@@ -102,8 +102,8 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	if !unheard && !a.leavesExport(served) {
 		err = errors.Join(err, s.clear())
 	}
-	if device := a.record.Device; served && !restarting && !a.record.IsSocket {
-		dropLinks(device)
+	if served && !restarting && !a.ending.awaited.Load() { // a logout still has the device open
+		a.record.dropLinks()
 	}
 	if heritage != nil && !served {
 		err = takeoverFailed(heritage, err)

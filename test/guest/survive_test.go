@@ -44,10 +44,17 @@ func fileData(worker, round int) []byte {
 func startBusyExt4(t *testing.T, device string) *busyExt4 {
 	t.Helper()
 	harness.Tool(t, "mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=1", device)
+	dir := t.TempDir()
+	check(t, syscall.Mount(device, dir, "ext4", 0, "errors=remount-ro,data_err=abort"))
+	t.Cleanup(func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) })
+	return keepBusy(t, device, dir)
+}
+
+// keepBusy starts the load on a file system that is mounted already.
+func keepBusy(t *testing.T, device, dir string) *busyExt4 {
+	t.Helper()
 	takeKernelLog(t)
-	fs := &busyExt4{t: t, device: device, dir: t.TempDir()}
-	check(t, syscall.Mount(device, fs.dir, "ext4", 0, "errors=remount-ro,data_err=abort"))
-	t.Cleanup(func() { _ = syscall.Unmount(fs.dir, syscall.MNT_DETACH) })
+	fs := &busyExt4{t: t, device: device, dir: dir}
 	fs.Load = harness.StartLoad(t, 3, func(worker, round int) error {
 		fs.writing.RLock()
 		defer fs.writing.RUnlock()
@@ -70,6 +77,13 @@ func (fs *busyExt4) finish(image string) {
 	rounds, err := fs.Stop()
 	check(t, err)
 	check(t, syscall.Unmount(fs.dir, 0))
+	fs.judge(image, rounds)
+}
+
+// judge checks the unmounted file system in image, after a load that stopped at those rounds.
+func (fs *busyExt4) judge(image string, rounds []int) {
+	t := fs.t
+	t.Helper()
 	for line := range strings.Lines(takeKernelLog(t)) {
 		if strings.Contains(line, "I/O error") || strings.Contains(line, "EXT4-fs error") {
 			t.Errorf("the kernel logged %s", line)

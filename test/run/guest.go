@@ -25,59 +25,64 @@ type suite struct {
 
 var guestTest = regexp.MustCompile(`(?m)^func (TestGuest\w*)\(`)
 
-// smallPrefix marks the tests that need memory to be short. They get a boot of their own.
-const smallPrefix = "TestGuestSmall"
-
-// A machine is one boot of the guest.
+// A machine is one boot of the guest. It runs the tests that begin with its
+// prefix and with no longer one.
 type machine struct {
-	name  string
-	small bool
-	env   []string // for test/lab/boot
+	name, prefix string
+	env          []string // for test/lab/boot
 }
 
-var machines = []machine{
-	{name: "the guest"},
-	{name: "the small guest", small: true, env: []string{"LAB_MEMORY=160", "LAB_DRIVE=1024"}},
-}
+var (
+	plainGuest   = machine{"the guest", "TestGuest", nil}
+	smallGuest   = machine{"the small guest", "TestGuestSmall", []string{"LAB_MEMORY=160", "LAB_DRIVE=1024"}}
+	systemdGuest = machine{"the guest with systemd", "TestGuestSystemd", []string{"LAB_INIT=systemd"}}
+)
 
 // share returns the tests of s that run on m.
 func (m machine) share(s suite) []string {
-	return slices.DeleteFunc(slices.Clone(s.tests), func(name string) bool { return strings.HasPrefix(name, smallPrefix) != m.small })
+	return slices.DeleteFunc(slices.Clone(s.tests), func(name string) bool {
+		owner := plainGuest
+		for _, special := range []machine{smallGuest, systemdGuest} {
+			if strings.HasPrefix(name, special.prefix) {
+				owner = special
+			}
+		}
+		return owner.name != m.name
+	})
 }
 
-// inGuest builds the guest tests on the host, where that is quick, and runs them in one boot of each machine.
+// buildForGuest builds the guest tests into dir on the host, where that is quick.
 // They run without the race detector, which an emulated CPU cannot afford.
-func (j job) inGuest(ctx context.Context, t *tally) error {
+func (j job) buildForGuest(ctx context.Context, dir string) ([]suite, error) {
 	suites, err := j.findSuites(ctx)
 	if err != nil || len(suites) == 0 {
-		return err
+		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "iserctl-guest-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-
 	root := suites[0].Module.Dir
-	builds := [][]string{{"build", "-o", dir, "cmd/test2json"}, {"build", "-o", dir, filepath.Join(root, "cmd", "iserctl")}}
+	builds := [][]string{{"go", "build", "-o", dir, "cmd/test2json"}, {"go", "build", "-o", dir, filepath.Join(root, "cmd", "iserctl")}}
 	for i, s := range suites {
-		builds = append(builds, []string{"test", "-c", "-vet=off", "-tags=guest", "-o", testBinary(dir, i), s.ImportPath})
+		builds = append(builds, []string{"go", "test", "-c", "-vet=off", "-tags=guest", "-o", testBinary(dir, i), s.ImportPath})
+	}
+	if systemdGuest.hasTests(suites) { // they install the package, which they find beside the binary
+		builds = append(builds, []string{"env", "COMPRESSION=none", filepath.Join(root, "packaging", "build"), filepath.Join(dir, "iserctl"), dir, "deb"})
 	}
 	for _, args := range builds {
-		if err := command(ctx, "go", args...).Run(); err != nil {
-			return fmt.Errorf("go %s: %w", strings.Join(args, " "), err)
+		if err := command(ctx, args[0], args[1:]...).Run(); err != nil {
+			return nil, fmt.Errorf("%s: %w", strings.Join(args, " "), err)
 		}
 	}
-	for _, m := range machines {
-		if ctx.Err() == nil && slices.ContainsFunc(suites, func(s suite) bool { return len(m.share(s)) > 0 }) {
-			t.endRun(j.boot(ctx, t, m, dir, suites))
-		}
-	}
-	return ctx.Err()
+	return suites, nil
+}
+
+func (m machine) hasTests(suites []suite) bool {
+	return slices.ContainsFunc(suites, func(s suite) bool { return len(m.share(s)) > 0 })
 }
 
 func (j job) boot(ctx context.Context, t *tally, m machine, dir string, suites []suite) error {
-	script := filepath.Join(dir, "script")
+	if !m.hasTests(suites) {
+		return nil
+	}
+	script := filepath.Join(dir, m.prefix+".sh")
 	if err := os.WriteFile(script, j.script(m, dir, suites), 0o600); err != nil {
 		return err
 	}

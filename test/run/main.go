@@ -40,22 +40,44 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// The guest leaves much of the machine idle, so the two run side by side.
-	t, guest := newTally(os.Stdout, *verbose), newTally(os.Stdout, *verbose)
-	guest.progress = true
-	var both sync.WaitGroup
-	if *on != "guest" {
-		both.Go(func() { t.endRun(j.onHost(ctx, t)) })
-	}
-	if *on != "host" {
-		both.Go(func() { guest.endRun(j.inGuest(ctx, guest)) })
-	}
-	both.Wait()
+	t := j.run(ctx, *on != "guest", *on != "host", *verbose)
 	stop()
-	t.passed, t.failures = t.passed+guest.passed, append(t.failures, guest.failures...)
 	if !t.summarize() {
 		os.Exit(1)
 	}
+}
+
+// run keeps two cores busy: one with the long boot of the guest, and one with
+// the host's tests and then the short boots.
+func (j job) run(ctx context.Context, host, guest, verbose bool) *tally {
+	t, long := newTally(os.Stdout, verbose), newTally(os.Stdout, verbose)
+	long.progress = true
+	dir, err := os.MkdirTemp("", "iserctl-guest-")
+	if err != nil {
+		t.endRun(err)
+		return t
+	}
+	defer os.RemoveAll(dir)
+
+	var suites []suite
+	var building, booting sync.WaitGroup
+	if guest {
+		building.Go(func() {
+			suites, err = j.buildForGuest(ctx, dir)
+			long.endRun(err)
+			booting.Go(func() { long.endRun(j.boot(ctx, long, plainGuest, dir, suites)) })
+		})
+	}
+	if host {
+		t.endRun(j.onHost(ctx, t))
+	}
+	building.Wait()
+	t.progress = true
+	t.endRun(j.boot(ctx, t, systemdGuest, dir, suites))
+	t.endRun(j.boot(ctx, t, smallGuest, dir, suites))
+	booting.Wait()
+	t.passed, t.failures = t.passed+long.passed, append(t.failures, long.failures...)
+	return t
 }
 
 // onHost runs the tests that have no build tag, under the race detector.

@@ -29,6 +29,7 @@ func newStatsCommand() *cobra.Command {
 			{"PI errors", s.PIErrors},
 			{"PI blocks verified", s.PIBlocksVerified},
 			{"PI blocks unchecked", s.PIBlocksUnchecked},
+			{"PI blocks failed", s.PIBlocksFailed},
 			{"events not logged", s.DroppedEvents},
 			{"log", e.Log},
 		})

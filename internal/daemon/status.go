@@ -90,6 +90,7 @@ type Stats struct {
 	PIErrors          uint64 `json:"pi_errors"`
 	PIBlocksVerified  uint64 `json:"pi_blocks_verified"`
 	PIBlocksUnchecked uint64 `json:"pi_blocks_unchecked"`
+	PIBlocksFailed    uint64 `json:"pi_blocks_failed"`
 	InFlight          uint64 `json:"in_flight"`
 	DroppedEvents     uint64 `json:"dropped_events"`
 }

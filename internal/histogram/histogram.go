@@ -60,12 +60,15 @@ func (h *Histogram) Mean() time.Duration { return time.Duration(h.sum / float64(
 // Percentile returns the duration that p percent do not exceed, or 0 if there is
 // none. It is never too low, and less than 1% too high.
 func (h *Histogram) Percentile(p float64) time.Duration {
-	rank := max(uint64(math.Ceil(p*float64(h.count)/100)), 1)
+	want := rank(p, h.count)
 	var seen uint64
 	for i, n := range &h.buckets {
-		if seen += n; seen >= rank {
+		if seen += n; seen >= want {
 			return min(top(i), h.max)
 		}
 	}
 	return h.max
 }
+
+// rank returns the place of percentile p among count sorted values, from 1.
+func rank(p float64, count uint64) uint64 { return max(uint64(math.Ceil(p*float64(count)/100)), 1) }

@@ -19,6 +19,7 @@ type job struct {
 	waiting bool   // more commands are to be cut
 	pending int    // commands that were cut and have not ended
 	losses  uint64 // cache.losses when the request came
+	started int64  // by the stopwatch
 	repeats int    // how often it started over because of a loss
 	err     error  // of the first command that failed
 }
@@ -111,6 +112,14 @@ func (c *command) verify() error {
 		return fmt.Errorf("the transport checked only %d of %d blocks", checked, c.blocks)
 	}
 	return nil
+}
+
+// badBlocks counts the blocks behind a PI error. A target names only the first.
+func (c *command) badBlocks(e *PIError) int {
+	if !e.HasValues || c.Write {
+		return 1
+	}
+	return max(c.blocks-c.PI.Verified-c.PI.Escaped, 1)
 }
 
 // refused returns the PI error in a target's sense data, or nil if it has none.

@@ -68,6 +68,9 @@ type Stats struct {
 	// Blocks that were read with PI: those that passed their checks, and those
 	// whose tuple turned the checks off because they were never written.
 	PIBlocksVerified, PIBlocksUnchecked uint64
+	// PIBlocksFailed counts the bad blocks in the commands of PIErrors. It is one
+	// for a command whose blocks only the target has judged.
+	PIBlocksFailed uint64
 
 	// InFlight is the number of requests that are pending now.
 	InFlight uint64
@@ -89,5 +92,6 @@ func (s *Stats) add(q *Stats) {
 	s.PIErrors += q.PIErrors
 	s.PIBlocksVerified += q.PIBlocksVerified
 	s.PIBlocksUnchecked += q.PIBlocksUnchecked
+	s.PIBlocksFailed += q.PIBlocksFailed
 	s.InFlight += q.InFlight
 }

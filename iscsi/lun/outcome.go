@@ -127,6 +127,7 @@ func (q *queue) failed(c *command, err error) {
 	}
 	if isPI {
 		q.stats.PIErrors++
+		q.stats.PIBlocksFailed += uint64(c.badBlocks(bad))
 		q.disk.events.report(Event{Kind: EventPIError, Err: bad})
 		q.retire(c, bad)
 		return

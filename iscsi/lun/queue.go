@@ -42,6 +42,8 @@ type queue struct {
 	// Ended jobs and commands are used again.
 	spareJobs     []*job
 	spareCommands []*command
+
+	watch stopwatch
 }
 
 // take returns a spare item, or nil.
@@ -66,7 +68,7 @@ func (q *queue) submit(r *nbd.Request, err error, last bool) {
 	if err == nil && !last {
 		err = q.refusal
 	}
-	*j = job{req: r, op: r.Op, waiting: true, losses: q.disk.cache.losses.Load(), err: err}
+	*j = job{req: r, op: r.Op, waiting: true, losses: q.disk.cache.losses.Load(), started: q.watch.start(), err: err}
 	q.stats.InFlight++
 	q.unkicked.Store(true)
 	if err != nil {
@@ -162,7 +164,7 @@ func (q *queue) settle(j *job) {
 	case r.Op == nbd.OpFlush && d.cache.takeLoss(), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
 		// The parts of a write that were acknowledged before the loss may be among what is gone.
 		if r.Op != nbd.OpFlush && j.repeats < maxLosses {
-			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), repeats: j.repeats + 1}
+			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), started: j.started, repeats: j.repeats + 1}
 			q.waiting.Push(j)
 			return
 		}
@@ -197,6 +199,7 @@ func (q *queue) finish(j *job) {
 func (q *queue) kick() {
 	q.mu.Lock()
 	session, finished := q.session, q.finished.Len() > 0
+	q.watch.inBatch = false
 	q.mu.Unlock()
 	if session != nil {
 		session.Kick()
@@ -217,8 +220,12 @@ func (q *queue) deliver() {
 	for more := true; more; {
 		q.mu.Lock()
 		n := min(q.finished.Len(), batchLen)
+		if n > 0 {
+			q.watch.tick()
+		}
 		for i := range n {
 			j := q.finished.Pop()
+			q.watch.stop(j)
 			batch[i].req, batch[i].err, j.req = j.req, j.err, nil
 			q.spareJobs = append(q.spareJobs, j)
 		}

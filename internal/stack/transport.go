@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/trace"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
 	"github.com/iserctl/iserctl/iser"
@@ -95,6 +96,13 @@ func (o *Options) providerFor(portal string) string {
 
 // dialer returns the way to a portal.
 func (o *Options) dialer(portal string) iscsi.Dialer {
+	if o.Trace {
+		return trace.Dialer{Dialer: o.transport(portal)}
+	}
+	return o.transport(portal)
+}
+
+func (o *Options) transport(portal string) iscsi.Dialer {
 	switch o.Provider {
 	case ProviderTCP:
 		return tcp.Dialer{Addr: portal, HeaderDigest: o.URL.HeaderDigest, DataDigest: o.URL.DataDigest}

@@ -1,14 +1,33 @@
 package main
 
 import (
+	"fmt"
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/trace"
 )
 
 // traceFlag gives --trace to a command that logs in.
-func traceFlag(*cobra.Command, *stack.Options) {}
+func traceFlag(cmd *cobra.Command, opts *stack.Options) {
+	cmd.Flags().BoolVar(&opts.Trace, "trace", false, "print each PDU on standard error, without secrets or data")
+	cmd.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		// In the foreground the trace is part of the log, which goes to standard error already.
+		if foreground, _ := cmd.Flags().GetBool("foreground"); opts.Trace && !foreground {
+			cobra.OnFinalize(trace.Start(func(l trace.Line) { fmt.Fprintln(os.Stderr, l) }))
+		}
+	}
+}
 
 // logFlags gives login the flags that shape an attachment's log.
-func logFlags(*cobra.Command, *daemon.Options) {}
+func logFlags(cmd *cobra.Command, opts *daemon.Options) {
+	logFormatFlag(cmd, &opts.LogFormat)
+	cmd.Flags().Lookup("trace").Usage = "put each PDU in the log, without secrets or data, and print those of the login"
+}
+
+func logFormatFlag(cmd *cobra.Command, format *string) {
+	cmd.Flags().StringVar(format, "log-format", daemon.LogText, "the form of the log's lines: `text|json`")
+}

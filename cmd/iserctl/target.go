@@ -47,6 +47,8 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 	flags.StringVar(&opts.Provider, "provider", stack.ProviderIWARP, "RDMA provider: `iwarp|rdma-core`")
 	flags.StringVar(&opts.CHAPFile, "chap-file", "", "demand CHAP, with the secrets in `FILE`")
 	flags.BoolVar(&opts.NoAuth, "no-auth", false, "allow an address beyond loopback, where anyone may log in")
+	var logFormat string
+	logFormatFlag(cmd, &logFormat)
 
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if lunSize == 0 || *blockSize == 0 { // which the store takes for "not given"
@@ -65,6 +67,11 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		if flags.Changed("pi-type") {
 			opts.Format.PIType = new(pi.Type(*piType))
 		}
+		logf, flushLog, err := daemon.StderrLog(logFormat)
+		if err != nil {
+			return err
+		}
+		defer flushLog()
 		// A disk on this machine may wait for us while it frees memory.
 		if err := pressure.Become(); err != nil {
 			return err
@@ -77,7 +84,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
 		opts.Grow = hangups
-		return targetcmd.Run(ctx, opts, daemon.NewLogger(os.Stderr).Infof, printURLs)
+		return targetcmd.Run(ctx, opts, logf, printURLs)
 	}
 	return cmd
 }

@@ -128,7 +128,7 @@ func TestEachEventIsOnePrintableLine(t *testing.T) {
 		`msg="command failed" error="a\nb\x1b"`: errors.New("a\nb\x1b"),
 	} {
 		var out bytes.Buffer
-		a := attachment{log: NewLogger(&out)}
+		a := attachment{log: newLogger(&out, LogText)}
 		a.log.Formatter.(*logrus.TextFormatter).DisableTimestamp = true
 		a.logEvent(lun.Event{Err: err})
 		if got := out.String(); got != "level=error "+want+"\n" {

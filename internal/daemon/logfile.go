@@ -5,8 +5,6 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
-
-	"github.com/sirupsen/logrus"
 )
 
 const (
@@ -15,29 +13,6 @@ const (
 	maxLogHalf  = 1 << 20
 	olderSuffix = ".1"
 )
-
-// NewLogger returns a logger that writes one line of key=value pairs for each
-// entry, with control characters escaped.
-func NewLogger(w io.Writer) *logrus.Logger {
-	log := logrus.New()
-	log.SetOutput(w)
-	log.SetFormatter(&logrus.TextFormatter{DisableColors: true, TimestampFormat: "2006-01-02T15:04:05.000Z07:00"})
-	return log
-}
-
-func checkLogFormat(string) error { return nil }
-
-// startLog sets a.log. console, if not nil, gets a copy of the log.
-func (a *attachment) startLog(_ *Options, console io.Writer) (io.Closer, error) {
-	file, err := openLog(a.slot.logPath())
-	if err != nil {
-		return nil, err
-	}
-	if a.log = NewLogger(file); console != nil {
-		a.log.SetOutput(io.MultiWriter(file, console))
-	}
-	return file, nil
-}
 
 // logFile is a log of bounded size. The logger serialises its writes.
 type logFile struct {

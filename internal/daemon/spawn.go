@@ -17,6 +17,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/pressure"
+	"github.com/iserctl/iserctl/internal/trace"
 )
 
 // ChildCommand is the argument with which Login runs this program again.
@@ -29,8 +30,9 @@ const (
 	giveUpTimeout = 5 * time.Second
 )
 
-// report is the new process's one answer to Login.
+// report is the new process's one answer to Login, or before that a line of its trace.
 type report struct {
+	Trace   *trace.Line
 	Status  Status
 	Failure failure
 }
@@ -54,7 +56,7 @@ func Login(ctx context.Context, dir Dir, opts Options) (Status, error) {
 
 	var r report
 	if err = gob.NewEncoder(conn).Encode(opts); err == nil {
-		err = gob.NewDecoder(conn).Decode(&r)
+		r, err = awaitAnswer(conn)
 	}
 	switch {
 	case err != nil:
@@ -69,7 +71,23 @@ func Login(ctx context.Context, dir Dir, opts Options) (Status, error) {
 		return r.Status, cmd.Process.Release()
 	}
 	_ = cmd.Wait() // it failed, or found the LUN attached; the report says which
+	if r.Failure.err() == nil {
+		trace.Add(trace.Line{Time: time.Now(), Text: "the LUN is attached already, so there was no login to trace"})
+	}
 	return r.Status, r.Failure.err()
+}
+
+// awaitAnswer makes the trace of the login a part of this process's: the log
+// that also has it does not outlive a login that fails.
+func awaitAnswer(conn io.Reader) (report, error) {
+	reports := gob.NewDecoder(conn)
+	for {
+		var r report
+		if err := reports.Decode(&r); err != nil || r.Trace == nil {
+			return r, err
+		}
+		trace.Add(*r.Trace)
+	}
 }
 
 func startChild(dir Dir) (*exec.Cmd, *net.UnixConn, error) {
@@ -148,11 +166,16 @@ func ServeChild(ctx context.Context, dir Dir) error {
 		abandon()
 	}()
 
+	reports, stopTrace := gob.NewEncoder(conn), func() {}
+	if opts.Trace {
+		stopTrace = trace.Start(func(l trace.Line) { _ = reports.Encode(report{Trace: &l}) }) // Login may be gone
+	}
 	answered := false
 	answer := func(r report) error {
 		answered = true
 		defer conn.Close()
-		return gob.NewEncoder(conn).Encode(r)
+		stopTrace()
+		return reports.Encode(r)
 	}
 	err = Serve(ctx, dir, opts, nil, func(s Status) error {
 		if !unwatch() {

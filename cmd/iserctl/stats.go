@@ -1,37 +1,95 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"os"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/watch"
 )
 
+// minInterval keeps a watcher from taking much of an attachment's time.
+const minInterval = 100 * time.Millisecond
+
 func newStatsCommand() *cobra.Command {
-	cmd := &cobra.Command{
+	cmd := asking(&cobra.Command{
 		Use:   "stats DEVICE|NBD-SOCKET|URL",
 		Short: "Show an attachment's I/O and PI counters",
-		Long:  "Stats shows what an attachment has done since its login.",
+		Long: `Stats shows what an attachment has done since its login or its last restart.
+
+With --watch it prints a line for each interval: IOPS, throughput, latency
+percentiles, the mean depth, errors, reconnects, and the blocks whose PI was
+verified, was unchecked or failed. With --json each line is an object.`,
 		Example: `  sudo iserctl stats /dev/nbd0
+  sudo iserctl stats /dev/nbd0 --watch --interval 5s
   iserctl stats disk.sock --json | jq .pi_errors`,
+	}, daemon.Entry.Stats, printStats)
+	flags := cmd.Flags()
+	watching := flags.Bool("watch", false, "print a line for each interval, until Ctrl-C or a logout")
+	interval := flags.Duration("interval", time.Second, "the time between the lines of --watch")
+	count := flags.Int("count", 0, "end --watch after `N` lines")
+
+	once := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case !*watching && (flags.Changed("interval") || flags.Changed("count")):
+			return usagef("--interval and --count need --watch")
+		case !*watching:
+			return once(cmd, args)
+		case *interval < minInterval:
+			return usagef("--interval must be at least %v", minInterval)
+		case flags.Changed("count") && *count < 1:
+			return usagef("--count must be at least 1; leave it out to watch until Ctrl-C")
+		}
+		entries, err := selectAttachments(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		show := func(r watch.Report) error { return json.NewEncoder(os.Stdout).Encode(r) }
+		if asJSON, _ := flags.GetBool("json"); !asJSON {
+			show = startWatchTable()
+		}
+		return watch.Run(cmd.Context(), *interval, *count, entries[0].Sample, show)
 	}
-	return asking(cmd, daemon.Entry.Stats, func(e daemon.Entry, s daemon.Stats) error {
-		return printTable([][]any{
-			{"reads", fmt.Sprintf("%d (%v)", s.Reads, size.Bytes(s.ReadBytes))},
-			{"writes", fmt.Sprintf("%d (%v)", s.Writes, size.Bytes(s.WriteBytes))},
-			{"flushes", s.Flushes},
-			{"in flight", s.InFlight},
-			{"errors", s.Errors},
-			{"retries", s.Retries},
-			{"reconnects", s.Reconnects},
-			{"PI errors", s.PIErrors},
-			{"PI blocks verified", s.PIBlocksVerified},
-			{"PI blocks unchecked", s.PIBlocksUnchecked},
-			{"PI blocks failed", s.PIBlocksFailed},
-			{"events not logged", s.DroppedEvents},
-			{"log", e.Log},
-		})
+	return cmd
+}
+
+func printStats(e daemon.Entry, s daemon.Stats) error {
+	return printTable([][]any{
+		{"reads", fmt.Sprintf("%d (%v)", s.Reads, size.Bytes(s.ReadBytes))},
+		{"writes", fmt.Sprintf("%d (%v)", s.Writes, size.Bytes(s.WriteBytes))},
+		{"flushes", s.Flushes},
+		{"in flight", s.InFlight},
+		{"errors", s.Errors},
+		{"retries", s.Retries},
+		{"reconnects", s.Reconnects},
+		{"PI errors", s.PIErrors},
+		{"PI blocks verified", s.PIBlocksVerified},
+		{"PI blocks unchecked", s.PIBlocksUnchecked},
+		{"PI blocks failed", s.PIBlocksFailed},
+		{"events not logged", s.DroppedEvents},
+		{"log", e.Log},
 	})
+}
+
+// startWatchTable prints the titles, and returns what prints a row. A terminal
+// gets the titles again as they scroll away.
+func startWatchTable() func(watch.Report) error {
+	fmt.Println(watch.Header())
+	rows := 0
+	return func(r watch.Report) error {
+		if _, height, err := term.GetSize(int(os.Stdout.Fd())); err == nil && height > 2 && rows >= height-2 {
+			fmt.Println(watch.Header())
+			rows = 0
+		}
+		rows++
+		_, err := fmt.Println(r.Line())
+		return err
+	}
 }

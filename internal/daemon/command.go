@@ -50,7 +50,12 @@ func (e Entry) command(ctx context.Context, req request) (reply, error) {
 func (a *attachment) handle(req request) reply {
 	switch req.Op {
 	case opStatus:
-		return a.status()
+		r := a.status()
+		if req.Timing {
+			_, disk := a.snapshot()
+			r.Timing = timingOf(disk)
+		}
+		return r
 	case opRescan, opReservations, opReserve, opRestart:
 		r, err := a.command(req)
 		r.Failure = failureOf(err)

@@ -36,11 +36,13 @@ type request struct {
 	Force   bool               `json:"force,omitempty"`
 	Change  reservation.Change `json:"change,omitzero"`
 	Program string             `json:"program,omitzero"`
+	Timing  bool               `json:"timing,omitzero"` // a status is to have it
 }
 
 type reply struct {
 	Record       record            `json:"record,omitzero"`
 	Stats        Stats             `json:"stats,omitzero"`
+	Timing       Timing            `json:"timing,omitzero"`
 	Growth       Growth            `json:"growth,omitzero"`
 	Reservations reservation.State `json:"reservations,omitzero"`
 	Failure      failure           `json:"failure,omitzero"`

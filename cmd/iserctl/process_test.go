@@ -30,6 +30,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"await":  command(await),
 	"state":  command(awaitState),
 	"tidy":   command(tidy),
+	"scrape": command(scrape),
 	"peer":   command(peer),
 	"write":  command(writeBlock),
 	"read":   command(readBlock),

@@ -29,7 +29,7 @@ export RAPID_SEED ?= 1
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
 .PHONY: build demo install uninstall package lint compat baseline test test-unit test-e2e test-guest soak fuzz \
-	bench bench-guest clean host-tools guest-tools
+	bench bench-guest clean host-tools host-packages nfpm guest-tools
 
 build:
 	$(go-build) -o $(BIN)/iserctl ./cmd/iserctl
@@ -108,8 +108,13 @@ bench-guest: build guest-tools
 clean:
 	rm -rf bin dist
 
-host-tools:
+# With two jobs, nfpm compiles while apt waits for the network.
+host-tools: host-packages nfpm
+
+host-packages:
 	@test/install $(HOST_PACKAGES)
+
+nfpm:
 	@packaging/nfpm --version >/dev/null
 
 guest-tools: host-tools

@@ -59,12 +59,9 @@ func (p *Plan) Report() Report {
 func (a *attachment) entry() Entry {
 	o := a.record.Options
 	e := Entry{
-		URL: o.URL.Shareable(), Result: a.outcome, Name: a.record.Name, Startup: "automatic", Flags: flags(o.Options),
+		URL: o.URL.Shareable(), Result: a.outcome, Name: a.record.Name, Startup: a.record.Startup(), Flags: flags(o.Options),
 		CHAPUser: printable.Line(o.URL.CHAP.User), TargetCHAPUser: printable.Line(o.URL.TargetCHAP.User),
 		Identity: o.Volume.Identity, Serial: o.Volume.Serial, Size: a.size, PIType: o.Volume.PIType,
-	}
-	if a.record.Manual {
-		e.Startup = "manual"
 	}
 	for _, r := range a.paths {
 		e.Sources = append(e.Sources, printable.Line(r.Path))

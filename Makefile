@@ -70,7 +70,7 @@ lint: $(GOLANGCI) host-tools
 # "make baseline BREAK=1" also accepts a change that breaks users.
 compat: export BASELINE := complete
 baseline: export BASELINE := $(if $(BREAK),replace,extend)
-compat baseline:
+compat baseline: host-packages
 	test/compat/api test/compat/testdata
 	go test -count=1 ./cmd/iserctl -run TestCommandLineKeepsItsPromises
 

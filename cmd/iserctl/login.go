@@ -85,7 +85,11 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 			if *persist {
 				return site.Persist(ctx, asked, opts)
 			}
-			return daemon.Login(ctx, site.Runtime, opts)
+			s, err := daemon.Login(ctx, site.Runtime, opts)
+			if lowered := opts.MemlockNote(s.Depth, s.MaxTransfer); err == nil && lowered != "" {
+				note("%s", lowered)
+			}
+			return s, err
 		}
 		if *allLUNs {
 			return loginAll(untilSignal(), opts, *asJSON, login)
@@ -108,7 +112,6 @@ func printLogin(s daemon.Status, asJSON bool) error {
 	return err
 }
 
-// notePI says what a login came to, where that is not simply what was asked.
 func notePI(prefix string, s daemon.Status) {
 	switch {
 	case s.PIType != pi.None:
@@ -117,8 +120,5 @@ func notePI(prefix string, s daemon.Status) {
 		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)
 	default:
 		note("%sPI is off: the LUN has no protection information", prefix)
-	}
-	if lowered := stack.MemlockNote(s.Provider, s.Depth, s.MaxTransfer); lowered != "" {
-		note("%s%s", prefix, lowered)
 	}
 }

@@ -16,7 +16,7 @@ import (
 // again, followed by its device. The program must answer it by calling Flush.
 const FlushCommand = "flush-device"
 
-// UnmountFlag, after FlushCommand, asks for a call of Unmount first.
+// UnmountFlag follows FlushCommand to ask for a call of Unmount first.
 const UnmountFlag = "unmount"
 
 // flushInChild keeps the wait for a device out of the process that serves it. A

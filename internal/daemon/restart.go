@@ -49,7 +49,7 @@ func (e Entry) Restart(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	now, alive := e, time.Now()
-	await(ctx, claimTimeout, func() bool {
+	await(ctx, e.startTimeout(), func() bool {
 		now, _ = e.slot.inspect(ctx, listTimeout)
 		if !hasExited(e.PID) {
 			alive = time.Now()

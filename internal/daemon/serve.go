@@ -160,6 +160,9 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 		return false, err
 	}
 	a.logAttached()
+	if lowered := opts.MemlockNote(a.record.Depth, a.record.MaxTransfer); lowered != "" {
+		a.log.Warn(lowered)
+	}
 	go a.resizer.run(a.ending.asked, func() error {
 		a.keepRecordCurrent()
 		return a.resize()

@@ -44,9 +44,6 @@ func explain(err error, o Options, timedOut bool) error {
 		code, advice = exit.Transport, "use iscsi://, or turn on iSER for that portal; "+otherProvider[ProviderIWARP]
 	case timedOut:
 		code, advice = exit.Timeout, "check the address, any firewall and the target's log; "+otherProvider[o.Provider]
-		if !errors.Is(err, errTimedOut) {
-			err = fmt.Errorf("%w: %w", errTimedOut, err)
-		}
 	case errors.Is(err, tcp.ErrUnreachable):
 		code, advice = exit.Transport, "check the address and that the target is running"
 	case errors.Is(err, tcp.ErrNotISCSI):

@@ -50,8 +50,3 @@ func (o *Options) MemlockNote(depth, transfer int) string {
 	return fmt.Sprintf("the locked-memory limit of %v allows only %d commands of %v at a time, not %d; "+
 		`raise it with "ulimit -l" or LimitMEMLOCK= in the systemd unit`, size.Bytes(limit.Cur), depth, size.Bytes(transfer), asked)
 }
-
-// MemlockNote is Options.MemlockNote where the default depth was asked for.
-func MemlockNote(provider string, depth, transfer int) string {
-	return (&Options{Provider: provider}).MemlockNote(depth, transfer)
-}

@@ -246,6 +246,16 @@ func TestGuestSystemdOddTargetNameStaysText(t *testing.T) {
 	s.expectUnit(s.unit(), "MainPID="+strconv.Itoa(s.only().PID))
 	fs.AwaitProgress()
 	fs.finish(s.target.File)
+
+	s.must("systemctl", "start", "iserctl-metrics")
+	harness.Await(t, "the metrics", func() bool {
+		return strings.Contains(s.run("busybox", "wget", "-qO-", "http://127.0.0.1:10326/metrics").Stdout, `iserctl_up{device="`+device)
+	})
+	s.must("systemctl", "stop", "iserctl-metrics")
+	s.rig.Env = []string{"ISERCTL_RUNTIME_DIR=", "ISERCTL_CONFIG_DIR="}
+	report := s.rig.Doctor(0)
+	report.Expect("boot", "ok", "restores")
+	report.Expect("stable-names", "ok", "")
 	s.must("iserctl", "logout", want)
 	s.expectNothingAttached()
 }

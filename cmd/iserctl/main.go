@@ -50,6 +50,8 @@ space. Its exit codes are those of iscsiadm.`,
 		newInspectCommand(), newScrubCommand(), newBenchCommand(), newRescanCommand(), newRestartCommand(), newReservationCommand(),
 		newRestoreCommand(), newImportCommand(), newDoctorCommand(), newMetricsCommand(), newVersionCommand(), newManualCommand(),
 		newTargetCommand(), newDemoCommand(), newChildCommand(), newFlushCommand(), newUdevCommand())
+	addVersionFlag(root)
+	addCompletions(root)
 	return root
 }
 

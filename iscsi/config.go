@@ -46,8 +46,6 @@ type Config struct {
 	// PingInterval is the silence after which the target is pinged, and
 	// PingTimeout how much more silence ends the session. Both default to 5 s.
 	PingInterval, PingTimeout time.Duration
-	// CommandTimeout is how long the target may take over a command: 30 s by default.
-	CommandTimeout time.Duration
 
 	// BatchEnd, if set, follows each batch of Task.Done calls. Tasks that were
 	// submitted by the time it returns need no Kick. It must not block.
@@ -62,18 +60,10 @@ func (c *Config) setDefaults() {
 	c.Limits.MaxTransfer = cmp.Or(c.Limits.MaxTransfer, defaultMaxTransfer)
 	c.PingInterval = cmp.Or(c.PingInterval, 5*time.Second)
 	c.PingTimeout = cmp.Or(c.PingTimeout, 5*time.Second)
-	c.CommandTimeout = cmp.Or(c.CommandTimeout, 30*time.Second)
-}
-
-func (c *Config) timeout(t *Task) time.Duration {
-	if t.Slow {
-		return 4 * c.CommandTimeout
-	}
-	return c.CommandTimeout
 }
 
 func (c *Config) validate(discovery bool) error {
-	if min(c.Limits.Depth, c.Limits.MaxTransfer) < 0 || min(c.PingInterval, c.PingTimeout, c.CommandTimeout) < 0 {
+	if min(c.Limits.Depth, c.Limits.MaxTransfer) < 0 || min(c.PingInterval, c.PingTimeout) < 0 {
 		return errors.New("a session's limits and timers cannot be negative")
 	}
 	err := errors.Join(checkName("initiator", c.InitiatorName), c.checkCHAP())

@@ -22,7 +22,7 @@ const logoutTimeout = 15 * time.Second
 // monitor is the session's one goroutine. It owns the timers and the logout.
 func (s *Session) monitor() {
 	defer close(s.done)
-	period := max(min(s.cfg.PingInterval, s.cfg.PingTimeout, s.cfg.CommandTimeout)/ticksPerTimer, time.Millisecond)
+	period := max(min(s.cfg.PingInterval, s.cfg.PingTimeout, commandTimeout)/ticksPerTimer, time.Millisecond)
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 
@@ -77,8 +77,8 @@ func (w *watch) check(s *Session, period tick) error {
 		return fmt.Errorf("the target was silent for %v and did not answer a ping", s.cfg.PingInterval+s.cfg.PingTimeout)
 	case overdue != nil:
 		return overdue
-	case w.stalled > tick(s.cfg.CommandTimeout):
-		return fmt.Errorf("the target did not open its window within %v", s.cfg.CommandTimeout)
+	case w.stalled > tick(commandTimeout):
+		return fmt.Errorf("the target did not open its window within %v", commandTimeout)
 	case silence >= s.cfg.PingInterval && w.pong == nil:
 		// A real ITT, no TTT and no data is the one form that every target answers.
 		var h pdu.Header

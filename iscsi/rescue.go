@@ -49,7 +49,7 @@ func (s *Session) checkCommands() error {
 	}
 	for _, sl := range s.slots {
 		if sl.task != nil && s.now > sl.due {
-			r.victim, r.lun, r.timeout = sl, sl.task.LUN, s.cfg.timeout(sl.task)
+			r.victim, r.lun, r.timeout = sl, sl.task.LUN, sl.task.timeout()
 			if r.aborted >= maxAborted {
 				return r.failure("too many were aborted already")
 			}

@@ -121,7 +121,7 @@ func (s *Session) dispatch() {
 		sl := &s.slots[s.free[len(s.free)-1]]
 		s.free = s.free[:len(s.free)-1]
 		// The top bit stays clear: it marks the tags of calls.
-		sl.task, sl.itt, sl.due = t, (sl.itt+1<<16)&^callTag, s.now+tick(s.cfg.timeout(t))
+		sl.task, sl.itt, sl.due = t, (sl.itt+1<<16)&^callTag, s.now+tick(t.timeout())
 		sl.cmdSN, t.Sent = s.cmdSN, true
 
 		ahs := t.encode(&s.header, &s.ahs)

@@ -2,6 +2,7 @@ package iscsi
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -14,7 +15,7 @@ type Task struct {
 	LUN scsi.LUN
 	CDB scsi.CDB
 	Transfer
-	// Slow gives the command four times Config.CommandTimeout.
+	// Slow gives the command 120 s instead of 30 s.
 	Slow bool
 	// Done is called once, when nothing can reach the buffers any more. It runs
 	// on a goroutine of the transport and must not block.
@@ -36,6 +37,16 @@ type Task struct {
 	PI pi.Result
 
 	next *Task
+}
+
+// commandTimeout is how long the target may take over a command.
+const commandTimeout = 30 * time.Second
+
+func (t *Task) timeout() time.Duration {
+	if t.Slow {
+		return 4 * commandTimeout
+	}
+	return commandTimeout
 }
 
 // StatusError is a SCSI status that is not success and has no sense data.

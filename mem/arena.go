@@ -11,8 +11,8 @@ import (
 	"unsafe"
 )
 
-// PageSize is the unit and the alignment of buffers in an Arena.
-const PageSize = 4096
+// pageSize is the unit and the alignment of buffers in an Arena.
+const pageSize = 4096
 
 // ErrClosed is the error of Get after Close.
 var ErrClosed = errors.New("the arena is closed")
@@ -33,18 +33,18 @@ type waiter struct {
 	buf chan []byte
 }
 
-// NewArena reserves size bytes, rounded up to whole pages. Pages become
-// resident when they are first used, and the lowest are used first.
+// NewArena reserves size bytes, rounded up to pages of 4 KiB, to which buffers
+// are aligned. Pages become resident when they are first used, the lowest first.
 func NewArena(size int) (*Arena, error) {
 	n := pages(size)
-	mem, err := reserve(n * PageSize)
+	mem, err := reserve(n * pageSize)
 	if err != nil {
-		return nil, fmt.Errorf("reserve %d KiB for buffers: %w", n*PageSize/1024, err)
+		return nil, fmt.Errorf("reserve %d KiB for buffers: %w", n*pageSize/1024, err)
 	}
 	return &Arena{mem: mem, used: newPageMap(n)}, nil
 }
 
-func pages(size int) int { return (size + PageSize - 1) / PageSize }
+func pages(size int) int { return (size + pageSize - 1) / pageSize }
 
 // Bytes returns the whole block, for a provider to register.
 func (a *Arena) Bytes() []byte { return a.mem }
@@ -105,19 +105,12 @@ func (a *Arena) Put(buf []byte) {
 	a.serve()
 }
 
-// Lent returns the bytes on loan, in whole pages.
-func (a *Arena) Lent() int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.lent * PageSize
-}
-
 // Close frees the memory. While any buffer is on loan it fails and frees nothing.
 func (a *Arena) Close() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.lent > 0 {
-		return fmt.Errorf("%d KiB of buffers are still on loan", a.lent*PageSize/1024)
+		return fmt.Errorf("%d KiB of buffers are still on loan", a.lent*pageSize/1024)
 	}
 	if a.used.len == 0 {
 		return nil
@@ -133,14 +126,14 @@ func (a *Arena) take(n int) []byte {
 		return nil
 	}
 	a.lent += count
-	off := first * PageSize
+	off := first * pageSize
 	return a.mem[off : off+n : off+n]
 }
 
 func (a *Arena) release(buf []byte) {
 	off := uintptr(unsafe.Pointer(unsafe.SliceData(buf))) - uintptr(unsafe.Pointer(unsafe.SliceData(a.mem)))
 	count := pages(cap(buf))
-	if off >= uintptr(len(a.mem)) || off%PageSize != 0 || !a.used.free(int(off/PageSize), count) {
+	if off >= uintptr(len(a.mem)) || off%pageSize != 0 || !a.used.free(int(off/pageSize), count) {
 		panic("mem: Put of a buffer that is not on loan")
 	}
 	a.lent -= count

@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newArena(t *testing.T, pages int) *Arena {
 	t.Helper()
-	a, err := NewArena(pages * PageSize)
+	a, err := NewArena(pages * pageSize)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,7 +67,7 @@ func TestSmallBuffersCannotStarveALargeOne(t *testing.T) {
 		a := newArena(t, 4)
 		held := a.TryGet(1)
 		order := make(chan int, 2)
-		for _, n := range []int{4 * PageSize, 512} {
+		for _, n := range []int{4 * pageSize, 512} {
 			go func() {
 				buf, _ := a.Get(t.Context(), n)
 				order <- len(buf)
@@ -79,7 +79,7 @@ func TestSmallBuffersCannotStarveALargeOne(t *testing.T) {
 			t.Fatal("a later caller overtook one that waits")
 		}
 		a.Put(held)
-		if first, second := <-order, <-order; first != 4*PageSize || second != 512 {
+		if first, second := <-order, <-order; first != 4*pageSize || second != 512 {
 			t.Errorf("served %d, then %d", first, second)
 		}
 		synctest.Wait()
@@ -93,7 +93,7 @@ func TestWaiterThatGivesUpLetsTheNextOneIn(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		go func() {
-			if _, err := a.Get(ctx, 2*PageSize); !errors.Is(err, context.DeadlineExceeded) {
+			if _, err := a.Get(ctx, 2*pageSize); !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("Get() error = %v", err)
 			}
 		}()
@@ -107,7 +107,7 @@ func TestWaiterThatGivesUpLetsTheNextOneIn(t *testing.T) {
 }
 
 func TestBufferLargerThanTheArenaIsRefusedAtOnce(t *testing.T) {
-	if _, err := newArena(t, 1).Get(t.Context(), PageSize+1); err == nil {
+	if _, err := newArena(t, 1).Get(t.Context(), pageSize+1); err == nil {
 		t.Error("Get() took it")
 	}
 }
@@ -115,7 +115,7 @@ func TestBufferLargerThanTheArenaIsRefusedAtOnce(t *testing.T) {
 func TestArenaIsNotFreedUnderABuffer(t *testing.T) {
 	a := newArena(t, 1)
 	buf := a.TryGet(10)
-	if a.Close() == nil || a.Lent() != PageSize {
+	if a.Close() == nil || a.lent != 1 {
 		t.Error("Close() ignored a buffer on loan")
 	}
 	buf[9] = 1

@@ -35,6 +35,3 @@ func (p *Pool) Put(l *Lease) {
 	l.move(idle, idle)
 	p.free = append(p.free, l)
 }
-
-// Free returns how many regions Get can still lend.
-func (p *Pool) Free() int { return len(p.free) }

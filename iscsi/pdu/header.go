@@ -60,7 +60,7 @@ func (o Opcode) String() string {
 // Bits of Header.Flags. Their meaning depends on the opcode.
 const (
 	FlagFinal    = 0x80 // most PDUs
-	FlagTransit  = 0x80 // login
+	flagTransit  = 0x80 // login
 	FlagContinue = 0x40 // login and text
 
 	FlagRead   = 0x40 // SCSI Command

@@ -35,7 +35,7 @@ type Login struct {
 func (l *Login) Encode(h *Header) {
 	h[1] = uint8(l.Current&3) << 2
 	if l.Transit {
-		h[1] |= FlagTransit | uint8(l.Next&3)
+		h[1] |= flagTransit | uint8(l.Next&3)
 	}
 	if l.Continue {
 		h[1] |= FlagContinue
@@ -49,7 +49,7 @@ func (l *Login) Encode(h *Header) {
 // Decode reads l from a login header.
 func (l *Login) Decode(h *Header) {
 	*l = Login{
-		Transit:  h[1]&FlagTransit != 0,
+		Transit:  h[1]&flagTransit != 0,
 		Continue: h[1]&FlagContinue != 0,
 		Current:  Stage(h[1] >> 2 & 3),
 		Next:     Stage(h[1] & 3),

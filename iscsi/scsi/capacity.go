@@ -14,8 +14,8 @@ const (
 	Capacity16Len = 32
 )
 
-// ErrNeedCapacity16 reports a LUN that READ CAPACITY(10) cannot describe.
-var ErrNeedCapacity16 = errors.New("the LUN has too many blocks for READ CAPACITY(10)")
+// errNeedCapacity16 reports a LUN that READ CAPACITY(10) cannot describe.
+var errNeedCapacity16 = errors.New("the LUN has too many blocks for READ CAPACITY(10)")
 
 // ReadCapacity10 builds READ CAPACITY(10).
 func ReadCapacity10() CDB { return newCDB(OpReadCapacity10) }
@@ -52,7 +52,7 @@ func ParseCapacity10(b []byte) (Capacity, error) {
 	}
 	last := be.Uint32(b)
 	if last == math.MaxUint32 {
-		return Capacity{}, ErrNeedCapacity16
+		return Capacity{}, errNeedCapacity16
 	}
 	return newCapacity(uint64(last), be.Uint32(b[4:]))
 }

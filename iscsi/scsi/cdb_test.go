@@ -51,8 +51,6 @@ func TestReadAndWriteFollowTheStandardsTables(t *testing.T) {
 	}{
 		{read, must(read.CDB10()), "28 20 01020304 00 0506 00"},
 		{write, must(write.CDB10()), "2a 68 01020304 00 0506 00"},
-		{read, must(read.CDB12()), "a8 20 01020304 00000506 00 00"},
-		{write, must(write.CDB12()), "aa 68 01020304 00000506 00 00"},
 		{far, far.CDB16(), "88 80 0102030405060708 090a0b0c 00 00"},
 		{write, write.CDB16(), "8a 68 0000000001020304 00000506 00 00"},
 		{tagged, tagged.CDB32(), "7f 00 0000000000 18 0009 40 00 0000000000000009 11223344 5566 7788 00000002"},
@@ -83,10 +81,12 @@ func TestWrite32IsWhatSg3UtilsBuilds(t *testing.T) {
 	mustMention(t, out, fmt.Sprintf("% x", c.Bytes()))
 }
 
-func TestSixByteCDBHasNoFlagsAndZeroMeans256Blocks(t *testing.T) {
+func TestSixAndTwelveByteCDBsAreParsed(t *testing.T) {
 	for cdb, want := range map[string]RW{
-		"08 ff ffff 00 00": {LBA: 0x1fffff, Blocks: 256},
-		"0a 08 0203 07 00": {Write: true, LBA: 0x080203, Blocks: 7},
+		"08 ff ffff 00 00":              {LBA: 0x1fffff, Blocks: 256}, // no flags, and zero means 256 blocks
+		"0a 08 0203 07 00":              {Write: true, LBA: 0x080203, Blocks: 7},
+		"a8 20 01020304 00000506 00 00": {Protect: ProtectAll, LBA: 0x01020304, Blocks: 0x0506},
+		"aa 68 01020304 00000506 00 00": {Write: true, FUA: true, Protect: ProtectUnchecked, LBA: 0x01020304, Blocks: 0x0506},
 	} {
 		c := NewCDB(unhex(cdb), nil)
 		if got, ok := c.RW(); !ok || got != want {
@@ -96,20 +96,15 @@ func TestSixByteCDBHasNoFlagsAndZeroMeans256Blocks(t *testing.T) {
 }
 
 func TestShortCDBNeverTruncatesAnAddress(t *testing.T) {
-	for _, tc := range []struct {
-		rw             RW
-		fits10, fits12 bool
-	}{
-		{RW{LBA: math.MaxUint32, Blocks: 1}, true, true},
-		{RW{LBA: math.MaxUint32, Blocks: 2}, false, false},
-		{RW{LBA: 1 << 32}, false, false},
-		{RW{LBA: math.MaxUint64, Blocks: 2}, false, false},
-		{RW{Blocks: 1 << 16}, false, true},
+	for rw, want := range map[RW]bool{
+		{LBA: math.MaxUint32, Blocks: 1}: true,
+		{LBA: math.MaxUint32, Blocks: 2}: false,
+		{LBA: 1 << 32}:                   false,
+		{LBA: math.MaxUint64, Blocks: 2}: false,
+		{Blocks: 1 << 16}:                false,
 	} {
-		_, fits10 := tc.rw.CDB10()
-		_, fits12 := tc.rw.CDB12()
-		if fits10 != tc.fits10 || fits12 != tc.fits12 {
-			t.Errorf("%+v: fits 10 bytes: %v, 12 bytes: %v", tc.rw, fits10, fits12)
+		if _, fits := rw.CDB10(); fits != want {
+			t.Errorf("%+v: fits 10 bytes: %v", rw, fits)
 		}
 	}
 }

@@ -9,18 +9,15 @@ import (
 // SenseKey is the class of a failure.
 type SenseKey uint8
 
-// The sense keys that a block device uses.
+// The sense keys that callers act on.
 const (
-	KeyNoSense        SenseKey = 0x0
 	KeyRecoveredError SenseKey = 0x1 // the command succeeded
-	KeyNotReady       SenseKey = 0x2
 	KeyMediumError    SenseKey = 0x3
 	KeyHardwareError  SenseKey = 0x4
 	KeyIllegalRequest SenseKey = 0x5
 	KeyUnitAttention  SenseKey = 0x6 // the command did not run; send it again
 	KeyDataProtect    SenseKey = 0x7
 	KeyAbortedCommand SenseKey = 0xb
-	KeyMiscompare     SenseKey = 0xe
 )
 
 var keyNames = [16]string{
@@ -72,7 +69,7 @@ const (
 	CodeRegistrationsPreempted Code = 0x2a05
 	CodeAccessStateChanged     Code = 0x2a06
 	CodeCapacityChanged        Code = 0x2a09
-	CodeSpaceLow               Code = 0x3807
+	codeSpaceLow               Code = 0x3807
 	CodeSavingNotSupported     Code = 0x3900
 	CodeReportedLUNsChanged    Code = 0x3f0e
 	CodeTooManyRegistrations   Code = 0x5504
@@ -154,7 +151,7 @@ var codeWords = map[Code]string{
 	0x2c00:                     "commands came in the wrong order",
 	0x2f00:                     "another initiator cleared the commands",
 	0x3100:                     "the medium's format is corrupt",
-	CodeSpaceLow:               "the thin LUN is nearly out of space",
+	codeSpaceLow:               "the thin LUN is nearly out of space",
 	CodeSavingNotSupported:     "parameters cannot be saved",
 	0x3a00:                     "no medium",
 	0x3e01:                     "the LUN has failed",

@@ -39,7 +39,7 @@ func TestCapacity10SaysWhenItIsTooSmall(t *testing.T) {
 	if got, err := ParseCapacity10(unhex("fffffffe 00000200")); err != nil || got != (Capacity{Blocks: 0xffffffff, BlockSize: 512}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if _, err := ParseCapacity10(unhex("ffffffff 00000200")); !errors.Is(err, ErrNeedCapacity16) {
+	if _, err := ParseCapacity10(unhex("ffffffff 00000200")); !errors.Is(err, errNeedCapacity16) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -22,7 +22,7 @@ func FuzzParsers(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		b = b[:len(b):len(b)]
 		text := fmt.Sprint(ParseInquiry(b)) + fmt.Sprint(ParseSupportedPages(b)) + fmt.Sprint(ParseSerial(b)) +
-			fmt.Sprint(ParseDeviceID(b)) + fmt.Sprint(ParseExtended(b)) + fmt.Sprint(ParseBlockLimits(b)) +
+			fmt.Sprint(ParseDeviceID(b)) + fmt.Sprint(ParseBlockLimits(b)) +
 			fmt.Sprint(ParseProvisioning(b)) + fmt.Sprint(ParseCapacity10(b)) + fmt.Sprint(ParseLUNs(b)) +
 			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseSense(b)) +
 			fmt.Sprint(ParseKeys(b)) + fmt.Sprint(ParseReservation(b)) + fmt.Sprint(ParsePortGroups(b)) +

@@ -85,18 +85,6 @@ func (r RW) CDB10() (c CDB, ok bool) {
 	return c, true
 }
 
-// CDB12 builds READ(12) or WRITE(12). ok is false if the blocks reach past 32
-// bits of LBA.
-func (r RW) CDB12() (c CDB, ok bool) {
-	if !r.within32() {
-		return CDB{}, false
-	}
-	c = r.start(OpRead12)
-	be.PutUint32(c.b[2:], uint32(r.LBA))
-	be.PutUint32(c.b[6:], r.Blocks)
-	return c, true
-}
-
 func (r RW) within32() bool {
 	return r.LBA <= math.MaxUint32 && r.LBA+uint64(r.Blocks) <= 1<<32
 }

@@ -77,7 +77,7 @@ func TestNamedCodesMeanTheSameToSg3Utils(t *testing.T) {
 		CodeCapacityChanged: "Capacity data has changed", CodeSavingNotSupported: "Saving parameters",
 		CodeReportedLUNsChanged: "luns data has changed",
 	} {
-		mustMention(t, sg(t, Sense{Key: KeyNotReady, Code: code}.Append(nil, false), "sg_decode_sense", "--file=-"), want)
+		mustMention(t, sg(t, Sense{Key: KeyIllegalRequest, Code: code}.Append(nil, false), "sg_decode_sense", "--file=-"), want)
 	}
 }
 

@@ -1,15 +1,11 @@
 package scsi
 
-import (
-	"fmt"
-
-	"github.com/iserctl/iserctl/pi"
-)
+import "fmt"
 
 // Page names a page of vital product data (VPD).
 type Page uint8
 
-// The VPD pages that this package parses.
+// The VPD pages that iserctl reads or serves.
 const (
 	PageSupported    Page = 0x00
 	PageSerial       Page = 0x80
@@ -73,23 +69,6 @@ func ParseSerial(b []byte) (string, error) {
 		return "", err
 	}
 	return printable(b[vpdHeaderLen:]), nil
-}
-
-// Extended is the part of the extended INQUIRY data that is about PI.
-type Extended struct {
-	Checks pi.Field // the fields that the target can check
-}
-
-// ParseExtended decodes PageExtended.
-func ParseExtended(b []byte) (Extended, error) {
-	f, err := fixedPage(b, PageExtended)
-	var e Extended
-	for bit, field := range [...]pi.Field{pi.FieldRefTag, pi.FieldAppTag, pi.FieldGuard} {
-		if f[4]>>bit&1 != 0 {
-			e.Checks |= field
-		}
-	}
-	return e, err
 }
 
 // BlockLimits holds a LUN's limits in blocks. Zero means not reported, which for

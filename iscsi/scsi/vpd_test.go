@@ -4,8 +4,6 @@ import (
 	"errors"
 	"slices"
 	"testing"
-
-	"github.com/iserctl/iserctl/pi"
 )
 
 func page(code Page, parts ...string) []byte {
@@ -113,16 +111,6 @@ func TestPartOfADeviceIDPageGivesNoIdentity(t *testing.T) {
 	if id, err := ParseDeviceID(page(PageDeviceID, naa3, "01030010 6001")); err == nil {
 		t.Errorf("overrunning designator: %+v", id)
 	}
-}
-
-func TestExtendedAgreesWithSg3Utils(t *testing.T) {
-	b := page(PageExtended, "06")
-	b = append(b, make([]byte, 59)...)
-	b[3] = 60
-	if got, err := ParseExtended(b); err != nil || got.Checks != pi.FieldGuard|pi.FieldAppTag {
-		t.Errorf("got %+v, %v", got, err)
-	}
-	mustMention(t, sg(t, b, "sg_vpd", "--inhex=-"), "GRD_CHK=1 APP_CHK=1 REF_CHK=0")
 }
 
 func TestBlockLimitsAgreeWithSg3Utils(t *testing.T) {

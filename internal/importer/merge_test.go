@@ -95,7 +95,7 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 		for _, a := range p.attachments {
 			got += fmt.Sprintf("%s %s %s; ", a.record.Options.URL, a.record.Options.Portals, a.entry().Startup)
 		}
-		if said := fmt.Sprint(p.Warnings, p.Problems); got != tc.want || !strings.Contains(said, tc.says) || tc.says == "" && said != "[] []" {
+		if said := fmt.Sprint(p.warnings, p.Problems); got != tc.want || !strings.Contains(said, tc.says) || tc.says == "" && said != "[] []" {
 			t.Errorf("%s: got %s and %s", tc.name, got, said)
 		}
 	}

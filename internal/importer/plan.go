@@ -17,8 +17,8 @@ import (
 type Plan struct {
 	dir         saved.Dir
 	attachments []*attachment
-	// Warnings lose no disk. Problems are the records and LUNs that are not imported.
-	Warnings []string
+	warnings    []string // they lose no disk
+	// Problems are the records and LUNs that are not imported.
 	Problems []error
 }
 
@@ -53,7 +53,7 @@ func New(ctx context.Context, dir saved.Dir, paths []string) (*Plan, error) {
 }
 
 func (p *Plan) warnf(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, text) {
-		p.Warnings = append(p.Warnings, text)
+	if text := fmt.Sprintf(format, args...); !slices.Contains(p.warnings, text) {
+		p.warnings = append(p.warnings, text)
 	}
 }

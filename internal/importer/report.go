@@ -43,11 +43,11 @@ type Entry struct {
 
 // Report describes p as it stands.
 func (p *Plan) Report() Report {
-	r := Report{Attachments: []Entry{}, Warnings: []string{}, Problems: []string{}, Commands: p.BootCommands()}
+	r := Report{Attachments: []Entry{}, Warnings: []string{}, Problems: []string{}, Commands: p.bootCommands()}
 	for _, a := range p.attachments {
 		r.Attachments = append(r.Attachments, a.entry())
 	}
-	for _, warning := range p.Warnings {
+	for _, warning := range p.warnings {
 		r.Warnings = append(r.Warnings, printable.Line(warning))
 	}
 	for _, problem := range p.Problems {

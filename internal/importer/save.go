@@ -105,9 +105,9 @@ func (p *Plan) Save() (n int) {
 	return n
 }
 
-// BootCommands returns the commands that keep open-iscsi from logging in at boot
+// bootCommands returns the commands that keep open-iscsi from logging in at boot
 // to the LUNs that iserctl attaches then.
-func (p *Plan) BootCommands() []string {
+func (p *Plan) bootCommands() []string {
 	commands := []string{}
 	for _, a := range p.attachments {
 		if a.outcome == conflicts || a.outcome == failed {

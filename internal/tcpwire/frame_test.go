@@ -102,9 +102,9 @@ func TestNoFlippedBitIsDelivered(t *testing.T) {
 		stream := append(command(route, 4, 13).bytes(both), make([]byte, maxFraming)...)
 		const headerEnd, end = 48 + 4 + 4, 48 + 4 + 4 + 16 + 4
 		for bit := 8; bit < 8*end; bit++ {
-			want := ErrDataDigest
+			want := errDataDigest
 			if bit < 8*headerEnd {
-				want = ErrHeaderDigest
+				want = errHeaderDigest
 			}
 			stream[bit/8] ^= 1 << (bit % 8)
 			r, rec := socketless(both)

@@ -130,7 +130,7 @@ func (r *receiver) takeHeader() (ok bool, err error) {
 		return false, nil
 	}
 	if digests.Header && crc32.Checksum(b[:n], castagnoli) != binary.LittleEndian.Uint32(b[n:]) {
-		return false, ErrHeaderDigest
+		return false, errHeaderDigest
 	}
 	r.start += size
 	r.header = *h
@@ -168,7 +168,7 @@ func (r *receiver) takeData() (ok bool, err error) {
 		return false, nil
 	}
 	if r.digested && crc32.Update(r.sum, castagnoli, b[:padded]) != binary.LittleEndian.Uint32(b[padded:]) {
-		return false, fmt.Errorf("%w, in a %v", ErrDataDigest, r.header.Opcode())
+		return false, fmt.Errorf("%w, in a %v", errDataDigest, r.header.Opcode())
 	}
 	var data []byte
 	if r.buffered > 0 {

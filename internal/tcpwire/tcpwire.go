@@ -15,14 +15,14 @@ import (
 // go to. A longer one ends the connection.
 const MaxBuffered = 256 << 10
 
-// The causes of an end that callers tell apart.
+// ErrNotISCSI means that the peer began with something other than a login,
+// or hung up before its first byte.
+var ErrNotISCSI = errors.New("the peer does not speak iSCSI over TCP")
+
+// A PDU was damaged on its way.
 var (
-	// ErrNotISCSI means that the peer began with something other than a login,
-	// or hung up before its first byte.
-	ErrNotISCSI = errors.New("the peer does not speak iSCSI over TCP")
-	// ErrHeaderDigest and ErrDataDigest mean that a PDU was damaged on its way.
-	ErrHeaderDigest = errors.New("a header digest is wrong")
-	ErrDataDigest   = errors.New("a data digest is wrong")
+	errHeaderDigest = errors.New("a header digest is wrong")
+	errDataDigest   = errors.New("a data digest is wrong")
 )
 
 // Digests says which CRC32C digests the PDUs carry.

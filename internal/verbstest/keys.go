@@ -31,14 +31,10 @@ func (s *suite) mapFromOffset(t *testing.T) {
 	m.Offset = offset
 	_, w := client.Register(0, m)
 	clear(list)
-	least := len(want)
-	if s.NoGaps {
-		least = 100 - offset
+	if w.Mapped != len(want) || w.Len != w.Mapped {
+		t.Fatalf("window %+v, want %d bytes", w, len(want))
 	}
-	if w.Mapped < least || w.Mapped > len(want) || w.Len != w.Mapped {
-		t.Fatalf("window %+v, want %d to %d bytes", w, least, len(want))
-	}
-	wantBytes(t, "the window", pull(server, w), want[:w.Mapped])
+	wantBytes(t, "the window", pull(server, w), want)
 }
 
 // A provider may take another path for Config.Memory, without a copy.

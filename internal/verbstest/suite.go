@@ -12,8 +12,6 @@ import (
 // Options names what a provider lacks beyond what its Caps say. The suite leaves
 // out, or weakens, the tests that need it.
 type Options struct {
-	// NoGaps means that a mapping may stop at the end of an element.
-	NoGaps bool
 	// NoFilled means that Status.Filled may be -1 unless the wire has tuples.
 	NoFilled bool
 	// NoTags means that the device picks the whole key.
@@ -22,9 +20,6 @@ type Options struct {
 	NoBoundsCheck bool
 	// StandingKey means that keys never die, and grant every right.
 	StandingKey bool
-	// NoMisuse leaves out invalidating a free region and registering a valid one,
-	// which crash some kernels.
-	NoMisuse bool
 }
 
 // Run tests a provider that lacks nothing. listenAddr is an address of this
@@ -78,7 +73,7 @@ func (o Options) Run(t *testing.T, p verbs.Provider, listenAddr string) {
 		{"DeadKeyIsRefused", s.deadKeyIsRefused, !o.StandingKey},
 		{"RightsAreEnforced", s.rightsAreEnforced, !o.StandingKey},
 		{"BoundsAreEnforced", s.boundsAreEnforced, !o.NoBoundsCheck && !o.StandingKey},
-		{"MisuseEndsTheLink", s.misuseEndsTheLink, !o.NoMisuse && !o.StandingKey},
+		{"MisuseEndsTheLink", s.misuseEndsTheLink, !o.StandingKey},
 
 		{"SignatureOutbound", s.signatureOutbound, true},
 		{"SignatureInbound", s.signatureInbound, true},

@@ -93,7 +93,7 @@ func (r *rig) prepare(cdb scsi.CDB, dir Direction, expected int) (finished bool)
 	c := &r.c
 	c.LUN, c.CDB, c.Expected, c.Read, c.Write = r.lun, cdb, uint32(expected), dir == In, dir == Out
 	finished = r.Prepare(c)
-	if c.WireLen() > expected || c.DataLen > MaxTransfer || c.TuplesLen > MaxTuples ||
+	if c.WireLen() > expected || c.DataLen > MaxTransfer || c.TuplesLen > store.MaxTuples ||
 		(c.Dir == None) != (c.DataLen == 0) || c.Dir != None && (finished || c.Dir != dir) {
 		r.t.Fatalf("% x for %d bytes: finished %v, %+v", cdb.Bytes(), expected, finished, c.Plan)
 	}

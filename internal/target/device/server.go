@@ -25,9 +25,8 @@ import (
 
 // The most that one command asks the transport to lend, in bytes.
 const (
-	MaxTransfer = store.MaxTransfer // of Data; VPD page 0xB0 reports it
-	MaxTuples   = store.MaxTuples   // of Tuples
-	MaxBuffer   = MaxTransfer + MaxTuples
+	MaxTransfer = store.MaxTransfer             // of Data; VPD page 0xB0 reports it
+	MaxBuffer   = MaxTransfer + store.MaxTuples // of Data and Tuples
 )
 
 // Server is a set of logical units. Any goroutine may call its methods.

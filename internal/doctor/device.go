@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -43,7 +44,7 @@ func (e *exam) permissions(context.Context) []Finding {
 			return f.fix("Check as root, and log in as root too", e.sudo(e.program, "doctor")).only()
 		}
 		return f.fix("Grant them in the container's or the unit's settings, outside any user namespace. These are in effect",
-			command("setpriv", "--dump")).only()
+			shell.Command("setpriv", "--dump")).only()
 	}
 	switch {
 	case !e.may(unix.CAP_SYS_ADMIN) || !e.may(unix.CAP_NET_ADMIN):

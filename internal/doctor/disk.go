@@ -10,6 +10,7 @@ import (
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/kerneldisk"
 	"github.com/iserctl/iserctl/internal/reservation"
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/internal/size"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -79,7 +80,7 @@ func (e *exam) lun(ctx context.Context) []Finding {
 	}
 	if held := kerneldisk.Find(os.DirFS(e.path("/sys")), e.URL.Target, info); held != nil {
 		findings = append(findings, warning("the kernel's initiator has this LUN as %s, so login refuses it a second device", strings.Join(held, ", ")).
-			fix("See what uses it, before you log it out with iscsiadm", command(append([]string{"lsblk"}, held...)...)))
+			fix("See what uses it, before you log it out with iscsiadm", shell.Command(append([]string{"lsblk"}, held...)...)))
 	}
 	return findings
 }

@@ -67,7 +67,7 @@ func (f Finding) failIf(needed bool, code exit.Code) Finding {
 	return f
 }
 
-// fix adds a command. Any text in it from a user, a file or a peer has been through quote.
+// fix adds a command. Any text in it from a user, a file or a peer has been through shell.Word.
 func (f Finding) fix(advice, command string) Finding {
 	f.Advice, f.Fix = printable.Line(advice), command
 	return f

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/internal/stack"
 )
 
@@ -36,7 +37,7 @@ func (e *exam) initiatorName(context.Context) []Finding {
 	i := e.name
 	mend := func(f Finding) []Finding {
 		if e.uid != 0 {
-			return f.fix("Mend the line InitiatorName=", command("sudoedit", initiatorFile)).only()
+			return f.fix("Mend the line InitiatorName=", shell.Command("sudoedit", initiatorFile)).only()
 		}
 		return f.fix("Mend the line InitiatorName=", e.edit(initiatorFile)).only()
 	}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -58,7 +59,7 @@ func (e *exam) mendConnection(err error) (advice, cmd string) {
 		return e.mendRDMA()
 	case exit.CodeOf(err) == exit.Timeout:
 		return "Start the target, or open port " + port + " in the firewall. This shows whether the host answers at all",
-			command("ping", "-c", "3", e.way.to.String())
+			shell.Command("ping", "-c", "3", e.way.to.String())
 	case device && exit.CodeOf(err) != exit.Transport && e.memlockIsLow():
 		return e.raiseMemlock()
 	case device:
@@ -139,5 +140,5 @@ func (e *exam) admit(target string) (advice, cmd string) {
 		initiator = "INITIATOR"
 	}
 	return "On the target, let this initiator in. With LIO",
-		command("sudo", "targetcli", "/iscsi/"+target+"/tpg1/acls", "create", initiator)
+		shell.Command("sudo", "targetcli", "/iscsi/"+target+"/tpg1/acls", "create", initiator)
 }

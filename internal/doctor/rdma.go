@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/internal/size"
 )
 
@@ -112,7 +113,7 @@ func (e *exam) portDown(p port) Finding {
 	case len(p.links) > 0:
 		return warning("%v is down", p).fix(e.bringUp(p.links[0]))
 	}
-	return warning("%v is down", p).fix("Check the cable and the switch, until the state is ACTIVE", command("rdma", "link", "show", p.name))
+	return warning("%v is down", p).fix("Check the cable and the switch, until the state is ACTIVE", shell.Command("rdma", "link", "show", p.name))
 }
 
 func (e *exam) bringUp(link string) (advice, command string) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/internal/stack"
 )
 
@@ -24,7 +25,7 @@ func (e *exam) address(ctx context.Context) []Finding {
 	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	if err != nil {
 		return failed(exit.Transport, "%v", err).
-			fix("Mend the name, or put it into DNS or /etc/hosts, until this finds it", command("getent", "ahosts", host)).only()
+			fix("Mend the name, or put it into DNS or /etc/hosts, until this finds it", shell.Command("getent", "ahosts", host)).only()
 	}
 	var texts []string
 	for _, addr := range found {

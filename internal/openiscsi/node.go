@@ -2,11 +2,9 @@ package openiscsi
 
 import (
 	"errors"
-	"fmt"
-	"regexp"
-	"strings"
 
 	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
@@ -52,30 +50,9 @@ func (n *Node) Negotiate(login func(stack.Options) error) error {
 
 // ManualCommand returns the shell command after which open-iscsi no longer logs in at boot.
 func (n *Node) ManualCommand() string {
-	command := "iscsiadm -m node -T " + shellWord(n.Options.URL.Target) + " -p " + shellWord(n.portal) + " -o update"
+	words := []string{"iscsiadm", "-m", "node", "-T", n.Options.URL.Target, "-p", n.portal, "-o", "update"}
 	for _, key := range n.bootKeys {
-		command += " -n " + shellWord(key) + " -v manual"
+		words = append(words, "-n", key, "-v", "manual")
 	}
-	return command
-}
-
-var plainWord = regexp.MustCompile(`^[\w.:/-]+$`)
-
-// shellWord quotes text as one word of printable ASCII.
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	var word strings.Builder
-	for _, b := range []byte(text) {
-		if b < ' ' || b > '~' || b == '\'' || b == '\\' {
-			fmt.Fprintf(&word, `\%03o`, b)
-		} else {
-			word.WriteByte(b)
-		}
-	}
-	if word.Len() == len(text) {
-		return "'" + text + "'"
-	}
-	return "$'" + word.String() + "'"
+	return shell.Command(words...)
 }

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/histogram"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -93,7 +94,7 @@ func TestFiguresFollowFromDepthAndLatency(t *testing.T) {
 		t.Fatal(err)
 	}
 	const ms = time.Millisecond
-	want := Side{IOs: 5000, IOPS: 5000, MiBPerSec: 5000.0 / 256, Latency: Latency{ms, ms, ms, ms, ms, ms}}
+	want := Side{IOs: 5000, IOPS: 5000, MiBPerSec: 5000.0 / 256, Latency: histogram.Summary{Mean: ms, P50: ms, P90: ms, P99: ms, P999: ms, Max: ms}}
 	if got.Read != want || got.Write != (Side{}) || got.Seconds != 1 || !got.Complete {
 		t.Errorf("got %+v, want reads of %+v", got, want)
 	}

@@ -21,20 +21,10 @@ type Result struct {
 
 // Side is the reads or the writes that succeeded.
 type Side struct {
-	IOs       uint64  `json:"ios"`
-	IOPS      float64 `json:"iops"`
-	MiBPerSec float64 `json:"mib_per_s"`
-	Latency   Latency `json:"latency_ns"`
-}
-
-// Latency is the time from submitting a request to its completion.
-type Latency struct {
-	Mean time.Duration `json:"mean"`
-	P50  time.Duration `json:"p50"`
-	P90  time.Duration `json:"p90"`
-	P99  time.Duration `json:"p99"`
-	P999 time.Duration `json:"p99_9"`
-	Max  time.Duration `json:"max"`
+	IOs       uint64            `json:"ios"`
+	IOPS      float64           `json:"iops"`
+	MiBPerSec float64           `json:"mib_per_s"`
+	Latency   histogram.Summary `json:"latency_ns"` // from submission to completion
 }
 
 func newResult(l Load, elapsed time.Duration, complete bool, reads, writes *histogram.Histogram) *Result {
@@ -42,7 +32,7 @@ func newResult(l Load, elapsed time.Duration, complete bool, reads, writes *hist
 		iops := float64(h.Count()) / max(elapsed, 1).Seconds()
 		return Side{
 			IOs: h.Count(), IOPS: iops, MiBPerSec: iops * float64(l.BlockSize) / (1 << 20),
-			Latency: Latency{h.Mean(), h.Percentile(50), h.Percentile(90), h.Percentile(99), h.Percentile(99.9), h.Max()},
+			Latency: histogram.Summarize(h),
 		}
 	}
 	return &Result{

@@ -51,9 +51,6 @@ func (h *Histogram) Merge(other *Histogram) {
 // Count returns the number of durations.
 func (h *Histogram) Count() uint64 { return h.count }
 
-// Max returns the longest duration, or 0 if there is none.
-func (h *Histogram) Max() time.Duration { return h.max }
-
 // Mean returns the average, or 0 if there is none.
 func (h *Histogram) Mean() time.Duration { return time.Duration(h.sum / float64(max(h.count, 1))) }
 

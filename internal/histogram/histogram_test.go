@@ -29,8 +29,8 @@ func TestPercentileIsAtMostOnePercentAboveTheSortedSample(t *testing.T) {
 				t.Fatalf("p%d is %d, want %d", p, got, want)
 			}
 		}
-		if h.Max() != slices.Max(sample) || h.Count() != uint64(len(sample)) {
-			t.Fatalf("the longest of %d is %d", h.Count(), h.Max())
+		if h.Percentile(100) != slices.Max(sample) || h.Count() != uint64(len(sample)) {
+			t.Fatalf("the longest of %d is %d", h.Count(), h.Percentile(100))
 		}
 	})
 }
@@ -47,8 +47,8 @@ func TestMeanCoversMergedHistograms(t *testing.T) {
 
 func TestEmptyHistogramGivesZeroes(t *testing.T) {
 	var h Histogram
-	if h.Mean() != 0 || h.Max() != 0 || h.Percentile(99) != 0 {
-		t.Errorf("mean %v, max %v, p99 %v", h.Mean(), h.Max(), h.Percentile(99))
+	if h.Mean() != 0 || h.Percentile(100) != 0 || h.Percentile(99) != 0 {
+		t.Errorf("mean %v, max %v, p99 %v", h.Mean(), h.Percentile(100), h.Percentile(99))
 	}
 }
 

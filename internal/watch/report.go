@@ -24,7 +24,7 @@ type Activity struct {
 	Write   Side    `json:"write"`
 	Flush   Side    `json:"flush"`
 	// Latency covers reads and writes together.
-	Latency Latency `json:"latency_ns,omitzero"`
+	Latency histogram.Summary `json:"latency_ns,omitzero"`
 	// Depth is the mean number of requests in flight, and InFlight the number at the end.
 	Depth    float64 `json:"depth"`
 	InFlight uint64  `json:"in_flight"`
@@ -40,31 +40,17 @@ type Activity struct {
 
 // Side is the requests of one kind that succeeded.
 type Side struct {
-	IOs       uint64  `json:"ios"`
-	IOPS      float64 `json:"iops"`
-	MiBPerSec float64 `json:"mib_per_s"`
-	Latency   Latency `json:"latency_ns,omitzero"`
-}
-
-// Latency is zero if no request was timed.
-type Latency struct {
-	Mean time.Duration `json:"mean"`
-	P50  time.Duration `json:"p50"`
-	P90  time.Duration `json:"p90"`
-	P99  time.Duration `json:"p99"`
-	P999 time.Duration `json:"p99_9"`
-	Max  time.Duration `json:"max"`
-}
-
-func latencyOf(h histogram.Snapshot) Latency {
-	return Latency{h.Mean(), h.Percentile(50), h.Percentile(90), h.Percentile(99), h.Percentile(99.9), h.Percentile(100)}
+	IOs       uint64            `json:"ios"`
+	IOPS      float64           `json:"iops"`
+	MiBPerSec float64           `json:"mib_per_s"`
+	Latency   histogram.Summary `json:"latency_ns,omitzero"`
 }
 
 // between returns the activity from one sample to a later one of the same counters.
 func between(from, to *daemon.Sample, elapsed time.Duration) *Activity {
 	seconds := max(elapsed, 1).Seconds()
 	side := func(ios, bytes uint64, h histogram.Snapshot) Side {
-		return Side{ios, float64(ios) / seconds, float64(bytes) / (1 << 20) / seconds, latencyOf(h)}
+		return Side{ios, float64(ios) / seconds, float64(bytes) / (1 << 20) / seconds, histogram.Summarize(h)}
 	}
 	a, b := &from.Stats, &to.Stats
 	reads, writes := to.Timing.Read.Since(from.Timing.Read), to.Timing.Write.Since(from.Timing.Write)
@@ -73,7 +59,7 @@ func between(from, to *daemon.Sample, elapsed time.Duration) *Activity {
 		Read:     side(b.Reads-a.Reads, b.ReadBytes-a.ReadBytes, reads),
 		Write:    side(b.Writes-a.Writes, b.WriteBytes-a.WriteBytes, writes),
 		Flush:    side(b.Flushes-a.Flushes, 0, to.Timing.Flush.Since(from.Timing.Flush)),
-		Latency:  latencyOf(reads.Plus(writes)),
+		Latency:  histogram.Summarize(reads.Plus(writes)),
 		Depth:    max(to.Timing.PendingSeconds-from.Timing.PendingSeconds, 0) / seconds,
 		InFlight: b.InFlight,
 

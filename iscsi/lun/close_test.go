@@ -1,0 +1,64 @@
+package lun_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+func TestCloseDrainsAndFlushes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x8a, notYet)
+		pending := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+		must(t, d.Close(t.Context()))
+		must(t, <-pending)
+		if ops := opcodes(dev.commands()); !bytes.Equal(ops, []byte{0x8a, 0x8a, 0x35}) {
+			t.Errorf("sent % x", ops)
+		}
+		if err := d.flush(); !errors.Is(err, nbd.ErrShutdown) {
+			t.Errorf("flush after Close: %v", err)
+		}
+	})
+}
+
+func TestCloseGivesUpWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		d := open(t, dev)
+		dev.script(0x8a, unanswered)
+		pending := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := d.Close(ctx); !errors.Is(err, context.DeadlineExceeded) || <-pending == nil {
+			t.Errorf("Close() = %v", err)
+		}
+	})
+}
+
+func TestListenerMayCloseTheDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		dev.script(0x88, badField)
+		cfg := config(&iscsitest.Portal{Serve: dev.serve})
+		var d disk
+		closed := make(chan error)
+		cfg.Events = func(lun.Event) { closed <- d.Close(t.Context()) }
+		var err error
+		d.Disk, err = lun.Open(t.Context(), cfg)
+		must(t, err)
+		_, _ = d.read(0, 512)
+		must(t, <-closed)
+		if _, err := d.Borrow(t.Context(), 512); !errors.Is(err, nbd.ErrShutdown) {
+			t.Errorf("Borrow() after Close: %v", err)
+		}
+	})
+}

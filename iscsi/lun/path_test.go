@@ -1,0 +1,151 @@
+package lun_test
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+func TestFailoverFencesWritesInDoubtWithAResetOnlyAcrossPortalGroups(t *testing.T) {
+	for group, want := range map[string]string{
+		"1": "p1 write, p2 login 0, p2 write",
+		"2": "p1 write, p2 login 0, p2 function 5, p2 write",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1", group)
+			d := f.open(t)
+			wantPaths(t, d, "active ready")
+			done := stuckWrite(d, dev)
+			f.ports[0].setDown(true)
+			within(t, 100*time.Millisecond, done)
+			f.want(t, want)
+			wantPaths(t, d, "down active")
+		})
+	}
+}
+
+func TestIODoesNotReturnToAFailedPathWhoseWatcherIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1", "1")
+		d := f.open(t)
+		f.mu.Lock()
+		f.ports[0].down = true // for new connections only
+		f.mu.Unlock()
+		dev.script(0x8a, answer{Sense: scsi.Sense{Key: 6, Code: 0x2800}})
+		must(t, d.write(0, ramp(512)))
+		time.Sleep(10 * time.Second)
+		f.want(t, "p1 write, p1 logout, p2 login 0, p2 write")
+	})
+}
+
+func TestWriteThatTimedOutIsStillFencedBeforeTheNextOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1", "2")
+		d := f.open(t)
+		done := stuckWrite(d, dev)
+		f.ports[1].setDown(true)
+		f.ports[0].setDown(true)
+		if <-done == nil {
+			t.Fatal("the write succeeded")
+		}
+		f.ports[1].setDown(false)
+		time.Sleep(time.Second)
+		must(t, d.write(0, ramp(512)))
+		f.want(t, "p1 write, p2 login 0, p2 function 5, p2 write")
+	})
+}
+
+func TestFailbackWaitsForASteadyPathAndLogsOutFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "2")
+		f.ports[0].setDown(true)
+		d := f.open(t)
+		wantPaths(t, d, "down active")
+		f.ports[0].setDown(false)
+		time.Sleep(4 * time.Second)
+		wantPaths(t, d, "ready active")
+		time.Sleep(2 * time.Second)
+		wantPaths(t, d, "active ready")
+		must(t, d.write(0, ramp(512)))
+		f.want(t, "p2 logout, p1 login 0, p1 write")
+	})
+}
+
+func TestPathToAnotherVolumeIsNeverUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "1")
+		f.ports[1].dev = newDevice()
+		f.ports[1].dev.naa = 2
+		d := f.open(t)
+		wantPaths(t, d, "active foreign")
+		f.ports[0].setDown(true)
+		if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2") {
+			t.Error("the other path was used")
+		}
+	})
+}
+
+func TestIOFollowsTheOptimizedPortGroup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		dev.groups = []byte{2, 1, 0} // standby, non-optimized, optimized
+		f := newFabric(dev, "1", "2", "3")
+		d := f.open(t)
+		wantPaths(t, d, "standby ready active")
+
+		dev.set(func() { dev.groups = []byte{0, 1, 2} })
+		within(t, time.Second, d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)}))
+		time.Sleep(2 * time.Minute)
+		wantPaths(t, d, "active ready standby")
+	})
+}
+
+func TestFailbackToAControllerThatWasPoweredOnLosesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1", "2")
+		f.ports[0].setDown(true)
+		d := f.open(t)
+		must(t, d.write(0, ramp(512)))
+		dev.script(0x00, poweredOn)
+		f.ports[0].setDown(false)
+		time.Sleep(10 * time.Second)
+		wantPaths(t, d, "active ready")
+		must(t, d.flush())
+	})
+}
+
+func TestPathThatWasOnlyResetFencesItsOwnWrites(t *testing.T) {
+	for range 20 { // its watcher may or may not have noticed
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1", "2")
+			done := stuckWrite(f.open(t), dev)
+			f.ports[0].setDown(false)
+			must(t, <-done)
+			f.want(t, "p1 write, p1 login 0, p1 write")
+		})
+	}
+}
+
+func TestResumeStartsOnTheLastPathAndResetsNothingAfterACleanClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "2")
+		f.ports[0].setDown(true)
+		d := f.open(t)
+		must(t, d.Close(t.Context()))
+		f.ports[0].setDown(false)
+		cfg := f.config()
+		cfg.Resume = new(d.Info())
+		_, err := tryOpen(t, cfg)
+		must(t, err)
+		f.want(t, "p2 logout, p2 login 0")
+	})
+}

@@ -26,6 +26,8 @@ type route struct {
 	warnings []string
 	// err is why luns is not known at all.
 	err error
+	// partial is set if one of its LUNs is not imported.
+	partial bool
 }
 
 // found is a LUN that a target lists, and either its description or why there is none.

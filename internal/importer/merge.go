@@ -101,6 +101,7 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 	case covered:
 		p.warnf("%s is left out, since open-iscsi does not use it at boot and it does not work now: %v", r.Path, err)
 	default:
+		r.partial = true
 		p.Problems = append(p.Problems, fmt.Errorf("%s: %w", r.Path, err))
 	}
 }

@@ -146,3 +146,11 @@ func TestPortalIsGivenUpOnlyAfterTimeoutsInARow(t *testing.T) {
 		t.Errorf("asked %d times", asked)
 	}
 }
+
+func TestOpenISCSIKeepsATargetThatIsOnlyPartlyImported(t *testing.T) {
+	for identities, want := range map[string]int{"x,y": 1, "x,standby": 0} {
+		if got := planOf(saved.Dir(t.TempDir()), via(t, "a", identities, atBoot)).bootCommands(); len(got) != want {
+			t.Errorf("with the LUNs %s, the commands are %q", identities, got)
+		}
+	}
+}

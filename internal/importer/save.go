@@ -105,19 +105,20 @@ func (p *Plan) Save() (n int) {
 	return n
 }
 
-// bootCommands returns the commands that keep open-iscsi from logging in at boot
-// to the LUNs that iserctl attaches then.
+// bootCommands returns the commands that keep open-iscsi from logging in at boot to
+// the targets that iserctl attaches then. One with a LUN that is not imported still needs it.
 func (p *Plan) bootCommands() []string {
 	commands := []string{}
+	var needed []string
 	for _, a := range p.attachments {
-		if a.outcome == conflicts || a.outcome == failed {
-			continue
-		}
 		for _, r := range slices.Concat(a.paths, a.spares) {
-			if command := r.ManualCommand(); r.AtBoot() && !slices.Contains(commands, command) {
+			command := r.ManualCommand()
+			if r.partial || a.outcome == conflicts || a.outcome == failed {
+				needed = append(needed, command)
+			} else if r.AtBoot() && !slices.Contains(commands, command) {
 				commands = append(commands, command)
 			}
 		}
 	}
-	return commands
+	return slices.DeleteFunc(commands, func(command string) bool { return slices.Contains(needed, command) })
 }

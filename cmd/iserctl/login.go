@@ -105,6 +105,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 
 func printLogin(s daemon.Status, asJSON bool) error {
 	notePI("", s)
+	warnOfTwins(s)
 	if asJSON {
 		return printJSON(describe(s))
 	}
@@ -120,5 +121,23 @@ func notePI(prefix string, s daemon.Status) {
 		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)
 	default:
 		note("%sPI is off: the LUN has no protection information", prefix)
+	}
+}
+
+// warnOfTwins remarks on a volume that is attached through another URL as well.
+// It refuses nothing, because some targets give all their first LUNs one identity.
+func warnOfTwins(attached ...daemon.Status) {
+	dir, err := daemon.DefaultDir()
+	if err != nil {
+		return
+	}
+	all := dir.Recorded()
+	for _, s := range attached {
+		for _, other := range all {
+			if s.Identity != "" && other.Identity == s.Identity && other.Serial == s.Serial && other.Log != s.Log {
+				note("warning: %s has the same identity as %s, and writing to one volume through both can destroy data; "+
+					"a second portal belongs in --portal", s.Device, other.Name())
+			}
+		}
 	}
 }

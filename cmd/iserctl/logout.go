@@ -3,14 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/boot"
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/saved"
 )
 
 func newLogoutCommand() *cobra.Command {
@@ -40,10 +38,10 @@ need not be attached.`,
 		ctx := cmd.Context()
 		site, _ := defaultSite() // a user without a home has no records, and the other error shows below
 		entries, err := selectAttachments(ctx, args)
-		var records []saved.Record
+		var names []string
 		switch {
 		case exit.CodeOf(err) == exit.NoSession && site.Records != "":
-			if records, entries, err = savedInstead(ctx, site, args[0], err); err != nil {
+			if names, entries, err = savedInstead(ctx, site, args[0], err); err != nil {
 				return err
 			}
 		case err != nil:
@@ -56,13 +54,13 @@ need not be attached.`,
 			note("warning: %v", warnings)
 		}
 		if len(entries) > 0 {
-			records = recordsOf(site, detached)
+			names = site.NamesOf(detached)
 		}
-		if dismissal := site.Dismiss(ctx, records, !*keep); dismissal != nil || *keep {
+		if dismissal := site.Dismiss(ctx, names, !*keep); dismissal != nil || *keep {
 			return errors.Join(err, dismissal)
 		}
-		for _, r := range records {
-			note("forgot the saved attachment %s", r.Name)
+		for _, name := range names {
+			note("forgot the saved attachment %s", name)
 		}
 		return err
 	}
@@ -71,24 +69,16 @@ need not be attached.`,
 
 // savedInstead looks among the records for a name that no attachment has, and returns
 // them with their attachments, if any. notAttached is the error if it is not there either.
-func savedInstead(ctx context.Context, site boot.Site, name string, notAttached error) (records []saved.Record, entries []daemon.Entry, err error) {
-	if records, err = site.Lookup(name); exit.CodeOf(err) == exit.NoSession {
+func savedInstead(ctx context.Context, site boot.Site, name string, notAttached error) (names []string, entries []daemon.Entry, err error) {
+	records, err := site.Lookup(name)
+	if exit.CodeOf(err) == exit.NoSession {
 		return nil, nil, notAttached
 	}
 	for _, r := range records {
+		names = append(names, r.Name)
 		if e, err := site.Runtime.Find(ctx, r.Options.URL.String()); err == nil {
 			entries = append(entries, e)
 		}
 	}
-	return records, entries, err
-}
-
-func recordsOf(site boot.Site, entries []daemon.Entry) (records []saved.Record) {
-	if site.Records == "" {
-		return nil
-	}
-	all, _ := site.Records.List()
-	return slices.DeleteFunc(all, func(r saved.Record) bool {
-		return !slices.ContainsFunc(entries, func(e daemon.Entry) bool { return e.Is(r.Options.URL) })
-	})
+	return names, entries, err
 }

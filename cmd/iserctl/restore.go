@@ -49,8 +49,13 @@ runs as iserctl@NAME.service.`,
 		if len(records) == 0 && len(problems) == 0 {
 			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no automatic record; "iserctl login --persist" saves one`, site.Records))
 		}
-		attached, failures := attachAll(untilSignal(), restoresAtOnce, records, site.Restore)
-		return errors.Join(printAttached(attached, *asJSON), summarize(append(problems, failures...)))
+		// The others could take the numbers that these ask for.
+		pinned := slices.DeleteFunc(slices.Clone(records), func(r saved.Record) bool { return r.Options.Device == "" })
+		others := slices.DeleteFunc(records, func(r saved.Record) bool { return r.Options.Device != "" })
+		ctx := untilSignal()
+		first, failures := attachAll(ctx, restoresAtOnce, pinned, site.Restore)
+		rest, more := attachAll(ctx, restoresAtOnce, others, site.Restore)
+		return errors.Join(printAttached(append(first, rest...), *asJSON), summarize(slices.Concat(problems, failures, more)))
 	}
 	return cmd
 }
@@ -74,16 +79,16 @@ func serveRecord(site boot.Site, args []string, asJSON bool) error {
 	if len(args) != 1 {
 		return usagef("--foreground serves one record, so give one name")
 	}
-	records, err := site.Lookup(args[0])
-	if err != nil {
+	name := args[0]
+	if records, err := site.Lookup(name); err == nil {
+		name = records[0].Name
+	} else if !saved.IsName(name) { // a disk may be waiting for a process whose record is gone
 		return err
 	}
-	if records[0].Options.Socket == "" {
-		if err := pressure.Become(); err != nil {
-			return err
-		}
+	if err := pressure.Become(); err != nil {
+		return err
 	}
-	return site.Serve(untilSignal(), records[0].Name, os.Stderr, func(s daemon.Status) error {
+	return site.Serve(untilSignal(), name, os.Stderr, func(s daemon.Status) error {
 		if asJSON {
 			return printAttached([]daemon.Status{s}, true)
 		}

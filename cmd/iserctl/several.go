@@ -33,6 +33,7 @@ func attachAll[T any](ctx context.Context, atOnce int, items []T, attach func(co
 }
 
 func printAttached(attached []daemon.Status, asJSON bool) error {
+	warnOfTwins(attached...)
 	if asJSON {
 		list := make([]listed, len(attached))
 		for i, s := range attached {

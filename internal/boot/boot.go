@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/exit"
@@ -43,7 +44,7 @@ func (s Site) Lookup(name string) ([]saved.Record, error) {
 			return nil, err
 		}
 		found, name = s.Records.Find(u), u.String()
-	} else if r, err := s.Records.Load(name); err == nil {
+	} else if r, err := s.Records.Load(strings.TrimSuffix(name, saved.Suffix)); err == nil {
 		return []saved.Record{r}, nil
 	} else if saved.IsName(name) && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -63,8 +64,17 @@ func (s Site) Save(asked, resolved daemon.Options, status daemon.Status) (name s
 	asked.URL, asked.CHAPFile = resolved.URL, ""
 	asked.Socket, asked.Portals, asked.Volume = resolved.Socket, resolved.Portals, status.Volume()
 	asked.Trace = false
-	if name, err = s.Records.Put(saved.Record{Options: asked}); err != nil {
+	r, earlier := saved.Record{Options: asked}, s.Records.Find(asked.URL)
+	if name, err = s.Records.Put(r); err != nil {
 		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)
+	}
+	if len(earlier) > 0 {
+		if keys := earlier[0].Differences(r); keys != nil {
+			s.Warn(fmt.Sprintf("replaced the saved attachment %s, which differed in %s", name, strings.Join(keys, ", ")))
+		}
+	}
+	if asked.Force {
+		s.Warn("--force is saved too, so the LUN is attached at boot even if the kernel's initiator has it")
 	}
 	if !s.hasUnits() {
 		s.Warn(fmt.Sprintf(`saved as %s, but no systemd unit restores it; have "iserctl restore" run at boot`, s.Records.Path(name)))
@@ -96,13 +106,35 @@ func (s Site) servesSocket(ctx context.Context, u stack.URL) bool {
 	return err == nil && e.IsSocket && e.State != daemon.Dead
 }
 
+// NamesOf returns the records of attachments.
+func (s Site) NamesOf(entries []daemon.Entry) (names []string) {
+	if len(entries) == 0 {
+		return nil
+	}
+	records, problems := s.Records.List()
+	for _, problem := range problems {
+		s.Warn(problem.Error())
+	}
+	for _, e := range entries {
+		if e.SavedAs != "" { // its record may have become unreadable
+			names = append(names, e.SavedAs)
+		}
+		for _, r := range records {
+			if e.Is(r.Options.URL) && r.Name != e.SavedAs {
+				names = append(names, r.Name)
+			}
+		}
+	}
+	return names
+}
+
 // Dismiss keeps the units of records from attaching them again, and with forget removes the records.
-func (s Site) Dismiss(ctx context.Context, records []saved.Record, forget bool) error {
+func (s Site) Dismiss(ctx context.Context, names []string, forget bool) error {
 	var errs []error
 	var units []string
-	for _, r := range records {
-		if units = append(units, unitOf(r.Name)); forget {
-			errs = append(errs, s.Records.Remove(r.Name))
+	for _, name := range names {
+		if units = append(units, unitOf(name)); forget {
+			errs = append(errs, s.Records.Remove(name))
 		}
 	}
 	if units != nil && s.hasUnits() {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os/signal"
+	"reflect"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -60,15 +61,19 @@ func (s Site) resolve(r saved.Record) (daemon.Options, error) {
 func (s Site) Serve(ctx context.Context, name string, console io.Writer, ready func(daemon.Status) error) error {
 	waiting, stop := signal.NotifyContext(ctx, daemon.ReleaseSignal)
 	defer stop()
-	served := false
-	for deadline, pause := time.Now().Add(tryFor), firstPause; ; pause *= 2 {
-		err := s.try(ctx, name, console, func(status daemon.Status) error {
+	serve := func(opts daemon.Options) (served bool, err error) {
+		err = daemon.Serve(ctx, s.Runtime, opts, console, func(status daemon.Status) error {
 			served = true
 			if _, err := systemd.SdNotify(false, systemd.SdNotifyReady+"\nSTATUS=attached as "+status.Device); err != nil {
 				s.Warn("systemd was not told that the disk is ready: " + err.Error())
 			}
 			return ready(status)
 		})
+		return served, err
+	}
+	s.Warn = onceEach(s.Warn)
+	for deadline, pause := time.Now().Add(tryFor), firstPause; ; pause *= 2 {
+		served, err := s.try(ctx, name, serve)
 		switch code := exit.CodeOf(err); {
 		case served || err == nil || code == exit.BadArgument || code == exit.NoSession:
 			return err
@@ -82,22 +87,45 @@ func (s Site) Serve(ctx context.Context, name string, console io.Writer, ready f
 			return nil
 		case <-time.After(min(pause, time.Until(deadline))):
 		}
-		s.Warn = func(string) {} // they would be the same
 	}
 }
 
-// try reads the record anew, because the provider depends on devices that may have come since.
-func (s Site) try(ctx context.Context, name string, console io.Writer, ready func(daemon.Status) error) error {
+func onceEach(warn func(string)) func(string) {
+	seen := map[string]bool{}
+	return func(warning string) {
+		if !seen[warning] {
+			seen[warning] = true
+			warn(warning)
+		}
+	}
+}
+
+// try attaches the record as it is now. If that fails and its disk waits for a
+// takeover, it uses the options that worked: an edit must not strand a mounted disk.
+func (s Site) try(ctx context.Context, name string, serve func(daemon.Options) (served bool, err error)) (served bool, err error) {
+	last, waiting := s.Runtime.Orphan(ctx, name)
+	opts, err := s.load(name)
+	if err == nil && waiting && opts.URL.Key() != last.URL.Key() {
+		err = fmt.Errorf("%s names another LUN than the one that is attached", s.Records.Path(name))
+	}
+	if err == nil {
+		served, err = serve(opts)
+	}
+	if served || err == nil || !waiting || ctx.Err() != nil || reflect.DeepEqual(opts, last) {
+		return served, err
+	}
+	s.Warn(fmt.Sprintf("%v; taking the disk over with its earlier settings", err))
+	return serve(last)
+}
+
+// load reads the record anew for each try, because the provider depends on devices that may have come since.
+func (s Site) load(name string) (daemon.Options, error) {
 	r, err := s.Records.Load(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return exit.With(exit.NoSession, err)
+		return r.Options, exit.With(exit.NoSession, err)
 	} else if err != nil {
-		return err
+		return r.Options, err
 	}
-	opts, err := s.resolve(r)
-	if err != nil {
-		return err
-	}
-	opts.Service = true
-	return daemon.Serve(ctx, s.Runtime, opts, console, ready)
+	r.Options.SavedAs = name
+	return s.resolve(r)
 }

@@ -50,6 +50,9 @@ func (s Site) startUnit(ctx context.Context, name string, u stack.URL) (daemon.S
 		return daemon.Status{}, exit.Errorf(code, `%s did not start: %s; "journalctl -u %[1]s" has its log`, unit, reason)
 	}
 	e, err := s.Runtime.Find(ctx, u.String())
+	if exit.CodeOf(err) == exit.NoSession { // the record was edited since the unit started
+		e, err = s.Runtime.Find(ctx, name)
+	}
 	return e.Status, err
 }
 

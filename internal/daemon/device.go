@@ -33,7 +33,7 @@ func reserveDevice(s slot, opts *Options, adopt bool) (*deviceExport, error) {
 	if err := nbd.CheckKernel(); err != nil {
 		return nil, deviceError(fmt.Errorf("%w; or serve the disk on a socket with --nbd-socket PATH, which needs neither the driver nor root", err))
 	}
-	return &deviceExport{adopt: adopt, unmount: opts.Service, options: nbd.DeviceOptions{
+	return &deviceExport{adopt: adopt, unmount: opts.isService(), options: nbd.DeviceOptions{
 		Path: opts.Device, BackendID: s.backendID(), DeadConnTimeout: max(opts.RecoveryTimeout, minTakeoverWait),
 	}}, nil
 }

@@ -113,16 +113,20 @@ func (d Dir) slots() ([]slot, error) {
 	return slices.Compact(slots), err
 }
 
-func (s slot) dir() string        { return filepath.Dir(string(s)) }
-func (s slot) lockPath() string   { return string(s) + ".lock" }
-func (s slot) socketPath() string { return string(s) + ".sock" }
-func (s slot) recordPath() string { return string(s) + ".json" }
-func (s slot) logPath() string    { return string(s) + ".log" }
+func (s slot) dir() string         { return filepath.Dir(string(s)) }
+func (s slot) lockPath() string    { return string(s) + ".lock" }
+func (s slot) socketPath() string  { return string(s) + ".sock" }
+func (s slot) recordPath() string  { return string(s) + ".json" }
+func (s slot) optionsPath() string { return string(s) + ".options" }
+func (s slot) logPath() string     { return string(s) + ".log" }
 
 // clear removes every file but the lock, which the caller holds.
 func (s slot) clear() error {
 	var errs []error
-	for _, path := range []string{s.socketPath(), s.logPath(), s.logPath() + olderSuffix, s.recordPath() + draftSuffix, s.recordPath()} {
+	for _, path := range []string{
+		s.socketPath(), s.logPath(), s.logPath() + olderSuffix,
+		s.optionsPath() + draftSuffix, s.optionsPath(), s.recordPath() + draftSuffix, s.recordPath(),
+	} {
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}

@@ -42,5 +42,11 @@ func Flush(device string) error {
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(claim.Sync(), claim.Close())
+	return errors.Join(writeBack(claim), claim.Close())
+}
+
+// writeBack waits for a device only if it has dirty pages, so a clean one does not
+// depend on its target. The attachment's process flushes the target's cache as it ends.
+func writeBack(device *os.File) error {
+	return os.NewSyscallError("sync_file_range", unix.SyncFileRange(int(device.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT))
 }

@@ -30,7 +30,7 @@ var keptHandover = handover{
 			Portals: []string{"192.0.2.8:3260"}, Queues: 2, RecoveryTimeout: time.Minute,
 			Depth: 32, LoginTimeout: 20 * time.Second, PingInterval: 3 * time.Second, PingTimeout: 4 * time.Second, Trace: true,
 		},
-		Device: "/dev/nbd3", Socket: "/srv/disk.sock", LogFormat: "json", Force: true, Service: true,
+		Device: "/dev/nbd3", Socket: "/srv/disk.sock", LogFormat: "json", Force: true, SavedAs: "disks-lun300",
 		Volume: Volume{Identity: "naa.6001405000000001", Serial: "0001", PIType: pi.Type1},
 	},
 	Console: true, Stop: true,

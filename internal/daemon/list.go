@@ -49,7 +49,19 @@ func (d Dir) List(ctx context.Context) ([]Entry, error) {
 	return entries, err
 }
 
-// Find returns the attachment that has name as its device, socket or URL.
+// Recorded describes the attachments from their records alone. Unlike List it
+// waits for no process, and is safe in one that serves a disk.
+func (d Dir) Recorded() (all []Status) {
+	slots, _ := d.slots()
+	for _, s := range slots {
+		if r, err := s.load(); err == nil {
+			all = append(all, r.Status)
+		}
+	}
+	return all
+}
+
+// Find returns the attachment that has name as its device, socket, URL or saved name.
 func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 	var matches func(Entry) bool
 	if stack.IsURL(name) {
@@ -64,7 +76,9 @@ func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 		if err != nil {
 			return Entry{}, err
 		}
-		matches = func(e Entry) bool { return e.Device != "" && samePath(e.Device, path) }
+		matches = func(e Entry) bool {
+			return e.Device != "" && samePath(e.Device, path) || e.SavedAs != "" && e.SavedAs == name
+		}
 	}
 	entries, err := d.List(ctx)
 	if err != nil {

@@ -78,8 +78,8 @@ func (e Entry) logout(ctx context.Context) error {
 		switch e.State {
 		case Running:
 			err = claim.Sync()
-		case Recovering: // only dirty pages are worth a wait for the target; the process flushes what it has
-			err = unix.SyncFileRange(int(claim.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+		case Recovering:
+			err = writeBack(claim)
 		}
 		if err != nil {
 			return exit.Errorf(exit.Transport, "%w; it stays attached, and --force detaches it without the flush", err)

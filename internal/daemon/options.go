@@ -24,10 +24,10 @@ type Options struct {
 	Force bool
 	// Volume is what the LUN must still be, as far as its fields are set.
 	Volume Volume
-	// Service marks the process that a service manager runs for a saved attachment.
-	// It takes the disk from any other, unmounts it before a signal ends it, and
-	// counts a logout as success whatever that reports to the one who asked.
-	Service bool
+	// SavedAs is the record's name, in the process that a service manager runs for it.
+	// That process takes the disk from any other, unmounts it before a signal ends it,
+	// and counts a logout as success whatever that reports to the one who asked.
+	SavedAs string
 }
 
 // Resolve checks o as the user gave it and fills in the defaults.
@@ -60,6 +60,8 @@ func (o *Options) Resolve() (warnings []string, err error) {
 	}
 	return warnings, nil
 }
+
+func (o *Options) isService() bool { return o.SavedAs != "" }
 
 // differences names the options in which a live attachment is not what o asks for.
 func (o *Options) differences(have record) []string {

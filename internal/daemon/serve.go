@@ -69,7 +69,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 		return err
 	}
 	if holder != nil {
-		if !opts.Service || opts.differences(holder.record) != nil {
+		if !opts.isService() || opts.differences(holder.record) != nil {
 			return repeatLogin(holder, &opts, ready)
 		}
 		if lock, err = s.evict(ctx, holder); err != nil {
@@ -109,7 +109,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 		err = takeoverFailed(heritage, err)
 	}
 	err = errors.Join(err, lock.release())
-	if a.ending.finish(err); opts.Service && a.ending.awaited.Load() && !restarting {
+	if a.ending.finish(err); opts.isService() && a.ending.awaited.Load() && !restarting {
 		return nil
 	} else if program == "" {
 		return err
@@ -132,6 +132,7 @@ func newRecord(s slot, o *Options, isid [6]byte) record {
 			PIMode: o.PI, InitiatorName: o.InitiatorName, ISID: fmt.Sprintf("%x", isid), Log: s.logPath(),
 			Queues: max(o.Queues, 1),
 		},
+		SavedAs:       o.SavedAs,
 		IsSocket:      o.Socket != "",
 		AskedReadOnly: o.ReadOnly,
 		Settings:      o.Settings(),
@@ -232,6 +233,11 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	if err := errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}
+	if opts.isService() {
+		if err := a.slot.keepOptions(opts); err != nil {
+			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
+		}
+	}
 	a.update(func() { a.record = r })
 	if !r.IsSocket && a.heritage == nil { // udev saw the device before the record said what it is
 		if err := udev.Refresh(ctx, path); err != nil {
@@ -262,13 +268,12 @@ func (a *attachment) reserve(ctx context.Context, opts *Options) error {
 // the one below while that still works.
 func (a *attachment) stop(served bool) error {
 	r, _ := a.snapshot()
-	working := r.State == Running && a.disk.State() == lun.Running
 	a.update(func() { a.record.State = Stopping })
 	ctx, cancel := context.WithTimeoutCause(a.ending.patience, drainTimeout, errNoAnswer)
 	defer cancel()
 	var errs []error
 	if a.export != nil {
-		if working && a.ending.bySignal() {
+		if r.State == Running && a.ending.bySignal() {
 			errs = append(errs, a.export.flush(ctx))
 		}
 		errs = append(errs, a.export.close(a.leavesExport(served)))

@@ -31,7 +31,7 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 		return nil, s.removeOrphans(ctx, false)
 	}
 	differences := opts.differences(r)
-	if opts.Service { // the record may have been edited, and a mounted disk must not wait for that to be undone
+	if opts.isService() { // the record may have been edited, and a mounted disk must not wait for that to be undone
 		differences = slices.DeleteFunc(differences, r.canChange)
 	}
 	if r.IsSocket {

@@ -36,7 +36,7 @@ func (a *attachment) admit(opts *Options, info lun.Info) error {
 
 // check refuses a LUN that is not v. One that has gained PI is welcome.
 func (v Volume) check(info lun.Info) error {
-	const advice = `if that is as it should be, accept it with "iserctl login --persist"`
+	const advice = `if that is as it should be, take the [volume] table out of the saved attachment`
 	switch {
 	case v.Identity != "" && v.Identity != info.Identity:
 		return exit.Errorf(exit.FatalLogin, "the LUN is the volume %q, but %q was saved; %s", info.Identity, v.Identity, advice)

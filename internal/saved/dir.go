@@ -22,7 +22,8 @@ const (
 	// SystemDir is root's folder, and the one that the systemd units read.
 	SystemDir Dir = "/etc/iserctl"
 
-	suffix = ".toml"
+	// Suffix ends the name of a record's file.
+	Suffix = ".toml"
 )
 
 // Dir is the absolute path of a folder of records, which need not exist yet.
@@ -45,7 +46,7 @@ func DefaultDir() (Dir, error) {
 }
 
 // Path returns the file of the record with that name.
-func (d Dir) Path(name string) string { return filepath.Join(string(d), name+suffix) }
+func (d Dir) Path(name string) string { return filepath.Join(string(d), name+Suffix) }
 
 // Load reads one record. Its errors name the file, and the line if there is one.
 func (d Dir) Load(name string) (Record, error) {
@@ -69,7 +70,7 @@ func (d Dir) List() (records []Record, problems []error) {
 		return nil, []error{err}
 	}
 	for _, f := range files {
-		name, ok := strings.CutSuffix(f.Name(), suffix)
+		name, ok := strings.CutSuffix(f.Name(), Suffix)
 		if !ok || strings.HasPrefix(name, ".") { // a draft, or an editor's file
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/daemon"
@@ -29,6 +30,20 @@ func (r Record) Startup() string {
 		return manual
 	}
 	return automatic
+}
+
+// Differences returns the keys whose values in r and other differ.
+func (r Record) Differences(other Record) (keys []string) {
+	ours, _ := encode(r)
+	theirs, _ := encode(other)
+	a, b := strings.Split(string(ours), "\n"), strings.Split(string(theirs), "\n")
+	for _, line := range slices.Concat(a, b) {
+		key, _, ok := strings.Cut(line, " = ")
+		if ok && slices.Contains(a, line) != slices.Contains(b, line) && !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // A name needs no escaping in a path, a unit's name or a shell.

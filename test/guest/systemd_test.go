@@ -4,6 +4,7 @@ package guest
 
 import (
 	"encoding/json"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -193,8 +194,13 @@ func TestGuestSystemdDiskLivesFromBootToShutdown(t *testing.T) {
 	s.expectClean(partition)
 	fs.judge(partition, rounds)
 
-	// A stop by hand has no order to rely on.
+	// A stop by hand has no order to rely on, and this one finds the connection down.
 	s.must("mount", mountPoint)
+	s.target.Stop()
+	harness.Await(t, "the recovery", func() bool { return s.only().State == "recovering" })
+	s.must("systemctl", "stop", "--no-block", unit)
+	harness.Await(t, "the signal", func() bool { return s.only().State != "recovering" })
+	s.rig.Serve(s.target.File, s.target.Format, "--listen", s.target.Portal())
 	s.must("systemctl", "stop", unit)
 	s.expectClean(partition)
 
@@ -218,9 +224,20 @@ func TestGuestSystemdDeadTargetHoldsUpNeitherShutdownNorBoot(t *testing.T) {
 	s.expectUnit(unit, "ActiveState=inactive", "Result=success")
 	s.expectNothingAttached()
 
-	if r := s.run("iserctl", "restore"); r.Code != 4 || !strings.Contains(r.Stderr, "refused") {
-		t.Fatalf("restore without a target: %+v", r)
+	// A second unit fails at a pace of its own, so that one of the two is always starting.
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer silent.Close()
+	record := "version = 1\nurl = 'iscsi://" + silent.Addr().String() + "/iqn.2026-01.com.example:silent/0'\nlogin_timeout = '17s'\n"
+	check(t, os.WriteFile("/etc/iserctl/silent.toml", []byte(record), 0o600))
+	check(t, os.WriteFile("/etc/fstab", nil, 0o644))
+	s.must("systemctl", "daemon-reload")
+	s.must("systemctl", "start", "lab-up.target")
+	s.expectUnit("iserctl.service", "ExecMainStatus=8")
+	if log := s.must("journalctl", "--output=cat", "--unit=iserctl.service"); !strings.Contains(log, "refused") {
+		t.Errorf("restore does not say why it failed:\n%s", log)
 	}
+	s.must("iserctl", "logout", "silent")
 	s.rig.Serve(s.target.File, s.target.Format, "--listen", s.target.Portal())
 	harness.Await(t, "the unit's next try", func() bool { list := s.list(); return len(list) == 1 && list[0].State == "running" })
 	s.must("iserctl", "logout", "--all", "--force")

@@ -76,7 +76,7 @@ func (m *machine) files() (names []string) {
 func expectFiles(t *testing.T, have []string, prefix string, others ...string) {
 	t.Helper()
 	for _, name := range append(others,
-		"bin/iserctl", "lib/systemd/system/iserctl.service", "lib/systemd/system/iserctl@.service",
+		"bin/iserctl", "lib/systemd/system/iserctl.service", "lib/systemd/system/iserctl@.service", "lib/systemd/system/iserctl-disks.target",
 		"lib/systemd/system/remote-fs.target.wants/iserctl.service", "lib/udev/rules.d/61-iserctl.rules",
 		"lib/modules-load.d/iserctl.conf", "share/bash-completion/completions/iserctl", "share/fish/vendor_completions.d/iserctl.fish",
 	) {

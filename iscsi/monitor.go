@@ -16,8 +16,13 @@ type tick time.Duration
 // ticksPerTimer is how finely the shortest timer is measured.
 const ticksPerTimer = 5
 
-// logoutTimeout bounds the wait for a Logout Response.
-const logoutTimeout = 15 * time.Second
+const (
+	// logoutTimeout bounds the wait for a Logout Response.
+	logoutTimeout = 15 * time.Second
+	// hangUpGrace is how long the target then has to close the connection first. If we do, soft iWARP
+	// can fail the very Send that we received, and LIO then frees the command while it is still on a list.
+	hangUpGrace = 500 * time.Millisecond
+)
 
 // monitor is the session's one goroutine. It owns the timers and the logout.
 func (s *Session) monitor() {
@@ -125,5 +130,9 @@ func (s *Session) logOut(why error) {
 	s.mu.Lock()
 	s.cause = why
 	s.mu.Unlock()
+	select {
+	case <-s.gone:
+	case <-time.After(hangUpGrace):
+	}
 	s.mover.Close(nil)
 }

@@ -255,6 +255,24 @@ func TestLogoutWaitsForCommandsInFlight(t *testing.T) {
 	})
 }
 
+func TestLogoutLetsTheTargetHangUpFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, c := scripted(t, names, 8)
+		result := make(chan error)
+		go func() { result <- s.Logout(t.Context()) }()
+		c.Acknowledge(c.Next())
+		synctest.Wait()
+		select {
+		case <-c.Closed():
+			t.Error("the initiator hung up at once")
+		default:
+		}
+		if err := <-result; err != nil {
+			t.Errorf("a target that never hangs up gives %v", err)
+		}
+	})
+}
+
 func TestLogoutGivesUpWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _ := scripted(t, names, 8)

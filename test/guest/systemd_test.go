@@ -45,7 +45,7 @@ func newSystem(t *testing.T, targetArgs ...string) *system {
 	t.Helper()
 	installed.Do(func() { installPackage(t) })
 	r := harness.New(t)
-	s := &system{t, r, r.StartTarget(harness.DefaultFormat, 32<<20, targetArgs...)}
+	s := &system{t, r, r.StartTarget(harness.DefaultFormat, busyDiskSize, targetArgs...)}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(s.run("journalctl", "--lines=60", "--output=short-monotonic").Stdout)
@@ -136,7 +136,7 @@ func (s *system) persistWithFilesystem(args ...string) string {
 	device := s.must("iserctl", append([]string{"login", s.target.URL, "--persist"}, args...)...)
 	s.must("sh", "-c", `echo , | sfdisk --lock --quiet "$0" && udevadm settle`, device)
 	partition := s.only().Links[0] + "-part1"
-	s.must("mkfs.ext4", "-q", partition)
+	s.must("mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=1", partition)
 	check(s.T, os.WriteFile("/etc/fstab", []byte(partition+" "+mountPoint+" ext4 _netdev 0 0\n"), 0o644))
 	s.must("systemctl", "daemon-reload")
 	return partition
@@ -144,7 +144,7 @@ func (s *system) persistWithFilesystem(args ...string) string {
 
 func (s *system) boot() {
 	s.Helper()
-	s.must("systemctl", "start", "lab-up.target")
+	s.must("systemctl", "start", "lab-up.target", "iserctl.service")
 	s.must("mountpoint", mountPoint)
 }
 
@@ -256,7 +256,7 @@ func TestGuestSystemdOddTargetNameStaysText(t *testing.T) {
 	}
 
 	// Saving an attachment hands it to its unit, with the device in use.
-	s.must("mkfs.ext4", "-q", device)
+	s.must("mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=1", device)
 	s.must("mount", "--mkdir", device, mountPoint)
 	fs := keepBusy(t, device, mountPoint)
 	s.must("iserctl", "login", s.target.URL, "--persist")

@@ -40,15 +40,15 @@ func startBusyExt4(t *testing.T, device string) *busyExt4 {
 	dir := t.TempDir()
 	check(t, syscall.Mount(device, dir, "ext4", 0, "errors=remount-ro,data_err=abort"))
 	t.Cleanup(func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) })
-	return keepBusy(t, device, dir)
+	return keepBusy(t, device, dir, 3)
 }
 
 // keepBusy starts the load on a file system that is mounted already.
-func keepBusy(t *testing.T, device, dir string) *busyExt4 {
+func keepBusy(t *testing.T, device, dir string, workers int) *busyExt4 {
 	t.Helper()
 	takeKernelLog(t)
 	fs := &busyExt4{t: t, device: device, dir: dir}
-	fs.Load = harness.StartLoad(t, 3, func(worker, round int) error {
+	fs.Load = harness.StartLoad(t, workers, func(worker, round int) error {
 		fs.writing.RLock()
 		defer fs.writing.RUnlock()
 		path := filepath.Join(fs.dir, fileName(worker))

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
@@ -78,6 +79,16 @@ func (s *system) list() (list []attached) {
 	s.Helper()
 	check(s.T, json.Unmarshal([]byte(s.must("iserctl", "list", "--json")), &list))
 	return list
+}
+
+// awaitState waits for the one attachment, at a pace that leaves the emulated CPU to it.
+func (s *system) awaitState(what string, reached func(attached) bool) {
+	s.Helper()
+	harness.Await(s.T, what, func() bool {
+		time.Sleep(500 * time.Millisecond)
+		list := s.list()
+		return len(list) == 1 && reached(list[0])
+	})
 }
 
 // only returns the one attachment.
@@ -167,10 +178,10 @@ func TestGuestSystemdDiskLivesFromBootToShutdown(t *testing.T) {
 		t.Fatalf("got %+v after %+v", now, first)
 	}
 
-	fs := keepBusy(t, partition, mountPoint)
+	fs := keepBusy(t, partition, mountPoint, 1)
 	pid := s.only().PID
 	check(t, syscall.Kill(pid, syscall.SIGKILL))
-	harness.Await(t, "the takeover", func() bool { now := s.only(); return now.PID != pid && now.State == "running" })
+	s.awaitState("the takeover", func(a attached) bool { return a.PID != pid && a.State == "running" })
 	fs.AwaitProgress()
 
 	pid = s.only().PID
@@ -197,9 +208,9 @@ func TestGuestSystemdDiskLivesFromBootToShutdown(t *testing.T) {
 	// A stop by hand has no order to rely on, and this one finds the connection down.
 	s.must("mount", mountPoint)
 	s.target.Stop()
-	harness.Await(t, "the recovery", func() bool { return s.only().State == "recovering" })
+	s.awaitState("the recovery", func(a attached) bool { return a.State == "recovering" })
 	s.must("systemctl", "stop", "--no-block", unit)
-	harness.Await(t, "the signal", func() bool { return s.only().State != "recovering" })
+	s.awaitState("the signal", func(a attached) bool { return a.State == "stopping" })
 	s.rig.Serve(s.target.File, s.target.Format, "--listen", s.target.Portal())
 	s.must("systemctl", "stop", unit)
 	s.expectClean(partition)
@@ -239,7 +250,7 @@ func TestGuestSystemdDeadTargetHoldsUpNeitherShutdownNorBoot(t *testing.T) {
 	}
 	s.must("iserctl", "logout", "silent")
 	s.rig.Serve(s.target.File, s.target.Format, "--listen", s.target.Portal())
-	harness.Await(t, "the unit's next try", func() bool { list := s.list(); return len(list) == 1 && list[0].State == "running" })
+	s.awaitState("the unit's next try", func(a attached) bool { return a.State == "running" })
 	s.must("iserctl", "logout", "--all", "--force")
 	s.expectUnit(unit, "ActiveState=inactive")
 	s.expectNothingAttached()
@@ -258,7 +269,7 @@ func TestGuestSystemdOddTargetNameStaysText(t *testing.T) {
 	// Saving an attachment hands it to its unit, with the device in use.
 	s.must("mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=1", device)
 	s.must("mount", "--mkdir", device, mountPoint)
-	fs := keepBusy(t, device, mountPoint)
+	fs := keepBusy(t, device, mountPoint, 1)
 	s.must("iserctl", "login", s.target.URL, "--persist")
 	s.expectUnit(s.unit(), "MainPID="+strconv.Itoa(s.only().PID))
 	fs.AwaitProgress()

@@ -59,9 +59,9 @@ func (j job) buildForGuest(ctx context.Context, dir string) ([]suite, error) {
 		return nil, err
 	}
 	root := suites[0].Module.Dir
-	builds := [][]string{{"go", "build", "-o", dir, "cmd/test2json"}, {"go", "build", "-o", dir, filepath.Join(root, "cmd", "iserctl")}}
+	builds := [][]string{{"go", "build", "-o", dir, "cmd/test2json"}, {"go", "build", "-ldflags=-w", "-o", dir, filepath.Join(root, "cmd", "iserctl")}}
 	for i, s := range suites {
-		builds = append(builds, []string{"go", "test", "-c", "-vet=off", "-tags=guest", "-o", testBinary(dir, i), s.ImportPath})
+		builds = append(builds, []string{"go", "test", "-c", "-vet=off", "-ldflags=-w", "-tags=guest", "-o", testBinary(dir, i), s.ImportPath})
 	}
 	if systemdGuest.hasTests(suites) { // they install the package, which they find beside the binary
 		builds = append(builds, []string{"env", "COMPRESSION=none", filepath.Join(root, "packaging", "build"), filepath.Join(dir, "iserctl"), dir, "deb"})

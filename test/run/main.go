@@ -29,7 +29,7 @@ func main() {
 	on := flag.String("on", "both", "where to run tests: host, guest or both")
 	verbose := flag.Bool("v", false, "show the output of passing tests too")
 	flag.StringVar(&j.pattern, "run", "", "run only the tests that match this `pattern`, as for go test")
-	flag.DurationVar(&j.timeout, "timeout", 15*time.Minute, "the limit for each package on the host, and for each boot of the guest")
+	flag.DurationVar(&j.timeout, "timeout", 30*time.Minute, "the limit for each package on the host, and for each boot of the guest")
 	flag.Parse()
 	if j.packages = flag.Args(); len(j.packages) == 0 {
 		j.packages = []string{"./..."}

@@ -74,8 +74,8 @@ compat baseline: host-packages
 	test/compat/api test/compat/testdata
 	go test -count=1 ./cmd/iserctl -run TestCommandLineKeepsItsPromises
 
-test: lint compat guest-tools
-	$(run-tests) $(PKG)
+test: lint compat host-tools
+	$(run-tests) -on host $(PKG)
 
 test-unit: host-tools
 	$(run-tests) -on host $$(go list $(PKG) | grep -v /test/e2e)

@@ -61,7 +61,7 @@ func TestEveryCommandOfTheREADMEHasATest(t *testing.T) {
 		switch {
 		case heading == "iserctl", heading == "Use": // these run whatever they hold
 		case heading == "Install" && len(commands) == 3: // a test for each
-		case heading == "Test" && strings.Join(commands, "\n") == "make test": // which is how CI gets here
+		case heading == "Test" && strings.Join(commands, "\n") == "make test\nmake test-guest": // which is what CI runs
 		default:
 			t.Errorf("no test runs all of this, under %q: %q", heading, commands)
 		}

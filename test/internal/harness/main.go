@@ -56,7 +56,7 @@ func reportSkips() {
 		lines = append(lines, fmt.Sprintf("skipped: %s, which needs %s\n", test, tool))
 	}
 	slices.Sort(lines)
-	lines = append(lines, "skipped: the tests that need the QEMU guest; \"make test\" runs everything\n")
+	lines = append(lines, "skipped: the tests that need the QEMU guest; \"make test-guest\" runs them\n")
 
 	out := os.Stderr
 	parent := fmt.Sprintf("/proc/%d/fd/2", os.Getppid())

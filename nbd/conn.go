@@ -77,6 +77,10 @@ func (c *conn) transmit(stopped func()) error {
 	writer.Go(out.write)
 
 	in := newReceiver(c, out)
+	if shared, ok := c.disk.(SharedDisk); ok {
+		shared.Join(out)
+		defer func() { shared.Leave(out, in.wrote) }()
+	}
 	err := c.sock.Receive(in)
 	in.abandon()
 	c.cancel(err)

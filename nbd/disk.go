@@ -28,6 +28,17 @@ type Disk interface {
 	Kick()
 }
 
+// SharedDisk is a Disk that tells its clients apart, so that each of them hears of
+// lost writes: its next flush fails, whoever else has flushed since.
+type SharedDisk interface {
+	Disk
+	// Join comes before the first request of a client, which is known by its Owner.
+	Join(client Owner)
+	// Leave follows its last completion. If it wrote, a loss that it has not heard
+	// of is kept for the next client to join, which may be the same program.
+	Leave(client Owner, wrote bool)
+}
+
 // Geometry is the shape of a Disk and what it can do.
 type Geometry struct {
 	Size        int64 // bytes

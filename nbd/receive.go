@@ -19,6 +19,7 @@ type receiver struct {
 	out      *replier
 	geometry Geometry // what requests are checked against
 	emulate  bool     // WRITE_ZEROES is taken although the Disk lacks it
+	wrote    bool     // some request has changed the disk
 
 	buf    []byte
 	held   int // bytes of an unfinished header at the start of buf
@@ -179,6 +180,7 @@ func (r *receiver) dispatch() {
 		r.refused = true
 		return
 	}
+	r.wrote = r.wrote || s.Op != OpRead && s.Op != OpFlush
 	if s.Op == OpWriteZeroes && r.emulate {
 		go writeZeroes(r.conn, r.out, s)
 		return

@@ -125,7 +125,7 @@ func (p Params) with(qp *QP, call func(*C.struct_rdma_conn_param) error) error {
 // Connect sends the request. On the soft iWARP driver it waits for TCP to connect.
 func (id *ID) Connect(qp *QP, p Params) error {
 	return p.with(qp, func(param *C.struct_rdma_conn_param) error {
-		result, errno := C.call_rdma_connect(id.id, param)
+		result, errno := C.shim_connect(id.id, param)
 		return check("rdma_connect", result, errno)
 	})
 }

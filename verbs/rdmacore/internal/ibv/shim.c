@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 #include "shim.h"
@@ -34,6 +35,18 @@ char *shim_load(int library, const char *path)
 		break;
 	}
 	return NULL;
+}
+
+int shim_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	int result = call_rdma_connect(id, param), failure = errno;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	errno = failure;
+	return result;
 }
 
 struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, int access)

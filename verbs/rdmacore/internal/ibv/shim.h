@@ -17,6 +17,12 @@ enum { LIBRARY_VERBS, LIBRARY_CM, LIBRARY_MLX5 };
 // shim_load returns NULL, or a message that the caller frees.
 char *shim_load(int library, const char *path);
 
+// shim_connect is rdma_connect with this thread's signals blocked. A signal, such as the
+// one with which Go preempts, makes the soft iWARP driver drop the TCP connection that it
+// has just made, and make another. A listener on that driver takes the end of a connection
+// that it has not yet accepted for its own: it refuses all others, and is later freed twice.
+int shim_connect(struct rdma_cm_id *id, struct rdma_conn_param *param);
+
 struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, int access);
 struct ibv_mw *shim_alloc_mw(struct ibv_pd *pd);
 int shim_dealloc_mw(struct ibv_mw *mw);

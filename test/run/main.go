@@ -1,7 +1,7 @@
-// Command run runs the project's tests on the host and in the QEMU guest, and
+// Command run runs the project's tests on the host or in the QEMU guest, and
 // counts the results. Unlike "go test", it takes a skipped test as a failure.
 //
-//	go run ./test/run [-on host|guest|both] [-run PATTERN] [-v] [PACKAGE...]
+//	go run ./test/run [-on host|guest] [-run PATTERN] [-v] [PACKAGE...]
 package main
 
 import (
@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -26,58 +27,59 @@ type job struct {
 
 func main() {
 	var j job
-	on := flag.String("on", "both", "where to run tests: host, guest or both")
+	on := flag.String("on", "host", "where to run tests: host or guest")
 	verbose := flag.Bool("v", false, "show the output of passing tests too")
 	flag.StringVar(&j.pattern, "run", "", "run only the tests that match this `pattern`, as for go test")
-	flag.DurationVar(&j.timeout, "timeout", 30*time.Minute, "the limit for each package on the host, and for each boot of the guest")
+	flag.DurationVar(&j.timeout, "timeout", 30*time.Minute, "the limit for each package on the host, and for each guest with all of its boots")
 	flag.Parse()
 	if j.packages = flag.Args(); len(j.packages) == 0 {
 		j.packages = []string{"./..."}
 	}
-	if *on != "host" && *on != "guest" && *on != "both" {
-		fmt.Fprintf(os.Stderr, "-on is %q; it must be host, guest or both\n", *on)
+	if *on != "host" && *on != "guest" {
+		fmt.Fprintf(os.Stderr, "-on is %q; it must be host or guest\n", *on)
 		os.Exit(2)
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	t := j.run(ctx, *on != "guest", *on != "host", *verbose)
+	t := newTally(os.Stdout, *verbose)
+	if *on == "host" {
+		t.endRun(j.onHost(ctx, t))
+	} else {
+		j.inGuests(ctx, t)
+	}
+	if ctx.Err() != nil {
+		t.failRun("the run was interrupted")
+	}
 	stop()
 	if !t.summarize() {
 		os.Exit(1)
 	}
 }
 
-// run keeps two cores busy: one with the long boot of the guest, and one with
-// the host's tests and then the short boots.
-func (j job) run(ctx context.Context, host, guest, verbose bool) *tally {
-	t, long := newTally(os.Stdout, verbose), newTally(os.Stdout, verbose)
-	long.progress = true
+// inGuests keeps two cores busy: one with the package that has the most tests,
+// and one with the other packages and then the special guests.
+func (j job) inGuests(ctx context.Context, t *tally) {
 	dir, err := os.MkdirTemp("", "iserctl-guest-")
 	if err != nil {
 		t.endRun(err)
-		return t
+		return
 	}
 	defer os.RemoveAll(dir)
+	suites, err := j.buildForGuest(ctx, dir)
+	if t.endRun(err); suites == nil {
+		return
+	}
+	slices.SortStableFunc(suites, func(a, b suite) int { return len(b.tests) - len(a.tests) })
 
-	var suites []suite
-	var building, booting sync.WaitGroup
-	if guest {
-		building.Go(func() {
-			suites, err = j.buildForGuest(ctx, dir)
-			long.endRun(err)
-			booting.Go(func() { long.endRun(j.boot(ctx, long, plainGuest, dir, suites)) })
-		})
-	}
-	if host {
-		t.endRun(j.onHost(ctx, t))
-	}
-	building.Wait()
-	t.progress = true
-	t.endRun(j.boot(ctx, t, systemdGuest, dir, suites))
-	t.endRun(j.boot(ctx, t, smallGuest, dir, suites))
+	long := newTally(t.out, t.verbose)
+	t.progress, long.progress = true, true
+	var booting sync.WaitGroup
+	booting.Go(func() { j.runOn(ctx, long, plainGuest, dir, suites[:1]) })
+	j.runOn(ctx, t, plainGuest, dir, suites[1:])
+	j.runOn(ctx, t, systemdGuest, dir, suites)
+	j.runOn(ctx, t, smallGuest, dir, suites)
 	booting.Wait()
 	t.passed, t.failures = t.passed+long.passed, append(t.failures, long.failures...)
-	return t
 }
 
 // onHost runs the tests that have no build tag, under the race detector.

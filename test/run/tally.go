@@ -24,13 +24,14 @@ type tally struct {
 	progress bool // show each top-level test as it passes
 
 	open     map[string]*strings.Builder // the output so far of each package and test under way
+	begun    map[string]bool             // false for a parallel test that still waits for its turn
 	passed   int
 	failures []string
 	reported int // how many of the failures belong to earlier runs
 }
 
 func newTally(out io.Writer, verbose bool) *tally {
-	return &tally{out: out, verbose: verbose, open: map[string]*strings.Builder{}}
+	return &tally{out: out, verbose: verbose, open: map[string]*strings.Builder{}, begun: map[string]bool{}}
 }
 
 // read counts the events in r. Other lines are shown as they are.
@@ -58,6 +59,11 @@ func (t *tally) add(e event) {
 	switch e.Action {
 	case "start", "run":
 		t.open[name] = new(strings.Builder)
+		if e.Action == "run" {
+			t.begun[name] = true
+		}
+	case "pause", "cont":
+		t.begun[name] = e.Action == "cont" || strings.Contains(e.Test, "/") // a subtest cannot run again by itself
 	case "output", "build-output":
 		if held := t.open[name]; held != nil && !t.verbose {
 			held.WriteString(e.Output)
@@ -90,6 +96,7 @@ func (t *tally) endTest(name string, e event) {
 
 // endPackage ignores a skip, which only means that the package has no tests.
 func (t *tally) endPackage(e event) {
+	t.forgetWaiting(e.Package + " ")
 	t.failUnfinished(e.Package + " ")
 	explained := slices.ContainsFunc(t.failures[t.reported:], func(f string) bool { return strings.HasPrefix(f, e.Package+" ") })
 	switch {
@@ -114,6 +121,16 @@ func (t *tally) fail(name, why string) {
 	t.failures = append(t.failures, name+": "+why)
 }
 
+// forgetWaiting drops the tests that never had their turn, so that another run can have them.
+func (t *tally) forgetWaiting(prefix string) {
+	for name, begun := range t.begun {
+		if !begun && strings.HasPrefix(name, prefix) {
+			delete(t.begun, name)
+			delete(t.open, name)
+		}
+	}
+}
+
 func (t *tally) failUnfinished(prefix string) {
 	for _, name := range slices.Sorted(maps.Keys(t.open)) {
 		if strings.HasPrefix(name, prefix) {
@@ -128,6 +145,13 @@ func (t *tally) endRun(err error) {
 	if err != nil && len(t.failures) == t.reported {
 		t.failures = append(t.failures, err.Error())
 	}
+	t.reported = len(t.failures)
+}
+
+// failRun is endRun for a cause that no test accounts for.
+func (t *tally) failRun(cause string) {
+	t.failUnfinished("")
+	t.failures = append(t.failures, cause)
 	t.reported = len(t.failures)
 }
 

@@ -7,6 +7,7 @@
 //	tcplink  PDUs and data transfers on a TCP connection
 //	device   SCSI commands
 //	store    the files of a LUN
+//	vfs      the file system under them, for which tests put in simdisk
 package target
 
 import (

@@ -3,13 +3,14 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 // What the other files add to the image's name.
@@ -25,73 +26,117 @@ const (
 const absent = -1
 
 // fileSize returns the size of a regular file, or absent.
-func fileSize(path string) (int64, error) {
-	info, err := os.Stat(path)
+func fileSize(fsys vfs.FS, path string) (int64, error) {
+	n, err := fsys.Size(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return absent, nil
-	case err != nil:
-		return 0, err
-	case !info.Mode().IsRegular():
-		return 0, badOption("%s is not a regular file", path)
+	case errors.Is(err, vfs.ErrNotRegular):
+		return 0, badOption("%w", err)
 	}
-	return info.Size(), nil
+	return n, err
+}
+
+// fileError adds the file's name to the error of a call, if there is one.
+func fileError(op string, f vfs.File, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+}
+
+var errTruncated = fmt.Errorf("the file has been truncated: %w", io.ErrUnexpectedEOF)
+
+// transfer repeats Pread or Pwrite until all of b has moved, and returns how
+// much did.
+func transfer(call func([]byte, int64) (int, error), b []byte, off int64) (done int, err error) {
+	for done < len(b) {
+		n, err := call(b[done:], off+int64(done))
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return done, err
+		case n == 0:
+			return done, errTruncated
+		default:
+			done += n
+		}
+	}
+	return done, nil
+}
+
+func readAt(f vfs.File, b []byte, off int64) error {
+	_, err := transfer(f.Pread, b, off)
+	return fileError("read", f, err)
+}
+
+func writeAt(f vfs.File, b []byte, off int64) error {
+	_, err := transfer(f.Pwrite, b, off)
+	return fileError("write", f, err)
+}
+
+// readHead returns up to limit bytes of a file.
+func readHead(fsys vfs.FS, path string, limit int64) ([]byte, error) {
+	f, err := fsys.Open(path, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	n, err := f.Size()
+	if err != nil {
+		return nil, fileError("stat", f, err)
+	}
+	b := make([]byte, min(n, limit))
+	return b, readAt(f, b, 0)
+}
+
+// remove succeeds if there is nothing at path afterwards.
+func remove(fsys vfs.FS, path string) error {
+	if err := fsys.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // createNew makes an empty private file in place of whatever is at path. It
 // follows no link that is there.
-func createNew(path string) (*os.File, error) {
-	if err := unix.Unlink(path); err != nil && !errors.Is(err, unix.ENOENT) {
-		return nil, &fs.PathError{Op: "remove", Path: path, Err: err}
+func createNew(fsys vfs.FS, path string) (vfs.File, error) {
+	if err := remove(fsys, path); err != nil {
+		return nil, err
 	}
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	return fsys.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 }
 
 // publish makes a file that appears whole and durable, or not at all. The
 // image's lock covers the temporary name.
-func publish(path string, fill func(*os.File) error) error {
-	f, err := createNew(path + tempSuffix)
+func publish(fsys vfs.FS, path string, fill func(vfs.File) error) error {
+	f, err := createNew(fsys, path+tempSuffix)
 	if err != nil {
 		return err
 	}
 	if err = fill(f); err == nil {
-		err = f.Sync()
+		err = fileError("sync", f, f.Sync())
 	}
 	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
+		err = fsys.Rename(f.Name(), path)
 	}
 	if err != nil {
-		os.Remove(f.Name())
+		_ = fsys.Remove(f.Name()) // err says more
 		return err
 	}
-	return syncDir(path)
+	return fsys.SyncDir(path)
 }
 
-// syncDir makes the name path durable.
-func syncDir(path string) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+func publishBytes(fsys vfs.FS, path string, b []byte) error {
+	return publish(fsys, path, func(f vfs.File) error { return writeAt(f, b, 0) })
 }
 
 // checkRoom refuses at once what would otherwise fill the disk and then fail.
-func checkRoom(beside *os.File, need int64) error {
-	var st unix.Statfs_t
-	if unix.Fstatfs(int(beside.Fd()), &st) != nil || st.Blocks == 0 {
-		return nil // this file system does not say
-	}
-	if free := int64(st.Bavail) * st.Bsize; need > free {
+func checkRoom(beside vfs.File, need int64) error {
+	if free, known := beside.Room(); known && need > free {
 		return fmt.Errorf("the tuples of %s need %v and its file system has %v free; "+
 			"make room, or use a smaller LUN, --block-size 4096 or --pi-type 0",
 			beside.Name(), size.Bytes(need), size.Bytes(free))
 	}
 	return nil
-}
-
-func onTmpfs(fd int) bool {
-	var st unix.Statfs_t
-	return unix.Fstatfs(fd, &st) == nil && st.Type == unix.TMPFS_MAGIC
 }

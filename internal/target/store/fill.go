@@ -82,7 +82,7 @@ func (l *LUN) hollow(lba uint64, size int, tuples []byte) error {
 	if err := l.begin(slot, r); err != nil {
 		return err
 	}
-	err := punch(l.fallocate, l.fd, l.offset(lba), int64(size))
+	err := punch(l.image, l.offset(lba), int64(size))
 	if err != nil {
 		err = fmt.Errorf("unmap LBA %d of %s: %w", lba, l.path, err)
 	}

@@ -49,7 +49,7 @@ func TestUnmapFreesItsBlocksAndNoOthers(t *testing.T) {
 func TestUnmapWritesZerosWhereHolesCannotBePunched(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 1 << 20})
 	mustWrite(t, l, 0, 2048, 1)
-	l.fallocate = func(int, uint32, int64, int64) error { return unix.EOPNOTSUPP }
+	spyOn(&l.image).punch = func(int64, int64) error { return unix.EOPNOTSUPP }
 	check(t, l.Unmap(1, 2047))
 	if !mustRead(t, l, 1, 2047).equal(unwritten(l, 2047)) {
 		t.Error("the blocks are not as new")
@@ -113,7 +113,7 @@ func TestInterruptedPunchLeavesEachBlockOldOrNew(t *testing.T) {
 			l := open(t, memoryPath(t), Options{Size: 2048})
 			old := mustWrite(t, l, 0, 4, 1).part(l, landed, 4)
 			var killed snapshot
-			l.fallocate = func(int, uint32, int64, int64) error {
+			spyOn(&l.image).punch = func(int64, int64) error {
 				patch(t, l.path, 0, make([]byte, landed*512))
 				killed = snap(t, l.path)
 				return unix.ENOSPC
@@ -151,7 +151,7 @@ func TestInterruptedUnmapLeavesADamagedBlockBad(t *testing.T) {
 	patch(t, l.path, 600, []byte("damage"))
 	damaged := mustRead(t, l, 1, 1)
 	var killed snapshot
-	l.fallocate = func(int, uint32, int64, int64) error {
+	spyOn(&l.image).punch = func(int64, int64) error {
 		patch(t, l.path, 0, make([]byte, 512))
 		killed = snap(t, l.path)
 		return unix.EIO

@@ -3,12 +3,11 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"os"
 	"strconv"
 	"strings"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -16,14 +15,13 @@ import (
 // reports whether there were any. I/O goes on meanwhile. After an error the LUN
 // is as it was. One goroutine at a time may call it.
 func (l *LUN) Grow() (grew bool, err error) {
-	info, err := l.image.Stat()
-	if err != nil {
-		return false, err
+	size, err := l.image.SizeByName()
+	if errors.Is(err, vfs.ErrMoved) {
+		return false, fmt.Errorf("%s %w while it was served; put it back, or restart the target", l.path, err)
+	} else if err != nil {
+		return false, fileError("stat", l.image, err)
 	}
-	if named, err := os.Stat(l.image.Name()); err != nil || !os.SameFile(info, named) {
-		return false, fmt.Errorf("%s was moved or replaced while it was served; put it back, or restart the target", l.path)
-	}
-	old, size := l.Blocks(), info.Size()
+	old := l.Blocks()
 	blocks := uint64(size / int64(l.blockSize))
 	switch {
 	case blocks < old:
@@ -57,50 +55,46 @@ func (l *LUN) extend(from, blocks uint64) error {
 		if err := l.tuples.checkGrowth(l.image, from, blocks); err != nil {
 			return err
 		}
-		err := publish(marker, func(f *os.File) error {
-			_, err := fmt.Fprintln(f, from)
-			return err
-		})
-		if err != nil {
+		if err := publishBytes(l.fs, marker, fmt.Appendln(nil, from)); err != nil {
 			return err
 		}
 		if err := l.tuples.extend(from, blocks); err != nil {
 			return err
 		}
 	}
-	info, err := l.image.Stat()
-	if err == nil && info.Size() < l.offset(blocks) {
+	size, err := l.image.Size()
+	if err == nil && size < l.offset(blocks) {
 		err = l.image.Truncate(l.offset(blocks))
 	}
 	if err != nil {
-		return err
+		return fileError("extend", l.image, err)
 	}
 	// Any other sync could take a writeback error that a flush has to report.
 	if err := l.Sync(); err != nil || l.tuples == nil {
 		return err
 	}
-	if err := os.Remove(marker); err != nil {
+	if err := l.fs.Remove(marker); err != nil {
 		return err
 	}
-	return syncDir(marker)
+	return l.fs.SyncDir(marker)
 }
 
-func (t *tupleFile) checkGrowth(image *os.File, from, blocks uint64) error {
-	info, err := t.file.Stat()
+func (t *tupleFile) checkGrowth(image vfs.File, from, blocks uint64) error {
+	size, err := t.file.Size()
 	switch {
 	case err != nil:
-		return err
-	case info.Size() < tupleOffset(from):
-		return &fs.PathError{Op: "extend", Path: t.file.Name(), Err: errTruncated}
+		return fileError("stat", t.file, err)
+	case size < tupleOffset(from):
+		return fileError("extend", t.file, errTruncated)
 	case t.sparse:
 		return nil
 	}
-	return checkRoom(image, tupleOffset(blocks)-info.Size())
+	return checkRoom(image, tupleOffset(blocks)-size)
 }
 
 func (t *tupleFile) extend(from, blocks uint64) error {
 	if err := t.file.Truncate(tupleOffset(from)); err != nil {
-		return err
+		return fileError("truncate", t.file, err)
 	}
 	if err := fillTuples(t.file, tupleOffset(from), tupleOffset(blocks), t.sparse); err != nil {
 		return errors.Join(err, t.file.Truncate(tupleOffset(from)))
@@ -116,7 +110,7 @@ func (p *plan) findGrowth() error {
 	}
 	tuples, marker, held := p.path+tuplesSuffix, p.path+growthSuffix, uint64(p.tuplesSize/pi.TupleLen)
 	if p.growthLen != absent {
-		b, err := readHead(marker, 64)
+		b, err := readHead(p.fs, marker, 64)
 		if err != nil {
 			return err
 		}
@@ -130,7 +124,7 @@ func (p *plan) findGrowth() error {
 		return nil
 	}
 	// Blocks with data and no tuples have lost them, which must not pass for growth.
-	if empty, err := zerosFrom(p.path, int64(held)*int64(p.blockSize)); err != nil {
+	if empty, err := zerosFrom(p.fs, p.path, int64(held)*int64(p.blockSize)); err != nil {
 		return err
 	} else if !empty || held == 0 {
 		return fmt.Errorf("%s is short: it has %d bytes and %s needs %d; restore it, or to serve the other blocks "+

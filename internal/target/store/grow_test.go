@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -60,13 +58,14 @@ func TestGrowthStartsOverAfterAPowerFailure(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 1024})
 	old := mustWrite(t, l, 0, 2, 1)
 	var files snapshot
-	l.fdatasync = func(int) error {
+	image := spyOn(&l.image)
+	image.sync = func() error {
 		files = snap(t, l.path)
 		return nil
 	}
 	patch(t, l.path, 1024, ones(1024))
 	mustGrow(t, l, 2048)
-	l.fdatasync = unix.Fdatasync
+	image.sync = image.File.Sync
 	for _, tail := range [][]byte{nil, ones(11), make([]byte, 16)} { // the last has its length and not its bytes
 		files["disk.img.protection"] = slices.Concat(old.tuples, tail)
 		path := files.restore(t)

@@ -3,10 +3,10 @@ package store
 import (
 	"encoding/binary"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -27,45 +27,67 @@ const (
 // It guards against the death of the process, not of the machine, and is never
 // synced. A record that a power failure left stale or torn does no harm, since
 // recovery takes a tuple only if it fits the block better than the stored one.
-type intentFile struct{ mapping }
+type intentFile struct {
+	mapping
+	staging [slots][slotTuples + maxStaged]byte
+}
+
+// maxStaged keeps a record inside the first page of its slot, where one system
+// call stores it whole or not at all.
+const maxStaged = 1024
 
 // createIntent replaces the file with an empty one. The zeros are written out so
-// that a disk that fills up later cannot fault a store.
-func createIntent(path string) (*intentFile, error) {
-	f, err := createNew(path)
+// that a disk that fills up later has room for the records.
+func createIntent(fsys vfs.FS, path string) (*intentFile, error) {
+	f, err := createNew(fsys, path)
 	if err != nil {
 		return nil, err
 	}
 	// Page by page, or writeback would take a large folio for each small record.
-	zeros := make([]byte, os.Getpagesize())
-	for left := intentLen; left > 0; left -= len(zeros) {
-		if _, err := f.Write(zeros[:min(left, len(zeros))]); err != nil {
-			f.Close()
-			return nil, err
-		}
+	for off := 0; off < intentLen && err == nil; off += os.Getpagesize() {
+		err = writeAt(f, allZeros[:min(intentLen-off, os.Getpagesize())], int64(off))
 	}
-	m, err := mapFile(f, intentLen)
+	intent := &intentFile{mapping: mapping{file: f}}
+	if err == nil && f.InMemory() {
+		err = intent.remap(intentLen)
+	}
 	if err != nil {
+		f.Close()
 		return nil, err
 	}
-	return &intentFile{m}, nil
+	return intent, nil
 }
 
+// begin stores the number of blocks last, since that makes the record count.
 func (f *intentFile) begin(slot int, r record) error {
 	blocks := uint64(len(r.tuples) / pi.TupleLen)
 	if r.zeros {
 		blocks |= zerosFlag
 	}
-	return f.access(func(mem []byte) {
-		s := mem[slot*slotLen:][:slotLen]
+	encode := func(s, tuples []byte) {
 		binary.BigEndian.PutUint64(s[slotLBA:], r.lba)
-		copy(s[slotTuples:], r.tuples)
-		// This one store, the last, makes the record count.
+		copy(s[slotTuples:], tuples)
 		binary.BigEndian.PutUint64(s[slotBlocks:], blocks)
-	})
+	}
+	if f.mem != nil {
+		return f.access(func(mem []byte) { encode(mem[slot*slotLen:], r.tuples) })
+	}
+	off, staged := int64(slot*slotLen), r.tuples
+	if len(staged) > maxStaged {
+		if err := writeAt(f.file, r.tuples, off+slotTuples); err != nil {
+			return err
+		}
+		staged = nil
+	}
+	s := f.staging[slot][:slotTuples+len(staged)]
+	encode(s, staged)
+	return writeAt(f.file, s, off)
 }
 
 func (f *intentFile) end(slot int) error {
+	if f.mem == nil {
+		return writeAt(f.file, allZeros[:slotLBA], int64(slot*slotLen))
+	}
 	return f.access(func(mem []byte) { binary.BigEndian.PutUint64(mem[slot*slotLen+slotBlocks:], 0) })
 }
 
@@ -91,20 +113,10 @@ func parseIntent(b []byte, blocks uint64) []record {
 	return records
 }
 
-func readIntent(path string, blocks uint64) ([]record, error) {
-	b, err := readHead(path, intentLen)
+func readIntent(fsys vfs.FS, path string, blocks uint64) ([]record, error) {
+	b, err := readHead(fsys, path, intentLen)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return parseIntent(b, blocks), err
-}
-
-// readHead returns up to limit bytes of a file.
-func readHead(path string, limit int64) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, limit))
 }

@@ -9,12 +9,9 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -32,6 +29,7 @@ var ErrWouldBlock = errors.New("the I/O would have to wait")
 // Reads and writes take whole blocks, at most MaxTransfer bytes, and TuplesLen
 // bytes of tuples. Tuples are stored and returned as they are, never checked.
 type LUN struct {
+	fs   vfs.FS
 	path string
 	format
 	blocks   atomic.Uint64 // only grows
@@ -42,18 +40,12 @@ type LUN struct {
 	servingPath string // empty for a LUN that is read-only
 	lostWrites  bool
 
-	image  *os.File
-	fd     int        // of image
+	image  vfs.File
 	tuples *tupleFile // nil without PI, like intent
 	intent *intentFile
 
 	ranges rangeLock
 	syncs  syncer
-
-	// The calls that tests interrupt and fail.
-	pread, pwrite func(fd int, b []byte, off int64) (int, error)
-	fdatasync     func(fd int) error
-	fallocate     fallocateFunc
 }
 
 // Path returns the image's path as Open got it.
@@ -115,14 +107,13 @@ func (l *LUN) TryRead(lba uint64, data, tuples []byte) error {
 	if l.inMemory {
 		return l.read(lba, data, tuples)
 	}
-	if !readCached(l.fd, data, l.offset(lba)) {
+	if !l.image.ReadCached(data, l.offset(lba)) {
 		return ErrWouldBlock
 	}
 	if l.tuples == nil {
 		return nil
 	}
-	// The mapping cannot tell whether a page is cached without waiting for it.
-	if !readCached(l.tuples.fd, tuples, tupleOffset(lba)) {
+	if !l.tuples.file.ReadCached(tuples, tupleOffset(lba)) {
 		return ErrWouldBlock
 	}
 	l.tuples.decode(tuples)
@@ -162,7 +153,7 @@ func (l *LUN) lock(r request, lba uint64, data, tuples []byte) (slot int, err er
 }
 
 func (l *LUN) read(lba uint64, data, tuples []byte) error {
-	if _, err := transfer(l.pread, l.fd, data, l.offset(lba)); err != nil {
+	if _, err := transfer(l.image.Pread, data, l.offset(lba)); err != nil {
 		return fmt.Errorf("read LBA %d of %s: %w", lba, l.path, err)
 	}
 	if l.tuples == nil {
@@ -183,7 +174,7 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 	if err := l.begin(slot, record{lba: lba, tuples: tuples}); err != nil {
 		return err
 	}
-	n, err := transfer(l.pwrite, l.fd, data, l.offset(lba))
+	n, err := transfer(l.image.Pwrite, data, l.offset(lba))
 	if err != nil {
 		err = fmt.Errorf("write LBA %d of %s: %w", lba, l.path, err)
 	}
@@ -199,37 +190,10 @@ func (l *LUN) begin(slot int, r record) error {
 	if l.tuples == nil {
 		return nil
 	}
-	if err := l.tuples.reserve(l.fallocate, r.lba, r.tuples); err != nil {
+	if err := l.tuples.reserve(r.lba, r.tuples); err != nil {
 		return err
 	}
 	return l.intent.begin(slot, r)
-}
-
-var errTruncated = fmt.Errorf("the file has been truncated: %w", io.ErrUnexpectedEOF)
-
-// transfer repeats pread or pwrite until all of b has moved, and returns how
-// much did.
-func transfer(call func(int, []byte, int64) (int, error), fd int, b []byte, off int64) (done int, err error) {
-	for done < len(b) {
-		n, err := call(fd, b[done:], off+int64(done))
-		switch {
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			return done, err
-		case n == 0:
-			return done, errTruncated
-		default:
-			done += n
-		}
-	}
-	return done, nil
-}
-
-// readCached fills b from the page cache alone. Any failure is left for the
-// blocking read to find and name.
-func readCached(fd int, b []byte, off int64) bool {
-	n, err := unix.Preadv2(fd, [][]byte{b}, off, unix.RWF_NOWAIT)
-	return err == nil && n == len(b)
 }
 
 // Close syncs and unlocks the files. No other call may be running or follow it.
@@ -246,6 +210,5 @@ func (l *LUN) release() error {
 	if l.tuples != nil {
 		errs = append(errs, l.tuples.close())
 	}
-	l.fd = -1 // a stray call must not reach whatever reuses the number
 	return errors.Join(append(errs, l.image.Close())...)
 }

@@ -88,14 +88,15 @@ func TestBlocksAndTuplesStayTogetherUnderContention(t *testing.T) {
 func TestTryDeclinesOnlyTheBlocksOfAWriteUnderWay(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 8192})
 	r := emptyRun(l, 1)
-	l.pwrite = func(fd int, b []byte, off int64) (int, error) {
-		l.pwrite = unix.Pwrite
+	image := spyOn(&l.image)
+	image.pwrite = func(b []byte, off int64) (int, error) {
+		image.pwrite = image.File.Pwrite
 		for lba, want := range map[uint64]error{3: nil, 4: ErrWouldBlock, 5: ErrWouldBlock, 6: nil} {
 			if read, write := l.TryRead(lba, r.data, r.tuples), l.TryWrite(lba, r.data, r.tuples); !errors.Is(read, want) || !errors.Is(write, want) {
 				t.Errorf("LBA %d: read %v, write %v; want %v", lba, read, write, want)
 			}
 		}
-		return unix.Pwrite(fd, b, off)
+		return image.File.Pwrite(b, off)
 	}
 	mustWrite(t, l, 4, 2, 1)
 }
@@ -107,11 +108,11 @@ func TestOnADiskTryReadsTheCacheAndNeverWrites(t *testing.T) {
 	if err := l.TryWrite(1, got.data, got.tuples); !errors.Is(err, ErrWouldBlock) {
 		t.Errorf("TryWrite: %v", err)
 	}
-	_, unsupported := unix.Preadv2(l.fd, [][]byte{{0}}, 512, unix.RWF_NOWAIT)
+	supported := l.image.ReadCached([]byte{0}, 512)
 	switch err := l.TryRead(1, got.data, got.tuples); {
-	case unsupported != nil && !errors.Is(err, ErrWouldBlock):
+	case !supported && !errors.Is(err, ErrWouldBlock):
 		t.Errorf("TryRead without RWF_NOWAIT: %v", err)
-	case unsupported == nil && (err != nil || !got.equal(want)):
+	case supported && (err != nil || !got.equal(want)):
 		t.Errorf("TryRead of cached blocks: %v, or other bytes", err)
 	}
 }
@@ -126,11 +127,13 @@ func TestTruncatedFileGivesErrorsAndNoCrash(t *testing.T) {
 			l := open(t, path, Options{Size: 1 << 20})
 			r := mustWrite(t, l, 8, 1024, 1)
 			check(t, os.Truncate(path+suffix, 0))
+			fails := fails
+			fails.write = fails.write && l.InMemory() // a system call extends the file
 			read, write, sync := l.Read(8, r.data, r.tuples), l.Write(8, r.data, r.tuples), l.Sync()
 			if (read != nil) != fails.read || (write != nil) != fails.write || (sync != nil) != fails.sync {
 				t.Errorf("%s: read: %v; write: %v; sync: %v", path+suffix, read, write, sync)
 			}
-			if err := errors.Join(read, write); err == nil || !strings.Contains(err.Error(), path+suffix) {
+			if err := errors.Join(read, write); err != nil && !strings.Contains(err.Error(), path+suffix) {
 				t.Errorf("%s is not named: %v", path+suffix, err)
 			}
 		}
@@ -150,11 +153,12 @@ func TestOnlyFaultsBecomeErrors(t *testing.T) {
 func TestWriteCutShortByAFullDiskLeavesEveryBlockValid(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 8192})
 	mustWrite(t, l, 0, 4, 1)
-	l.pwrite = func(fd int, b []byte, off int64) (int, error) {
+	image := spyOn(&l.image)
+	image.pwrite = func(b []byte, off int64) (int, error) {
 		if off == 1024 {
 			return -1, unix.ENOSPC
 		}
-		return unix.Pwrite(fd, b[:512], off)
+		return image.File.Pwrite(b[:512], off)
 	}
 	w := randomRun(l, 0, 4, 2)
 	if err := l.Write(0, w.data, w.tuples); !errors.Is(err, unix.ENOSPC) {

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -42,12 +43,32 @@ func open(t testing.TB, path string, o Options) *LUN {
 	l, err := Open(path, o)
 	check(t, err)
 	t.Cleanup(func() {
-		if l.fd >= 0 {
+		if _, err := l.image.Size(); err == nil {
 			l.Close()
 		}
 	})
 	return l
 }
+
+// spy is a file whose calls a test can take over.
+type spy struct {
+	vfs.File
+	pwrite   func(b []byte, off int64) (int, error)
+	sync     func() error
+	punch    func(off, size int64) error
+	allocate func(off, size int64) error
+}
+
+func spyOn(f *vfs.File) *spy {
+	s := &spy{*f, (*f).Pwrite, (*f).Sync, (*f).Punch, (*f).Allocate}
+	*f = s
+	return s
+}
+
+func (s *spy) Pwrite(b []byte, off int64) (int, error) { return s.pwrite(b, off) }
+func (s *spy) Sync() error                             { return s.sync() }
+func (s *spy) Punch(off, size int64) error             { return s.punch(off, size) }
+func (s *spy) Allocate(off, size int64) error          { return s.allocate(off, size) }
 
 func contents(t testing.TB, path string) []byte {
 	t.Helper()

@@ -3,34 +3,28 @@ package store
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
-// mapping is a file in shared memory. A store to it costs no system call, and is
-// in the page cache at once, so it outlives the process.
+// mapping is a file that may be in shared memory. A store to it costs no system
+// call, and is in the page cache at once, so it outlives the process.
+//
+// Only a file on tmpfs is mapped. On a disk a page fault can wait for as long as
+// the file system is busy or frozen, and unlike a system call it keeps one of the
+// scheduler's few processors meanwhile, which stalls every LUN and connection.
 type mapping struct {
-	file *os.File
-	fd   int
-	mem  []byte // touch it only inside access
-}
-
-// mapFile takes f over, and closes it on failure.
-func mapFile(f *os.File, size int64) (mapping, error) {
-	m := mapping{file: f, fd: int(f.Fd())}
-	if err := m.remap(size); err != nil {
-		f.Close()
-		return mapping{}, err
-	}
-	return m, nil
+	file vfs.File
+	mem  []byte // nil unless mapped; touch it only inside access
 }
 
 // remap maps the first size bytes in place of those so far, which stay if it
 // fails. No access may be running.
 func (m *mapping) remap(size int64) error {
-	mem, err := unix.Mmap(m.fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	mem, err := m.file.Map(size)
 	if err != nil {
 		return fmt.Errorf("map %s into memory: %w", m.file.Name(), err)
 	}
@@ -55,7 +49,7 @@ func (m *mapping) access(use func(mem []byte)) (err error) {
 		switch r := recover().(type) {
 		case nil:
 		case interface{ Addr() uintptr }:
-			err = fmt.Errorf("access %s: %w (it was truncated, or its disk is full or failing)", m.file.Name(), unix.EIO)
+			err = fmt.Errorf("access %s: %w (it was truncated, or its file system is full)", m.file.Name(), unix.EIO)
 		default:
 			panic(r)
 		}
@@ -65,6 +59,5 @@ func (m *mapping) access(use func(mem []byte)) (err error) {
 }
 
 func (m *mapping) close() error {
-	m.fd = -1
 	return errors.Join(m.unmap(), m.file.Close())
 }

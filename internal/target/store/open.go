@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -18,22 +18,20 @@ import (
 // takes up growth, and settles the writes that a kill interrupted. It never
 // changes a byte of an existing image. Errors carry their exit codes.
 func Open(path string, o Options) (*LUN, error) {
+	if o.FS == nil {
+		o.FS = vfs.OS
+	}
 	// The other files go beside the image itself, or each of its names would get
 	// tuples of its own.
-	resolved := path
-	if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
-		if resolved, err = filepath.EvalSymlinks(path); err != nil {
-			return nil, badOption("follow the link %s: %w", path, err)
-		}
+	resolved, err := o.FS.Resolve(path)
+	if err != nil {
+		return nil, badOption("follow the link %s: %w", path, err)
 	}
 	image, created, err := lockImage(resolved, o)
 	if err != nil {
 		return nil, err
 	}
-	l := &LUN{
-		path: path, image: image, fd: int(image.Fd()), readOnly: o.ReadOnly,
-		pread: unix.Pread, pwrite: unix.Pwrite, fdatasync: unix.Fdatasync, fallocate: unix.Fallocate,
-	}
+	l := &LUN{fs: o.FS, path: path, image: image, readOnly: o.ReadOnly}
 	l.ranges.init()
 	p, err := makePlan(resolved, o)
 	if err == nil {
@@ -45,7 +43,7 @@ func Open(path string, o Options) (*LUN, error) {
 	if err != nil {
 		if created && p.imageSize == 0 && p.metaLen == absent && p.tuplesSize == absent {
 			for _, suffix := range []string{metaSuffix, intentSuffix, tuplesSuffix, ""} {
-				os.Remove(resolved + suffix)
+				_ = l.fs.Remove(resolved + suffix)
 			}
 		}
 		_ = l.release() // err says more
@@ -54,8 +52,8 @@ func Open(path string, o Options) (*LUN, error) {
 	return l, nil
 }
 
-func lockImage(path string, o Options) (f *os.File, created bool, err error) {
-	size, err := fileSize(path)
+func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
+	size, err := fileSize(o.FS, path)
 	if err != nil {
 		return nil, false, err
 	}
@@ -70,12 +68,12 @@ func lockImage(path string, o Options) (f *os.File, created bool, err error) {
 		}
 		flags |= os.O_CREATE
 	}
-	if f, err = os.OpenFile(path, flags, 0o600); errors.Is(err, fs.ErrNotExist) {
+	if f, err = o.FS.Open(path, flags); errors.Is(err, fs.ErrNotExist) {
 		return nil, false, badOption("cannot create the LUN: %w; make its folder first", err)
 	} else if err != nil {
 		return nil, false, err
 	}
-	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+	if err = f.Lock(); err == nil {
 		return f, created, nil
 	}
 	f.Close()
@@ -92,12 +90,9 @@ func (l *LUN) load(p plan) (err error) {
 			return err
 		}
 	}
-	l.format, l.inMemory = p.format, onTmpfs(l.fd)
-	if l.inMemory {
-		l.pread, l.pwrite = preadInstant, pwriteInstant
-	}
+	l.format, l.inMemory = p.format, l.image.InMemory()
 	if l.piType != pi.None {
-		if l.tuples, err = openTuples(p.path+tuplesSuffix, l.sparse); err != nil {
+		if l.tuples, err = openTuples(l.fs, p.path+tuplesSuffix, l.sparse); err != nil {
 			return err
 		}
 	}
@@ -113,11 +108,11 @@ func (l *LUN) load(p plan) (err error) {
 	if err := l.tuples.resize(p.blocks()); err != nil {
 		return err
 	}
-	l.inMemory = l.inMemory && onTmpfs(l.tuples.fd)
+	l.inMemory = l.inMemory && l.tuples.file.InMemory()
 	if err := l.replay(p.path + intentSuffix); err != nil {
 		return err
 	}
-	l.intent, err = createIntent(p.path + intentSuffix)
+	l.intent, err = createIntent(l.fs, p.path+intentSuffix)
 	return err
 }
 
@@ -132,29 +127,27 @@ func (l *LUN) create(p plan) error {
 		}
 	}
 	if p.growthLen != absent { // of an earlier LUN of this name
-		if err := os.Remove(p.path + growthSuffix); err != nil {
+		if err := l.fs.Remove(p.path + growthSuffix); err != nil {
 			return err
 		}
 	}
 	if p.imageSize == 0 {
 		if err := l.image.Truncate(p.size); err != nil {
-			return err
+			return fileError("truncate", l.image, err)
 		}
-		if err := errors.Join(l.image.Sync(), syncDir(p.path)); err != nil {
+		if err := errors.Join(fileError("sync", l.image, l.image.Sync()), l.fs.SyncDir(p.path)); err != nil {
 			return err
 		}
 	}
 	if needsTuples {
-		fill := func(f *os.File) error { return fillTuples(f, 0, tuplesSize, p.sparse) }
-		if err := publish(p.path+tuplesSuffix, fill); err != nil {
+		fill := func(f vfs.File) error { return fillTuples(f, 0, tuplesSize, p.sparse) }
+		if err := publish(l.fs, p.path+tuplesSuffix, fill); err != nil {
 			return err
 		}
 	}
-	return publish(p.path+metaSuffix, func(f *os.File) error {
-		b, err := p.encode()
-		if err == nil {
-			_, err = f.Write(b)
-		}
+	meta, err := p.encode()
+	if err != nil {
 		return err
-	})
+	}
+	return publishBytes(l.fs, p.path+metaSuffix, meta)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -23,6 +24,9 @@ type Options struct {
 	BlockSize int   // 512 or 4096
 	PIType    *pi.Type
 	ReadOnly  bool
+
+	// FS, if set, takes the place of the real file system.
+	FS vfs.FS
 }
 
 func badOption(format string, args ...any) error {
@@ -31,25 +35,26 @@ func badOption(format string, args ...any) error {
 
 // found is what is on disk at a LUN's path. Each size may be absent.
 type found struct {
+	fs                                        vfs.FS
 	path                                      string
 	imageSize, tuplesSize, metaLen, growthLen int64
 }
 
-func look(path string) (f found, err error) {
-	f.path = path
-	if f.imageSize, err = fileSize(path); err != nil {
+func look(fsys vfs.FS, path string) (f found, err error) {
+	f.fs, f.path = fsys, path
+	if f.imageSize, err = fileSize(fsys, path); err != nil {
 		return f, err
 	}
-	if f.tuplesSize, err = fileSize(path + tuplesSuffix); err != nil {
+	if f.tuplesSize, err = fileSize(fsys, path+tuplesSuffix); err != nil {
 		return f, err
 	}
-	if f.metaLen, err = fileSize(path + metaSuffix); err != nil {
+	if f.metaLen, err = fileSize(fsys, path+metaSuffix); err != nil {
 		return f, err
 	}
-	if f.growthLen, err = fileSize(path + growthSuffix); err != nil {
+	if f.growthLen, err = fileSize(fsys, path+growthSuffix); err != nil {
 		return f, err
 	}
-	_, err = fileSize(path + intentSuffix) // opening a FIFO would hang
+	_, err = fileSize(fsys, path+intentSuffix) // opening a FIFO would hang
 	return f, err
 }
 
@@ -73,7 +78,7 @@ func makePlan(path string, o Options) (p plan, err error) {
 	case o.PIType != nil && *o.PIType > pi.Type3:
 		return p, badOption("--pi-type is 0, 1, 2 or 3, not %d", *o.PIType)
 	}
-	if p.found, err = look(path); err != nil {
+	if p.found, err = look(o.FS, path); err != nil {
 		return p, err
 	}
 	if err := p.settleSize(o); err != nil {
@@ -115,7 +120,7 @@ func (p *plan) settleSize(o Options) error {
 
 func (p *plan) followMeta(o Options) error {
 	meta := p.path + metaSuffix
-	b, err := readHead(meta, maxMetaLen)
+	b, err := readHead(p.fs, meta, maxMetaLen)
 	if err != nil {
 		return err
 	}
@@ -159,7 +164,7 @@ func (p *plan) chooseFormat(o Options) (err error) {
 		}
 		p.blockSize = blockSize
 		if p.tuplesSize > maxDenseTuples { // ours, if it has lost its meta file; LIO leaves no holes
-			p.sparse, err = hasHole(tuples, p.tuplesSize)
+			p.sparse, err = hasHole(p.fs, tuples, p.tuplesSize)
 		}
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 // replay settles the writes that the intent file lists, and makes the outcome
 // durable. It can be killed and run again.
 func (l *LUN) replay(intentPath string) error {
-	records, err := readIntent(intentPath, l.Blocks())
+	records, err := readIntent(l.fs, intentPath, l.Blocks())
 	if err != nil || len(records) == 0 {
 		return err
 	}

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -38,18 +36,19 @@ func stopsOf(t *testing.T, l *LUN, lba uint64, w run) []stop {
 		stops = append(stops, stop{step, files, from.landed})
 	}
 	landed := 0
-	l.pwrite = func(fd int, b []byte, off int64) (int, error) {
+	image := spyOn(&l.image)
+	image.pwrite = func(b []byte, off int64) (int, error) {
 		if landed == 0 {
 			take("intent recorded", 0)
 			derive("intent half recorded", stops[0], "disk.img.intent", func(b []byte) { clear(b[:slotLBA]) })
 		}
-		n, err := unix.Pwrite(fd, b[:l.blockSize], off)
+		n, err := image.File.Pwrite(b[:l.blockSize], off)
 		landed++
 		take(fmt.Sprint(landed, " blocks written"), landed)
 		return n, err
 	}
 	check(t, l.Write(lba, w.data, w.tuples))
-	l.pwrite = unix.Pwrite
+	image.pwrite = image.File.Pwrite
 	allData := stops[len(stops)-1]
 	for n := 1; n <= landed; n++ {
 		derive(fmt.Sprint(n, " tuples stored"), allData, "disk.img.protection",

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"os"
-	"strings"
+
+	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 const (
@@ -24,15 +24,9 @@ type serving struct {
 	Lost bool `json:"lost"`
 }
 
-// bootID is empty if the kernel does not tell, and then matches no boot.
-func bootID() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id))
-}
-
 // lostSince reports whether writes may be gone, given the serving file at path.
-func lostSince(path, boot string) bool {
-	b, err := readHead(path, maxServingLen)
+func lostSince(fsys vfs.FS, path, boot string) bool {
+	b, err := readHead(fsys, path, maxServingLen)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
@@ -46,8 +40,12 @@ func lostSince(path, boot string) bool {
 	return last.Open
 }
 
-func (s serving) save(path string) error {
-	return publish(path, func(f *os.File) error { return json.NewEncoder(f).Encode(s) })
+func (s serving) save(fsys vfs.FS, path string) error {
+	b, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return publishBytes(fsys, path, append(b, '\n'))
 }
 
 // beginServing must be durable before the first write is acknowledged.
@@ -55,10 +53,10 @@ func (l *LUN) beginServing(image string, isNew bool) error {
 	if l.readOnly {
 		return nil
 	}
-	boot := bootID()
+	boot := l.fs.BootID()
 	l.servingPath = image + servingSuffix
-	l.lostWrites = !isNew && lostSince(l.servingPath, boot)
-	return serving{Boot: boot, Open: true, Lost: l.lostWrites}.save(l.servingPath)
+	l.lostWrites = !isNew && lostSince(l.fs, l.servingPath, boot)
+	return serving{Boot: boot, Open: true, Lost: l.lostWrites}.save(l.fs, l.servingPath)
 }
 
 // endServing follows the last sync.
@@ -69,9 +67,9 @@ func (l *LUN) endServing(synced bool) error {
 	case path == "":
 		return nil
 	case l.lostWrites || !synced:
-		return serving{Boot: bootID(), Open: !synced, Lost: true}.save(path)
+		return serving{Boot: l.fs.BootID(), Open: !synced, Lost: true}.save(l.fs, path)
 	}
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+	if err := l.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"io/fs"
 	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -49,52 +49,39 @@ func (t *tupleFile) writeSparse(off int64, tuples []byte) (err error) {
 		}
 		switch kind {
 		case 0:
-			_, err = transfer(unix.Pwrite, t.fd, allOnes[:n], off)
+			err = writeAt(t.file, allOnes[:n], off)
 		case math.MaxUint64:
-			err = punch(unix.Fallocate, t.fd, off, int64(n))
+			err = fileError("write", t.file, punch(t.file, off, int64(n)))
 		default:
-			_, err = transfer(unix.Pwrite, t.fd, tuples[:n], off)
+			err = writeAt(t.file, tuples[:n], off)
 		}
 		tuples, off = tuples[n:], off+int64(n)
 	}
-	if err != nil {
-		return &fs.PathError{Op: "write", Path: t.file.Name(), Err: err}
-	}
-	return nil
+	return err
 }
 
 // reserve takes the room for tuples before their blocks change, so that a full
 // disk cannot part the two.
-func (t *tupleFile) reserve(call fallocateFunc, lba uint64, tuples []byte) error {
+func (t *tupleFile) reserve(lba uint64, tuples []byte) error {
 	if !t.sparse || bytes.Equal(tuples, allOnes[:len(tuples)]) {
 		return nil
 	}
-	err := allocate(call, t.fd, unix.FALLOC_FL_KEEP_SIZE, tupleOffset(lba), int64(len(tuples)))
-	if err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
-		return &fs.PathError{Op: "make room in", Path: t.file.Name(), Err: err}
+	err := t.file.Allocate(tupleOffset(lba), int64(len(tuples)))
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil
 	}
-	return nil
-}
-
-type fallocateFunc func(fd int, mode uint32, off, size int64) error
-
-func allocate(call fallocateFunc, fd int, mode uint32, off, size int64) error {
-	for {
-		if err := call(fd, mode, off, size); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
+	return fileError("make room in", t.file, err)
 }
 
 // punch makes a part of a file read as zeros, and frees its space if the file
 // system can.
-func punch(call fallocateFunc, fd int, off, size int64) error {
-	err := allocate(call, fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, off, size)
+func punch(f vfs.File, off, size int64) error {
+	err := f.Punch(off, size)
 	if !errors.Is(err, unix.EOPNOTSUPP) {
 		return err
 	}
 	for end := off + size; off < end; off += windowLen {
-		if _, err := transfer(unix.Pwrite, fd, allZeros[:min(end-off, windowLen)], off); err != nil {
+		if _, err := transfer(f.Pwrite, allZeros[:min(end-off, windowLen)], off); err != nil {
 			return err
 		}
 	}
@@ -102,33 +89,33 @@ func punch(call fallocateFunc, fd int, off, size int64) error {
 }
 
 // hasHole reports whether the file at path is sparse.
-func hasHole(path string, size int64) (bool, error) {
-	f, err := os.Open(path)
+func hasHole(fsys vfs.FS, path string, size int64) (bool, error) {
+	f, err := fsys.Open(path, os.O_RDONLY)
 	if err != nil {
 		return false, err
 	}
 	defer f.Close()
-	hole, err := f.Seek(0, unix.SEEK_HOLE)
-	return hole < size, err
+	hole, err := f.NextHole(0)
+	return hole < size, fileError("seek in", f, err)
 }
 
 // zerosFrom reports whether the file at path holds only zeros from off on.
-func zerosFrom(path string, off int64) (bool, error) {
-	f, err := os.Open(path)
+func zerosFrom(fsys vfs.FS, path string, off int64) (bool, error) {
+	f, err := fsys.Open(path, os.O_RDONLY)
 	if err != nil {
 		return false, err
 	}
 	defer f.Close()
 	buf := make([]byte, windowLen)
 	for {
-		if off, err = f.Seek(off, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		if off, err = f.NextData(off); errors.Is(err, unix.ENXIO) {
 			return true, nil
 		} else if err != nil {
-			return false, err
+			return false, fileError("seek in", f, err)
 		}
-		n, err := f.Read(buf)
+		n, err := f.Pread(buf, off)
 		if err != nil || !bytes.Equal(buf[:n], allZeros[:n]) {
-			return false, err
+			return false, fileError("read", f, err)
 		}
 		off += int64(n)
 	}

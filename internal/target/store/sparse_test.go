@@ -67,7 +67,7 @@ func TestSparseTuplesAreKnownWithoutTheirMetaFile(t *testing.T) {
 
 func TestBlockIsNotWrittenWithoutRoomForItsTuple(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: hugeSize})
-	l.fallocate = func(int, uint32, int64, int64) error { return unix.ENOSPC }
+	spyOn(&l.tuples.file).allocate = func(int64, int64) error { return unix.ENOSPC }
 	r := randomRun(l, 0, 1, 1)
 	if err := l.Write(0, r.data, r.tuples); !errors.Is(err, unix.ENOSPC) || !mustRead(t, l, 0, 1).equal(unwritten(l, 1)) {
 		t.Errorf("got %v, or the block changed", err)

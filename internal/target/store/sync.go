@@ -1,13 +1,11 @@
 package store
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
+	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 // syncer runs one sync at a time. Linux reports a writeback error to only one of
@@ -30,9 +28,9 @@ func (l *LUN) Sync() error {
 	if s.err == nil && s.started.Load() == before {
 		s.started.Add(1)
 		blocks := l.Blocks()
-		s.err = l.syncFile(l.image, l.fd, l.offset(blocks))
+		s.err = l.syncFile(l.image, l.offset(blocks))
 		if s.err == nil && l.tuples != nil {
-			s.err = l.syncFile(l.tuples.file, l.tuples.fd, tupleOffset(blocks))
+			s.err = l.syncFile(l.tuples.file, tupleOffset(blocks))
 		}
 	}
 	return s.err
@@ -40,16 +38,13 @@ func (l *LUN) Sync() error {
 
 // syncFile also checks the size, because truncation loses writes, and a store
 // just past the end of a mapped file vanishes without a fault.
-func (l *LUN) syncFile(f *os.File, fd int, size int64) error {
-	err := l.fdatasync(fd)
-	for errors.Is(err, unix.EINTR) {
-		err = l.fdatasync(fd)
-	}
-	var st unix.Stat_t
+func (l *LUN) syncFile(f vfs.File, size int64) error {
+	var has int64
+	err := f.Sync()
 	if err == nil {
-		err = unix.Fstat(fd, &st)
+		has, err = f.Size()
 	}
-	if err == nil && st.Size < size {
+	if err == nil && has < size {
 		err = errTruncated
 	}
 	if err != nil {

@@ -11,17 +11,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// onSync makes the syncs of the image and the tuples call sync instead.
+func onSync(l *LUN, sync func(name string) error) {
+	for _, f := range []*spy{spyOn(&l.image), spyOn(&l.tuples.file)} {
+		f.sync = func() error { return sync(f.Name()) }
+	}
+}
+
 func TestEachSyncReachesBothFiles(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 512})
-	var synced []int
-	l.fdatasync = func(fd int) error {
-		synced = append(synced, fd)
+	var synced []string
+	onSync(l, func(name string) error {
+		synced = append(synced, name)
 		return nil
-	}
+	})
 	check(t, l.Sync())
 	check(t, l.Sync())
-	if want := []int{l.fd, l.tuples.fd, l.fd, l.tuples.fd}; !slices.Equal(synced, want) {
-		t.Errorf("synced descriptors %v, want %v", synced, want)
+	if want := slices.Repeat([]string{l.path, l.path + tuplesSuffix}, 2); !slices.Equal(synced, want) {
+		t.Errorf("synced %v, want %v", synced, want)
 	}
 }
 
@@ -29,12 +36,12 @@ func TestEverySyncAfterAFailedOneFails(t *testing.T) {
 	for _, failing := range []int32{1, 2} { // the image, the tuples
 		l := open(t, memoryPath(t), Options{Size: 512})
 		var calls atomic.Int32
-		l.fdatasync = func(int) error {
+		onSync(l, func(string) error {
 			if calls.Add(1) == failing {
 				return unix.EIO
 			}
 			return nil
-		}
+		})
 		var wg sync.WaitGroup
 		for range 8 {
 			wg.Go(func() {
@@ -52,10 +59,10 @@ func TestEverySyncAfterAFailedOneFails(t *testing.T) {
 
 func TestSyncNeverRidesOnOneThatBeganBeforeIt(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 512})
-	defer func() { l.fdatasync = unix.Fdatasync }()
+	defer onSync(l, func(string) error { return nil })
 	var wg sync.WaitGroup
 	calls := 0
-	l.fdatasync = func(int) error {
+	onSync(l, func(string) error {
 		if calls++; calls%4 == 2 { // the first sync is past the image
 			calling := make(chan struct{})
 			wg.Go(func() {
@@ -68,7 +75,7 @@ func TestSyncNeverRidesOnOneThatBeganBeforeIt(t *testing.T) {
 			runtime.Gosched()
 		}
 		return nil
-	}
+	})
 	for range 50 {
 		check(t, l.Sync())
 		if wg.Wait(); calls%4 != 0 {

@@ -2,12 +2,12 @@ package store
 
 import (
 	"encoding/binary"
-	"io/fs"
 	"os"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -23,12 +23,12 @@ const (
 
 // tupleFile is the .protection file.
 //
-// Mapped pages count as the process's resident memory for as long as they are
-// cached. So only a limited number of windows is used through the mapping, and
+// On tmpfs it is mapped, and mapped pages count as the process's resident
+// memory. So only a limited number of windows is used through the mapping, and
 // the rest through system calls, which see the same pages. After many such
 // misses the windows are unmapped, for the busy ones to take their place.
 //
-// A sparse file is never mapped, since touching a hole can need room on the disk.
+// A sparse file is never mapped, since touching a hole can need room.
 type tupleFile struct {
 	mapping
 	sparse   bool
@@ -41,33 +41,33 @@ func tupleOffset(lba uint64) int64 { return int64(lba) * pi.TupleLen }
 
 // fillTuples marks the blocks whose tuples lie in [off, end) as never written.
 // The file must end at off. Unless it is sparse, a hole would be bad tuples.
-func fillTuples(f *os.File, off, end int64, sparse bool) error {
+func fillTuples(f vfs.File, off, end int64, sparse bool) error {
 	if sparse {
-		return f.Truncate(end)
+		return fileError("truncate", f, f.Truncate(end))
 	}
 	// Larger writes make larger folios, and a fault can map a folio whole.
 	for off < end {
-		n, err := f.WriteAt(allOnes[:min(end-off, windowLen-off%windowLen)], off)
-		if err != nil {
+		n := min(end-off, windowLen-off%windowLen)
+		if err := writeAt(f, allOnes[:n], off); err != nil {
 			return err
 		}
-		off += int64(n)
+		off += n
 	}
 	return nil
 }
 
 // openTuples returns a file that needs resize before any read or write.
-func openTuples(path string, sparse bool) (*tupleFile, error) {
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
+func openTuples(fsys vfs.FS, path string, sparse bool) (*tupleFile, error) {
+	f, err := fsys.Open(path, os.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
-	return &tupleFile{mapping: mapping{file: f, fd: int(f.Fd())}, sparse: sparse, limit: maxWindows}, nil
+	return &tupleFile{mapping: mapping{file: f}, sparse: sparse, limit: maxWindows}, nil
 }
 
 // resize covers the tuples of so many blocks. No read or write may be running.
 func (t *tupleFile) resize(blocks uint64) error {
-	if t.sparse {
+	if t.sparse || !t.file.InMemory() {
 		return nil
 	}
 	err := t.remap(tupleOffset(blocks))
@@ -78,8 +78,8 @@ func (t *tupleFile) resize(blocks uint64) error {
 
 func (t *tupleFile) read(lba uint64, tuples []byte) error {
 	off := tupleOffset(lba)
-	if t.sparse || !t.mapped(off, len(tuples)) {
-		err := t.call("read", unix.Pread, off, tuples)
+	if !t.mapped(off, len(tuples)) {
+		err := readAt(t.file, tuples, off)
 		t.decode(tuples)
 		return err
 	}
@@ -92,7 +92,7 @@ func (t *tupleFile) write(lba uint64, tuples []byte) error {
 		return t.writeSparse(off, tuples)
 	}
 	if !t.mapped(off, len(tuples)) {
-		return t.call("write", unix.Pwrite, off, tuples)
+		return writeAt(t.file, tuples, off)
 	}
 	return t.access(func(mem []byte) {
 		// One store for each tuple, so that a kill cannot tear it.
@@ -102,16 +102,12 @@ func (t *tupleFile) write(lba uint64, tuples []byte) error {
 	})
 }
 
-func (t *tupleFile) call(op string, call func(int, []byte, int64) (int, error), off int64, tuples []byte) error {
-	if _, err := transfer(call, t.fd, tuples, off); err != nil {
-		return &fs.PathError{Op: op, Path: t.file.Name(), Err: err}
-	}
-	return nil
-}
-
 // mapped reports whether to reach n bytes at off through the mapping. Either way
 // gives the same bytes, so a race here costs only time or a window of memory.
 func (t *tupleFile) mapped(off int64, n int) bool {
+	if t.mem == nil {
+		return false
+	}
 	for w := off / windowLen; w*windowLen < off+int64(n); w++ {
 		word, bit := &t.admitted[w/64], uint64(1)<<(w%64)
 		if word.Load()&bit == 0 {
@@ -137,9 +133,7 @@ func (t *tupleFile) admit(window int64) bool {
 	if asked > t.limit {
 		return false
 	}
-	// Waiting for the disk in a page fault would hold one of the scheduler's few
-	// processors, which a system call gives back.
 	mem := t.mem[window*windowLen:]
-	_ = unix.Madvise(mem[:min(windowLen, len(mem))], unix.MADV_POPULATE_READ)
+	_ = unix.Madvise(mem[:min(windowLen, len(mem))], unix.MADV_POPULATE_READ) // one call for many faults
 	return true
 }

@@ -1,6 +1,6 @@
 //go:build race || !(amd64 || arm64)
 
-package store
+package vfs
 
 import "golang.org/x/sys/unix"
 

@@ -30,6 +30,9 @@ type Target struct {
 // keeps LUN 0 for itself.
 func Start(t testing.TB, files ...string) *Target {
 	t.Helper()
+	if _, err := exec.LookPath(program("tgtd")); err != nil {
+		t.Skip(`tgtd is not installed; "make test" installs it`)
+	}
 	dir, err := os.MkdirTemp("", "tgt") // the test's own folder may be too deep for a socket
 	check(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
@@ -63,9 +66,7 @@ func (g *Target) Revive() {
 	tgtd := g.command("tgtd", "--foreground", "--nr_iothreads", "2", "--iscsi", "portal="+g.Addr)
 	tgtd.Stdout, tgtd.Stderr = log, log
 	tgtd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := tgtd.Start(); err != nil {
-		t.Fatalf("%v; install the package tgt", err)
-	}
+	check(t, tgtd.Start())
 	g.tgtd = tgtd
 	for start := time.Now(); g.command("tgtadm", "--op", "show", "--mode", "system").Run() != nil; {
 		if time.Since(start) > 30*time.Second {
@@ -113,12 +114,16 @@ func Disk(t testing.TB, size int64) string {
 	return file
 }
 
-func (g *Target) command(name string, args ...string) *exec.Cmd {
-	// Debian keeps these programs off the path of users other than root.
+// program finds those that Debian keeps off the path of users other than root.
+func program(name string) string {
 	if path, err := exec.LookPath("/usr/sbin/" + name); err == nil {
-		name = path
+		return path
 	}
-	cmd := exec.Command(name, args...)
+	return name
+}
+
+func (g *Target) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program(name), args...)
 	cmd.Env = append(os.Environ(), "TGT_IPC_SOCKET="+filepath.Join(g.dir, "ipc"))
 	return cmd
 }

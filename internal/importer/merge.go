@@ -62,16 +62,16 @@ func (p *Plan) merge(routes []*route) {
 
 // add makes r a path to the volume that it showed as f.
 func (p *Plan) add(r *route, f found) {
-	o := daemon.Options{Options: r.Options, Volume: daemon.Volume{Identity: f.info.Identity, Serial: f.info.Serial, PIType: f.info.PIType}}
+	o := daemon.Options{Options: r.Options, Volume: volumeOf(f.info)}
 	o.URL.LUN = f.number
-	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return sameVolume(a.record.Options, o) })
+	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.is(o.URL, f.info) })
 	if i < 0 {
-		p.attachments = append(p.attachments, &attachment{record: saved.Record{Options: o, Manual: !r.AtBoot()}, size: f.info.Size, paths: []*route{r}, outcome: isNew})
+		p.addVolume(r, o, f.info)
 		return
 	}
 	a := p.attachments[i]
 	have := a.record.Options.URL
-	if strings.EqualFold(have.Target, o.URL.Target) && have.LUN == f.number {
+	if sameLUN(have, o.URL) {
 		if why := p.join(a, r); why != "" {
 			a.spares = append(a.spares, r)
 			p.warnf("%s is left out as a path beside %s: %s", r.Path, a.paths[0].Path, why)
@@ -83,26 +83,80 @@ func (p *Plan) add(r *route, f found) {
 		r.Path, f.number, have)
 }
 
-// addUnseen makes r a path to those LUNs of its target that it could not show, where
-// another route has shown them. That is safe: each path must prove the volume before it gets any I/O.
-func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
-	var joined, covered bool
+// addVolume makes an attachment of a LUN that is not known to be another's volume.
+func (p *Plan) addVolume(r *route, o daemon.Options, info lun.Info) {
+	if i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.record.Options.URL.Key() == o.URL.Key() }); i >= 0 {
+		p.refuse(r, fmt.Errorf("LUN %d is another volume than the one that %s finds at %s, and a URL has one saved record; "+
+			"use another portal or LUN number for it", o.URL.LUN, p.attachments[i].paths[0].Path, o.URL))
+		return
+	}
 	for _, a := range p.attachments {
-		if u := a.record.Options.URL; strings.EqualFold(u.Target, r.Options.URL.Target) && wanted(u.LUN) {
-			// Not a portal that refuses us: it would be asked for ever, and may be another array's.
-			code := exit.CodeOf(err)
-			joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r) == "" || joined
-			covered = covered || !r.AtBoot() && !a.record.Manual
+		have := a.record.Options.URL
+		if !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(have, o.URL) {
+			continue
+		}
+		advice := "if the two are one volume, remove one record, since writing through both destroys data"
+		if sameLUN(have, o.URL) && info.Identity != "" {
+			advice += ", and add its portal to the other's portals"
+		}
+		if info.Identity != "" {
+			advice += "; if they are two, mount them by UUID or /dev/disk/by-path, since they share their links in by-id"
+		}
+		p.warnf("%s is kept apart from %s, which names itself alike: %s; %s", o.URL, have, cmp.Or(a.unlike(o.URL, info), a.doubt()), advice)
+		break
+	}
+	p.attachments = append(p.attachments, &attachment{record: saved.Record{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
+}
+
+// refuse notes that r leads to a LUN that is not imported.
+func (p *Plan) refuse(r *route, err error) {
+	r.partial = true
+	p.Problems = append(p.Problems, fmt.Errorf("%s: %w", r.Path, err))
+}
+
+// nameIsShared reports whether the records have shown two targets with that name.
+func (p *Plan) nameIsShared(target string) bool {
+	seen := map[int]bool{}
+	for _, a := range p.attachments {
+		if u := a.record.Options.URL; strings.EqualFold(u.Target, target) {
+			if seen[u.LUN] {
+				return true
+			}
+			seen[u.LUN] = true
 		}
 	}
+	return false
+}
+
+// addUnseen makes r a path to those LUNs of its target that it could not show, where another
+// route has shown them. That is safe where a path can prove the volume, as each must before it gets any I/O.
+func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
+	var joined, covered, doubtful bool
+	theirs := r.Options.URL
+	shared := p.nameIsShared(theirs.Target)
+	for _, a := range p.attachments {
+		u := a.record.Options.URL
+		if !strings.EqualFold(u.Target, theirs.Target) || !wanted(u.LUN) {
+			continue
+		}
+		if u.Portal != theirs.Portal && (shared || a.doubt() != "") {
+			doubtful = true
+			continue
+		}
+		// Not a portal that refuses us: it would be asked for ever, and may be another array's.
+		code := exit.CodeOf(err)
+		joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r) == "" || joined
+		covered = covered || !r.AtBoot() && !a.record.Manual
+	}
 	switch {
+	case doubtful:
+		p.refuse(r, fmt.Errorf("%w; it may be another server with that target name, so import it when it works", err))
 	case joined:
 		p.warnf("%s is kept as a further portal, although it does not work now: %v", r.Path, err)
 	case covered:
 		p.warnf("%s is left out, since open-iscsi does not use it at boot and it does not work now: %v", r.Path, err)
 	default:
-		r.partial = true
-		p.Problems = append(p.Problems, fmt.Errorf("%s: %w", r.Path, err))
+		p.refuse(r, err)
 	}
 }
 
@@ -122,8 +176,6 @@ func (p *Plan) join(a *attachment, r *route) (whyNot string) {
 	case settings.CHAP != other.CHAP || settings.TargetCHAP != other.TargetCHAP:
 		return "an attachment has one set of CHAP secrets"
 	case known:
-	case o.Volume.Identity == "":
-		return "a LUN without a designator can have only one path"
 	case len(o.Portals) == lun.MaxPaths-1:
 		return fmt.Sprintf("an attachment has at most %d paths", lun.MaxPaths)
 	default:
@@ -141,10 +193,4 @@ func settingsOf(o stack.Options) stack.Settings {
 	o.URL.Scheme, o.URL.Portal, o.URL.Target, o.URL.LUN = "", "", "", 0 // they are part of a secret's fingerprint
 	o.Portals = nil
 	return o.Settings()
-}
-
-// sameVolume goes by the place of a LUN only if that has no designator.
-func sameVolume(a, b daemon.Options) bool {
-	return a.Volume.Identity == b.Volume.Identity && a.Volume.Serial == b.Volume.Serial &&
-		(a.Volume.Identity != "" || strings.EqualFold(a.URL.Target, b.URL.Target) && a.URL.LUN == b.URL.LUN)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/openiscsi"
 	"github.com/iserctl/iserctl/internal/saved"
 	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/pi"
 )
 
 const (
@@ -44,10 +45,28 @@ func via(t *testing.T, host, identities string, lines ...string) *route {
 		case "standby":
 			r.luns = append(r.luns, found{number: n, err: exit.Errorf(exit.Login, "standby")})
 		default:
-			r.luns = append(r.luns, found{number: n, info: lun.Info{Identity: id}})
+			r.luns = append(r.luns, found{number: n, info: infoOf(id)})
 		}
 	}
 	return r
+}
+
+// infoOf takes an identity, and after a + what else is special.
+func infoOf(text string) lun.Info {
+	id, special, _ := strings.Cut(text, "+")
+	info := lun.Info{Identity: id, Size: 1 << 20, BlockSize: 512}
+	if id == "tgt" {
+		info.Identity, info.Serial = "naa.60000000000000000e00000000010001", "beaf11"
+	}
+	switch special {
+	case "size":
+		info.Size *= 2
+	case "block":
+		info.BlockSize = 4096
+	case "pi":
+		info.FormattedPI = pi.Type1
+	}
+	return info
 }
 
 func planOf(dir saved.Dir, routes ...*route) *Plan {
@@ -58,6 +77,7 @@ func planOf(dir saved.Dir, routes ...*route) *Plan {
 }
 
 func TestEachVolumeBecomesOneAttachment(t *testing.T) {
+	const apart = "iscsi://a:3260/t/0 [] manual; iscsi://b:3260/t/0 [] manual; "
 	for _, tc := range []struct {
 		name       string
 		routes     []*route
@@ -78,7 +98,23 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 		{"two depths", []*route{via(t, "a", "x"), via(t, "b", "x", "node.session.queue_depth = 4")},
 			"iscsi://a:3260/t/0 [b:3260] manual; ", "b differs in --depth from a"},
 		{"no designator", []*route{via(t, "a", ","), via(t, "b", ",")},
-			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; ", "only one path"},
+			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; iscsi://b:3260/t/0 [] manual; iscsi://b:3260/t/1 [] manual; ", "no designator"},
+		{"two sizes", []*route{via(t, "a", "x"), via(t, "b", "x+size")}, apart, "it has 2MiB, not 1MiB"},
+		{"two block sizes", []*route{via(t, "a", "x"), via(t, "b", "x+block")}, apart, "4096 bytes, not 512"},
+		{"two PI types", []*route{via(t, "a", "x"), via(t, "b", "x+pi")}, apart, "PI type is 1, not 0"},
+		{"PI that TCP hides", []*route{via(t, "a", "x"), via(t, "b", "x+pi", overISER)}, "iser://b:3260/t/0 [] manual; ", "either iSER or TCP"},
+		{"a stock identity", []*route{via(t, "a", "tgt"), via(t, "b", "tgt")}, apart, "its own scsi_id"},
+		{"a stock identity under two target names", []*route{via(t, "a", "tgt"), via(t, "b", "tgt", "node.name = u")},
+			"iscsi://a:3260/t/0 [] manual; iscsi://b:3260/u/0 [] manual; ", "kept apart"},
+		{"a stock identity at one portal", []*route{via(t, "a", "tgt"), via(t, "a", "tgt"), via(t, "a", "tgt", overISER)},
+			"iser://a:3260/t/0 [] manual; ", "either iSER or TCP"},
+		{"a dead portal beside a stock identity", []*route{via(t, "a", "dead"), via(t, "b", "tgt", atBoot)},
+			"iscsi://b:3260/t/0 [] automatic; ", "[] [a: dead; it may be another server"},
+		{"a dead portal beside two arrays", []*route{via(t, "a", "x"), via(t, "b", "y"), via(t, "c", "dead")}, apart, "[] [c: dead; it may be"},
+		{"a standby LUN of another array", []*route{via(t, "a", "x,z"), via(t, "b", "y,standby")},
+			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; iscsi://b:3260/t/0 [] manual; ", "[] [b: LUN 1: standby; it may be"},
+		{"two volumes at one URL", []*route{via(t, "a", "x"), via(t, "a", "y", "iface.initiatorname = i")},
+			"iscsi://a:3260/t/0 [] manual; ", "[] [a: LUN 0 is another volume"},
 		{"two target names", []*route{via(t, "a", "x"), via(t, "b", "x", "node.name = u", atBoot)},
 			"iscsi://a:3260/t/0 [] automatic; ", "b: LUN 0 is left out"},
 		{"a dead portal", []*route{via(t, "a", "dead"), via(t, "b", "x")}, "iscsi://b:3260/t/0 [a:3260] manual; ", "a is kept as a further portal"},
@@ -119,6 +155,36 @@ func TestSavedRecordIsNeitherReplacedNorDoubled(t *testing.T) {
 		p := planOf(dir, tc.routes...)
 		if n := p.Save(); n != 0 || (p.Problems == nil) != (tc.differs == "") || p.Problems != nil && !strings.Contains(p.Problems[0].Error(), "differs in "+tc.differs+";") {
 			t.Errorf("%s: saved %d, with %v", tc.name, n, p.Problems)
+		}
+	}
+}
+
+func TestVolumesThatNameThemselvesAlikeHaveARecordEach(t *testing.T) {
+	for _, ids := range [][2]string{{"tgt", "tgt"}, {"", ""}, {"x", "x+size"}} {
+		dir := saved.Dir(t.TempDir())
+		planOf(dir, via(t, "a", ids[0])).Save()
+		for _, want := range []int{1, 0} {
+			p := planOf(dir, via(t, "a", ids[0]), via(t, "b", ids[1]))
+			if n := p.Save(); n != want || p.Problems != nil {
+				t.Errorf("%q: saved %d, want %d; %v", ids, n, want, p.Problems)
+			}
+		}
+	}
+}
+
+func TestStockIdentityIsSavedAlreadyOnlyAtItsOwnPortal(t *testing.T) {
+	dir := saved.Dir(t.TempDir())
+	joined := planOf(dir, via(t, "a", "tgt")).attachments[0].record
+	joined.Options.Portals = []string{"b:3260"}
+	if _, err := dir.Put(joined); err != nil {
+		t.Fatal(err)
+	}
+	for _, tc := range []struct {
+		route *route
+		want  outcome
+	}{{via(t, "b", "tgt"), conflicts}, {via(t, "a", "tgt", overISER), conflicts}, {via(t, "c", "tgt"), isNew}} {
+		if got := planOf(dir, tc.route).attachments[0]; got.outcome != tc.want {
+			t.Errorf("%s is %q, want %q", got.record.Options.URL, got.outcome, tc.want)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/openiscsi"
 	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // Plan is what an import does.
@@ -25,7 +26,7 @@ type Plan struct {
 // attachment is one volume, and the node records that lead to it.
 type attachment struct {
 	record saved.Record
-	size   int64
+	info   lun.Info // as its first path showed it
 	// paths are the routes that became its portals, and spares those that could not.
 	paths, spares []*route
 	outcome       outcome

@@ -61,7 +61,7 @@ func (a *attachment) entry() Entry {
 	e := Entry{
 		URL: o.URL.Shareable(), Result: a.outcome, Name: a.record.Name, Startup: a.record.Startup(), Flags: flags(o.Options),
 		CHAPUser: printable.Line(o.URL.CHAP.User), TargetCHAPUser: printable.Line(o.URL.TargetCHAP.User),
-		Identity: o.Volume.Identity, Serial: o.Volume.Serial, Size: a.size, PIType: o.Volume.PIType,
+		Identity: o.Volume.Identity, Serial: o.Volume.Serial, Size: a.info.Size, PIType: o.Volume.PIType,
 	}
 	for _, r := range a.paths {
 		e.Sources = append(e.Sources, printable.Line(r.Path))

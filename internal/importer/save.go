@@ -31,7 +31,7 @@ func (p *Plan) compare() {
 			continue
 		}
 		want := a.record.Options
-		i := slices.IndexFunc(records, func(r saved.Record) bool { return a.leadsTo(r.Options.URL.Key()) || sameVolume(r.Options, want) })
+		i := p.recordOf(a, records)
 		if i < 0 {
 			continue
 		}
@@ -44,13 +44,24 @@ func (p *Plan) compare() {
 	}
 }
 
-// leadsTo reports whether key is that of the LUN's URL at one of a's portals.
-func (a *attachment) leadsTo(key string) bool {
-	return slices.ContainsFunc(a.paths, func(r *route) bool {
-		u := r.Options.URL
-		u.LUN = a.record.Options.URL.LUN
-		return u.Key() == key
+// recordOf returns the index of the record that has a's LUN, or else a's volume, or -1.
+func (p *Plan) recordOf(a *attachment, records []saved.Record) int {
+	key := a.record.Options.URL.Key()
+	if i := slices.IndexFunc(records, func(r saved.Record) bool { return r.Options.URL.Key() == key }); i >= 0 {
+		return i
+	}
+	if i := slices.IndexFunc(records, a.sharesAPath); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(records, func(r saved.Record) bool {
+		another := slices.ContainsFunc(p.attachments, func(b *attachment) bool { return b.sharesAPath(r) })
+		return !another && a.namedAs(r.Options.Volume) && (a.doubt() == "" || samePlace(a.record.Options.URL, r.Options.URL))
 	})
+}
+
+func (a *attachment) sharesAPath(r saved.Record) bool {
+	ours := keysOf(a.record.Options)
+	return slices.ContainsFunc(keysOf(r.Options), func(key string) bool { return slices.Contains(ours, key) })
 }
 
 // differences names what an import would change. It passes over what node records
@@ -66,8 +77,8 @@ func differences(have, want saved.Record) []string {
 			names = append(names, name)
 		}
 	}
-	compare("the volume", h.Volume.Identity+h.Volume.Serial == "" || sameVolume(h, w))
-	compare("the URL", h.URL.Scheme == w.URL.Scheme && strings.EqualFold(h.URL.Target, w.URL.Target) && h.URL.LUN == w.URL.LUN)
+	compare("the volume", h.Volume.Identity+h.Volume.Serial == "" || sameName(h.Volume, w.Volume))
+	compare("the URL", h.URL.Scheme == w.URL.Scheme && sameLUN(h.URL, w.URL))
 	compare("the portals", slices.Equal(portals(h.URL.Portal, h.Portals), portals(w.URL.Portal, w.Portals)))
 	compare("--initiator-name", strings.EqualFold(h.InitiatorName, w.InitiatorName))
 	// The other way round is what a move leaves behind: the node record was turned to manual.

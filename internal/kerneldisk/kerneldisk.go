@@ -5,11 +5,13 @@ package kerneldisk
 
 import (
 	"io/fs"
+	"net"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/iserctl/iserctl/internal/stockid"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -25,7 +27,7 @@ func Find(sysfs fs.FS, target string, info lun.Info) (devices []string) {
 		unit := path.Join(disk, "../..")
 		var same bool
 		if id := identity(sysfs, unit); id != "" && info.Identity != "" {
-			same = id == info.Identity
+			same = id == info.Identity && !onlyAlike(sysfs, disk, target, info)
 		} else {
 			same = inTarget(sysfs, unit, target) && hasAddress(unit, info.Address)
 		}
@@ -45,9 +47,38 @@ func identity(sysfs fs.FS, unit string) string {
 	return id.Identity
 }
 
+// onlyAlike reports whether a disk with the LUN's designator is another installation's.
+// That takes proof, since a wrong refusal costs less than a second device.
+func onlyAlike(sysfs fs.FS, disk, target string, info lun.Info) bool {
+	scheme := stockid.Of(info)
+	if scheme == nil {
+		return false
+	}
+	session := path.Join(disk, "../../../../..")
+	if name := read(sysfs, session, "targetname"); scheme.PerTarget && name != "" && !strings.EqualFold(name, target) {
+		return true
+	}
+	// At the same portal, another size only means that the kernel has not heard of a resize.
+	const sector = 512
+	size, portal := read(sysfs, disk, "size"), portalOf(sysfs, session)
+	return size != "" && size != "0" && size != strconv.FormatInt(info.Size/sector, 10) && portal != "" && portal != info.Portal
+}
+
+func portalOf(sysfs fs.FS, session string) string {
+	connections, _ := fs.Glob(sysfs, path.Join(session, "device/connection*/iscsi_connection/*"))
+	if connections == nil {
+		return ""
+	}
+	return net.JoinHostPort(read(sysfs, connections[0], "persistent_address"), read(sysfs, connections[0], "persistent_port"))
+}
+
+func read(sysfs fs.FS, dir, attribute string) string {
+	text, _ := fs.ReadFile(sysfs, path.Join(dir, attribute))
+	return strings.TrimSuffix(string(text), "\n")
+}
+
 func inTarget(sysfs fs.FS, unit, target string) bool {
-	name, _ := fs.ReadFile(sysfs, path.Join(unit, "../../../targetname"))
-	return strings.EqualFold(strings.TrimSuffix(string(name), "\n"), target)
+	return strings.EqualFold(read(sysfs, unit, "../../../targetname"), target)
 }
 
 // hasAddress reads the end of host:channel:target:lun, which for a single-level

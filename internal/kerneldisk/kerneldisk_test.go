@@ -47,3 +47,31 @@ func TestALUNIsKnownByItsDesignatorOrElseByItsTargetAndNumber(t *testing.T) {
 		t.Errorf("without the kernel's initiator: got %q", got)
 	}
 }
+
+func TestAStockIdentityIsAnotherVolumeOnlyWithProof(t *testing.T) {
+	const session = "class/iscsi_session/session1/"
+	const connection = session + "device/connection1:0/iscsi_connection/connection1:0/"
+	sysfs := fstest.MapFS{
+		session + "targetname":                                {Data: []byte("iqn.a:one\n")},
+		connection + "persistent_address":                     {Data: []byte("192.0.2.1\n")},
+		connection + "persistent_port":                        {Data: []byte("3260\n")},
+		session + "device/target2:0:0/2:0:0:1/vpd_pg83":       {Data: []byte{0, 0x83, 0, 12, 1, 3, 0, 8, 0x30, 0, 0, 1, 0, 0, 0, 1}},
+		session + "device/target2:0:0/2:0:0:1/block/sdb/size": {Data: []byte("2048\n")},
+	}
+	for _, tc := range []struct {
+		name, target, portal, serial string
+		size                         int64
+		held                         bool
+	}{
+		{"perhaps another portal of the server", "iqn.a:one", "192.0.2.2:3260", "beaf11", 1 << 20, true},
+		{"resized", "iqn.a:one", "192.0.2.1:3260", "beaf11", 2 << 20, true},
+		{"another size elsewhere", "iqn.a:one", "192.0.2.2:3260", "beaf11", 2 << 20, false},
+		{"another target", "iqn.a:two", "192.0.2.2:3260", "beaf11", 1 << 20, false},
+		{"no stock identity", "iqn.a:two", "192.0.2.2:3260", "its own", 2 << 20, true},
+	} {
+		info := lun.Info{Identity: "naa.3000000100000001", Serial: tc.serial, Size: tc.size, Portal: tc.portal}
+		if got := Find(sysfs, tc.target, info); (got != nil) != tc.held {
+			t.Errorf("%s: got %q", tc.name, got)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/tgttest"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
 )
@@ -80,4 +81,12 @@ func TestGuestMovingFromOpenISCSI(t *testing.T) {
 		}
 	}
 	r.Must("logout", "--all")
+
+	t.Run("while the kernel has the first LUN of another tgt", func(t *testing.T) {
+		held, other := tgttest.Start(t, tgttest.Disk(t, 1<<20)), tgttest.Start(t, tgttest.Disk(t, 2<<20))
+		node := peer.NewKernelNode(t, "default", held.Addr, held.Name)
+		disk := node.LoginLUN(t, 1)
+		r.Refused(28, disk, "login", held.URL(1))
+		r.Must("logout", strings.TrimSpace(r.Must("login", other.URL(1)).Stdout))
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -52,10 +53,16 @@ func (n KernelNode) Admin(args ...string) string {
 // The kernel can have one session at a time.
 func (n KernelNode) Login(t testing.TB) string {
 	t.Helper()
+	return n.LoginLUN(t, 0)
+}
+
+// LoginLUN is Login for another LUN's disk.
+func (n KernelNode) LoginLUN(t testing.TB, lun int) string {
+	t.Helper()
 	n.t = t
 	n.Admin("--login")
 	t.Cleanup(func() { n.Admin("--logout") })
-	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")
+	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:"+strconv.Itoa(lun))
 }
 
 // KernelLogin is Login on a new record for iSER.

@@ -2,6 +2,7 @@ package targetcmd
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -54,6 +55,7 @@ func (s *lunSet) openAll(o store.Options, logf func(string, ...any)) error {
 		access = ", read-only"
 	}
 	for i, path := range s.paths {
+		o.Logf = func(format string, args ...any) { logf("LUN %d: %s", s.numbers[i], fmt.Sprintf(format, args...)) }
 		lun, err := store.Open(path, o)
 		if err != nil {
 			return err
@@ -61,9 +63,6 @@ func (s *lunSet) openAll(o store.Options, logf func(string, ...any)) error {
 		s.open = append(s.open, lun)
 		logf("LUN %d is %s: %v in blocks of %d, PI type %d%s",
 			s.numbers[i], path, sizeOf(lun), lun.BlockSize(), lun.PIType(), access)
-		if n := lun.Repaired(); n > 0 {
-			logf("LUN %d: settled %d blocks of writes that were interrupted", s.numbers[i], n)
-		}
 	}
 	return nil
 }

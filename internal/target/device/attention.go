@@ -36,13 +36,14 @@ func (s *Server) firstAttention(key portUnit) uint32 {
 	if _, ok := s.knowsUs[key]; ok {
 		return attentionNexusLoss
 	}
-	if s.units[key.unit].LostWrites() {
+	if s.units[key.unit].LostWrites(key.port) {
 		return attentionPowerOn | awaitingProof
 	}
 	return attentionStart | awaitingProof
 }
 
 func (s *Server) remember(key portUnit) {
+	s.units[key.unit].Told(key.port)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for old := range s.knowsUs {

@@ -1,6 +1,7 @@
 package simdisk
 
 import (
+	"cmp"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -42,12 +43,8 @@ func (d *Disk) noSpace() error {
 func (f *file) Pread(b []byte, off int64) (done int, err error) {
 	err = f.process.look(func() error {
 		b = b[:max(min(int64(len(b)), f.inode.size()-off), 0)]
-		clear(b)
 		for ; done < len(b); off = (off/pageSize + 1) * pageSize {
-			if c := f.inode.cached(off / pageSize); c != nil {
-				copy(b[done:], c[off%pageSize:])
-			}
-			done = min(done+int(pageSize-off%pageSize), len(b))
+			done += copy(b[done:], cmp.Or(f.inode.cached(off/pageSize), &hole)[off%pageSize:])
 		}
 		return nil
 	})
@@ -119,7 +116,9 @@ func (f *file) SizeByName() (size int64, err error) {
 
 func (f *file) Truncate(size int64) error {
 	return f.change("truncate", func(d *Disk, n *inode) error {
-		d.zero(n, size, math.MaxInt64)
+		if err := d.zero(n, size, math.MaxInt64); err != nil {
+			return err
+		}
 		n.sizes = append(n.sizes, size)
 		return nil
 	})
@@ -141,10 +140,7 @@ func (f *file) Allocate(off, size int64) error {
 }
 
 func (f *file) Punch(off, size int64) error {
-	return f.change("punch", func(d *Disk, n *inode) error {
-		d.zero(n, off, off+size)
-		return nil
-	})
+	return f.change("punch", func(d *Disk, n *inode) error { return d.zero(n, off, off+size) })
 }
 
 func (f *file) NextData(off int64) (next int64, err error) {

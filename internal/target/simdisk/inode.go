@@ -15,6 +15,8 @@ const (
 // content is one version of a page, and never changes once it is in use. Nil is a hole.
 type content [pageSize]byte
 
+var hole content
+
 func (c *content) clone() *content {
 	if c == nil {
 		return new(content)
@@ -94,8 +96,8 @@ func (d *Disk) set(n *inode, i int64, c *content) {
 	n.dirty[i] = p
 }
 
-// zero clears a range, and frees the pages that lie inside it.
-func (d *Disk) zero(n *inode, off, end int64) {
+// zero clears a range, and frees the pages that lie inside it. The rest is a write.
+func (d *Disk) zero(n *inode, off, end int64) error {
 	for i := off / pageSize; i*pageSize < min(end, n.size()); i++ {
 		from, to := max(off-i*pageSize, 0), min(end-i*pageSize, pageSize)
 		switch c := n.cached(i); {
@@ -103,12 +105,15 @@ func (d *Disk) zero(n *inode, off, end int64) {
 		case to-from == pageSize:
 			d.set(n, i, nil)
 			d.free++
+		case !d.take(n, i):
+			return d.noSpace()
 		default:
 			c = c.clone()
 			clear(c[from:to])
 			d.set(n, i, c)
 		}
 	}
+	return nil
 }
 
 // writeSome is a writeback that is cut short. It leaves every page clean.

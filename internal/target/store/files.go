@@ -9,17 +9,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/size"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 // What the other files add to the image's name.
 const (
-	tuplesSuffix = ".protection"
-	metaSuffix   = ".meta"
-	intentSuffix = ".intent"
-	growthSuffix = ".growth"
-	tempSuffix   = ".tmp"
+	tuplesSuffix  = ".protection"
+	metaSuffix    = ".meta"
+	intentSuffix  = ".intent"
+	dirtySuffix   = ".dirty"
+	servingSuffix = ".serving"
+	toldSuffix    = ".told"
+	growthSuffix  = ".growth"
+	tempSuffix    = ".tmp"
 )
 
 // absent is the size of a file that does not exist.
@@ -44,6 +48,8 @@ func fileError(op string, f vfs.File, err error) error {
 	}
 	return &fs.PathError{Op: op, Path: f.Name(), Err: err}
 }
+
+func noSpace(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
 var errTruncated = fmt.Errorf("the file has been truncated: %w", io.ErrUnexpectedEOF)
 
@@ -127,16 +133,52 @@ func publish(fsys vfs.FS, path string, fill func(vfs.File) error) error {
 	return fsys.SyncDir(path)
 }
 
+// publishBytes writes page by page, or writeback would take a large folio for each
+// small change later.
 func publishBytes(fsys vfs.FS, path string, b []byte) error {
-	return publish(fsys, path, func(f vfs.File) error { return writeAt(f, b, 0) })
+	return publish(fsys, path, func(f vfs.File) (err error) {
+		for off := 0; off < len(b) && err == nil; off += os.Getpagesize() {
+			err = writeAt(f, b[off:min(off+os.Getpagesize(), len(b))], int64(off))
+		}
+		return err
+	})
+}
+
+// openFixed opens a file that is only ever overwritten in place, so that a full
+// disk does not stop it. Unless it is there with the size of fresh, it gets those
+// bytes first. It follows no link.
+func openFixed(fsys vfs.FS, path string, fresh []byte) (vfs.File, error) {
+	const flags = os.O_RDWR | unix.O_NOFOLLOW
+	if f, err := fsys.Open(path, flags); err == nil {
+		if size, err := f.Size(); err == nil && size == int64(len(fresh)) {
+			return f, nil
+		}
+		f.Close()
+	}
+	if err := publishBytes(fsys, path, fresh); err != nil {
+		return nil, err
+	}
+	return fsys.Open(path, flags)
+}
+
+// lockFile keeps a second target off f, which it closes if it fails.
+func lockFile(f vfs.File) error {
+	err := f.Lock()
+	if err != nil {
+		f.Close()
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return exit.Errorf(exit.Busy, "%s is being served already; stop that target, or name each file once", f.Name())
+	}
+	return fileError("lock", f, err)
 }
 
 // checkRoom refuses at once what would otherwise fill the disk and then fail.
 func checkRoom(beside vfs.File, need int64) error {
 	if free, known := beside.Room(); known && need > free {
-		return fmt.Errorf("the tuples of %s need %v and its file system has %v free; "+
+		return fmt.Errorf("%w: the tuples of %s need %v and its file system has %v free; "+
 			"make room, or use a smaller LUN, --block-size 4096 or --pi-type 0",
-			beside.Name(), size.Bytes(need), size.Bytes(free))
+			unix.ENOSPC, beside.Name(), size.Bytes(need), size.Bytes(free))
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -59,39 +60,60 @@ func (l *LUN) WriteSame(lba, blocks uint64, block, tuple []byte, unmap bool) err
 
 // inSteps cuts a range into transfers. It cuts at multiples of MaxTransfer,
 // because a file system frees only whole blocks of its own.
-func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error) error {
+func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error) (err error) {
 	if !l.Holds(lba, blocks) {
 		return fmt.Errorf("%s: cannot fill %d blocks at LBA %d", l.path, blocks, lba)
 	}
 	most := uint64(MaxTransfer / l.blockSize)
 	for end := lba + blocks; lba < end; {
 		n := min(end-lba, most-lba%most)
-		if err := step(lba, int(n)*l.blockSize); err != nil {
-			return err
+		// A later step may free the room that an earlier one is waiting for.
+		if err = step(lba, int(n)*l.blockSize); err != nil && !errors.Is(err, errPending) {
+			break
 		}
 		lba += n
 	}
-	return nil
+	return err
 }
 
 // hollow is a write of size bytes of zeros that leaves a hole.
 func (l *LUN) hollow(lba uint64, size int, tuples []byte) error {
-	slot, _ := l.ranges.lock(request{lba: lba, end: lba + uint64(size/l.blockSize), write: true, wait: true})
-	defer l.ranges.unlock(slot)
-	r := record{lba: lba, tuples: tuples, zeros: true}
-	if err := l.begin(slot, r); err != nil {
+	c := change{record: record{lba: lba, tuples: tuples, zeros: true}, end: lba + uint64(size/l.blockSize)}
+	c.slot, _ = l.ranges.lock(request{lba: lba, end: c.end, write: true, wait: true})
+	defer l.ranges.unlock(c.slot)
+	switch err := l.begin(c); {
+	case noSpace(err) && bytes.Equal(tuples, allOnes[:len(tuples)]) && !l.pending.full():
+		return l.makeRoom(c)
+	case err != nil:
 		return err
 	}
-	err := punch(l.image, l.offset(lba), int64(size))
-	if err != nil {
-		err = fmt.Errorf("unmap LBA %d of %s: %w", lba, l.path, err)
+	err := l.punch(&c)
+	return errors.Join(err, l.finish(c))
+}
+
+// punch leaves c with the tuples that fit its blocks afterwards.
+func (l *LUN) punch(c *change) error {
+	err := punch(l.image, l.offset(c.lba), l.offset(c.end-c.lba))
+	if err == nil {
+		return nil
 	}
-	switch {
-	case l.tuples == nil:
-		return err
-	case err != nil: // any of the blocks may have changed
-		_, unsettled := l.settle(r)
-		return errors.Join(err, unsettled, l.intent.end(slot))
+	var unsettled error
+	if l.tuples != nil { // any of the blocks may have changed
+		c.tuples, _, unsettled = l.settle(c.record)
 	}
-	return errors.Join(l.tuples.write(lba, tuples), l.intent.end(slot))
+	return errors.Join(fmt.Errorf("unmap LBA %d of %s: %w", c.lba, l.path, err), unsettled)
+}
+
+var errPending = errors.New("the blocks are unmapped, and their tuples wait for room")
+
+// makeRoom unmaps blocks on a disk that is too full to record that first, since
+// nothing else would ever make room. It syncs at once, in place of the marks.
+func (l *LUN) makeRoom(c change) error {
+	err := l.punch(&c)
+	if l.tuples != nil {
+		if unstored := l.storeUnrecorded(c.lba, c.tuples); unstored != nil {
+			return cmp.Or(err, fmt.Errorf("%w: %w", errPending, unstored))
+		}
+	}
+	return errors.Join(err, l.Sync())
 }

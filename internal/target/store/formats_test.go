@@ -62,8 +62,8 @@ func TestKeptFilesOfEveryFormatVersionOpen(t *testing.T) {
 
 			l := open(t, path, Options{})
 			if l.format != (format{kept.blockSize, kept.piType, l.id, kept.version == versionSparse}) ||
-				l.ID().String() != kept.id || l.Blocks() != uint64(len(kept.blocks)) || l.LostWrites() != kept.lostWrites {
-				t.Fatalf("got %+v with %d blocks; lost writes: %v", l.format, l.Blocks(), l.LostWrites())
+				l.ID().String() != kept.id || l.Blocks() != uint64(len(kept.blocks)) || l.LostWrites("") != kept.lostWrites {
+				t.Fatalf("got %+v with %d blocks; lost writes: %v", l.format, l.Blocks(), l.LostWrites(""))
 			}
 			if got := mustRead(t, l, 0, len(kept.blocks)); !got.equal(want) {
 				t.Errorf("the data or the tuples differ; those are %x", got.tuples)

@@ -17,7 +17,7 @@ import (
 func (l *LUN) Grow() (grew bool, err error) {
 	size, err := l.image.SizeByName()
 	if errors.Is(err, vfs.ErrMoved) {
-		return false, fmt.Errorf("%s %w while it was served; put it back, or restart the target", l.path, err)
+		return false, fmt.Errorf("%s: %w while it was served; put it back, or restart the target", l.path, err)
 	} else if err != nil {
 		return false, fileError("stat", l.image, err)
 	}

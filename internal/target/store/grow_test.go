@@ -70,7 +70,7 @@ func TestGrowthStartsOverAfterAPowerFailure(t *testing.T) {
 		files["disk.img.protection"] = slices.Concat(old.tuples, tail)
 		path := files.restore(t)
 		got := mustRead(t, open(t, path, Options{}), 0, 4).tuples
-		if !bytes.Equal(got, slices.Concat(old.tuples, ones(16))) || len(snap(t, path)) != 5 {
+		if !bytes.Equal(got, slices.Concat(old.tuples, ones(16))) || len(snap(t, path)) != 6 {
 			t.Errorf("after % x: tuples % x, %d files", tail, got, len(snap(t, path)))
 		}
 	}

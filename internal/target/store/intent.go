@@ -36,18 +36,17 @@ type intentFile struct {
 // call stores it whole or not at all.
 const maxStaged = 1024
 
-// createIntent replaces the file with an empty one. The zeros are written out so
-// that a disk that fills up later has room for the records.
-func createIntent(fsys vfs.FS, path string) (*intentFile, error) {
-	f, err := createNew(fsys, path)
+// openIntent returns the file with every slot free.
+func openIntent(fsys vfs.FS, path string) (*intentFile, error) {
+	f, err := openFixed(fsys, path, allZeros[:intentLen])
 	if err != nil {
 		return nil, err
 	}
-	// Page by page, or writeback would take a large folio for each small record.
-	for off := 0; off < intentLen && err == nil; off += os.Getpagesize() {
-		err = writeAt(f, allZeros[:min(intentLen-off, os.Getpagesize())], int64(off))
-	}
 	intent := &intentFile{mapping: mapping{file: f}}
+	used, err := usedSlots(f)
+	for i := 0; i < len(used) && err == nil; i++ {
+		err = intent.end(used[i])
+	}
 	if err == nil && f.InMemory() {
 		err = intent.remap(intentLen)
 	}
@@ -56,6 +55,22 @@ func createIntent(fsys vfs.FS, path string) (*intentFile, error) {
 		return nil, err
 	}
 	return intent, nil
+}
+
+// usedSlots returns the slots that are not free, of those that f has.
+func usedSlots(f vfs.File) (used []int, err error) {
+	word := make([]byte, slotLBA)
+	for slot := range slots {
+		if err := readAt(f, word, int64(slot*slotLen+slotBlocks)); errors.Is(err, errTruncated) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if binary.BigEndian.Uint64(word) != 0 {
+			used = append(used, slot)
+		}
+	}
+	return used, nil
 }
 
 // begin stores the number of blocks last, since that makes the record count.
@@ -98,6 +113,8 @@ type record struct {
 	zeros  bool // the new data is all zeros
 }
 
+func (r record) extent() extent { return extent{r.lba, r.lba + uint64(len(r.tuples)/pi.TupleLen)} }
+
 // parseIntent returns the records that lie within b and within a LUN of that
 // many blocks. Dropping another can leave a block bad, but never wrong.
 func parseIntent(b []byte, blocks uint64) []record {
@@ -113,10 +130,22 @@ func parseIntent(b []byte, blocks uint64) []record {
 	return records
 }
 
-func readIntent(fsys vfs.FS, path string, blocks uint64) ([]record, error) {
-	b, err := readHead(fsys, path, intentLen)
+func readIntent(fsys vfs.FS, path string, blocks uint64) (records []record, err error) {
+	f, err := fsys.Open(path, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return parseIntent(b, blocks), err
+	defer f.Close()
+	used, err := usedSlots(f)
+	for _, slot := range used {
+		b := make([]byte, slotLen)
+		n, err := transfer(f.Pread, b, int64(slot*slotLen))
+		if err != nil && !errors.Is(err, errTruncated) {
+			return nil, fileError("read", f, err)
+		}
+		records = append(records, parseIntent(b[:n], blocks)...)
+	}
+	return records, err
 }

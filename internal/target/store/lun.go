@@ -1,14 +1,15 @@
 // Package store keeps one LUN of the embedded target in files: the blocks, their
-// tuples, the format and a record of the writes under way. docs/files.md has the
-// layouts.
+// tuples, the format, and records of what is being written. docs/files.md has the
+// layouts, and the comment of change the steps of a write.
 //
-// Nothing is cached in the process, so another program's changes to the blocks
-// or tuples show in the next read.
+// Nothing that is in the files is cached in the process, so another program's
+// changes to the blocks or tuples show in the next read.
 package store
 
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/iserctl/iserctl/internal/target/vfs"
@@ -35,17 +36,25 @@ type LUN struct {
 	blocks   atomic.Uint64 // only grows
 	readOnly bool
 	inMemory bool
-	repaired int
 
-	servingPath string // empty for a LUN that is read-only
-	lostWrites  bool
+	image   vfs.File
+	tuples  *tupleFile // nil without PI, like dirty and intent
+	dirty   *dirtyMap
+	intent  *intentFile // also nil until start
+	serving servingFile
+	told    toldList
 
-	image  vfs.File
-	tuples *tupleFile // nil without PI, like intent
-	intent *intentFile
+	// What Open found.
+	past       past
+	lostWrites bool
+	repaired   int
 
-	ranges rangeLock
-	syncs  syncer
+	started  atomic.Bool // changes under starting
+	starting sync.Mutex
+
+	ranges  rangeLock
+	syncs   syncer
+	pending pendingTuples
 }
 
 // Path returns the image's path as Open got it.
@@ -75,7 +84,7 @@ func (l *LUN) PIType() pi.Type { return l.piType }
 // InMemory reports whether the files are on tmpfs, where Sync waits for no disk.
 func (l *LUN) InMemory() bool { return l.inMemory }
 
-// Repaired returns how many tuples Open took from interrupted writes.
+// Repaired returns how many tuples Open changed to fit their blocks.
 func (l *LUN) Repaired() int { return l.repaired }
 
 // TuplesLen returns the bytes of tuples that go with size bytes of data.
@@ -113,7 +122,7 @@ func (l *LUN) TryRead(lba uint64, data, tuples []byte) error {
 	if l.tuples == nil {
 		return nil
 	}
-	if !l.tuples.file.ReadCached(tuples, tupleOffset(lba)) {
+	if l.pending.any() || !l.tuples.file.ReadCached(tuples, tupleOffset(lba)) {
 		return ErrWouldBlock
 	}
 	l.tuples.decode(tuples)
@@ -159,56 +168,27 @@ func (l *LUN) read(lba uint64, data, tuples []byte) error {
 	if l.tuples == nil {
 		return nil
 	}
-	return l.tuples.read(lba, tuples)
+	return l.pending.read(l.tuples, lba, tuples)
 }
 
-// write records the new tuples before it touches a block, and forgets them only
-// once they are in place. So wherever the process dies, each block's tuple is in
-// one of the two files.
 func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 	slot, err := l.lock(r, lba, data, tuples)
 	if err != nil {
 		return err
 	}
 	defer l.ranges.unlock(slot)
-	if err := l.begin(slot, record{lba: lba, tuples: tuples}); err != nil {
+	if len(data) == 0 {
+		return nil
+	}
+	c := change{record{lba: lba, tuples: tuples}, lba + uint64(len(data)/l.blockSize), slot}
+	if err := l.begin(c); err != nil {
 		return err
 	}
 	n, err := transfer(l.image.Pwrite, data, l.offset(lba))
 	if err != nil {
 		err = fmt.Errorf("write LBA %d of %s: %w", lba, l.path, err)
 	}
-	if l.tuples == nil {
-		return err
-	}
 	// If the disk filled up on the way, the blocks that landed need their tuples.
-	return errors.Join(err, l.tuples.write(lba, tuples[:l.TuplesLen(n)]), l.intent.end(slot))
-}
-
-// begin does what must come before a change to the blocks of r.
-func (l *LUN) begin(slot int, r record) error {
-	if l.tuples == nil {
-		return nil
-	}
-	if err := l.tuples.reserve(r.lba, r.tuples); err != nil {
-		return err
-	}
-	return l.intent.begin(slot, r)
-}
-
-// Close syncs and unlocks the files. No other call may be running or follow it.
-func (l *LUN) Close() error {
-	err := l.Sync()
-	return errors.Join(err, l.endServing(err == nil), l.release())
-}
-
-func (l *LUN) release() error {
-	var errs []error
-	if l.intent != nil {
-		errs = append(errs, l.intent.close())
-	}
-	if l.tuples != nil {
-		errs = append(errs, l.tuples.close())
-	}
-	return errors.Join(append(errs, l.image.Close())...)
+	c.tuples = tuples[:l.TuplesLen(n)]
+	return errors.Join(err, l.finish(c))
 }

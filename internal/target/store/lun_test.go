@@ -179,6 +179,9 @@ func TestIOAllocatesNothing(t *testing.T) {
 			check(t, l.Write(0, r.data, r.tuples))
 			check(t, l.Read(0, r.data, r.tuples))
 			_, _ = l.TryWrite(0, r.data, r.tuples), l.TryRead(0, r.data, r.tuples)
+			if l.InMemory() { // on a disk it would only take longer
+				check(t, l.Sync())
+			}
 		}); n != 0 {
 			t.Errorf("%s: %v allocations", path, n)
 		}
@@ -196,5 +199,14 @@ func BenchmarkWrite4KiB(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// A page fault keeps its Go processor for as long as it waits.
+func TestFilesOnADiskAreNotMapped(t *testing.T) {
+	l := open(t, diskPath(t), Options{Size: 8192})
+	mustWrite(t, l, 0, 1, 1)
+	if mapped := strings.Contains(string(contents(t, "/proc/self/maps")), l.path); mapped != l.InMemory() {
+		t.Errorf("mapped: %v; on tmpfs: %v", mapped, l.InMemory())
 	}
 }

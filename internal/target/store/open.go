@@ -1,25 +1,26 @@
 package store
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
 // Open locks the image at path, makes the files that a new or adopted LUN lacks,
-// takes up growth, and settles the writes that a kill interrupted. It never
-// changes a byte of an existing image. Errors carry their exit codes.
+// takes up growth, and recovers from a kill or a power loss. It never changes a
+// byte of an existing image, and an existing LUN opens on a full disk. Errors
+// carry their exit codes.
 func Open(path string, o Options) (*LUN, error) {
 	if o.FS == nil {
 		o.FS = vfs.OS
+	}
+	if o.Logf == nil {
+		o.Logf = func(string, ...any) {}
 	}
 	// The other files go beside the image itself, or each of its names would get
 	// tuples of its own.
@@ -32,17 +33,16 @@ func Open(path string, o Options) (*LUN, error) {
 		return nil, err
 	}
 	l := &LUN{fs: o.FS, path: path, image: image, readOnly: o.ReadOnly}
+	l.serving = servingFile{fs: o.FS, path: resolved + servingSuffix, boot: o.FS.BootID()}
+	l.told = toldList{fs: o.FS, path: resolved + toldSuffix}
 	l.ranges.init()
 	p, err := makePlan(resolved, o)
 	if err == nil {
-		err = l.load(p)
-	}
-	if err == nil {
-		err = l.beginServing(resolved, p.metaLen == absent)
+		err = l.load(p, o)
 	}
 	if err != nil {
 		if created && p.imageSize == 0 && p.metaLen == absent && p.tuplesSize == absent {
-			for _, suffix := range []string{metaSuffix, intentSuffix, tuplesSuffix, ""} {
+			for _, suffix := range []string{metaSuffix, servingSuffix, dirtySuffix, intentSuffix, tuplesSuffix, ""} {
 				_ = l.fs.Remove(resolved + suffix)
 			}
 		}
@@ -73,17 +73,15 @@ func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
 	} else if err != nil {
 		return nil, false, err
 	}
-	if err = f.Lock(); err == nil {
-		return f, created, nil
-	}
-	f.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, false, exit.Errorf(exit.Busy, "%s is being served already; stop that target, or name each file once", path)
-	}
-	return nil, false, fmt.Errorf("lock %s: %w", path, err)
+	return f, created, lockFile(f)
 }
 
-func (l *LUN) load(p plan) (err error) {
+func (l *LUN) load(p plan, o Options) (err error) {
+	l.past = l.serving.load()
+	l.lostWrites = p.metaLen != absent && (l.past.cacheLost || l.past.lostEarly)
+	if l.lostWrites && !l.past.cacheLost {
+		l.told.load()
+	}
 	if p.metaLen == absent {
 		rand.Read(p.id[:]) // it cannot fail
 		if err := l.create(p); err != nil {
@@ -95,24 +93,32 @@ func (l *LUN) load(p plan) (err error) {
 		if l.tuples, err = openTuples(l.fs, p.path+tuplesSuffix, l.sparse); err != nil {
 			return err
 		}
+		l.dirty = newDirtyMap(cmp.Or(o.RegionSize, maxRegionSize) / l.blockSize)
+		l.inMemory = l.inMemory && l.tuples.file.InMemory()
 	}
-	if p.metaLen != absent && (p.ready < p.blocks() || p.growthLen != absent) {
-		if err := l.extend(p.ready, p.blocks()); err != nil {
+	blocks := p.blocks()
+	if p.metaLen != absent && (p.ready < blocks || p.growthLen != absent) {
+		switch err := l.extend(p.ready, blocks); {
+		case noSpace(err) && p.size == p.imageSize: // --size has not asked for it
+			o.Logf("cannot grow yet: %v", err)
+			blocks = p.ready
+		case err != nil:
 			return err
 		}
 	}
-	l.blocks.Store(p.blocks())
-	if l.tuples == nil {
+	l.blocks.Store(blocks)
+	if l.tuples != nil {
+		if err := l.tuples.resize(blocks); err != nil {
+			return err
+		}
+	}
+	if err := l.recover(o.Logf); err != nil {
+		return err
+	}
+	if err = l.start(); noSpace(err) {
+		o.Logf("only reads and discards work until there is room: %v", err)
 		return nil
 	}
-	if err := l.tuples.resize(p.blocks()); err != nil {
-		return err
-	}
-	l.inMemory = l.inMemory && l.tuples.file.InMemory()
-	if err := l.replay(p.path + intentSuffix); err != nil {
-		return err
-	}
-	l.intent, err = createIntent(l.fs, p.path+intentSuffix)
 	return err
 }
 

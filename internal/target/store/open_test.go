@@ -23,7 +23,7 @@ func TestNewLUNHasPrivateFilesAndUnwrittenTuples(t *testing.T) {
 		t.Errorf("%d blocks of %d bytes, type %d", l.Blocks(), l.BlockSize(), l.PIType())
 	}
 	files := snap(t, path)
-	if len(files) != 5 || len(files["disk.img"]) != 5<<20 || !bytes.Equal(files["disk.img.protection"], ones(10240*8)) {
+	if len(files) != 6 || len(files["disk.img"]) != 5<<20 || !bytes.Equal(files["disk.img.protection"], ones(10240*8)) {
 		t.Errorf("%d files, %d bytes of image", len(files), len(files["disk.img"]))
 	}
 	for name := range files {
@@ -123,7 +123,7 @@ func TestCreationResumesAfterACrashAtEachStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := left.restore(t)
 			l := open(t, path, Options{Size: 8192})
-			if !mustRead(t, l, 0, 16).equal(run{image, ones(128)}) || len(snap(t, path)) != 5 {
+			if !mustRead(t, l, 0, 16).equal(run{image, ones(128)}) || len(snap(t, path)) != 6 {
 				t.Error("the LUN is not as new, or a temporary file is left")
 			}
 		})

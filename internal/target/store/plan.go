@@ -25,8 +25,13 @@ type Options struct {
 	PIType    *pi.Type
 	ReadOnly  bool
 
-	// FS, if set, takes the place of the real file system.
-	FS vfs.FS
+	// Logf, if set, hears from Open what it repairs and what it has to leave undone.
+	Logf func(format string, args ...any)
+
+	// For tests: another file system than the real one, and smaller regions of the
+	// dirty map, in bytes, a multiple of the block size.
+	FS         vfs.FS
+	RegionSize int
 }
 
 func badOption(format string, args ...any) error {
@@ -54,8 +59,12 @@ func look(fsys vfs.FS, path string) (f found, err error) {
 	if f.growthLen, err = fileSize(fsys, path+growthSuffix); err != nil {
 		return f, err
 	}
-	_, err = fileSize(fsys, path+intentSuffix) // opening a FIFO would hang
-	return f, err
+	for _, suffix := range []string{intentSuffix, dirtySuffix, servingSuffix, toldSuffix} {
+		if _, err := fileSize(fsys, path+suffix); err != nil { // opening a FIFO would hang
+			return f, err
+		}
+	}
+	return f, nil
 }
 
 // plan is a LUN as it will be served. A new or adopted one has no id yet.

@@ -2,50 +2,105 @@ package store
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
+	"slices"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
-// replay settles the writes that the intent file lists, and makes the outcome
-// durable. It can be killed and run again.
-func (l *LUN) replay(intentPath string) error {
-	records, err := readIntent(l.fs, intentPath, l.Blocks())
-	if err != nil || len(records) == 0 {
+// recover gives back their tuples to the blocks that a kill or a loss of the cache
+// has parted from them. It can be interrupted and run again, and start makes the
+// outcome durable.
+func (l *LUN) recover(logf func(string, ...any)) error {
+	if l.past.cacheLost {
+		if err := l.evict(); err != nil {
+			return err
+		}
+	}
+	if l.tuples == nil {
+		return nil
+	}
+	records, err := readIntent(l.fs, l.image.Name()+intentSuffix, l.Blocks())
+	if err != nil {
 		return err
 	}
+	var marked []extent
+	switch b, err := l.dirty.load(l.fs, l.image.Name()+dirtySuffix); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case l.past.cacheLost:
+		// A record of a clean region is stale, and could hide damage there.
+		marked = parseDirty(b, l.Blocks(), l.blockSize)
+		records = slices.DeleteFunc(records, func(r record) bool { return !slices.ContainsFunc(marked, r.extent().overlaps) })
+	}
 	for _, r := range records {
-		n, err := l.settle(r)
+		tuples, n, err := l.settle(r)
+		if err == nil && n > 0 {
+			err = l.repair(r.lba, tuples)
+		}
 		if l.repaired += n; err != nil {
 			return err
 		}
 	}
-	return l.Sync()
+	if l.repaired > 0 {
+		logf("settled %d blocks of writes that were interrupted", l.repaired)
+	}
+	if len(marked) == 0 {
+		return nil
+	}
+	return l.reguardAll(marked, logf)
 }
 
-// settle gives each block of r the tuple, stored or intended, that fits it better.
-func (l *LUN) settle(r record) (replaced int, err error) {
-	data, stored := make([]byte, l.blockSize), make([]byte, pi.TupleLen)
-	for i := range len(r.tuples) / pi.TupleLen {
-		lba, intended := r.lba+uint64(i), r.tuples[i*pi.TupleLen:][:pi.TupleLen]
-		if err := l.read(lba, data, stored); err != nil {
-			return replaced, err
+// evict makes reads show what the disk holds. After a failed sync the cache still
+// has the pages that did not get there.
+func (l *LUN) evict() error {
+	files := []vfs.File{l.image}
+	if l.tuples != nil {
+		files = append(files, l.tuples.file)
+	}
+	for _, f := range files {
+		_ = f.Sync() // what it loses is part of the same loss
+		if err := f.Evict(); err != nil {
+			return fileError("drop the cache of", f, err)
 		}
+	}
+	return nil
+}
+
+// repair stores tuples, or on a full disk leaves them pending.
+func (l *LUN) repair(lba uint64, tuples []byte) error {
+	if err := l.storeUnrecorded(lba, tuples); !noSpace(err) || l.pending.full() {
+		return err
+	}
+	return nil
+}
+
+// settle returns for each block of r the tuple, stored or intended, that fits it
+// better, and how many are the intended ones.
+func (l *LUN) settle(r record) (tuples []byte, replaced int, err error) {
+	all, tuples := make([]byte, len(r.tuples)/pi.TupleLen*l.blockSize), make([]byte, len(r.tuples))
+	if err := l.read(r.lba, all, tuples); err != nil {
+		return nil, 0, err
+	}
+	for i := range len(tuples) / pi.TupleLen {
+		lba, data := r.lba+uint64(i), all[i*l.blockSize:][:l.blockSize]
+		intended, stored := r.tuples[i*pi.TupleLen:][:pi.TupleLen], tuples[i*pi.TupleLen:][:pi.TupleLen]
 		// The tuple of an unmapped block fits any data, and would hide old damage.
 		untouched := r.zeros && !bytes.Equal(data, allZeros[:len(data)])
-		if untouched || l.fit(lba, data, intended) <= l.fit(lba, data, stored) {
-			continue
+		if !untouched && l.fit(lba, data, intended) > l.fit(lba, data, stored) {
+			copy(stored, intended)
+			replaced++
 		}
-		if err := l.tuples.write(lba, intended); err != nil {
-			return replaced, err
-		}
-		replaced++
 	}
-	return replaced, nil
+	return tuples, replaced, nil
 }
 
 // fit ranks a tuple for a block: 2 if it proves the data, 1 if it only turns the
 // checks off, 0 if it fails. So a fresh block that got its data gets protection
-// too, and no tuple is ever made up for data that fits neither.
+// too, and no tuple is made up for data that fits neither.
 func (l *LUN) fit(lba uint64, data, tuple []byte) int {
 	p := pi.Params{Type: l.piType, BlockSize: l.blockSize, RefTag: uint32(lba), Check: pi.FieldGuard}
 	if l.piType == pi.Type1 {

@@ -3,13 +3,16 @@ package store
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
+	"sync"
 
 	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 const (
-	servingSuffix = ".serving"
+	// servingLen lies within one sector, so the file changes in one piece.
+	servingLen    = 128
 	maxServingLen = 1024
 )
 
@@ -22,59 +25,80 @@ type serving struct {
 	// Lost says that writes were lost during or just before that boot. It outlives
 	// the target, since an initiator may not have come back to hear of it yet.
 	Lost bool `json:"lost"`
+	// Failed says that a sync failed, after which the kernel drops what it could
+	// not write, as a power loss would.
+	Failed bool `json:"failed,omitempty"`
 }
 
-// lostSince reports whether writes may be gone, given the serving file at path.
-func lostSince(fsys vfs.FS, path, boot string) bool {
-	b, err := readHead(fsys, path, maxServingLen)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false
-	}
+// past is how the last process that served the LUN ended.
+type past struct {
+	unclean   bool // its writes may not be synced
+	cacheLost bool // and they may be gone
+	lostEarly bool // it knew of an earlier loss, in this boot
+}
+
+func parseServing(b []byte, boot string) past {
 	var last serving
-	if err != nil || json.Unmarshal(b, &last) != nil {
-		return true
+	if json.Unmarshal(b, &last) != nil {
+		return past{unclean: true, cacheLost: true}
 	}
-	if boot != "" && last.Boot == boot {
-		return last.Lost
-	}
-	return last.Open
+	sameBoot := boot != "" && last.Boot == boot
+	return past{unclean: last.Open || last.Failed, cacheLost: last.Failed || last.Open && !sameBoot, lostEarly: last.Lost && sameBoot}
 }
 
-func (s serving) save(fsys vfs.FS, path string) error {
-	b, err := json.Marshal(s)
+// servingFile is the .serving file. It is overwritten in place, which needs no
+// room on most file systems.
+type servingFile struct {
+	fs         vfs.FS
+	path, boot string
+
+	mu     sync.Mutex
+	file   vfs.File // nil until the first save
+	saved  serving
+	closed bool // the image's lock has ended, and with it the right to the file
+}
+
+func (s *servingFile) load() past {
+	b, err := readHead(s.fs, s.path, maxServingLen)
+	if errors.Is(err, fs.ErrNotExist) {
+		return past{}
+	}
+	return parseServing(b, s.boot)
+}
+
+// save makes a state durable. Nothing takes the place of one that says Failed.
+func (s *servingFile) save(state serving) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if state.Boot = s.boot; s.closed || s.saved.Failed || s.file != nil && state == s.saved {
+		return nil
+	}
+	b, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
-	return publishBytes(fsys, path, append(b, '\n'))
-}
-
-// beginServing must be durable before the first write is acknowledged.
-func (l *LUN) beginServing(image string, isNew bool) error {
-	if l.readOnly {
-		return nil
+	b = fmt.Appendf(nil, "%-*s\n", servingLen-1, b)
+	if s.file == nil {
+		if s.file, err = openFixed(s.fs, s.path, b); err != nil {
+			return err
+		}
 	}
-	boot := l.fs.BootID()
-	l.servingPath = image + servingSuffix
-	l.lostWrites = !isNew && lostSince(l.fs, l.servingPath, boot)
-	return serving{Boot: boot, Open: true, Lost: l.lostWrites}.save(l.fs, l.servingPath)
-}
-
-// endServing follows the last sync.
-func (l *LUN) endServing(synced bool) error {
-	path := l.servingPath
-	l.servingPath = "" // the image's lock ends, and with it the right to the file
-	switch {
-	case path == "":
-		return nil
-	case l.lostWrites || !synced:
-		return serving{Boot: l.fs.BootID(), Open: !synced, Lost: true}.save(l.fs, path)
-	}
-	if err := l.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+	s.saved = serving{}
+	if err := writeAt(s.file, b, 0); err != nil {
 		return err
 	}
+	if err := s.file.Sync(); err != nil {
+		return fileError("sync", s.file, err)
+	}
+	s.saved = state
 	return nil
 }
 
-// LostWrites reports whether writes from before Open that were not flushed may be
-// gone, because the machine went down while it served the LUN, or a sync failed.
-func (l *LUN) LostWrites() bool { return l.lostWrites }
+func (s *servingFile) close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed = true; s.file == nil {
+		return nil
+	}
+	return s.file.Close()
+}

@@ -3,6 +3,7 @@ package store
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 )
 
@@ -20,8 +21,8 @@ func TestOnlyARestartOfTheMachineLosesWrites(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if l.LostWrites() != wantLost {
-			t.Errorf("after %s, LostWrites() = %v", after, !wantLost)
+		if l.LostWrites("") != wantLost {
+			t.Errorf("after %s, LostWrites = %v", after, !wantLost)
 		}
 		if err := end(l); err != nil {
 			t.Fatal(err)
@@ -38,4 +39,26 @@ func TestOnlyARestartOfTheMachineLosesWrites(t *testing.T) {
 	serve("a clean stop and a reboot", false, stop)
 	reboot(`{"boot": "ano`)
 	serve("damage to the file", true, stop)
+}
+
+func TestEachPortHearsOfALossOnce(t *testing.T) {
+	bubble(t, func(s *sim) {
+		expect := func(after string, want ...bool) {
+			t.Helper()
+			if s.restart(); !slices.Equal([]bool{s.LostWrites("a"), s.LostWrites("b")}, want) {
+				t.Errorf("after %s, a and b are not %v", after, want)
+			}
+		}
+		for _, loss := range []func(){s.PowerLoss, s.PowerLoss, func() { s.Fail(1); _ = s.Sync(); s.Heal() }} {
+			mustWrite(t, s.LUN, 0, 1, 1)
+			loss()
+			expect("a loss", true, true)
+			s.Told("a")
+			mustWrite(t, s.LUN, 0, 1, 1)
+			s.Kill()
+			expect("a kill", false, true)
+			s.Told("b")
+			expect("a stop", false, false)
+		}
+	})
 }

@@ -20,7 +20,7 @@ const maxDenseTuples = 1 << 30
 
 // Sources for runs of one byte. Nothing writes to them.
 var (
-	allZeros [windowLen]byte
+	allZeros [MaxTransfer]byte
 	allOnes  = bytes.Repeat([]byte{0xff}, windowLen)
 )
 

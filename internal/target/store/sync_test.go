@@ -1,14 +1,20 @@
 package store
 
 import (
+	"bytes"
 	"errors"
+	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 // onSync makes the syncs of the image and the tuples call sync instead.
@@ -81,5 +87,41 @@ func TestSyncNeverRidesOnOneThatBeganBeforeIt(t *testing.T) {
 		if wg.Wait(); calls%4 != 0 {
 			t.Fatal("the second Sync did not reach the files")
 		}
+	}
+}
+
+func TestFlushFailsWhileAFileIsNotUnderItsName(t *testing.T) {
+	for _, suffix := range []string{"", tuplesSuffix} {
+		for _, replaced := range []bool{false, true} {
+			l := open(t, memoryPath(t), Options{Size: 1024})
+			r, path := mustWrite(t, l, 0, 1, 1), l.path+suffix
+			check(t, os.Rename(path, path+".away"))
+			if replaced {
+				put(t, path, contents(t, path+".away"))
+			}
+			for _, err := range []error{l.Sync(), l.Write(0, r.data, r.tuples), l.Unmap(0, 1)} {
+				if !errors.Is(err, vfs.ErrMoved) || !strings.Contains(err.Error(), path+":") {
+					t.Errorf("without %s: %v", path, err)
+				}
+			}
+			check(t, os.Rename(path+".away", path))
+			check(t, errors.Join(l.Write(0, r.data, r.tuples), l.Sync()))
+		}
+	}
+}
+
+func TestReplacedImageGetsNeitherASecondTargetNorNewGuards(t *testing.T) {
+	l := open(t, memoryPath(t), Options{Size: 1024})
+	w := mustWrite(t, l, 0, 1, 1)
+	check(t, os.Remove(l.path))
+	put(t, l.path, make([]byte, 1024))
+	if _, err := Open(l.path, Options{}); exit.CodeOf(err) != exit.Busy {
+		t.Errorf("a second Open: %v", err)
+	}
+	if err := l.Close(); !errors.Is(err, vfs.ErrMoved) {
+		t.Errorf("Close: %v", err)
+	}
+	if l = open(t, l.path, Options{}); !l.LostWrites("") || !bytes.Equal(mustRead(t, l, 0, 1).tuples, w.tuples) {
+		t.Error("the loss is not reported, or the tuple changed")
 	}
 }

@@ -62,6 +62,10 @@ func openTuples(fsys vfs.FS, path string, sparse bool) (*tupleFile, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The lock of an image that was replaced keeps nobody away from its tuples.
+	if err := lockFile(f); err != nil {
+		return nil, err
+	}
 	return &tupleFile{mapping: mapping{file: f}, sparse: sparse, limit: maxWindows}, nil
 }
 

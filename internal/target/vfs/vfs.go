@@ -7,7 +7,7 @@ import "errors"
 // Errors that callers branch on, beside the system's own.
 var (
 	ErrNotRegular = errors.New("is not a regular file")
-	ErrMoved      = errors.New("was moved, replaced or deleted")
+	ErrMoved      = errors.New("the file was moved, replaced or deleted")
 )
 
 // FS is a file system. Its errors name the path.

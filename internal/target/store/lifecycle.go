@@ -1,0 +1,104 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/iserctl/iserctl/internal/target/vfs"
+)
+
+// start makes the outcome of recovery durable, and then readies the files that
+// guard writes. On a full disk Open goes on without it, and each change tries again.
+func (l *LUN) start() (err error) {
+	if l.started.Load() {
+		return nil
+	}
+	l.starting.Lock()
+	defer l.starting.Unlock()
+	if l.started.Load() {
+		return nil
+	}
+	if err := l.pending.drain(l); err != nil {
+		return err
+	}
+	if l.past.unclean || l.repaired > 0 {
+		if err := l.Sync(); err != nil {
+			return err
+		}
+	}
+	if l.past.cacheLost || !l.lostWrites { // the list is of an earlier loss
+		if size, _ := fileSize(l.fs, l.told.path); size != absent {
+			if err := remove(l.fs, l.told.path); err != nil {
+				return err
+			}
+		}
+	}
+	if l.tuples != nil && l.intent == nil {
+		if l.intent, err = openIntent(l.fs, l.image.Name()+intentSuffix); err != nil {
+			return err
+		}
+	}
+	if l.tuples != nil {
+		if err := l.dirty.reset(l.fs, l.image.Name()+dirtySuffix); err != nil {
+			return err
+		}
+	}
+	if err := l.saveServing(!l.readOnly, l.lostWrites); err != nil {
+		return err
+	}
+	l.started.Store(true)
+	return nil
+}
+
+func (l *LUN) saveServing(open, lost bool) error {
+	if l.readOnly && !l.past.unclean {
+		return nil // there is no news, and the folder of a LUN without PI may be read-only
+	}
+	return l.serving.save(serving{Open: open, Lost: lost})
+}
+
+// Close syncs and unlocks the files. No other call may be running or follow it.
+func (l *LUN) Close() error { return errors.Join(l.stop(), l.release()) }
+
+// stop records a clean stop, if it is one.
+func (l *LUN) stop() error {
+	unstored, unsynced := l.pending.drain(l), l.Sync()
+	moved := errors.Is(unsynced, vfs.ErrMoved)
+	switch {
+	case unsynced != nil && !moved:
+		return unsynced
+	case unstored != nil:
+		return fmt.Errorf("some tuples are not stored: %w; make room and start the target again", unstored)
+	case !l.started.Load():
+		return unsynced
+	}
+	var errs []error
+	if l.tuples != nil {
+		_, err := l.dirty.clearSynced(false)
+		errs = append(errs, err)
+	}
+	if moved { // a new loss, of which nobody has heard
+		errs = append(errs, remove(l.fs, l.told.path))
+	} else {
+		l.told.save()
+	}
+	lost := l.lostWrites || moved
+	err := l.saveServing(false, lost)
+	if noSpace(err) && !lost { // no file means a clean stop too
+		err = errors.Join(remove(l.fs, l.serving.path), l.fs.SyncDir(l.serving.path))
+	}
+	// The data is safe, and a full disk costs only a needless recovery.
+	return errors.Join(unsynced, errors.Join(slices.DeleteFunc(append(errs, err), noSpace)...))
+}
+
+func (l *LUN) release() error {
+	errs := []error{l.serving.close()}
+	if l.intent != nil {
+		errs = append(errs, l.intent.close())
+	}
+	if l.tuples != nil {
+		errs = append(errs, l.dirty.close(), l.tuples.close())
+	}
+	return errors.Join(append(errs, l.image.Close())...)
+}

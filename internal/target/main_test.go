@@ -15,6 +15,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/target/session"
+	"github.com/iserctl/iserctl/internal/target/simdisk"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
@@ -36,6 +37,7 @@ type setup struct {
 	noSpy  bool
 	chap   chap.File
 	adjust func(*Target)
+	under  *simdisk.Disk // LUN 0
 }
 
 // rig is a target with two LUNs.
@@ -61,7 +63,11 @@ func newRig(t testing.TB, s setup) *rig {
 		cfg.Provider = iwarp.Provider{}
 	}
 	for _, path := range []string{r.image, r.image + "1"} {
-		lun, err := store.Open(path, store.Options{Size: lunSize, BlockSize: blockSize, PIType: &s.piType})
+		o := store.Options{Size: lunSize, BlockSize: blockSize, PIType: &s.piType}
+		if s.under != nil && path == r.image {
+			o.FS = s.under.Process()
+		}
+		lun, err := store.Open(path, o)
 		check(t, err)
 		t.Cleanup(func() { check(t, lun.Close()) })
 		cfg.LUNs = append(cfg.LUNs, lun)

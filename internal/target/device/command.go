@@ -82,6 +82,15 @@ type state struct {
 	err      error
 }
 
+// Unit returns the place of a prepared command's unit among those given to New, or
+// -1 for a missing LUN.
+func (c *Command) Unit() int {
+	if c.unit == nil {
+		return -1
+	}
+	return c.index
+}
+
 // Sense returns the sense data, which is empty unless Status is CHECK CONDITION.
 // It points into c.
 func (c *Command) Sense() []byte { return c.senseBuf[:c.senseLen] }

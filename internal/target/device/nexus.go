@@ -13,11 +13,7 @@ type Nexus struct {
 	server *Server
 	port   string
 	links  []link // by unit
-
-	// gate is held shared while a command executes, so that taking it whole
-	// waits for the file I/O of this Nexus.
-	gate   sync.RWMutex
-	closed bool
+	closed atomic.Bool
 }
 
 // link is the state that one Nexus has for one unit.
@@ -25,6 +21,10 @@ type link struct {
 	attention atomic.Uint32 // the pending unit attentions
 	clears    atomic.Uint32 // how often the task set was cleared
 	blocks    atomic.Uint64 // the capacity that the initiator has had notice of
+
+	// gate is held shared while a command executes, so that taking it whole
+	// waits for this link's file I/O, and holds up no other unit meanwhile.
+	gate sync.RWMutex
 }
 
 // Connect starts a Nexus. initiatorPort must be the same when a session is
@@ -48,9 +48,10 @@ func (s *Server) Connect(initiatorPort string) *Nexus {
 // Close waits for the commands that are executing. Executing one afterwards ends
 // it with TASK ABORTED and leaves the files alone. Close may be repeated.
 func (n *Nexus) Close() {
-	n.gate.Lock()
-	n.closed = true
-	n.gate.Unlock()
+	n.closed.Store(true)
+	for unit := range n.links {
+		n.clear(unit, 0)
+	}
 
 	n.server.mu.Lock()
 	defer n.server.mu.Unlock()
@@ -58,10 +59,11 @@ func (n *Nexus) Close() {
 }
 
 func (n *Nexus) clear(unit int, attention uint32) {
-	n.links[unit].attention.Or(attention)
-	n.gate.Lock()
-	defer n.gate.Unlock()
-	n.links[unit].clears.Add(1)
+	l := &n.links[unit]
+	l.attention.Or(attention)
+	l.gate.Lock()
+	defer l.gate.Unlock()
+	l.clears.Add(1)
 }
 
 // Prepare decodes and checks c, and never blocks. If c is finished, it moves no
@@ -79,9 +81,7 @@ func (n *Nexus) Prepare(c *Command) (finished bool) {
 // block. Call it for an Out command only after all of the data has arrived and
 // passed its checks.
 func (n *Nexus) Execute(c *Command) {
-	n.gate.RLock()
 	n.execute(c, true)
-	n.gate.RUnlock()
 	// Outside the gate, or two that preempt each other would wait for ever.
 	for _, victim := range c.victims {
 		victim.clear(c.index, 0)
@@ -91,19 +91,22 @@ func (n *Nexus) Execute(c *Command) {
 
 // TryExecute is Execute if that needs no wait for a disk or for another command.
 // Otherwise it returns false, and c still needs Execute.
-func (n *Nexus) TryExecute(c *Command) bool {
-	if !n.gate.TryRLock() {
-		return false
-	}
-	defer n.gate.RUnlock()
-	return n.execute(c, false)
-}
+func (n *Nexus) TryExecute(c *Command) bool { return n.execute(c, false) }
 
 func (n *Nexus) execute(c *Command, wait bool) bool {
 	if c.run == nil {
 		return true // it has failed already
 	}
-	if n.closed || c.unit != nil && c.clears != n.links[c.index].clears.Load() {
+	if c.unit != nil {
+		gate := &n.links[c.index].gate
+		if wait {
+			gate.RLock()
+		} else if !gate.TryRLock() {
+			return false
+		}
+		defer gate.RUnlock()
+	}
+	if n.closed.Load() || c.unit != nil && c.clears != n.links[c.index].clears.Load() {
 		c.abort()
 		return true
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/target/simdisk"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
@@ -136,4 +137,27 @@ func TestCopyOfALUNIsNotServedBesideIt(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "same identifier") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestPowerLossIsNotReportedAgainAfterARestart(t *testing.T) {
+	disk := simdisk.New(1, 512)
+	start := func() (*Server, *store.LUN) {
+		u, err := store.Open("disk.img", store.Options{FS: disk.Process(), Size: 4096})
+		check(t, err)
+		t.Cleanup(func() { u.Close() })
+		s, err := New([]*store.LUN{u})
+		check(t, err)
+		return s, u
+	}
+	start()
+	disk.PowerLoss()
+	s, u := start()
+	r := connect(t, s, "a")
+	r.wantAttention(scsi.CodePowerOn)
+	r.wantReady()
+	check(t, u.Write(0, make([]byte, 512), make([]byte, 8)))
+	disk.Kill()
+	s, _ = start()
+	connect(t, s, "a").wantAttention(scsi.CodeReset)
+	connect(t, s, "away until now").wantAttention(scsi.CodePowerOn)
 }

@@ -65,6 +65,9 @@ func New(luns []*store.LUN, numbers ...int) (*Server, error) {
 	return s, nil
 }
 
+// Len returns the number of units.
+func (s *Server) Len() int { return len(s.units) }
+
 // HasPI reports whether any unit has protection information.
 func (s *Server) HasPI() bool {
 	for _, u := range s.units {

@@ -94,7 +94,12 @@ func (s *Session) abort(match func(*Task) bool) (found bool) {
 		}
 	}
 	cancelled.sweep(s.end)
-	s.waiting.sweep(s.end)
+	for _, l := range s.lanes {
+		if l != nil {
+			l.waiting.sweep(s.end)
+			l.unserved.sweep(s.end)
+		}
+	}
 	s.stalled.sweep(s.end)
 	s.ready.sweep(s.end)
 	return found

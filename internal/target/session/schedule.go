@@ -30,14 +30,15 @@ type schedule struct {
 	live  []*Task  // those that are not concluded
 	tags  []uint32 // of live
 
-	waiting queue // for unsolicited data, for memory, or for an ORDERED command
+	lanes   []*lane // by unit, from -1 on; each is made on first use
+	backed  []*lane // those in which tasks may be waiting
 	stalled queue
 	ready   queue
 
-	active    int  // live tasks that are past waiting
-	barrier   bool // one of them is ORDERED
-	sending   int  // bytes that were read and have not left
-	lingering int  // tasks that are answered but not free
+	workers, working int // the goroutines, and the sum over the lanes
+	held             int // the sum over the lanes
+	sending          int // bytes that were read and have not left
+	lingering        int // tasks that are answered but not free
 }
 
 func (c *schedule) makeTasks(slots int) {
@@ -90,21 +91,30 @@ func (s *Session) kick() {
 	}
 }
 
-// admit starts the first waiting task, and reports whether it could.
-func (s *Session) admit() bool {
-	t := s.waiting.head
+// mayGoOn reports whether the first task of a lane can stop waiting, and if so
+// gives it its memory.
+func (s *Session) mayGoOn(t *Task) bool {
 	switch {
-	case t == nil, t.collecting, s.barrier, t.ordered && s.active > 0:
+	case t.collecting, t.lane.barrier, t.ordered && t.lane.active > 0:
 		return false
 	case t.finished:
-		s.end(s.waiting.pop())
 		return true
-	case t.Dir == device.In && s.sending >= maxSending, !s.lendBuffer(t):
-		return false
 	}
-	s.waiting.pop()
-	s.active++
-	t.admitted, s.barrier = true, t.ordered
+	return (t.Dir != device.In || s.sending < maxSending) && s.lendBuffer(t)
+}
+
+// admit starts a waiting task, and reports whether it could.
+func (s *Session) admit() bool {
+	t := s.nextTurn()
+	switch {
+	case t == nil:
+		return false
+	case t.finished:
+		s.end(t)
+		return true
+	}
+	t.lane.active++
+	t.admitted, t.lane.barrier = true, t.ordered
 	if t.Dir == device.Out && !t.whole() {
 		s.transfer(t)
 	} else {
@@ -123,24 +133,7 @@ func (s *Session) execute(t *Task) {
 	case done:
 		s.executed(t)
 	default:
-		s.work <- t
-	}
-}
-
-// serveWork is a worker.
-func (s *Session) serveWork() {
-	for t := range s.work {
-		s.mu.Lock()
-		if !s.stopped && !t.aborted {
-			s.mu.Unlock()
-			s.cfg.Nexus.Execute(&t.Command)
-			s.mu.Lock()
-		}
-		if !s.stopped {
-			s.executed(t)
-			s.run()
-		}
-		s.mu.Unlock()
+		s.delegate(t)
 	}
 }
 

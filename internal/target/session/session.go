@@ -4,7 +4,7 @@
 //
 // A session has no goroutine on its fast path. Events only queue work, and Run
 // does it on the goroutine that delivered them. What would wait for a disk goes
-// to the session's workers.
+// to the workers of its unit.
 package session
 
 import (
@@ -16,12 +16,8 @@ import (
 	"github.com/iserctl/iserctl/mem"
 )
 
-const (
-	// MaxImmediate is how many requests outside the window may await an answer.
-	MaxImmediate = 4
-
-	workers = 8
-)
+// MaxImmediate is how many requests outside the window may await an answer.
+const MaxImmediate = 4
 
 // Slots returns the number of Tasks in a session. It exceeds the window because
 // a command can be answered a while before its buffer is free.
@@ -84,8 +80,9 @@ func New(cfg Config) *Session {
 		return s
 	}
 	s.makeTasks(Slots(cfg.Window))
-	for range workers {
-		s.wg.Go(s.serveWork)
+	s.lanes = make([]*lane, 1+cfg.Units.Len())
+	for range workersPerLane {
+		s.hire()
 	}
 	return s
 }

@@ -39,6 +39,7 @@ func (t *Task) whole() bool { return len(t.Unsolicited) == t.DataLen && !t.Signa
 // progress is how far a Task has come.
 type progress struct {
 	burst
+	lane     *lane
 	place    int   // in Session.live
 	next     *Task // in a queue
 	buffer   []byte
@@ -71,7 +72,7 @@ func (s *Session) command(r *Request) {
 	t.finished = s.cfg.Nexus.Prepare(&t.Command)
 	t.collecting = s.announcesData(h)
 	t.collect(r.Data, s.cfg.MaxImmediate)
-	s.waiting.push(t)
+	s.enqueue(t)
 }
 
 // newTask cannot run out: the window and MaxImmediate bound the tasks without an
@@ -92,8 +93,8 @@ func (s *Session) conclude(t *Task) {
 	s.live[t.place].place = t.place
 	s.live, s.tags = s.live[:last], s.tags[:last]
 	if t.admitted {
-		s.active--
-		s.barrier = s.barrier && !t.ordered
+		t.lane.active--
+		t.lane.barrier = t.lane.barrier && !t.ordered
 	}
 }
 
@@ -143,9 +144,15 @@ func (s *Session) lendBuffer(t *Task) bool {
 		t.Data, t.Tuples = t.Unsolicited, nil
 		return true
 	}
+	n := footprint(t.DataLen + t.TuplesLen)
+	if !s.mayHold(t.lane, n) {
+		return false
+	}
 	if t.buffer = s.cfg.Arena.TryGet(t.DataLen + t.TuplesLen); t.buffer == nil {
 		return false
 	}
+	t.lane.held += n
+	s.held += n
 	t.Data, t.Tuples = t.buffer[:t.DataLen], t.buffer[t.DataLen:]
 	if !t.Signature.Active() {
 		copy(t.Data, t.Unsolicited)
@@ -155,6 +162,8 @@ func (s *Session) lendBuffer(t *Task) bool {
 
 func (s *Session) returnBuffer(t *Task) {
 	if t.buffer != nil {
+		t.lane.held -= footprint(len(t.buffer))
+		s.held -= footprint(len(t.buffer))
 		s.cfg.Arena.Put(t.buffer)
 		t.buffer = nil
 	}

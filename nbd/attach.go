@@ -44,6 +44,9 @@ func (o *DeviceOptions) index() (int, error) {
 // Attach serves the Disk as a kernel device. It returns when the device node
 // exists and has its size, and the kernel has read the partition table. It fails
 // with ErrNoModule, ErrPermission or ErrBusy where they apply.
+//
+// The device gets the I/O scheduler "none". Under any other, its socket has to
+// take every write at once, which costs as much memory as the writes in flight.
 func (s *Server) Attach(opts DeviceOptions) (*Device, error) {
 	index, err := opts.index()
 	if err != nil {
@@ -60,7 +63,6 @@ func (s *Server) Attach(opts DeviceOptions) (*Device, error) {
 	case err != nil:
 		return nil, fmt.Errorf("attach an NBD device: %w", err)
 	}
-	dev.node.shortenTimer()
 	err = dev.node.await(g.Size)
 	if err == nil && !g.ReadOnly {
 		err = dev.node.clearReadOnly()
@@ -81,18 +83,32 @@ func (s *Server) connect(index int, opts *DeviceOptions, g Geometry) (*Device, e
 	if err != nil {
 		return nil, err
 	}
-	defer pair.close() // after a failure, this ends the connection
+	defer pair.close()
 
 	// Serve first: whoever opens the device may read before the driver answers us.
-	dev, err := s.serveDevice(pair, opts.BackendID)
+	dev, err := s.serveDevice(pair, opts)
 	if err != nil {
 		return nil, err
 	}
-	return dev, retry(busyTimeout, ErrBusy, func() error {
-		got, err := d.connect(index, opts, g, pair.theirs)
-		dev.node = node(got)
+	var got int
+	err = retry(busyTimeout, ErrBusy, func() (err error) {
+		got, err = d.connect(index, opts, g, pair.theirs)
 		return err
 	})
+	if err == nil {
+		n := node(got)
+		dev.scheduler = n.tune()
+		err = pair.makeRoomy(n.hasScheduler())
+		dev.conn.Load().roomy = pair.roomy
+		if err = errors.Join(err, dev.begin(n)); err != nil {
+			_ = n.disconnect() // err is what matters
+		}
+	}
+	if err != nil {
+		dev.cut(errFinished)
+		return nil, err
+	}
+	return dev, nil
 }
 
 // Reattach adopts a device whose server has died or shut down. Waiting I/O goes
@@ -139,7 +155,7 @@ func (s *Server) adopt(n node, opts *DeviceOptions) (*Device, error) {
 	var pair *socketPair
 	err = withDriver(func(d *driver) error {
 		return retry(busyTimeout, ErrBusy, func() (err error) {
-			pair, err = offerSocket(d, n, opts)
+			pair, err = offerSocket(d, n, opts, func(p *socketPair) error { return p.makeRoomy(n.hasScheduler()) })
 			return err
 		})
 	})
@@ -147,26 +163,26 @@ func (s *Server) adopt(n node, opts *DeviceOptions) (*Device, error) {
 		return nil, err
 	}
 	defer pair.close()
-	dev, err := s.serveDevice(pair, opts.BackendID)
+	dev, err := s.serveDevice(pair, opts)
 	if err != nil {
 		return nil, err
 	}
-	dev.node = n
-	n.shortenTimer()
+	err = dev.begin(n)
 	// A size in the same message as the socket would be applied first, and wait
 	// for the requests that only the new socket can finish.
-	if size < g.Size {
-		if err := dev.Resize(g.Size); err != nil {
-			dev.conn.stop(err)
-			return nil, err
-		}
+	if err == nil && size < g.Size {
+		err = dev.Resize(g.Size)
+	}
+	if err != nil {
+		dev.stop(err)
+		return nil, err
 	}
 	return dev, nil
 }
 
 // offerSocket fails with ErrBusy if the driver dropped the new socket. It does
 // that, and reports success, until it has seen the old one die.
-func offerSocket(d *driver, n node, opts *DeviceOptions) (*socketPair, error) {
+func offerSocket(d *driver, n node, opts *DeviceOptions, prepare func(*socketPair) error) (*socketPair, error) {
 	// A child that is forked now would hold the driver's end until its exec.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
@@ -174,7 +190,9 @@ func offerSocket(d *driver, n node, opts *DeviceOptions) (*socketPair, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = d.replaceSocket(int(n), opts, pair.theirs)
+	if err = prepare(pair); err == nil {
+		err = d.replaceSocket(int(n), opts, pair.theirs)
+	}
 	pair.theirs.Close()
 	if err == nil && pair.hungUp() {
 		err = ErrBusy

@@ -29,6 +29,7 @@ type conn struct {
 	sock   *sock.Conn
 	disk   Disk
 	kernel bool
+	roomy  bool // as in socketPair
 
 	ctx    context.Context // ends, with the reason, when no more requests are taken
 	cancel context.CancelCauseFunc
@@ -59,6 +60,8 @@ func (c *conn) cut(reason error) {
 	c.sock.Cut()
 }
 
+func (c *conn) close() { c.nc.Close() }
+
 func (c *conn) handshake(limit time.Duration) error {
 	late := time.AfterFunc(limit, func() {
 		c.cut(fmt.Errorf("%w: its handshake took more than %v", errStalled, limit))
@@ -71,16 +74,12 @@ func (c *conn) handshake(limit time.Duration) error {
 
 // transmit serves requests until the connection stops, and then calls stopped.
 // It returns the reason once every buffer is back with the Disk.
-func (c *conn) transmit(stopped func()) error {
-	out := newReplier(c)
+func (c *conn) transmit(out *replier, stopped func()) error {
+	out.conn, out.wake = c, make(chan struct{}, 1)
 	var writer sync.WaitGroup
 	writer.Go(out.write)
 
 	in := newReceiver(c, out)
-	if shared, ok := c.disk.(SharedDisk); ok {
-		shared.Join(out)
-		defer func() { shared.Leave(out, in.wrote) }()
-	}
 	err := c.sock.Receive(in)
 	in.abandon()
 	c.cancel(err)

@@ -4,7 +4,8 @@
 // A device has one socket and no request timeout. In its other modes the kernel
 // sends a write again while the first copy still runs, and that copy can land
 // on newer data. So the kernel never gives up on a request, and the Disk must
-// complete every one in the end.
+// complete every one in the end. If the socket ends, a [Device] gives the kernel
+// a new one, and the Disk sees the unanswered requests a second time.
 //
 // # How a process hangs on its own device
 //

@@ -24,14 +24,24 @@ func FindDevice(backendID string) (string, error) {
 
 // Disconnect takes the disk away from the device at path, and fails its pending
 // I/O. It does not flush. It needs no server, but may wait for one that lives
-// and does not read. A device that is disconnected already is no error.
+// and does not read. A device that is disconnected already is no error. One that
+// a Server has set up gets the kernel's default scheduler and timer back.
 func Disconnect(path string) error {
 	index, err := DeviceIndex(path)
 	if err != nil {
 		return err
 	}
-	if err := withDriver(func(d *driver) error { return d.disconnect(index) }); err != nil {
-		return fmt.Errorf("disconnect %s: %w", path, err)
+	n := node(index)
+	was, _ := n.tenure() // without it, a device that is still open keeps its settings
+	if err = n.disconnect(); err == nil && n.isTuned() {
+		n.untune(was, defaultScheduler)
+	}
+	return err
+}
+
+func (n node) disconnect() error {
+	if err := withDriver(func(d *driver) error { return d.disconnect(int(n)) }); err != nil {
+		return fmt.Errorf("disconnect %s: %w", n.path(), err)
 	}
 	return nil
 }

@@ -19,10 +19,6 @@ const (
 
 	// nodeTimeout is how long udev or the like may take to make a device node.
 	nodeTimeout = 5 * time.Second
-	// requestTimer is how often the driver looks at an unanswered request. It
-	// then repeats one that was sent to a dead server, and logs any other. Timers
-	// are rounded up to whole seconds.
-	requestTimer = time.Second
 )
 
 // node is a device as /dev and /sys show it, by its index.
@@ -80,12 +76,6 @@ func (n node) shape() (size, blockSize int64, err error) {
 	}
 	blockSize, err = n.number("queue/logical_block_size")
 	return sectors * 512, blockSize, err
-}
-
-// shortenTimer may fail, as it does where /sys is read-only. A takeover then
-// waits up to 30 seconds for the requests that the dead server held.
-func (n node) shortenTimer() {
-	_ = os.WriteFile(n.sysfs("queue/io_timeout"), strconv.AppendInt(nil, requestTimer.Milliseconds(), 10), 0)
 }
 
 // await returns once the device node is there and has the given size.

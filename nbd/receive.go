@@ -1,5 +1,7 @@
 package nbd
 
+import "time"
+
 const (
 	// wideRead takes a deep queue of small writes in one system call.
 	wideRead = 256 << 10
@@ -19,7 +21,8 @@ type receiver struct {
 	out      *replier
 	geometry Geometry // what requests are checked against
 	emulate  bool     // WRITE_ZEROES is taken although the Disk lacks it
-	wrote    bool     // some request has changed the disk
+	began    time.Time
+	owing    bool // requests from an earlier socket may have a failure coming
 
 	buf    []byte
 	held   int // bytes of an unfinished header at the start of buf
@@ -38,6 +41,7 @@ type receiver struct {
 
 func newReceiver(c *conn, out *replier) *receiver {
 	r := &receiver{conn: c, out: out, geometry: c.disk.Geometry(), buf: make([]byte, wideRead), window: narrowRead}
+	r.began, r.owing = time.Now(), c.kernel
 	if c.kernel && !r.geometry.WriteZeroes {
 		r.geometry.WriteZeroes, r.emulate = true, true
 	}
@@ -175,12 +179,15 @@ func (r *receiver) fill(in []byte) []byte {
 func (r *receiver) dispatch() {
 	s := r.slot
 	r.slot = nil
+	if r.owing && r.verdict == statusOK {
+		r.verdict, r.owing = r.out.repeatFailure(s, r.began)
+	}
 	if r.verdict != statusOK {
 		r.out.answer(s, r.verdict)
 		r.refused = true
 		return
 	}
-	r.wrote = r.wrote || s.Op != OpRead && s.Op != OpFlush
+	r.out.wrote = r.out.wrote || s.Op != OpRead && s.Op != OpFlush
 	if s.Op == OpWriteZeroes && r.emulate {
 		go writeZeroes(r.conn, r.out, s)
 		return

@@ -10,23 +10,29 @@ const maxRequests = 256
 type slot struct {
 	Request
 	cookie uint64
+	status status
 	reply  [replyLen]byte
 	data   []byte // what follows the reply: the buffer of a good read
 }
 
 // replier is the Owner of a connection's requests. It sends their replies, and
 // then gives each buffer back to the Disk and each slot back to the receiver.
+// A device keeps one for all its sockets.
 type replier struct {
 	conn  *conn
 	slots [maxRequests]slot // indexed by Request.Tag
 	wake  chan struct{}     // passes the turn to the writer goroutine
 	freed chan struct{}     // wakes the receiver, if it waits for slots
+	wrote bool              // some request has changed the disk; the receiver's
 
-	mu      sync.Mutex // never held across a call of the Disk or the socket
-	free    []*slot
-	queue   []*slot // completed, and not yet in batch
-	busy    bool    // a goroutine has the turn to send
-	awaited bool    // the receiver waits for freed
+	mu        sync.Mutex // never held across a call of the Disk or the socket
+	free      []*slot
+	queue     []*slot // completed, and not yet in batch
+	busy      bool    // a goroutine has the turn to send
+	awaited   bool    // the receiver waits for freed
+	answered  uint64  // requests so far
+	lastFlush status
+	untold    untold
 
 	// These belong to the goroutine that has the turn.
 	batch []*slot
@@ -36,19 +42,41 @@ type replier struct {
 
 func newReplier(c *conn) *replier {
 	r := &replier{
-		conn:  c,
-		wake:  make(chan struct{}, 1),
-		freed: make(chan struct{}, 1),
-		free:  make([]*slot, maxRequests),
-		queue: make([]*slot, 0, maxRequests),
-		batch: make([]*slot, 0, maxRequests),
-		bufs:  make([][]byte, 0, 2*maxRequests),
+		conn:   c,
+		untold: untold{},
+		freed:  make(chan struct{}, 1),
+		free:   make([]*slot, maxRequests),
+		queue:  make([]*slot, 0, maxRequests),
+		batch:  make([]*slot, 0, maxRequests),
+		bufs:   make([][]byte, 0, 2*maxRequests),
 	}
 	for i := range r.slots {
 		r.slots[i].Request = Request{Owner: r, Tag: uint64(i)}
 		r.free[i] = &r.slots[i]
 	}
 	return r
+}
+
+// join makes the client known to a SharedDisk, until leave is called.
+func (r *replier) join() (leave func()) {
+	shared, ok := r.conn.disk.(SharedDisk)
+	if !ok {
+		return func() {}
+	}
+	shared.Join(r)
+	return func() { shared.Leave(r, r.wrote) }
+}
+
+// progress counts requests.
+type progress struct {
+	answered uint64
+	pending  int // from the header to the last byte of the reply
+}
+
+func (r *replier) progress() progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return progress{r.answered, maxRequests - len(r.free)}
 }
 
 // take returns a free slot. After nil, freed tells when to try again.
@@ -98,12 +126,17 @@ func (r *replier) Complete(req *Request, err error) {
 }
 
 func (r *replier) answer(s *slot, st status) {
+	s.status = st
 	encodeReply(&s.reply, st, s.cookie)
 	if st == statusOK && s.Op == OpRead {
 		s.data = s.Buf
 	}
 	r.mu.Lock()
 	r.queue = append(r.queue, s)
+	r.answered++
+	if s.Op == OpFlush {
+		r.lastFlush = st
+	}
 	r.mu.Unlock()
 }
 
@@ -148,6 +181,9 @@ func (r *replier) settle(n int, err error) (more bool) {
 	done := 0
 	if err != nil {
 		r.conn.cut(err)
+		if r.conn.kernel {
+			r.keepFailures(r.batch)
+		}
 		r.sent, done = 0, len(r.batch)
 	}
 	for ; done < len(r.batch) && r.sent >= replyLen+len(r.batch[done].data); done++ {

@@ -21,10 +21,11 @@ import (
 // rig is a server on a socket of its own.
 type rig struct {
 	*Server
-	t     testing.TB
-	disk  *testDisk
-	path  string
-	drops chan error
+	t        testing.TB
+	disk     *testDisk
+	path     string
+	drops    chan error
+	renewals chan error
 }
 
 func newRig(t testing.TB, g Geometry, tune ...func(*Server)) *rig {
@@ -40,6 +41,8 @@ func serve(t testing.TB, disk Disk, tune ...func(*Server)) *rig {
 	must(t, err)
 	r := &rig{Server: NewServer(disk), t: t, path: filepath.Join(dir, "socket"), drops: make(chan error, 100)}
 	r.OnDrop = func(err error) { r.drops <- err }
+	r.renewals = make(chan error, 100)
+	r.OnRenew = func(err error) { r.renewals <- err }
 	for _, f := range tune {
 		f(r.Server)
 	}

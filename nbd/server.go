@@ -34,6 +34,8 @@ type Server struct {
 	// OnDrop, if set before the first client, is told why the server dropped
 	// one. Several goroutines may call it at once.
 	OnDrop func(error)
+	// OnRenew, if set before the first device, is told why a device got a new socket.
+	OnRenew func(error)
 
 	disk             Disk
 	handshakeTimeout time.Duration
@@ -45,8 +47,15 @@ type Server struct {
 	idle    chan struct{} // closed once the last connection has ended after that
 
 	mu      sync.Mutex
-	conns   map[*conn]struct{}
-	clients int // the conns that are not the kernel's
+	peers   map[peer]struct{}
+	clients int // the peers that are not devices
+}
+
+// peer is a socket client or a Device.
+type peer interface {
+	stop(reason error)
+	cut(reason error)
+	close()
 }
 
 // NewServer returns a server whose only export, with the empty name, is disk.
@@ -57,7 +66,7 @@ func NewServer(disk Disk) *Server {
 		stallTimeout:     stallTimeout,
 		socketBuffer:     socketBuffer,
 		idle:             make(chan struct{}),
-		conns:            make(map[*conn]struct{}),
+		peers:            make(map[peer]struct{}),
 	}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
@@ -101,46 +110,52 @@ func (s *Server) admit(nc net.Conn) error {
 		return err
 	}
 	return s.start(c, func() error {
-		if err := c.handshake(s.handshakeTimeout); err != nil {
-			return err
-		}
-		defer c.watch(s.stallTimeout)()
-		return c.transmit(func() {})
+		c.stop(s.serveClient(c))
+		return context.Cause(c.ctx)
 	})
 }
 
-// start runs serve on a new goroutine, and then closes c's socket.
-func (s *Server) start(c *conn, serve func() error) error {
+func (s *Server) serveClient(c *conn) error {
+	if err := c.handshake(s.handshakeTimeout); err != nil {
+		return err
+	}
+	out := newReplier(c)
+	defer out.join()()
+	defer c.watch(s.stallTimeout)()
+	return c.transmit(out, func() {})
+}
+
+// start runs serve on a new goroutine, and then closes p's socket.
+func (s *Server) start(p peer, serve func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing.Err() != nil {
 		return ErrShutdown
 	}
-	if !c.kernel {
+	if _, isClient := p.(*conn); isClient {
 		if s.clients == maxClients {
 			return errCrowded
 		}
 		s.clients++
 	}
-	s.conns[c] = struct{}{}
+	s.peers[p] = struct{}{}
 	go func() {
-		c.stop(serve())
-		s.report(context.Cause(c.ctx))
-		s.finish(c)
+		s.report(serve())
+		s.finish(p)
 	}()
 	return nil
 }
 
-// finish frees c's place in the same step as its client sees the socket close.
-func (s *Server) finish(c *conn) {
+// finish frees p's place in the same step as its client sees the socket close.
+func (s *Server) finish(p peer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.nc.Close()
-	delete(s.conns, c)
-	if !c.kernel {
+	p.close()
+	delete(s.peers, p)
+	if _, isClient := p.(*conn); isClient {
 		s.clients--
 	}
-	if len(s.conns) == 0 && s.closing.Err() != nil {
+	if len(s.peers) == 0 && s.closing.Err() != nil {
 		close(s.idle)
 	}
 }
@@ -163,12 +178,12 @@ func (s *Server) report(err error) {
 // The kernel then repeats the requests that got no answer.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
-	if len(s.conns) == 0 && s.closing.Err() == nil {
+	if len(s.peers) == 0 && s.closing.Err() == nil {
 		close(s.idle)
 	}
 	s.close()
-	for c := range s.conns {
-		c.stop(ErrShutdown)
+	for p := range s.peers {
+		p.stop(ErrShutdown)
 	}
 	s.mu.Unlock()
 
@@ -179,11 +194,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.conns) == 0 {
+	if len(s.peers) == 0 {
 		return nil
 	}
-	for c := range s.conns {
-		c.cut(ErrShutdown)
+	for p := range s.peers {
+		p.cut(ErrShutdown)
 	}
 	return ctx.Err()
 }

@@ -69,6 +69,13 @@ func (c *Conn) Cut() {
 	_ = c.control("shutdown", func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
 }
 
+// Unread returns how much of the send buffer is in use, which on a Unix socket
+// falls as the peer reads. It is 0 once the socket is closed.
+func (c *Conn) Unread() (n int) {
+	_ = c.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	return n
+}
+
 func (c *Conn) control(name string, f func(fd int) error) error {
 	var err error
 	if closed := c.raw.Control(func(fd uintptr) { err = f(int(fd)) }); closed != nil {

@@ -105,6 +105,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 
 func printLogin(s daemon.Status, asJSON bool) error {
 	notePI("", s)
+	warnOfNoTakeover(s)
 	warnOfTwins(s)
 	if asJSON {
 		return printJSON(describe(s))
@@ -121,6 +122,12 @@ func notePI(prefix string, s daemon.Status) {
 		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)
 	default:
 		note("%sPI is off: the LUN has no protection information", prefix)
+	}
+}
+
+func warnOfNoTakeover(s daemon.Status) {
+	if err := s.CheckTakeover(); err != nil {
+		note("warning: %v", err)
 	}
 }
 

@@ -43,6 +43,7 @@ func printAttached(attached []daemon.Status, asJSON bool) error {
 	}
 	for _, s := range attached {
 		notePI(s.Device+": ", s)
+		warnOfNoTakeover(s)
 		if _, err := fmt.Println(s.Device); err != nil {
 			return err
 		}

@@ -82,7 +82,7 @@ func within(ctx context.Context, f func() error) error {
 
 // disconnectOrphan removes the device that the slot's dead process left, if any.
 func (s slot) disconnectOrphan(force bool) error {
-	path, err := nbd.FindDevice(s.backendID())
+	path, err := s.findDevice()
 	if errors.Is(err, nbd.ErrNoDevice) {
 		return nil
 	} else if err != nil {

@@ -34,6 +34,7 @@ type record struct {
 	Version int `json:"version"`
 	Status
 	legacy
+	DeviceOwner   string         `json:"device_owner,omitzero"` // see anonymousOwner
 	SavedAs       string         `json:"saved_as,omitzero"`
 	IsSocket      bool           `json:"is_socket"`
 	AskedReadOnly bool           `json:"asked_read_only"`

@@ -47,6 +47,9 @@ func (s slot) evict(ctx context.Context, holder *Entry) (lock, error) {
 	if holder.State != Running { // its I/O would wait for us without a limit
 		return lock{}, exit.Errorf(exit.Transport, "%s has lost its connection, so it stays with process %d for now", holder.Name(), holder.PID)
 	}
+	if err := holder.CheckTakeover(); err != nil {
+		return lock{}, err
+	}
 	if pid, _ := s.holder(); pid > 0 {
 		if err := unix.Kill(pid, ReleaseSignal); err != nil {
 			return lock{}, fmt.Errorf("ask process %d to hand %s over: %w", pid, holder.Name(), err)

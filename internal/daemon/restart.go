@@ -45,6 +45,9 @@ func (e Entry) Restart(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
+	if err := e.CheckTakeover(); err != nil {
+		return Status{}, err
+	}
 	if _, err := e.command(ctx, request{Op: opRestart, Program: self}); err != nil {
 		return Status{}, err
 	}

@@ -161,6 +161,9 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 		return false, err
 	}
 	a.logAttached()
+	if err := a.record.CheckTakeover(); err != nil {
+		a.log.Warn(err)
+	}
 	if lowered := opts.MemlockNote(a.record.Depth, a.record.MaxTransfer); lowered != "" {
 		a.log.Warn(lowered)
 	}
@@ -213,6 +216,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 
 	a.server = nbd.NewServer(disk)
 	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
+	a.server.OnRenew = func(why error) { a.log.WithField("reason", why).Warn("the device has a new socket") }
 	if err := a.admit(opts, disk.Info()); err != nil {
 		return err
 	}
@@ -225,6 +229,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	r.State, r.Device, r.Transport = Running, path, info.Transport
 	r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
 	r.describe(info)
+	r.DeviceOwner = anonymousOwner(path)
 	if err = a.slot.save(r); err != nil && a.heritage != nil {
 		// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
 		a.log.WithError(err).Warn("the record is out of date")

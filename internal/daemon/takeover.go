@@ -42,7 +42,7 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 	}
 	switch _, err := nbd.FindDevice(s.backendID()); {
 	case errors.Is(err, nbd.ErrNoDevice):
-		return nil, nil
+		return nil, s.disconnectOrphan(false) // there is one if the kernel has no backend identifier
 	case err != nil:
 		return nil, err
 	case len(differences) > 0:

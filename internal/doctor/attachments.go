@@ -52,6 +52,9 @@ func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
 	case daemon.Recovering:
 		return why(warning("%s has lost its target, and I/O waits", a.Name()), a.URL).only()
 	}
+	if !a.IsSocket {
+		findings = e.deviceAilments(&a.Status)
+	}
 	for _, p := range a.Paths {
 		if u, err := stack.ParseURL(a.URL); err == nil && p.Error != "" {
 			u.Portal = p.Portal

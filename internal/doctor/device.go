@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/shell"
 	"github.com/iserctl/iserctl/nbd"
@@ -35,6 +36,18 @@ func (e *exam) nbdDriver(context.Context) []Finding {
 	}
 	return lacking("the driver is not loaded, and there is no %s", modules).
 		fix("Load it on the host if this is a container, or else reboot into an installed kernel first", load).only()
+}
+
+func (e *exam) deviceAilments(s *daemon.Status) (findings []Finding) {
+	if err := s.CheckTakeover(); err != nil {
+		findings = append(findings, warning("%v", err).fix("Boot a later kernel than this one", shell.Command("uname", "-r")))
+	}
+	// The scheduler's own file cannot be read while a write to the queue waits for the disk.
+	if queue := path.Join("/sys/block", path.Base(s.Device), "queue"); e.has(queue + "/iosched") {
+		findings = append(findings, warning("%s has an I/O scheduler, so the kernel keeps a copy of every write in flight", s.Device).
+			fix("Have udev and tuning tools leave it alone, then", e.sudo("sh", "-c", "echo none >"+queue+"/scheduler")))
+	}
+	return findings
 }
 
 func (e *exam) permissions(context.Context) []Finding {

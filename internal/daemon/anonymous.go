@@ -1,0 +1,49 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// Before Linux 5.14 a device has no backend identifier. Its record then keeps the
+// id of the thread that connected it. That is enough to remove the device of a dead
+// process, but the kernel would not check whose device a takeover gets.
+
+func deviceFile(device, name string) (string, error) {
+	text, err := os.ReadFile(filepath.Join("/sys/block", filepath.Base(device), name))
+	return strings.TrimSpace(string(text)), err
+}
+
+// anonymousOwner returns the pid file of a connected device that has no backend identifier.
+func anonymousOwner(device string) string {
+	if _, err := nbd.DeviceIndex(device); err != nil {
+		return ""
+	}
+	if _, err := deviceFile(device, "backend"); !errors.Is(err, os.ErrNotExist) {
+		return ""
+	}
+	pid, _ := deviceFile(device, "pid")
+	return pid
+}
+
+// CheckTakeover fails if no other process could take the attachment's device over.
+func (s *Status) CheckTakeover() error {
+	if anonymousOwner(s.Device) == "" {
+		return nil
+	}
+	return fmt.Errorf("no takeover or restart of %s is possible, because this kernel's NBD driver has no backend identifier (Linux 5.14 has); "+
+		"if its process dies, unmount it and log in again", s.Device)
+}
+
+// findDevice returns the device that the slot's last process attached, or fails with nbd.ErrNoDevice.
+func (s slot) findDevice() (string, error) {
+	if r, err := s.load(); err == nil && r.DeviceOwner != "" && r.DeviceOwner == anonymousOwner(r.Device) {
+		return r.Device, nil
+	}
+	return nbd.FindDevice(s.backendID())
+}

@@ -14,6 +14,7 @@ import (
 const fioDepth = 32
 
 // StartFio starts fio on the attachment, at depth 32, with these further options and jobs.
+// They may name another engine or depth.
 func (a *Attachment) StartFio(args ...string) *Process {
 	a.rig.t.Helper()
 	Need(a.rig.t, "fio")
@@ -29,16 +30,16 @@ func (a *Attachment) StartFio(args ...string) *Process {
 // VerifyWithFio has fio write and verify the first size bytes, with requests from one block to 4 MiB:
 // once in order, and once at random with the verifying reads among the writes. It checks that the
 // load really was that, and that PI covered every block read if the attachment has PI.
-func (a *Attachment) VerifyWithFio(blockSize int, size int64) {
+func (a *Attachment) VerifyWithFio(blockSize int, size int64, options ...string) {
 	t := a.rig.t
 	t.Helper()
 	before := a.Stats()
 	report, sizeLog := a.rig.Path("fio.json"), a.rig.Path("sizes")
 	split := fmt.Sprintf("%d/30:%d/20:12k/15:%d/15:%d/12:%d/4:4m/4", blockSize, 7*blockSize, 64<<10+blockSize, 256<<10-blockSize, 1<<20+blockSize)
-	a.StartFio("--output-format=json", "--output="+report, "--size="+strconv.FormatInt(size, 10),
+	a.StartFio(append(options, "--output-format=json", "--output="+report, "--size="+strconv.FormatInt(size, 10),
 		"--bssplit="+split, "--blockalign="+strconv.Itoa(blockSize), "--verify=crc32c", "--verify_fatal=1",
 		"--name=sequential", "--rw=write", "--write_lat_log="+sizeLog,
-		"--name=random", "--stonewall", "--rw=randwrite", "--verify_backlog=64", "--end_fsync=1").Succeed()
+		"--name=random", "--stonewall", "--rw=randwrite", "--verify_backlog=64", "--end_fsync=1")...).Succeed()
 
 	jobs, err := fio.ReadReport(report, 2)
 	check(t, err)

@@ -74,6 +74,8 @@ compat baseline: host-packages
 	test/compat/api test/compat/testdata
 	go test -count=1 ./cmd/iserctl -run TestCommandLineKeepsItsPromises
 
+# The longest packages start first, so that none is left to run alone at the end.
+test: PKG := ./test/e2e ./test/fault ./cmd/... ./test/... ./...
 test: lint compat host-tools
 	$(run-tests) -on host $(PKG)
 

@@ -69,7 +69,11 @@ func TestLibiscsiFindsNoFaultInACommandThatWeClaim(t *testing.T) {
 		f := harness.Format{BlockSize: 512, PIType: piType}
 		t.Run(f.String(), func(t *testing.T) {
 			t.Parallel()
-			target := harness.New(t).StartTarget(f, 64<<20, "--tcp-listen", "127.0.0.1:0")
+			newRig := harness.New
+			if piType == 0 { // the detector sees the same commands with PI
+				newRig = harness.NewWithoutRaceDetector
+			}
+			target := newRig(t).StartTarget(f, 64<<20, "--tcp-listen", "127.0.0.1:0")
 			var passed, skipped, unsupported int
 			ran := make(map[string]bool)
 			for _, test := range runConformance(t, target, "ALL") {

@@ -12,6 +12,9 @@ func TestFioVerifiesMixedSizesWithPI(t *testing.T) {
 	harness.Need(t, "fio")
 	forEachFormat(t, func(t *testing.T, r *harness.Rig, f harness.Format) {
 		const size = 64 << 20
+		if f != harness.DefaultFormat { // the same goroutines serve every format
+			r = harness.NewWithoutRaceDetector(t)
+		}
 		a := r.LoginSocket(r.StartTarget(f, size).URL)
 		if a.PIType != f.PIType {
 			t.Fatalf("pi_type is %d, want %d", a.PIType, f.PIType)

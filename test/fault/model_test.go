@@ -11,6 +11,8 @@ import (
 )
 
 // stamp fills a block with bytes that say where and when it was written. Version 0 is zeros.
+//
+//go:norace
 func stamp(block []byte, lba int, version uint32) {
 	word := uint64(version) * (uint64(lba)<<32 | 1)
 	for i := 0; i < len(block); i += 8 {

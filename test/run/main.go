@@ -12,7 +12,9 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -82,10 +84,14 @@ func (j job) inGuests(ctx context.Context, t *tally) {
 	t.passed, t.failures = t.passed+long.passed, append(t.failures, long.failures...)
 }
 
-// onHost runs the tests that have no build tag, under the race detector.
+// onHost runs the tests that have no build tag, under the race detector. "make lint" does the vetting.
 func (j job) onHost(ctx context.Context, t *tally) error {
-	args := []string{"test", "-json", "-race", "-count=1", "-timeout", j.timeout.String(), "-run", j.pattern}
-	return t.follow(command(ctx, "go", append(args, j.packages...)...))
+	atOnce := strconv.Itoa(runtime.GOMAXPROCS(0) + 1) // some tests wait for timers
+	args := []string{"test", "-json", "-race", "-vet=off", "-count=1", "-p", atOnce, "-timeout", j.timeout.String(), "-run", j.pattern}
+	cmd := command(ctx, "go", append(args, j.packages...)...)
+	// Each test binary would sleep for a second before it exits.
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=50 "+os.Getenv("GORACE"))
+	return t.follow(cmd)
 }
 
 // command is exec.CommandContext with errors shown, and with a chance to clean up when ctx ends.

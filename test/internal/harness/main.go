@@ -91,7 +91,7 @@ func build(race bool) (string, error) {
 		return "", err
 	}
 	buildDirs.Store(buildDir, nil)
-	out, err := exec.Command("go", "build", "-C", root, fmt.Sprint("-race=", race), "-o", buildDir, "./cmd/iserctl").CombinedOutput()
+	out, err := exec.Command("go", "build", "-C", root, fmt.Sprint("-race=", race), "-ldflags=-w", "-o", buildDir, "./cmd/iserctl").CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)
 	}

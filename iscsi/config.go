@@ -53,6 +53,9 @@ type Config struct {
 	// Attention, if set, gets the sense data that the target sends on its own.
 	// It must not block.
 	Attention func(scsi.LUN, scsi.Sense)
+	// AskedToLeave, if set, is told when the target asks for a logout, and must see to
+	// that soon. Otherwise the session logs out at once. It must not block.
+	AskedToLeave func()
 }
 
 func (c *Config) setDefaults() {

@@ -133,7 +133,11 @@ func (s *Session) async(h *pdu.Header, data []byte) error {
 			s.cfg.Attention(scsi.LUN(h.LUN()), sense)
 		}
 	case pdu.AsyncLogout, pdu.AsyncNegotiate: // a new login negotiates too
-		s.askToLeave(ErrAskedToLeave)
+		if s.cfg.AskedToLeave != nil {
+			s.cfg.AskedToLeave()
+		} else {
+			s.askToLeave(ErrAskedToLeave)
+		}
 	case pdu.AsyncDropConnection, pdu.AsyncDropSession:
 		return errors.New("the target announced that it drops the connection")
 	}

@@ -4,19 +4,60 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+
+	"github.com/iserctl/iserctl/nbd"
 )
 
 var errCacheLost = errors.New("writes that the target had acknowledged may be lost: it was powered on before they were flushed, or failed to store them")
 
 // cache tracks whether the target holds writes of ours that are not durable yet.
-// If it loses power with some, the next flush must fail: it cannot keep its promise.
+// If it loses power with some, each client's next flush must fail: it cannot keep
+// its promise.
 type cache struct {
 	written atomic.Uint64 // acknowledged writes without FUA
 	losses  atomic.Uint64 // how often some were lost
 
 	mu      sync.Mutex
 	flushed uint64 // of those, how many are durable or written off
-	lost    bool
+	clients map[nbd.Owner]*client
+	joins   uint64
+	// lost is a loss for whoever comes next: a client that joins, or an owner that is none.
+	lost bool
+	// A writer that has left may come back, and must then hear what happened. So
+	// only a client that joined after it can clear lost, and tellAfter counts the others.
+	tellAfter uint64
+	// departed describes the last writer that left, with written and joins as they stood.
+	departed struct{ written, joins uint64 }
+}
+
+// client is an owner that has joined.
+type client struct {
+	number  uint64 // from 1, in the order of joining
+	unaware bool   // it has yet to hear of a loss
+}
+
+func (c *cache) join(owner nbd.Owner) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.clients == nil {
+		c.clients = map[nbd.Owner]*client{}
+	}
+	c.joins++
+	c.clients[owner] = &client{number: c.joins, unaware: c.lost}
+}
+
+func (c *cache) leave(owner nbd.Owner, wrote bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	who := c.clients[owner]
+	delete(c.clients, owner)
+	if who == nil || !wrote {
+		return
+	}
+	c.departed.written, c.departed.joins = c.written.Load(), c.joins
+	if who.unaware {
+		c.lost, c.tellAfter = true, c.joins
+	}
 }
 
 // poweredOn records that the target's cache is gone, and reports whether it held writes.
@@ -27,8 +68,8 @@ func (c *cache) poweredOn() bool {
 	if written == c.flushed {
 		return false
 	}
-	c.flushed, c.lost = written, true
-	c.losses.Add(1)
+	c.lose()
+	c.flushed = written
 	return true
 }
 
@@ -36,7 +77,17 @@ func (c *cache) poweredOn() bool {
 func (c *cache) failed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.lose()
+}
+
+func (c *cache) lose() {
 	c.lost = true
+	if c.departed.written > c.flushed {
+		c.tellAfter = c.departed.joins
+	}
+	for _, who := range c.clients {
+		who.unaware = true
+	}
 	c.losses.Add(1)
 }
 
@@ -47,24 +98,39 @@ func (c *cache) synced(covers uint64) {
 	c.flushed = max(c.flushed, covers)
 }
 
+// hasLoss reports whether anyone has yet to hear of a loss.
 func (c *cache) hasLoss() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, who := range c.clients {
+		if who.unaware {
+			return true
+		}
+	}
 	return c.lost
 }
 
-// takeLoss reports a loss, once.
-func (c *cache) takeLoss() bool {
+// takeLoss reports a loss to the owner of a flush, once.
+func (c *cache) takeLoss(owner nbd.Owner) (lost bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	lost := c.lost
-	c.lost = false
+	who := c.clients[owner]
+	if who == nil {
+		lost, c.lost = c.lost, false
+		return lost
+	}
+	if lost, who.unaware = who.unaware, false; lost && who.number > c.tellAfter {
+		c.lost = false
+	}
 	return lost
 }
 
-// clean reports whether a flush has nothing to do or to report.
-func (c *cache) clean() bool {
+// dirty reports whether the target holds writes that no flush has covered.
+func (c *cache) dirty() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return !c.lost && c.written.Load() == c.flushed
+	return c.written.Load() != c.flushed
 }
+
+// clean reports whether a flush has nothing to do or to report.
+func (c *cache) clean() bool { return !c.dirty() && !c.hasLoss() }

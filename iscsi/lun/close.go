@@ -37,6 +37,7 @@ func (d *Disk) Close(ctx context.Context) error {
 		d.mu.Lock()
 		d.info.Fenced = len(d.doubts) == 0 && !d.inDoubt.Load()
 		d.mu.Unlock()
+		d.changes.close()
 		d.events.close()
 		_ = d.arena.Close() // with buffers on loan, leaking is the safe choice
 	})
@@ -45,7 +46,15 @@ func (d *Disk) Close(ctx context.Context) error {
 
 // settleDown waits for the pending requests, and makes all writes durable.
 func (d *Disk) settleDown(ctx context.Context) error {
-	var drained []<-chan struct{}
+	d.mu.Lock()
+	d.closing = true
+	d.mu.Unlock()
+	written := make(chan struct{})
+	go func() {
+		d.writers.Wait() // which the end of the Disk cuts short
+		close(written)
+	}()
+	drained := []<-chan struct{}{written}
 	for _, q := range d.queues {
 		drained = append(drained, q.drain())
 	}

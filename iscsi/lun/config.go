@@ -32,6 +32,8 @@ type Config struct {
 	Paths []iscsi.Dialer
 	// Session describes the login. The Disk sets its callbacks and its memory.
 	// Further sessions get ISIDs that differ from this one in the last two bytes.
+	// A zero ISID stands for a random one, or with Resume for that Disk's. Only an ISID
+	// that stays the same keeps a reservation key, and fences a run that left no Info.
 	Session iscsi.Config
 	// LUN is the LUN's number, or the first two bytes of its address.
 	LUN      int
@@ -45,12 +47,17 @@ type Config struct {
 	// LoginTimeout bounds each try to connect, log in and probe after Open has
 	// returned: 15 s by default.
 	LoginTimeout time.Duration
-	// Resume, if set, is the Info of a Disk that this one takes over from, with the
-	// same Config. Open refuses another volume, and fences that Disk's writes.
+	// Resume, if set, is the Info of a Disk that this one takes over from, on the
+	// same paths. Open refuses another volume, and fences that Disk's writes.
 	Resume *Info
 	// Events, if set, is told what an operator should know. It is called on a
 	// goroutine of its own; while it is slow, events are counted and dropped.
 	Events func(Event)
+	// Changed, if set, gets the Info whenever something in it has changed that Resume
+	// needs. No change is dropped, and a new link carries no I/O before it returns, so
+	// it must not wait for the Disk. It is called during Open too, one call at a
+	// time; until a login has succeeded, only WritesLost is set.
+	Changed func(Info)
 }
 
 func (c *Config) validate() error {

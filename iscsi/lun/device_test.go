@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -38,6 +39,7 @@ var (
 // and SBC-3, so that it shares no mistake with the codecs.
 type device struct {
 	mu        sync.Mutex
+	vendor    string
 	luns      []uint16 // nil: it has no REPORT LUNS
 	blocks    uint64
 	blockSize int
@@ -57,7 +59,7 @@ type device struct {
 }
 
 func newDevice() *device {
-	return &device{luns: []uint16{0}, blocks: 1 << 20, blockSize: 512, piType: pi.Type1, maxBlocks: 4096, naa: 1, modeByte: 0x10, stored: map[uint64][]byte{}}
+	return &device{vendor: "VENDOR", luns: []uint16{0}, blocks: 1 << 20, blockSize: 512, piType: pi.Type1, maxBlocks: 4096, naa: 1, modeByte: 0x10, stored: map[uint64][]byte{}}
 }
 
 func (d *device) set(f func()) {
@@ -160,7 +162,7 @@ func page(code byte, body ...byte) answer {
 func (d *device) inquiry(cdb []byte, group byte) answer {
 	switch {
 	case cdb[1] == 0:
-		return answer{Data: []byte("\x00\x00\x06\x02\x1f\x11\x00\x02VENDOR  PRODUCT\x1b[2J     0001")}
+		return answer{Data: fmt.Appendf(nil, "\x00\x00\x06\x02\x1f\x11\x00\x02%-8sPRODUCT\x1b[2J     0001", d.vendor)}
 	case cdb[2] == 0x00:
 		return page(0x00, 0x00, 0x80, 0x83, 0xb0, 0xb2)
 	case cdb[2] == 0x80:
@@ -210,7 +212,7 @@ func (d *device) transfer(r *request, rw scsi.RW) answer {
 }
 
 func config(portals ...*iscsitest.Portal) lun.Config {
-	cfg := lun.Config{Session: iscsi.Config{InitiatorName: "iqn.2026-01.test:i", TargetName: "iqn.2026-01.test:t"}}
+	cfg := lun.Config{Session: iscsi.Config{InitiatorName: "iqn.2026-01.test:i", TargetName: "iqn.2026-01.test:t", ISID: [6]byte{0x80}}}
 	for _, p := range portals {
 		cfg.Paths = append(cfg.Paths, p)
 	}

@@ -10,60 +10,85 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// Do runs any command on the Disk's own session and waits for it, beside the
-// Disk's requests. It sets t.LUN and t.Done, and repeats t while the target says
-// "later". ctx ends only the waits between tries: a command that was sent takes
-// its own time.
-func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
-	return d.direct(ctx, !t.Write, func(u unit) error { return u.do(ctx, t) })
+// direct runs f on the link once its volume is confirmed, waiting through a recovery
+// like a request. If the link is lost meanwhile, f runs again only if it may.
+func (d *Disk) direct(ctx context.Context, repeatable bool, f func(*link) error) error {
+	return d.onLink(ctx, repeatable, d.holding, f)
 }
 
-// direct runs f on the first session of the link, waiting through a recovery
-// like a request. If the link is lost meanwhile, f runs again only if it may.
-func (d *Disk) direct(ctx context.Context, repeatable bool, f func(unit) error) error {
+// onLink is direct with a choice of what to wait for.
+func (d *Disk) onLink(ctx context.Context, repeatable bool, wait func() bool, f func(*link) error) error {
 	const tries = 3
-	for try := 1; ; try++ {
-		l, moved, err := d.awaitLink(ctx)
+	var spent *link
+	for try, heldBack := 1, 0; ; {
+		l, err := d.awaitLink(ctx, spent, wait)
 		if err != nil {
 			return err
 		}
-		err = f(unit{session: l.sessions[0], address: l.found.address, notice: d.notice, shared: true})
+		err = f(l)
 		if isLost(err) && !repeatable {
 			d.inDoubt.Store(true)
 		}
 		d.directs.Done()
 		sense, _ := errors.AsType[scsi.Sense](err)
-		if again := isLost(err) && repeatable || spoilsLink(sense); !again || try == tries {
+		switch {
+		case spoilsLink(sense), repeatable && (isLost(err) || errors.Is(err, errUnconfirmed)):
+			spent = l
+			try++
+		case errors.As(err, new(heldError)):
+			heldBack++
+		default:
 			return err
 		}
-		select {
-		case <-moved:
-		case <-ctx.Done():
+		if try > tries || heldBack > promptRetries || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
-// awaitLink returns the link, counted in d.directs, and a channel that is closed when it is left.
-func (d *Disk) awaitLink(ctx context.Context) (*link, <-chan struct{}, error) {
+// awaitLink returns a link other than spent, counted in d.directs.
+func (d *Disk) awaitLink(ctx context.Context, spent *link, wait func() bool) (*link, error) {
 	for {
 		d.mu.Lock()
 		l, moved, state, failure := d.link, d.moved, d.state, d.failure
-		if l != nil && !d.suspect.Load() {
+		if l != nil && l != spent && !wait() {
 			d.directs.Add(1)
 			d.mu.Unlock()
-			return l, moved, nil
+			return l, nil
 		}
 		d.mu.Unlock()
 		if state == Failed || state == Closed {
-			return nil, nil, failure
+			return nil, failure
 		}
 		select {
 		case <-moved:
 		case <-ctx.Done():
-			return nil, nil, context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 	}
+}
+
+// confirmed waits for the probe that a unit attention has called for, if any, and
+// reports whether l still leads to the volume.
+func (d *Disk) confirmed(ctx context.Context, l *link) bool {
+	for {
+		d.mu.Lock()
+		current, moved := d.link == l, d.moved
+		d.mu.Unlock()
+		if !d.holding() || !current {
+			return !d.holding()
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// sharedUnit runs commands on l's first session, beside its queue.
+func (d *Disk) sharedUnit(l *link) unit {
+	return unit{session: l.sessions[0], address: l.found.address, notice: d.notice, shared: true}
 }
 
 // Params returns how the tuples of the blocks from lba on are made and checked.
@@ -92,8 +117,8 @@ func (d *Disk) ReadUnchecked(ctx context.Context, lba uint64, data, tuples []byt
 // Rescan asks the LUN about itself again, and takes on its size if it has grown.
 // The Disk does the same when the target announces a change.
 func (d *Disk) Rescan(ctx context.Context) (Info, error) {
-	err := d.direct(ctx, true, func(u unit) error {
-		f, err := probe(ctx, u, d.cfg.LUN)
+	err := d.onLink(ctx, true, d.suspect.Load, func(l *link) error {
+		f, err := probe(ctx, d.sharedUnit(l), d.cfg.LUN)
 		if err != nil {
 			return err
 		}
@@ -109,12 +134,13 @@ func (d *Disk) Rescan(ctx context.Context) (Info, error) {
 
 // update takes on what may change about the volume: a larger size, and a write cache.
 func (d *Disk) update(f *findings) {
-	if f.mode.WriteCache || !f.mode.HasCaching {
-		d.mayCache.Store(true)
+	if (f.mode.WriteCache || !f.mode.HasCaching) && !d.mayCache.Swap(true) {
+		d.changes.note()
 	}
 	size := f.size()
 	for old := d.size.Load(); size > old; old = d.size.Load() {
 		if d.size.CompareAndSwap(old, size) {
+			d.changes.note()
 			d.events.report(Event{Kind: EventResized})
 		}
 	}
@@ -135,6 +161,9 @@ func (d *Disk) rescanWhenTold(ctx context.Context) {
 				d.distrust(fmt.Errorf("probe the LUN after a unit attention: %w", err))
 			}
 		} else if d.unsure.CompareAndSwap(unsure, 0) { // else another rescan is due
+			d.mu.Lock()
+			d.move()
+			d.mu.Unlock()
 			for _, q := range d.queues {
 				q.change(func() {})
 			}

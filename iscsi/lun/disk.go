@@ -29,6 +29,7 @@ type Disk struct {
 	queues   []*queue
 	paths    []*path
 	events   *reporter
+	changes  *changes
 
 	cache       cache
 	size        atomic.Int64
@@ -39,22 +40,28 @@ type Disk struct {
 	suspect     atomic.Bool   // the link must carry nothing more
 	unsure      atomic.Uint64 // unit attentions after which no probe has confirmed the volume
 	mayCache    atomic.Bool   // some probe found that an acknowledged write can be lost
+	weighing    atomic.Bool   // a new session was told of a power-on, which may be a loss
 
 	// These wake the background goroutines.
 	distrusted chan error
 	pathNews   signal
 	changed    signal
-	// doubts holds the portal groups that may still run a write. It is the supervisor's.
-	doubts map[string]bool
+
+	// These belong to Open, and then to the supervisor.
+	doubts  map[string]bool // the portal groups that may still run a write
+	habit   habit
+	rivalry rivalry
 
 	mu      sync.Mutex
 	link    *link // nil while there is none
 	state   State
 	failure error         // why the state is Failed or Closed
-	moved   chan struct{} // closed when link or state changes
+	moved   chan struct{} // closed when link or state changes, or the volume is confirmed
 	info    Info
 	keys    iscsi.Keys
 	directs sync.WaitGroup // the calls of direct on link
+	writers sync.WaitGroup // the calls of Do that change blocks
+	closing bool           // no more of those may begin
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -62,14 +69,14 @@ type Disk struct {
 	closeErr   error
 }
 
-var _ nbd.Disk = (*Disk)(nil)
+var _ nbd.SharedDisk = (*Disk)(nil)
 
 // Info describes the LUN and how it is used.
 func (d *Disk) Info() Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	info := d.info
-	info.Size, info.WriteCache, info.WritesLost = d.size.Load(), d.mayCache.Load(), d.cache.hasLoss()
+	info.Size, info.WriteCache, info.WritesLost = d.size.Load(), d.mayCache.Load(), d.weighing.Load() || d.cache.hasLoss()
 	return info
 }
 
@@ -102,6 +109,11 @@ func (d *Disk) setLink(l *link, state State) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.link, d.state = l, state
+	d.move()
+}
+
+// move wakes those who wait for a link. The caller holds d.mu.
+func (d *Disk) move() {
 	close(d.moved)
 	d.moved = make(chan struct{})
 }
@@ -112,9 +124,11 @@ func (d *Disk) use(l *link) {
 	d.mu.Lock()
 	d.keys = s.Keys()
 	d.info.Address, d.info.Portal, d.info.PortalGroup = l.found.address, l.path.Portal, l.group
+	l.path.matched = true
 	d.info.Depth, d.info.Transport = depthOf(s), s.Transport()
 	d.mu.Unlock()
 	d.update(&l.found)
+	d.changes.tell() // a takeover must know the path before a write goes down it
 	d.suspect.Store(false)
 	d.unsure.Store(0)
 	d.setLink(l, Running)
@@ -143,6 +157,15 @@ func (d *Disk) Geometry() nbd.Geometry {
 	g := d.geometry
 	g.Size = d.size.Load()
 	return g
+}
+
+// Join implements nbd.SharedDisk. Owners that have not joined count as one client.
+func (d *Disk) Join(client nbd.Owner) { d.cache.join(client) }
+
+// Leave implements nbd.SharedDisk.
+func (d *Disk) Leave(client nbd.Owner, wrote bool) {
+	d.cache.leave(client, wrote)
+	d.changes.note()
 }
 
 // TryBorrow implements nbd.Disk.

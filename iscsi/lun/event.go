@@ -13,15 +13,17 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	EventPIError         EventKind = iota + 1 // Err is a *PIError
-	EventCommandFailed                        // a request failed for another reason
-	EventConnectionLost                       // the sessions on Portal have ended, or are being left
-	EventReconnectFailed                      // a try at Portal failed; repeats are left out
-	EventGaveUp                               // the recovery timeout has passed
-	EventReconnected                          // I/O goes on through Portal
-	EventPathChanged                          // Disk.Paths has news about Portal
-	EventWritesLost                           // acknowledged writes may be gone, so the next flush will fail
-	EventResized                              // the LUN has grown
+	EventPIError          EventKind = iota + 1 // Err is a *PIError
+	EventCommandFailed                         // a request failed for another reason
+	EventConnectionLost                        // the sessions on Portal have ended, or are being left
+	EventReconnectFailed                       // a try at Portal failed; repeats are left out
+	EventGaveUp                                // the recovery timeout has passed
+	EventReconnected                           // I/O goes on through Portal
+	EventPathChanged                           // Disk.Paths has news about Portal
+	EventWritesLost                            // acknowledged writes may be gone, so the next flush will fail
+	EventResized                               // the LUN has grown
+	EventSessionContested                      // another initiator seems to log in with our name and ISID
+	EventFencedByReset                         // a login could not end an earlier Disk's sessions, so the LUN is reset
 )
 
 // Event is something that an operator should know.

@@ -115,7 +115,7 @@ func (p *port) serve(c *iscsitest.Conn) {
 		return
 	}
 	note := func(what string) {
-		if c.ISID[4] == 0 { // it is no watcher
+		if [5]byte(c.ISID[:]) == [5]byte{0x80} { // it is a queue's
 			p.fabric.note("%s %s", p.name, what)
 		}
 	}

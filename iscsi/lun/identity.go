@@ -51,3 +51,39 @@ func (d *Disk) recognize(f *findings) error {
 	info := d.Info()
 	return same(&info, f)
 }
+
+// alike returns an error unless f, found on a path for the first time, is in all
+// things the volume that the other paths have. Some targets give every installation's
+// first LUN the same identity, so a larger size is no growth here.
+func alike(known *Info, f *findings) error {
+	switch err := same(known, f); {
+	case err != nil:
+		return err
+	case f.size() != known.Size:
+		return fmt.Errorf("%w: it has %d bytes, not %d", ErrDifferentLUN, f.size(), known.Size)
+	case f.formattedPI() != known.FormattedPI:
+		return fmt.Errorf("%w: its PI type is %d, not %d", ErrDifferentLUN, f.formattedPI(), known.FormattedPI)
+	}
+	return nil
+}
+
+// matchPath holds a path to alike until it has passed once.
+func (d *Disk) matchPath(p *path, f *findings) error {
+	if d.hasMatched(p) {
+		return nil
+	}
+	info := d.Info()
+	if err := alike(&info, f); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p.matched = true
+	return nil
+}
+
+func (d *Disk) hasMatched(p *path) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return p.matched
+}

@@ -19,10 +19,12 @@ type Info struct {
 
 	ReadOnly   bool // by request, or because the LUN is write-protected
 	WriteCache bool // a write can be acknowledged before it is durable
-	// WritesLost says that acknowledged writes may be gone, and no flush has failed for that yet.
+	// WritesLost says that acknowledged writes may be gone, and some client has yet to see a flush fail for that.
 	WritesLost bool
 	// Fenced says that the Disk is closed and has left no write in doubt.
 	Fenced bool
+	// Sessions is what a later Disk has to fence otherwise.
+	Sessions Sessions
 	// Limits and Provisioning are what the LUN states.
 	Limits       scsi.BlockLimits
 	Provisioning scsi.Provisioning

@@ -1,10 +1,12 @@
 package lun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -18,60 +20,100 @@ type link struct {
 	found    findings
 	// group is the target's portal group. A login fences an older session only
 	// within one group (RFC 7143, 6.3.5).
-	group string
+	group        string
+	askedToLeave signal
 }
 
-// sessionConfig returns the login of a session. Each live session needs an ISID
-// of its own, so its role is folded into the Disk's.
-func (d *Disk) sessionConfig(queue, watcher int) iscsi.Config {
+func newLink(p *path) *link { return &link{path: p, askedToLeave: newSignal()} }
+
+// sessions names those of the queues.
+func (d *Disk) sessions() Sessions {
+	return Sessions{InitiatorName: d.cfg.Session.InitiatorName, ISID: d.cfg.Session.ISID, Queues: len(d.queues)}
+}
+
+// smallSession returns the login of a session that carries no requests.
+func (d *Disk) smallSession() iscsi.Config {
 	cfg := d.cfg.Session
-	cfg.ISID[4] ^= byte(watcher)
-	cfg.ISID[5] ^= byte(queue)
+	cfg.Limits, cfg.AskedToLeave = iscsi.Limits{Depth: 4, MaxTransfer: maxParameterData}, nil
 	return cfg
 }
 
+// farewell ends a session that nothing depends on.
+func farewell(ctx context.Context, s *iscsi.Session) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+	defer cancel()
+	_ = s.Logout(ctx)
+}
+
+func portalGroup(s *iscsi.Session) string { return s.Keys().Get("TargetPortalGroupTag") }
+
 // dial logs every queue in on p, and probes the LUN. It sends no other command.
 func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
-	l := &link{path: p}
-	for i := range d.queues {
-		if err := d.join(ctx, l, i); err != nil {
-			l.logOut(ctx)
-			return nil, err
+	defer d.settleDoubt()
+	l := newLink(p)
+	g, err := d.join(ctx, l)
+	vendor := cmp.Or(l.found.inquiry.Vendor, d.Info().Vendor)
+	if d.weigh(g, vendor, err == nil) {
+		// Not a logout: the target must see what it saw before the last login.
+		l.reset(errGreetingInDoubt)
+		l = newLink(p)
+		if g, err = d.join(ctx, l); g.powerOn {
+			d.habit = habitAlways
+		} else {
+			d.weigh(g, vendor, false)
+			d.poweredOn()
 		}
+	}
+	for err == nil && len(l.sessions) < len(d.queues) {
+		g, err = d.join(ctx, l)
+		d.weigh(g, vendor, false)
+	}
+	if err != nil {
+		l.logOut(ctx)
+		return nil, err
 	}
 	return l, nil
 }
 
-func (d *Disk) join(ctx context.Context, l *link, queue int) error {
-	cfg := d.sessionConfig(queue, 0)
-	cfg.Limits.Memory = d.arena.Bytes()
+var errGreetingInDoubt = errors.New("the login is repeated, to see whether the target tells every session of a power-on")
+
+// join adds the session of the next queue to l.
+func (d *Disk) join(ctx context.Context, l *link) (g greeting, err error) {
+	queue := len(l.sessions)
+	cfg := d.cfg.Session
+	cfg.ISID, cfg.Limits.Memory = d.sessions().isid(queue), d.arena.Bytes()
 	if d.Info().Depth > 0 { // it is a reconnect
 		cfg.Limits.MinTransfer = d.format.maxBlocks * stride(d.format.blockSize, d.format.piType)
 	}
-	cfg.BatchEnd = d.queues[queue].deliver
+	cfg.BatchEnd, cfg.AskedToLeave = d.queues[queue].deliver, l.askedToLeave.send
 	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(sense) }
 	s, err := iscsi.Login(ctx, l.path.dialer, cfg)
 	if err != nil {
-		return err
+		return g, err
 	}
 	l.sessions = append(l.sessions, s)
-	group := s.Keys().Get("TargetPortalGroupTag")
+	defer func(born time.Time) {
+		if isLost(err) && ctx.Err() == nil {
+			d.sessionLost(l.path, born)
+		}
+	}(time.Now())
 	// What the LUN says before it is probed is no news, except for lost writes.
-	u := unit{session: s, notice: d.noticeLoss}
+	g.onPowerOn = d.doubtCache
+	u := unit{session: s, notice: d.keepLoss, greeting: &g}
 	if queue == 0 {
-		l.group = group
+		l.group = portalGroup(s)
 		l.found, err = probe(ctx, u, d.cfg.LUN)
-		return err
+		return g, err
 	}
 	// A redirect can send each login somewhere else.
 	var f findings
 	if err := f.identify(ctx, u, d.cfg.LUN, awaitReady); err != nil {
-		return err
+		return g, err
 	}
-	if group != l.group || f.identity() != l.found.identity() || f.address != l.found.address {
-		return errors.New("the sessions of the queues ended up in different portal groups or at different LUNs; use one queue")
+	if portalGroup(s) != l.group || f.identity() != l.found.identity() || f.address != l.found.address {
+		return g, errors.New("the sessions of the queues ended up in different portal groups or at different LUNs; use one queue")
 	}
-	return nil
+	return g, nil
 }
 
 // limits returns what all of the link's sessions can carry.
@@ -125,6 +167,9 @@ func (d *Disk) admit(ctx context.Context, l *link) error {
 	if err := d.recognize(&l.found); err != nil {
 		return err
 	}
+	if err := d.matchPath(l.path, &l.found); err != nil {
+		return err
+	}
 	f, err := newFormat(&l.found, d.cfg.PI, l.limits().MaxTransfer)
 	switch {
 	case err != nil:
@@ -134,20 +179,5 @@ func (d *Disk) admit(ctx context.Context, l *link) error {
 	case d.format.mode.FUA && !f.mode.FUA && f.mode.HasCaching:
 		return errors.New("the LUN no longer takes the FUA bit; log out and in again")
 	}
-	return d.fence(ctx, l)
-}
-
-// fence makes sure that no write of an earlier link can still land. The logins
-// have done that for their own portal group. For any other, the old connection
-// was reset, and a LOGICAL UNIT RESET ends what the target holds from it.
-func (d *Disk) fence(ctx context.Context, l *link) error {
-	delete(d.doubts, l.group)
-	if len(d.doubts) == 0 {
-		return nil
-	}
-	if err := l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
-		return fmt.Errorf("fence the writes that were under way on another path: %w", err)
-	}
-	clear(d.doubts)
-	return nil
+	return d.fenceDoubts(ctx, l)
 }

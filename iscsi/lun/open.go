@@ -26,6 +26,7 @@ func Open(ctx context.Context, cfg Config) (*Disk, error) {
 	}
 	l, err := d.firstLink(ctx)
 	if err != nil {
+		d.changes.close()
 		d.events.close()
 		_ = d.arena.Close() // nothing was lent
 		return nil, err
@@ -50,6 +51,11 @@ func newDisk(cfg Config) (*Disk, error) {
 	}
 	cfg.Session.Limits.MaxTransfer = cmp.Or(cfg.Session.Limits.MaxTransfer, maxWire)
 	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, attemptTimeout)
+	if was := cfg.Resume; cfg.Session.ISID == [6]byte{} && was != nil {
+		cfg.Session.ISID = was.Sessions.ISID
+	} else if cfg.Session.ISID == [6]byte{} {
+		cfg.Session.ISID = randomISID()
+	}
 	d := &Disk{
 		cfg:        cfg,
 		arena:      arena,
@@ -76,11 +82,16 @@ func newDisk(cfg Config) (*Disk, error) {
 		}
 		if !was.ReadOnly && !was.Fenced {
 			d.doubts[was.PortalGroup] = true
-			if len(d.paths) > 1 {
+			if len(d.paths) > 1 && was.Sessions.Queues == 0 { // with their names, they are ended by logins
 				d.doubts["any"] = true
 			}
 		}
 	}
+	d.changes = newChanges(func() {
+		if cfg.Changed != nil {
+			cfg.Changed(d.Info())
+		}
+	})
 	return d, nil
 }
 
@@ -114,7 +125,10 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
 		return nil, err
 	}
 	if err = d.adopt(l); err == nil {
-		err = d.fence(ctx, l)
+		err = d.fenceDoubts(ctx, l)
+	}
+	if was := d.cfg.Resume; err == nil && was != nil && !was.ReadOnly && !was.Fenced && was.Sessions.Queues > 0 {
+		err = d.fenceSessions(ctx, l, was.Sessions, d.cfg.Paths)
 	}
 	if err != nil {
 		l.logOut(ctx)
@@ -127,7 +141,11 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
 func (d *Disk) adopt(l *link) (err error) {
 	f := &l.found
 	if was := d.cfg.Resume; was != nil {
-		if err := same(was, f); err != nil {
+		check := same
+		if len(d.paths) > 1 && was.Portal != l.path.Portal {
+			check = alike
+		}
+		if err := check(was, f); err != nil {
 			return err
 		}
 	}
@@ -143,12 +161,14 @@ func (d *Disk) adopt(l *link) (err error) {
 		BlockSize: d.format.blockSize, ReadOnly: readOnly,
 		Trim: !readOnly && d.format.unmapBlocks > 0, WriteZeroes: !readOnly,
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.info = Info{
 		Vendor: f.inquiry.Vendor, Product: f.inquiry.Product, Revision: f.inquiry.Revision,
 		Identity: f.id.Identity, Serial: f.serial,
 		BlockSize: d.format.blockSize, PIType: d.format.piType, FormattedPI: f.formattedPI(),
-		ReadOnly: readOnly,
-		Limits:   f.limits, Provisioning: f.thin,
+		ReadOnly: readOnly, Sessions: d.sessions(),
+		Limits: f.limits, Provisioning: f.thin,
 		MaxTransfer: d.format.maxBlocks * d.format.blockSize,
 	}
 	return nil

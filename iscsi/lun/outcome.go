@@ -2,7 +2,6 @@ package lun
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -36,8 +35,8 @@ func (q *queue) succeeded(c *command) {
 		q.stats.PIBlocksUnchecked += uint64(c.PI.Escaped)
 	case c.op == nbd.OpFlush:
 		d.cache.synced(c.covers)
-	case !c.fua && d.mayCache.Load():
-		d.cache.written.Add(1)
+	default:
+		d.wrote(c.fua)
 	}
 	q.throttle.passed()
 	if c.rest > 0 {
@@ -47,6 +46,13 @@ func (q *queue) succeeded(c *command) {
 		return
 	}
 	q.retire(c, nil)
+}
+
+// wrote counts a write that the target has acknowledged.
+func (d *Disk) wrote(durable bool) {
+	if !durable && d.mayCache.Load() {
+		d.cache.written.Add(1)
+	}
 }
 
 // refused handles a command that the target did not call a success.
@@ -167,16 +173,5 @@ func (d *Disk) notice(sense scsi.Sense) {
 		for _, p := range d.paths {
 			p.poll.send()
 		}
-	}
-}
-
-// noticeLoss acts on sense data that says that acknowledged writes may be gone.
-func (d *Disk) noticeLoss(sense scsi.Sense) {
-	switch {
-	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
-		d.cache.failed()
-		d.events.report(Event{Kind: EventWritesLost, Err: fmt.Errorf("a write failed after the target had acknowledged it: %w", sense)})
-	case sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn && d.cache.poweredOn():
-		d.events.report(Event{Kind: EventWritesLost, Err: fmt.Errorf("some writes were not flushed yet: %w", sense)})
 	}
 }

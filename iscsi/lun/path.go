@@ -48,6 +48,7 @@ type path struct {
 	Path
 	alive   context.Context // ends with the watcher's session
 	trusted time.Time       // from when the path is steady enough to return to
+	matched bool            // it has shown the volume with the size that the others had
 }
 
 const (
@@ -115,8 +116,8 @@ func (d *Disk) watch(ctx context.Context, p *path) {
 }
 
 func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error {
-	cfg := d.sessionConfig(0, p.index+1)
-	cfg.Limits = iscsi.Limits{Depth: 4, MaxTransfer: maxParameterData}
+	cfg := d.smallSession()
+	cfg.ISID[4] ^= byte(p.index + 1) // each live session needs an ISID of its own
 	opening, cancel := context.WithTimeout(ctx, d.cfg.LoginTimeout)
 	defer cancel()
 	s, err := iscsi.Login(opening, p.dialer, cfg)
@@ -124,11 +125,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 		return err
 	}
 	l := &link{sessions: []*iscsi.Session{s}}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
-		defer cancel()
-		l.logOut(ctx)
-	}()
+	defer farewell(ctx, s)
 	f := &l.found
 	if err := f.identify(opening, unit{session: s}, d.cfg.LUN); err != nil {
 		return err
@@ -143,7 +140,8 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	d.mu.Unlock()
 
 	for {
-		access, err := f.access(alive, unit{session: s, address: f.address})
+		u := unit{session: s, address: f.address}
+		access, err := f.access(alive, u)
 		if err != nil {
 			return fmt.Errorf("ask for the path's access state: %w", err)
 		}
@@ -151,6 +149,9 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 		state, next := PathStandby, pollInterval
 		switch access {
 		case scsi.AccessOptimized, scsi.AccessNonOptimized, scsi.AccessLBADependent:
+			if err := d.measure(alive, p, u, f); err != nil {
+				return err
+			}
 			state = PathReady
 		case scsi.AccessTransitioning:
 			next = longestRetry
@@ -163,6 +164,22 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 		case <-time.After(next):
 		}
 	}
+}
+
+// measure compares the size and the format on a path that has not matched yet.
+func (d *Disk) measure(ctx context.Context, p *path, u unit, f *findings) error {
+	if d.hasMatched(p) {
+		return nil
+	}
+	if err := f.readCapacity(ctx, u); isLost(err) {
+		return err
+	} else if err != nil {
+		return nil // admit will ask again, before any I/O
+	}
+	if f.size() > d.size.Load() && d.State() == Running { // not every target announces growth
+		_, _ = d.Rescan(ctx)
+	}
+	return d.matchPath(p, f)
 }
 
 // access returns the ALUA state of the port that u goes through.

@@ -1,13 +1,17 @@
 package lun_test
 
 import (
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/pi"
 )
 
 func TestFailoverFencesWritesInDoubtWithAResetOnlyAcrossPortalGroups(t *testing.T) {
@@ -79,17 +83,64 @@ func TestFailbackWaitsForASteadyPathAndLogsOutFirst(t *testing.T) {
 }
 
 func TestPathToAnotherVolumeIsNeverUsed(t *testing.T) {
+	for name, change := range map[string]func(*device){
+		"designator": func(d *device) { d.naa = 2 },
+		"larger":     func(d *device) { d.blocks *= 2 },
+		"smaller":    func(d *device) { d.blocks /= 2 },
+		"block size": func(d *device) { d.blocks, d.blockSize = d.blocks/8, 4096 },
+		"PI type":    func(d *device) { d.piType = pi.Type3 },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFabric(newDevice(), "1", "1")
+			f.ports[1].dev = newDevice()
+			change(f.ports[1].dev)
+			d := f.open(t, func(c *lun.Config) { c.PI = lun.PIOff })
+			wantPaths(t, d, "active foreign")
+			cfg := f.config()
+			cfg.PI, cfg.Resume = lun.PIOff, new(d.Info())
+			f.ports[0].setDown(true)
+			if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2") {
+				t.Errorf("%s: the other path was used", name)
+			}
+			if _, err := tryOpen(t, cfg); !errors.Is(err, lun.ErrDifferentLUN) {
+				t.Errorf("%s: a takeover on the other path gave %v", name, err)
+			}
+		})
+	}
+}
+
+func TestPathWhoseSizeWasHiddenIsComparedBeforeItsFirstIO(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		other := newDevice()
+		other.blocks *= 2
+		other.script(0x9e, slices.Repeat([]answer{{Status: scsi.StatusReservationConflict}}, 3)...)
 		f := newFabric(newDevice(), "1", "1")
-		f.ports[1].dev = newDevice()
-		f.ports[1].dev.naa = 2
+		f.ports[1].dev = other
 		d := f.open(t)
-		wantPaths(t, d, "active foreign")
+		wantPaths(t, d, "active ready")
 		f.ports[0].setDown(true)
-		if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2") {
+		if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2 write") {
 			t.Error("the other path was used")
 		}
 	})
+}
+
+func TestGrowthDoesNotMakeAPathForeign(t *testing.T) {
+	for _, wasUp := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			f := newFabric(dev, "1", "1")
+			f.ports[1].setDown(!wasUp)
+			d := f.open(t)
+			dev.set(func() { dev.blocks *= 2 }) // with no unit attention, as on tgt
+			f.ports[1].setDown(false)
+			time.Sleep(time.Second)
+			f.ports[0].setDown(true)
+			if must(t, d.write(0, ramp(512))); d.Info().Size != 1<<30 {
+				t.Errorf("the size is %d", d.Info().Size)
+			}
+		})
+	}
 }
 
 func TestIOFollowsTheOptimizedPortGroup(t *testing.T) {

@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -161,7 +162,7 @@ func (q *queue) settle(j *job) {
 	d, r := q.disk, j.req
 	switch {
 	case j.err != nil:
-	case r.Op == nbd.OpFlush && d.cache.takeLoss(), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
+	case r.Op == nbd.OpFlush && d.cache.takeLoss(r.Owner), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
 		// The parts of a write that were acknowledged before the loss may be among what is gone.
 		if r.Op != nbd.OpFlush && j.repeats < maxLosses {
 			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), started: j.started, repeats: j.repeats + 1}
@@ -234,16 +235,20 @@ func (q *queue) deliver() {
 		q.checkEmptied()
 		q.mu.Unlock()
 
-		owners := ownerSpace[:0]
+		owners, toldOfLoss := ownerSpace[:0], false
 		for _, done := range batch[:n] {
 			owner := done.req.Owner
 			if !slices.Contains(owners, owner) {
 				owners = append(owners, owner)
 			}
+			toldOfLoss = toldOfLoss || errors.Is(done.err, errCacheLost)
 			owner.Complete(done.req, done.err)
 		}
 		for _, owner := range owners {
 			owner.BatchEnd()
+		}
+		if toldOfLoss { // only now, so that a takeover fails the flush again if its reply never left
+			q.disk.changes.note()
 		}
 	}
 }

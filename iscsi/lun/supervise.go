@@ -36,6 +36,9 @@ func (d *Disk) supervise(ctx context.Context, l *link) {
 		}
 		deadline := time.After(timeout)
 		d.leave(ctx, l, orderly, cause)
+		if !orderly {
+			d.sessionLost(l.path, born)
+		}
 		if d.Stats().served() == before && time.Since(born) < time.Second {
 			futile.wait(ctx, cause, nil)
 		} else {
@@ -58,8 +61,9 @@ func (d *Disk) hold(ctx context.Context, l *link) (orderly bool, cause error) {
 		}
 		select {
 		case <-alive.Done():
-			cause = context.Cause(alive)
-			return errors.Is(cause, iscsi.ErrAskedToLeave), cause
+			return false, context.Cause(alive)
+		case <-l.askedToLeave:
+			return true, iscsi.ErrAskedToLeave
 		case cause = <-d.distrusted:
 			return true, cause
 		case <-d.pathNews:
@@ -100,9 +104,7 @@ func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
 	if orderly {
 		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
-		if errors.Is(cause, errBetterPath) {
-			d.flushBeforeMoving(ctx, l)
-		}
+		d.flushBeforeLeaving(ctx, l)
 		l.logOut(ctx)
 	} else {
 		l.reset(cause)
@@ -120,15 +122,23 @@ func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
 	}
 }
 
-// flushBeforeMoving empties the target's cache while the queues are stopped. A path
-// that has come back often tells of a power-on, which must not count as a loss.
-// If this fails, that is all that happens.
-func (d *Disk) flushBeforeMoving(ctx context.Context, l *link) {
+// flushBeforeLeaving empties the target's cache while the queues are stopped. The
+// next session often hears of a power-on, which then costs nothing. If this fails,
+// that is all that happens.
+func (d *Disk) flushBeforeLeaving(ctx context.Context, l *link) {
 	for slices.ContainsFunc(d.queues, (*queue).sending) && ctx.Err() == nil {
 		time.Sleep(time.Millisecond)
 	}
-	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.noticeLoss}, d.cache.written.Load()
-	if !d.cache.clean() && u.do(ctx, &iscsi.Task{CDB: scsi.SynchronizeCache(), Slow: true}) == nil {
+	if !d.cache.dirty() {
+		return
+	}
+	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.keepLoss}, d.cache.written.Load()
+	if d.holding() { // a flush of another volume would vouch for nothing
+		if f, err := probe(ctx, u, d.cfg.LUN); err != nil || d.recognize(&f) != nil {
+			return
+		}
+	}
+	if u.do(ctx, &iscsi.Task{CDB: scsi.SynchronizeCache(), Slow: true}) == nil {
 		d.cache.synced(covers)
 	}
 }

@@ -22,7 +22,16 @@ type unit struct {
 	// shared says that the session carries requests too, so that a context which
 	// ends must not close it.
 	shared bool
+	// greeting, if set, gets the session's first answer in place of notice, should that be a power-on.
+	greeting *greeting
+	// holding, if set, says when a command must not be repeated yet. It then fails with a heldError.
+	holding func() bool
 }
+
+// heldError is the refusal of a command that may be repeated once the volume is confirmed.
+type heldError struct{ error }
+
+func (e heldError) Unwrap() error { return e.error }
 
 // do runs t, and repeats it while the target says "later".
 func (u unit) do(ctx context.Context, t *iscsi.Task) error {
@@ -34,11 +43,12 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 	var r retrier
 	for {
 		err := u.session.Do(sent, t)
+		sense, refused := errors.AsType[scsi.Sense](err)
+		greeted := (err == nil || refused) && u.greeting.hear(t.CDB.Opcode(), sense)
 		if err == nil {
 			return nil
 		}
-		sense, refused := errors.AsType[scsi.Sense](err)
-		if refused && u.notice != nil {
+		if refused && !greeted && u.notice != nil {
 			u.notice(sense)
 		}
 		pause, again := r.next(err)
@@ -49,6 +59,9 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		}
+		if u.holding != nil && u.holding() {
+			return heldError{err}
 		}
 	}
 }

@@ -1,0 +1,97 @@
+package lun
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// Do runs any command on the Disk's own session and waits for it, beside the
+// Disk's requests. It sets t.LUN and t.Done, and repeats t while the target says
+// "later". ctx ends only the waits between tries: a command that was sent takes
+// its own time.
+//
+// The rules for requests hold here too. Nothing is sent to a volume that may be
+// another one. A command that can change blocks fails with nbd.ErrReadOnly on a
+// read-only Disk, and is covered by the next flush. A SYNCHRONIZE CACHE fails if
+// writes were lost. Only a command that sends no data and changes no block is
+// repeated after a lost connection.
+func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
+	writes := changesBlocks(t)
+	if writes {
+		if err := d.beginWrite(); err != nil {
+			return err
+		}
+		defer d.writers.Done()
+	}
+	return d.direct(ctx, !writes && !t.Write, func(l *link) error {
+		u, covers := d.sharedUnit(l), d.cache.written.Load()
+		u.holding = d.holding
+		if err := u.do(ctx, t); err != nil {
+			return err
+		}
+		if rw, _ := t.CDB.RW(); writes {
+			d.wrote(rw.FUA && d.format.mode.FUA)
+		}
+		if !d.confirmed(ctx, l) {
+			return errUnconfirmed
+		}
+		return d.flushedByDo(t, covers)
+	})
+}
+
+var errUnconfirmed = errors.New("the LUN announced a change while the command ran, which may have reached another volume")
+
+// beginWrite makes Close wait for a write before its last flush.
+func (d *Disk) beginWrite() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.geometry.ReadOnly:
+		return nbd.ErrReadOnly
+	case d.closing:
+		return nbd.ErrShutdown
+	}
+	d.writers.Add(1)
+	return nil
+}
+
+// flushedByDo accounts for a command that succeeded, if it is a flush.
+func (d *Disk) flushedByDo(t *iscsi.Task, covers uint64) error {
+	if op := t.CDB.Opcode(); op != scsi.OpSynchronizeCache10 && op != scsi.OpSynchronizeCache16 {
+		return nil
+	}
+	// With a range or the IMMED bit it vouches for less than all.
+	if !slices.ContainsFunc(t.CDB.Bytes()[1:], func(b byte) bool { return b != 0 }) {
+		d.cache.synced(covers)
+	}
+	if d.cache.takeLoss(nil) {
+		d.changes.note()
+		return fmt.Errorf("flush: %w", errCacheLost)
+	}
+	return nil
+}
+
+// changesBlocks errs towards yes: a command that sends data does, unless it is known not to.
+func changesBlocks(t *iscsi.Task) bool {
+	const (
+		formatUnit, sanitize, writeLong10, serviceActionOut16 = 0x04, 0x48, 0x3f, 0x9f
+		modeSelect6, modeSelect10, logSelect, maintenanceOut  = 0x15, 0x55, 0x4c, 0xa4
+		verify10, verify12, verify16, reserve10, release10    = 0x2f, 0xaf, 0x8f, 0x56, 0x57
+		serviceActionAt, writeSame32                          = 9, 0x0d
+	)
+	switch t.CDB.Opcode() {
+	case formatUnit, sanitize, writeLong10, serviceActionOut16, scsi.OpWriteSame10, scsi.OpWriteSame16: // these need no data
+		return true
+	case scsi.OpVariableLength:
+		return t.Write || t.CDB.Bytes()[serviceActionAt] == writeSame32
+	case scsi.OpPersistentReserveOut, reserve10, release10, modeSelect6, modeSelect10, logSelect, maintenanceOut, verify10, verify12, verify16:
+		return false
+	}
+	return t.Write
+}

@@ -1,0 +1,118 @@
+package lun
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/iscsi/scsi"
+)
+
+// "Power on occurred" is the evidence that a target has lost its cache. But some
+// targets say it to every new session, and from them it is evidence of nothing.
+
+// isAlwaysPoweredOn knows the vendors of FreeBSD's target, which raises that unit
+// attention for an initiator whenever its session ends.
+func isAlwaysPoweredOn(vendor string) bool {
+	return slices.Contains([]string{"FREEBSD", "FREENAS", "TRUENAS"}, strings.ToUpper(vendor))
+}
+
+// greeting is how a LUN answers the first command of a session.
+type greeting struct {
+	heard     bool // that command has been answered
+	powerOn   bool
+	onPowerOn func()
+}
+
+// hear takes the target's answer to a command, and reports whether that was a
+// power-on which belongs to the greeting.
+func (g *greeting) hear(op scsi.Opcode, sense scsi.Sense) bool {
+	if g == nil || g.heard {
+		return false
+	}
+	// These two pass a unit attention by (SAM-5, 5.14).
+	g.heard = op != scsi.OpInquiry && op != scsi.OpReportLUNs
+	if isPowerOn(sense) {
+		g.powerOn = true
+		g.onPowerOn()
+	}
+	return isPowerOn(sense)
+}
+
+func isPowerOn(sense scsi.Sense) bool {
+	return sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn
+}
+
+// habit is what a target has shown of its greetings.
+type habit uint8
+
+const (
+	habitUnknown  habit = iota // every session so far was told of a power-on
+	habitAlways                // also one that followed another at once
+	habitTruthful              // some session was not
+)
+
+// doubtCache has Info tell of a loss until the greeting is weighed. The target will
+// not repeat it to a takeover, should this process die first.
+func (d *Disk) doubtCache() {
+	if d.cache.dirty() && d.habit != habitAlways && !isAlwaysPoweredOn(d.Info().Vendor) {
+		d.weighing.Store(true)
+		d.changes.tell()
+	}
+}
+
+func (d *Disk) settleDoubt() {
+	if d.weighing.Swap(false) {
+		d.changes.note()
+	}
+}
+
+// weigh decides what a greeting says about the cache. It reports whether that takes
+// a second session: a real power-on is told once, and a habit shows again. Only
+// dial calls it, and only one dial runs at a time.
+func (d *Disk) weigh(g greeting, vendor string, mayRepeat bool) (repeat bool) {
+	switch {
+	case !g.powerOn:
+		if g.heard {
+			d.habit = habitTruthful
+		}
+	case isAlwaysPoweredOn(vendor), d.habit == habitAlways:
+	case d.habit == habitUnknown && mayRepeat && d.cache.dirty():
+		return true
+	default:
+		d.poweredOn()
+	}
+	return false
+}
+
+// poweredOn acts on evidence that the target's cache is gone.
+func (d *Disk) poweredOn() {
+	if d.cache.poweredOn() {
+		d.lostWrites(fmt.Errorf("some writes were not flushed yet: %w", scsi.Sense{Key: scsi.KeyUnitAttention, Code: scsi.CodePowerOn}))
+	}
+}
+
+// noticeLoss acts on sense data that says that acknowledged writes may be gone. It does not block.
+func (d *Disk) noticeLoss(sense scsi.Sense) {
+	switch {
+	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
+		d.cache.failed()
+		d.lostWrites(fmt.Errorf("a write failed after the target had acknowledged it: %w", sense))
+	case isPowerOn(sense):
+		d.poweredOn()
+	}
+}
+
+// keepLoss is noticeLoss for a caller that can wait. A target tells of a loss once,
+// so Config.Changed has it before the next command shows that it was heard.
+func (d *Disk) keepLoss(sense scsi.Sense) {
+	before := d.cache.losses.Load()
+	if d.noticeLoss(sense); d.cache.losses.Load() != before {
+		d.changes.tell()
+	}
+}
+
+func (d *Disk) lostWrites(why error) {
+	d.changes.note()
+	d.events.report(Event{Kind: EventWritesLost, Err: why})
+}

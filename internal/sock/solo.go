@@ -38,13 +38,18 @@ var solo struct {
 	rest, left int
 }
 
+// cores is what the runtime chose before FitProcess first lowered that.
+var cores = firstGOMAXPROCS()
+
+func firstGOMAXPROCS() func() int { return sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) }) }
+
 // FitProcess limits the process to as many running threads as it has busy
 // goroutines, and to a share of the cores, unless GOMAXPROCS is set. If that
 // leaves one and spin is true, Receive polls for a moment before it sleeps, which
 // trades CPU time for latency. It is for a program's main, not for a library.
 func FitProcess(busy int, spin bool) {
 	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(max(min(busy, runtime.GOMAXPROCS(0)/coresPerThread), 1))
+		runtime.GOMAXPROCS(max(min(busy, cores()/coresPerThread), 1))
 	}
 	solo.spins.Store(spin && runtime.GOMAXPROCS(0) == 1 && runtime.NumCPU() > 1)
 }

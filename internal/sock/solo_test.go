@@ -6,9 +6,10 @@ import (
 )
 
 // fit calls FitProcess as if the process had that many cores, until the test ends.
-func fit(t *testing.T, cores, busy int, spin bool) {
+func fit(t *testing.T, n, busy int, spin bool) {
 	t.Setenv("GOMAXPROCS", "")
-	runtime.GOMAXPROCS(cores)
+	runtime.GOMAXPROCS(n)
+	cores = firstGOMAXPROCS()
 	t.Cleanup(func() {
 		runtime.SetDefaultGOMAXPROCS()
 		solo.spins.Store(false)
@@ -27,6 +28,13 @@ func TestProcessTakesAShareOfTheCores(t *testing.T) {
 	runtime.GOMAXPROCS(3)
 	if FitProcess(2, true); runtime.GOMAXPROCS(0) != 3 || solo.spins.Load() {
 		t.Error("the user's GOMAXPROCS was overruled")
+	}
+}
+
+func TestFittingAgainTakesTheSameShare(t *testing.T) {
+	fit(t, 16, 32, false)
+	if FitProcess(32, false); runtime.GOMAXPROCS(0) != 8 {
+		t.Errorf("16 cores give %d threads the second time", runtime.GOMAXPROCS(0))
 	}
 }
 

@@ -35,6 +35,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 	flags.StringVar(&opts.Socket, "nbd-socket", "", "serve NBD on a Unix socket at `PATH`, which needs no root")
 	flags.StringVar(&opts.PI, "pi", stack.PIAuto, "protection information: `auto|require|off`")
 	conn := connectFlags(cmd, &opts.Options)
+	flags.StringVar(&opts.ISID, "isid", "", "the session's ISID in 12 `HEX` digits, for machines that share a machine id and an initiator name")
 	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse writes")
 	flags.StringArrayVar(&opts.Portals, "portal", nil, "another `ADDR` of the same target, to fail over to; may be repeated")
 	flags.IntVar(&opts.Queues, "queues", 1, "spread the I/O over `N` sessions, to use more cores")
@@ -48,14 +49,14 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 	asJSON := jsonFlag(cmd)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := refuseEmpty(flags, "device", "nbd-socket"); err != nil {
+		if err := refuseEmpty(flags, "device", "nbd-socket", "isid"); err != nil {
 			return err
 		}
 		switch {
 		case opts.Queues == 0:
 			return usagef("--queues is 0")
-		case *allLUNs && (*foreground || opts.Device != ""):
-			return usagef("--foreground and --device are for one LUN, so they cannot go with --all-luns")
+		case *allLUNs && (*foreground || opts.Device != "" || opts.ISID != ""):
+			return usagef("--foreground, --device and --isid are for one LUN, so they cannot go with --all-luns")
 		case *allLUNs:
 			args[0] = withAnyLUN(args[0])
 		case *foreground && opts.Socket == "":

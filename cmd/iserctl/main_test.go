@@ -27,6 +27,7 @@ func runScripts(t *testing.T, dir string) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", env.Getenv("PATH")+":/usr/sbin")
 			env.Setenv("ISERCTL_RUNTIME_DIR", filepath.Join(env.WorkDir, "run"))
+			env.Setenv("ISERCTL_STATE_DIR", filepath.Join(env.WorkDir, "state"))
 			env.Setenv("ISERCTL_CONFIG_DIR", filepath.Join(env.WorkDir, "config"))
 			// An attachment's standard error reaches nobody, so race reports go to files.
 			env.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+filepath.Join(env.WorkDir, "race"))

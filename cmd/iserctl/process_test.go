@@ -73,7 +73,7 @@ func start(ts *testscript.TestScript, args []string) {
 	name := args[0]
 	cmd := exec.Command(args[1], args[2:]...)
 	cmd.Dir = ts.MkAbs(".")
-	for _, v := range []string{"PATH", "WORK", "TMPDIR", "GORACE", "GOCOVERDIR", "ISERCTL_RUNTIME_DIR", "ISERCTL_CONFIG_DIR"} {
+	for _, v := range []string{"PATH", "WORK", "TMPDIR", "GORACE", "GOCOVERDIR", "ISERCTL_RUNTIME_DIR", "ISERCTL_STATE_DIR", "ISERCTL_CONFIG_DIR"} {
 		cmd.Env = append(cmd.Env, v+"="+ts.Getenv(v))
 	}
 	stdout, err := os.Create(ts.MkAbs(name + ".out"))

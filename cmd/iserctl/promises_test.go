@@ -30,7 +30,7 @@ const (
 // $BASELINE is as for test/compat/api, but without it an addition passes.
 func TestCommandLineKeepsItsPromises(t *testing.T) {
 	now := slices.Concat(commandPromises(newRootCommand()), sourcePromises(t),
-		[]string{"variable " + daemon.DirEnv, "variable " + saved.DirEnv})
+		[]string{"variable " + daemon.DirEnv, "variable " + daemon.StateDirEnv, "variable " + saved.DirEnv})
 	slices.Sort(now)
 	now = slices.Compact(now)
 	text, err := os.ReadFile(baselineFile)

@@ -70,7 +70,11 @@ func (s slot) removeOrphans(ctx context.Context, force bool) error {
 		return nil
 	case errors.Is(err, errNewerRecord) && !force:
 		return fmt.Errorf("%w; use that version, or \"iserctl logout --force\" with the URL", err)
-	case r.IsSocket:
+	}
+	if err := s.rescueSessions(r); err != nil && !force {
+		return err
+	}
+	if r.IsSocket {
 		return s.removeOrphanSocket(ctx, r.Device)
 	}
 	return s.disconnectOrphan(force)

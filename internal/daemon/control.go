@@ -92,31 +92,36 @@ func receive(conn net.Conn, message any) error {
 // controlServer answers on a slot's control socket. The socket's mode and its
 // folder keep other users out.
 type controlServer struct {
-	listener *unixsock.Listener
+	listener *unixsock.Renewable
 	running  sync.WaitGroup
 }
 
 // serveControl calls handle for each request, on a goroutine of its own.
 func serveControl(s slot, handle func(request) reply) (*controlServer, error) {
-	listener, err := unixsock.Listen(s.socketPath())
+	listener, err := unixsock.ListenRenewable(s.socketPath())
 	if err != nil {
 		return nil, fmt.Errorf("create the control socket: %w", err)
 	}
 	c := &controlServer{listener: listener}
 	c.running.Go(func() {
-		for {
-			conn, err := listener.Accept()
-			switch {
-			case err == nil:
-				c.running.Go(func() { answer(conn, handle) })
-			case errors.Is(err, net.ErrClosed):
-				return
-			default:
-				time.Sleep(pollInterval) // out of descriptors, for now
-			}
-		}
+		acceptAll(listener, func(conn net.Conn) { c.running.Go(func() { answer(conn, handle) }) })
 	})
 	return c, nil
+}
+
+// acceptAll passes on connections until l is closed.
+func acceptAll(l net.Listener, take func(net.Conn)) {
+	for {
+		conn, err := l.Accept()
+		switch {
+		case err == nil:
+			take(conn)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			time.Sleep(pollInterval) // out of descriptors, for now
+		}
+	}
 }
 
 func answer(conn net.Conn, handle func(request) reply) {

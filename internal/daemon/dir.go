@@ -48,6 +48,10 @@ func defaultPath(getenv func(string) string, uid int) string {
 // Environ returns the environment for a process that is to use d, without CHAP credentials.
 func (d Dir) Environ() []string {
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, stack.EnvPrefix) })
+	if state := os.Getenv(StateDirEnv); state != "" { // the process may have another working folder
+		state, _ = filepath.Abs(state)
+		env = append(env, StateDirEnv+"="+state)
+	}
 	return append(env, DirEnv+"="+string(d))
 }
 

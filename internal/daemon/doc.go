@@ -12,5 +12,5 @@
 //
 // Only the holder of the lock changes any of them. A process that ends in good
 // order removes them all; after a crash, a login takes them over or a logout
-// removes them.
+// removes them. The session file in the state folder outlives even that.
 package daemon

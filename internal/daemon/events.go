@@ -13,7 +13,7 @@ import (
 )
 
 func (a *attachment) logAttached() {
-	r := &a.record
+	r, _ := a.snapshot()
 	a.log.WithFields(logrus.Fields{
 		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
 		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
@@ -24,14 +24,8 @@ func (a *attachment) logAttached() {
 
 // onEvent runs on the disk's event goroutine, and waits for nothing but the log.
 func (a *attachment) onEvent(e lun.Event) {
-	// Most events can bring a growth that had to wait, or news for the record.
-	if e.Kind != lun.EventPIError {
+	if e.Kind == lun.EventReconnected { // a growth may have had to wait
 		a.resizer.wake()
-	}
-	if e.Kind == lun.EventWritesLost { // the target tells it once, even to a takeover that then fails
-		if err := a.amendHeritage(func(l *legacy) { l.WritesLost = true }); err != nil {
-			a.log.WithError(err).Warn("the record is out of date")
-		}
 	}
 	a.logEvent(e)
 }
@@ -48,6 +42,11 @@ func (a *attachment) logEvent(e lun.Event) {
 		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed")
 	case e.Kind == lun.EventWritesLost:
 		a.log.WithError(e.Err).Error("acknowledged writes may be lost, so the next flush will fail")
+	case e.Kind == lun.EventSessionContested:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Error("another initiator seems to use this session; " +
+			"give one of the two its own --isid or --initiator-name")
+	case e.Kind == lun.EventFencedByReset:
+		a.log.WithError(e.Err).Warn("a login could not end the sessions of an earlier attachment, so the LUN is reset")
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
 	case e.Kind == lun.EventPathChanged && e.Err != nil:

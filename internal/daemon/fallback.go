@@ -4,23 +4,18 @@ import (
 	"bytes"
 	"context"
 	"encoding/gob"
-	"errors"
 	"os"
 )
 
 // A saved attachment's record can be edited, renamed or damaged while its disk is
 // in use. So its process keeps the options that worked, for the next one to fall back on.
 
-func (s slot) keepOptions(opts *Options) error {
+func (k *keeper) keepOptions(opts *Options) error {
 	var b bytes.Buffer
 	if err := gob.NewEncoder(&b).Encode(opts); err != nil {
 		return err
 	}
-	draft := s.optionsPath() + draftSuffix
-	if err := os.WriteFile(draft, b.Bytes(), 0o600); err != nil {
-		return errors.Join(err, os.Remove(draft))
-	}
-	return os.Rename(draft, s.optionsPath())
+	return k.write(k.slot.optionsPath(), b.Bytes())
 }
 
 // Orphan returns the options of the saved attachment with that name, if its disk waits for a takeover.

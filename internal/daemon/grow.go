@@ -85,10 +85,8 @@ func (a *attachment) resize() error {
 		log.WithError(err).Error("the LUN has grown, but the device has not; try iserctl rescan")
 		return err
 	}
-	a.update(func() { a.record.Size = size })
-	log.Info("resized")
-	r.Size = size
-	if err := a.slot.save(r); err != nil {
+	err = a.amend(func() { a.record.Size = size })
+	if log.Info("resized"); err != nil {
 		log.WithError(err).Warn("the record keeps the old size")
 	}
 	return nil

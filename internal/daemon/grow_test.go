@@ -12,13 +12,13 @@ import (
 func TestAStuckResizeHoldsUpNoEventAndLosesNoGrowth(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		a, release, resizes := &attachment{resizer: newResizer()}, make(chan error), 0
+		a, release, resizes := newAttachment(t, nil), make(chan error), 0
 		go a.resizer.run(ctx, func() error {
 			resizes++
 			return <-release
 		})
 		for range 5 {
-			a.onEvent(lun.Event{Kind: lun.EventResized})
+			a.onChange(lun.Info{})
 			synctest.Wait()
 		}
 		close(release)

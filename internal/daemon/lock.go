@@ -3,7 +3,6 @@ package daemon
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +18,14 @@ var errLocked = errors.New("another process holds the attachment's lock")
 
 // tryLock takes the slot's lock or returns errLocked.
 func (s slot) tryLock() (lock, error) {
+	if err := s.rouse(); err != nil {
+		return lock{}, err
+	}
+	return s.lockFile()
+}
+
+// lockFile is tryLock without regard to a holder whose file was deleted.
+func (s slot) lockFile() (lock, error) {
 	for {
 		f, err := os.OpenFile(s.lockPath(), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
 		if err != nil {
@@ -37,17 +44,17 @@ func (s slot) tryLock() (lock, error) {
 	}
 }
 
-// stillNamed is false if the last holder removed f after we opened it.
+// stillNamed is false if f was removed after we opened it.
 func stillNamed(f *os.File) bool {
 	opened, err1 := f.Stat()
 	named, err2 := os.Lstat(f.Name())
 	return err1 == nil && err2 == nil && os.SameFile(opened, named)
 }
 
-func (l lock) release() error {
-	err := os.Remove(l.file.Name())
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+// release removes the file, unless another has taken its place.
+func (l lock) release() (err error) {
+	if stillNamed(l.file) {
+		err = os.Remove(l.file.Name())
 	}
 	return errors.Join(err, l.file.Close())
 }

@@ -78,6 +78,7 @@ func (a *attachment) startLog(opts *Options, console io.Writer) (io.Closer, erro
 	if err != nil {
 		return nil, err
 	}
+	a.files.add(file.putBack)
 	a.log = newLogger(unfailing{file}, opts.LogFormat)
 	outputs := &logOutputs{file: file}
 	if console != nil {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"sync"
 )
 
 const (
@@ -14,9 +15,11 @@ const (
 	olderSuffix = ".1"
 )
 
-// logFile is a log of bounded size. The logger serialises its writes.
+// logFile is a log of bounded size.
 type logFile struct {
 	path string
+
+	mu   sync.Mutex
 	file *os.File
 	size int64
 }
@@ -28,7 +31,7 @@ func openLog(path string) (*logFile, error) {
 }
 
 func (l *logFile) open() error {
-	f, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(l.path, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -47,10 +50,30 @@ func (l *logFile) open() error {
 	return nil
 }
 
+// putBack gives a log that was deleted its name again, with what it held.
+func (l *logFile) putBack() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if stillNamed(l.file) {
+		return nil
+	}
+	held, err := io.ReadAll(io.NewSectionReader(l.file, 0, l.size))
+	if err = errors.Join(err, l.open()); err != nil {
+		return err
+	}
+	n, err := l.file.Write(held)
+	l.size += int64(n)
+	return err
+}
+
 func (l *logFile) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.size+int64(len(line)) > maxLogHalf {
-		// The file is gone if the last open failed, or if somebody removed it.
-		if err := os.Rename(l.path, l.path+olderSuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if !stillNamed(l.file) { // the name may be another's now
+			return 0, os.ErrNotExist
+		}
+		if err := os.Rename(l.path, l.path+olderSuffix); err != nil {
 			return 0, err
 		}
 		if err := l.open(); err != nil {

@@ -3,7 +3,6 @@ package daemon
 import (
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/internal/printable"
@@ -75,7 +74,7 @@ func (o *Options) differences(have record) []string {
 		{"--pi", o.PI == have.PIMode},
 		{"--read-only", o.ReadOnly == have.AskedReadOnly},
 		{"--provider", o.Provider == have.Provider},
-		{"--initiator-name", strings.EqualFold(o.InitiatorName, have.InitiatorName)},
+		{"--initiator-name", o.hasName(have.InitiatorName)},
 		{"force_usn", o.URL.Serial == "" || o.URL.Serial == have.Serial},
 	} {
 		if !option.same {

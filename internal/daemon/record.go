@@ -39,21 +39,17 @@ type record struct {
 	IsSocket      bool           `json:"is_socket"`
 	AskedReadOnly bool           `json:"asked_read_only"`
 	Settings      stack.Settings `json:"settings,omitzero"`
+	// SessionsKept says that the process has written a session file.
+	SessionsKept bool `json:"sessions_kept,omitzero"`
 }
 
-// save replaces the slot's record in one step. It need not survive a reboot,
-// since the attachment does not.
-func (s slot) save(r record) error {
-	text, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return err
-	}
-	draft := s.recordPath() + draftSuffix
-	if err := os.WriteFile(draft, append(text, '\n'), 0o600); err != nil {
-		return fmt.Errorf("save the attachment's record: %w", err)
-	}
-	return os.Rename(draft, s.recordPath())
+func (r record) encode() []byte {
+	text, _ := json.MarshalIndent(r, "", "  ") // it holds only text and numbers
+	return append(text, '\n')
 }
+
+// save replaces the record of a slot that has no process.
+func (s slot) save(r record) error { return replaceFile(s.recordPath(), r.encode()) }
 
 func (s slot) load() (record, error) {
 	text, err := os.ReadFile(s.recordPath())

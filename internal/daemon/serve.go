@@ -37,17 +37,21 @@ type export interface {
 // fields under mu, and what was set before the record said Running.
 type attachment struct {
 	slot    slot
+	files   *keeper
 	log     *logrus.Logger
 	ending  *ending
 	resizer resizer
 	export  export
 	server  *nbd.Server
 	// heritage is the record of the process that this one takes over from, or nil.
-	heritage *record
+	heritage     *record
+	sessionsPath string // of the session file, once it is written
 
-	mu     sync.Mutex
-	record record
-	disk   *lun.Disk
+	saving   sync.Mutex // keeps the saves of the record in order
+	mu       sync.Mutex
+	tookOver bool // the record is no longer heritage, whose legacy is under mu too
+	record   record
+	disk     *lun.Disk
 }
 
 // Serve attaches a LUN in this process and calls ready once the disk works. It
@@ -80,18 +84,25 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	if err != nil || restarted && heritage == nil { // a logout came between the two programs
 		return errors.Join(err, lock.release())
 	}
+	isid, err := s.identify(&opts, heritage)
+	if err != nil {
+		return errors.Join(err, lock.release())
+	}
 
 	// Each queue keeps two goroutines busy: one takes requests, and one completions.
 	// Only iWARP on a socket is quick enough to be worth a spin.
 	sock.FitProcess(2*max(opts.Queues, 1), opts.Provider == stack.ProviderIWARP)
-	isid := stack.ISID(string(dir), opts.URL)
-	a := &attachment{slot: s, ending: newEnding(ctx), resizer: newResizer(), record: newRecord(s, &opts, isid), heritage: heritage}
+	a := &attachment{
+		slot: s, files: newKeeper(s, lock), ending: newEnding(ctx), resizer: newResizer(),
+		record: newRecord(s, &opts, isid), heritage: heritage,
+	}
 	defer a.ending.release()
 	defer a.watchForRelease()()
 	served := false
 	control, err := serveControl(s, a.handle)
 	if err == nil {
 		defer control.wait()
+		a.files.add(control.listener.Renew)
 		served, err = a.run(&opts, isid, console, ready)
 		err = errors.Join(err, control.stopListening())
 	}
@@ -100,7 +111,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	// If nobody hears of a failure, the log and the record stay as its trace.
 	unheard := served && err != nil && console == nil && !a.ending.awaited.Load()
 	if !unheard && !a.leavesExport(served) {
-		err = errors.Join(err, s.clear())
+		err = errors.Join(err, a.files.clear())
 	}
 	if served && !restarting && !a.ending.awaited.Load() { // a logout still has the device open
 		a.record.dropLinks()
@@ -108,7 +119,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	if heritage != nil && !served {
 		err = takeoverFailed(heritage, err)
 	}
-	err = errors.Join(err, lock.release())
+	err = errors.Join(err, a.files.lock.release())
 	if a.ending.finish(err); opts.isService() && a.ending.awaited.Load() && !restarting {
 		return nil
 	} else if program == "" {
@@ -147,9 +158,11 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 		return false, err
 	}
 	defer log.Close()
+	defer a.files.upkeep(func(err error) { a.log.WithError(err).Warn("the files in the runtime folder cannot be put back") })()
 
 	if err = a.start(opts, isid); err == nil {
-		err = ready(a.record.Status)
+		r, _ := a.snapshot()
+		err = ready(r.Status)
 	}
 	if err != nil {
 		if a.ending.asked.Err() != nil {
@@ -167,10 +180,7 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 	if lowered := opts.MemlockNote(a.record.Depth, a.record.MaxTransfer); lowered != "" {
 		a.log.Warn(lowered)
 	}
-	go a.resizer.run(a.ending.asked, func() error {
-		a.keepRecordCurrent()
-		return a.resize()
-	})
+	go a.resizer.run(a.ending.asked, a.resize)
 
 	<-a.ending.asked.Done()
 	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
@@ -181,12 +191,11 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 	err = errors.Join(a.ending.accident(), a.stop(true))
 	<-a.resizer.done // stop has ended the requests that it may have waited for
 	if restarting {
-		r, disk := a.snapshot()
-		if r.legacy = legacyOf(disk.Info()); err != nil {
+		if err != nil {
 			a.log.WithError(err).Error("the flush before the restart failed")
-			r.WritesLost = true // the next flush has to fail in place of ours
 		}
-		return true, a.slot.save(r)
+		// The next flush has to fail in place of ours.
+		return true, a.amend(func() { a.record.WritesLost = err != nil || a.disk.Info().WritesLost })
 	} else if err != nil {
 		a.log.WithError(err).Error("detached with an error")
 	}
@@ -195,56 +204,57 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 
 func (a *attachment) start(opts *Options, isid [6]byte) error {
 	ctx := a.ending.asked
+	was := a.heritage.resume()
 	// A record comes first, so that whatever a crash leaves can be found.
-	if a.heritage != nil {
-		a.update(func() { a.record.Device = a.heritage.Device })
-	} else if err := a.slot.save(a.record); err != nil {
+	err := a.amend(func() {
+		if a.heritage != nil {
+			a.record.Device, a.heritage.Fenced = a.heritage.Device, false
+		}
+	})
+	// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
+	if err != nil && (was == nil || was.Fenced) {
 		return err
 	}
 	if err := a.reserve(ctx, opts); err != nil {
 		return err
 	}
-	was := a.heritage.resume()
-	if err := a.amendHeritage(func(l *legacy) { l.Fenced = false }); err != nil { // it stops being true now
-		return err
-	}
-	disk, err := stack.Resume(ctx, opts.Options, isid, was, a.onEvent)
+	disk, err := stack.Attach(ctx, opts.Options, isid, stack.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange})
 	if err != nil {
 		return err
 	}
+	info := disk.Info()
 	a.update(func() { a.disk = disk })
-
 	a.server = nbd.NewServer(disk)
 	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
 	a.server.OnRenew = func(why error) { a.log.WithField("reason", why).Warn("the device has a new socket") }
-	if err := a.admit(opts, disk.Info()); err != nil {
+	if err := a.admit(opts, info); err != nil {
 		return err
 	}
-	path, err := a.export.start(a.server, a.ending.ask)
+	path, err := a.open(opts, disk)
 	if err != nil {
 		return err
 	}
-
-	r, info := a.record, disk.Info()
-	r.State, r.Device, r.Transport = Running, path, info.Transport
-	r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
-	r.describe(info)
-	r.DeviceOwner = anonymousOwner(path)
-	if err = a.slot.save(r); err != nil && a.heritage != nil {
-		// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
-		a.log.WithError(err).Warn("the record is out of date")
-		err = nil
-	}
-	if err := errors.Join(err, ctx.Err()); err != nil {
-		return err
-	}
 	if opts.isService() {
-		if err := a.slot.keepOptions(opts); err != nil {
+		if err := a.files.keepOptions(opts); err != nil {
 			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
 		}
 	}
-	a.update(func() { a.record = r })
-	if !r.IsSocket && a.heritage == nil { // udev saw the device before the record said what it is
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err = a.amend(func() {
+		r := &a.record
+		r.State, r.Device, r.Transport, r.SessionsKept = Running, path, info.Transport, a.sessionsPath != ""
+		r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
+		r.describe(info)
+		r.DeviceOwner, a.tookOver = anonymousOwner(path), true
+	})
+	switch {
+	case err != nil && a.heritage == nil:
+		return err
+	case err != nil:
+		a.log.WithError(err).Warn("the record is out of date")
+	case opts.Socket == "" && a.heritage == nil: // udev saw the device before the record said what it is
 		if err := udev.Refresh(ctx, path); err != nil {
 			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
 		}
@@ -252,11 +262,28 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	return nil
 }
 
+// open lets I/O in, once no older write can land and the next login can tell the same.
+func (a *attachment) open(opts *Options, disk *lun.Disk) (path string, err error) {
+	r, _ := a.snapshot()
+	r.describe(disk.Info())
+	if a.heritage == nil {
+		if err := a.fenceEarlier(a.ending.asked, opts, disk); err != nil {
+			return "", err
+		}
+		a.keepSessions(r)
+	}
+	// A takeover has its fence from the record. The state folder may lie on the waiting device.
+	if path, err = a.export.start(a.server, a.ending.ask); err == nil && a.heritage != nil {
+		a.keepSessions(r)
+	}
+	return path, err
+}
+
 func (a *attachment) reserve(ctx context.Context, opts *Options) error {
 	var e export
 	var err error
 	if opts.Socket != "" {
-		e, err = reserveSocket(ctx, a.slot, opts.Socket)
+		e, err = reserveSocket(ctx, a.files, opts.Socket)
 	} else {
 		e, err = reserveDevice(a.slot, opts, a.heritage != nil)
 		if unsafe := pressure.Pin(); err == nil && unsafe != nil {
@@ -290,6 +317,10 @@ func (a *attachment) stop(served bool) error {
 		_ = a.server.Shutdown(drain)
 		if err := a.disk.Close(ctx); err != nil {
 			errs = append(errs, exit.With(exit.Transport, err))
+		}
+		// A device that waits for a takeover may hold the state folder.
+		if a.sessionsPath != "" && a.disk.Info().Fenced && (r.IsSocket || !a.leavesExport(served)) && !a.files.displaced() {
+			a.removeSessions(a.sessionsPath)
 		}
 	}
 	if err := errors.Join(errs...); err != nil {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -18,17 +19,20 @@ import (
 // socketExport serves a disk on a Unix socket.
 type socketExport struct {
 	path     string
-	listener *unixsock.Listener
+	listener *unixsock.Renewable
 }
 
-func reserveSocket(ctx context.Context, s slot, path string) (*socketExport, error) {
-	e := &socketExport{path: path}
+func reserveSocket(ctx context.Context, files *keeper, path string) (*socketExport, error) {
+	e, s := &socketExport{path: path}, files.slot
 	err := s.withFolderLock(ctx, func() (err error) {
-		e.listener, err = unixsock.Listen(path)
+		e.listener, err = unixsock.ListenRenewable(path)
 		return err
 	})
 	switch {
 	case err == nil:
+		if realPath(filepath.Dir(path)) == s.dir() { // it goes with the folder
+			files.add(e.listener.Renew)
+		}
 		return e, nil
 	case errors.Is(err, unixsock.ErrInUse):
 		err = exit.With(exit.Busy, err)

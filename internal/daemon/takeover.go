@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/stack"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -27,7 +28,7 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 		}
 		return nil, err
 	}
-	if err != nil || r.BlockSize == 0 { // nothing says which volume it had
+	if _, noISID := stack.ParseISID(r.ISID); err != nil || noISID != nil || r.BlockSize == 0 { // nothing says which volume it had
 		return nil, s.removeOrphans(ctx, false)
 	}
 	differences := opts.differences(r)
@@ -35,14 +36,14 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 		differences = slices.DeleteFunc(differences, r.canChange)
 	}
 	if r.IsSocket {
-		if err := s.removeOrphanSocket(ctx, r.Device); err != nil || len(differences) > 0 {
-			return nil, err
+		if len(differences) > 0 {
+			return nil, s.removeOrphans(ctx, false)
 		}
-		return &r, nil
+		return &r, s.removeOrphanSocket(ctx, r.Device)
 	}
 	switch _, err := nbd.FindDevice(s.backendID()); {
 	case errors.Is(err, nbd.ErrNoDevice):
-		return nil, s.disconnectOrphan(false) // there is one if the kernel has no backend identifier
+		return nil, s.removeOrphans(ctx, false) // there is a device if the kernel has no backend identifier
 	case err != nil:
 		return nil, err
 	case len(differences) > 0:
@@ -57,7 +58,7 @@ func (r *record) canChange(option string) bool {
 	switch option {
 	case "--nbd-socket", "--device", "--pi", "--read-only", "force_usn":
 		return false
-	case "--initiator-name", "--queues", "--portal": // only the same sessions fence the old ones
+	case "--initiator-name", "--isid", "--queues", "--portal": // the same sessions are the surest fence
 		return r.Fenced
 	}
 	return true
@@ -68,20 +69,21 @@ func (r *record) describe(info lun.Info) {
 	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
 	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
 	r.Identity, r.Serial = info.Identity, info.Serial
-	r.legacy = legacyOf(info)
 }
 
 func legacyOf(info lun.Info) legacy {
 	return legacy{info.WriteCache, info.WritesLost, info.Fenced, info.Portal, info.PortalGroup}
 }
 
-// resume is the reverse of describe. It returns nil for a nil record.
+// resume is the reverse of describe and legacyOf. It returns nil for a nil record.
 func (r *record) resume() *lun.Info {
 	if r == nil {
 		return nil
 	}
+	isid, _ := stack.ParseISID(r.ISID) // inherit has checked it
 	return &lun.Info{
-		PIType: r.PIType, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
+		Sessions: lun.Sessions{InitiatorName: r.InitiatorName, ISID: isid, Queues: max(r.Queues, 1)},
+		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
 		Identity: r.Identity, Serial: r.Serial,
 		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Portal: r.Portal, PortalGroup: r.PortalGroup,
 	}
@@ -92,30 +94,39 @@ func takeoverFailed(r *record, err error) error {
 	return fmt.Errorf("take over %s: %w; it stays as it was, until another login or \"iserctl logout %[1]s\"", r.Device, err)
 }
 
-// keepRecordCurrent saves what a takeover must know as soon as it changes.
-func (a *attachment) keepRecordCurrent() {
-	r, disk := a.snapshot()
-	now := legacyOf(disk.Info())
-	if now == r.legacy {
-		return
-	}
-	a.update(func() { a.record.legacy = now })
-	r.legacy = now
-	if err := a.slot.save(r); err != nil {
+// onChange saves what a takeover must know as soon as it changes.
+func (a *attachment) onChange(info lun.Info) {
+	a.resizer.wake()
+	err := a.amend(func() {
+		now := legacyOf(info)
+		// A loss that the Disk's last flush takes has reached no client.
+		now.WritesLost = now.WritesLost || a.record.WritesLost && a.record.State == Stopping
+		a.record.legacy = now
+		// The target tells it once, even to a takeover that then fails. Only one that
+		// has just got through its login knows better.
+		if loggedIn := a.disk == nil && info.Portal != ""; a.heritage != nil && (now.WritesLost || loggedIn) {
+			a.heritage.WritesLost = now.WritesLost
+		}
+	})
+	if err != nil {
 		a.log.WithError(err).Warn("the record is out of date")
 	}
 }
 
-// amendHeritage changes the record of the last process while the takeover is under way.
-func (a *attachment) amendHeritage(change func(*legacy)) error {
+// amend makes a change under a.mu, and saves the record. Until a takeover has
+// succeeded, that is the record of the last process.
+func (a *attachment) amend(change func()) error {
+	a.saving.Lock()
+	defer a.saving.Unlock()
 	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.heritage == nil || a.disk != nil && a.record.State != Starting {
-		return nil
+	change()
+	r := a.record
+	if a.heritage != nil && !a.tookOver {
+		r = *a.heritage
 	}
-	old := a.heritage.legacy
-	if change(&a.heritage.legacy); a.heritage.legacy == old {
-		return nil
+	a.mu.Unlock()
+	if err := a.files.write(a.slot.recordPath(), r.encode()); err != nil {
+		return fmt.Errorf("save the attachment's record: %w", err)
 	}
-	return a.slot.save(*a.heritage)
+	return nil
 }

@@ -99,7 +99,8 @@ func (d *demo) enterFolder() (err error) {
 	}
 	d.undo = append(d.undo, func() error { return os.RemoveAll(dir) })
 	// "logout --all" must reach neither the user's attachments nor the saved ones.
-	d.env = append(daemon.Dir(filepath.Join(dir, "run")).Environ(), saved.DirEnv+"="+filepath.Join(dir, "config"))
+	d.env = append(daemon.Dir(filepath.Join(dir, "run")).Environ(),
+		daemon.StateDirEnv+"="+filepath.Join(dir, "state"), saved.DirEnv+"="+filepath.Join(dir, "config"))
 	return os.Chdir(dir)
 }
 

@@ -43,6 +43,7 @@ type file struct {
 	ReadOnly        bool     `toml:"read_only,omitempty"`
 	Force           bool     `toml:"force,omitempty"`
 	InitiatorName   string   `toml:"initiator_name,omitempty"`
+	ISID            string   `toml:"isid,omitempty"`
 	Provider        string   `toml:"provider,omitempty"`
 	Registration    string   `toml:"registration,omitempty"`
 	PIOffload       bool     `toml:"pi_offload,omitempty"`
@@ -85,7 +86,7 @@ func encode(r Record) ([]byte, error) {
 	f := file{
 		Version: version, URL: u.Shareable(), Startup: r.Startup(),
 		Device: o.Device, Socket: o.Socket, PI: o.PI, ReadOnly: o.ReadOnly, Force: o.Force,
-		InitiatorName: o.InitiatorName, Provider: o.Provider, Registration: o.Registration, PIOffload: o.PIOffload,
+		InitiatorName: o.InitiatorName, ISID: o.ISID, Provider: o.Provider, Registration: o.Registration, PIOffload: o.PIOffload,
 		Portals: o.Portals, Queues: o.Queues, Depth: o.Depth, RecoveryTimeout: o.RecoveryTimeout.String(),
 		LoginTimeout: timer(o.LoginTimeout), PingInterval: timer(o.PingInterval), PingTimeout: timer(o.PingTimeout),
 		LogFormat: o.LogFormat, CHAPFile: o.CHAPFile,
@@ -163,11 +164,14 @@ func decode(path string, content []byte) (Record, error) {
 	case f.CHAPFile != "" && !filepath.IsAbs(f.CHAPFile):
 		return Record{}, s.errorAt("chap_file", "must be an absolute path")
 	}
+	if _, err := stack.ParseISID(f.ISID); f.ISID != "" && err != nil {
+		return Record{}, s.errorAt("isid", "is wrong: %w", err)
+	}
 	u.CHAP = credentials(u.CHAP, f.CHAP.User, f.CHAP.Secret)
 	u.TargetCHAP = credentials(u.TargetCHAP, f.CHAP.TargetUser, f.CHAP.TargetSecret)
 	o := daemon.Options{
 		Options: stack.Options{
-			URL: u, InitiatorName: f.InitiatorName, CHAPFile: f.CHAPFile,
+			URL: u, InitiatorName: f.InitiatorName, ISID: f.ISID, CHAPFile: f.CHAPFile,
 			Provider: cmp.Or(f.Provider, stack.ProviderAuto), Registration: f.Registration, PIOffload: f.PIOffload,
 			PI: cmp.Or(f.PI, stack.PIAuto), ReadOnly: f.ReadOnly, Portals: f.Portals, Queues: f.Queues, Depth: f.Depth,
 			RecoveryTimeout: stack.DefaultRecoveryTimeout,

@@ -55,7 +55,8 @@ func explain(err error, o Options, timedOut bool) error {
 	case errors.Is(err, verbs.ErrRejected), errors.Is(err, verbs.ErrNoDevice):
 		code, advice = exit.Transport, otherProvider[o.Provider]
 	case errors.As(err, new(*iscsi.LostError)):
-		code, advice = exit.Transport, "check the target's log; some hang up like this on a wrong name, or when they need CHAP"
+		code, advice = exit.Transport, "check the target's log; some hang up like this on a wrong name, or when they need CHAP, "+
+			"and all do when another host or container logs in with the same initiator name and ISID, which --isid mends"
 	}
 	if advice != "" {
 		err = fmt.Errorf("%w; %s", err, advice)

@@ -5,9 +5,14 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
+
+	"github.com/iserctl/iserctl/internal/exit"
 )
 
 // isidRandom begins an ISID of the random format (RFC 7143, 11.12.5). open-iscsi,
@@ -17,6 +22,33 @@ const isidRandom = 0x80
 // generatedName is the initiator name of a machine that has none configured.
 func generatedName() string {
 	return fmt.Sprintf("%s%x", NamePrefix, machineHash("initiator name")[:8])
+}
+
+var madeUpName = regexp.MustCompile(`^` + regexp.QuoteMeta(NamePrefix) + `[0-9a-f]{16}$`)
+
+// IsMadeUpName reports whether name is the one that some machine gets if it has none configured.
+func IsMadeUpName(name string) bool { return madeUpName.MatchString(name) }
+
+// ParseISID reads 12 hex digits. They may have 0x in front, or colons between them.
+func ParseISID(text string) ([6]byte, error) {
+	digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "0x")
+	b, err := hex.DecodeString(strings.ReplaceAll(digits, ":", ""))
+	if err != nil || len(b) != 6 || [6]byte(b) == [6]byte{} {
+		return [6]byte{}, errors.New("an ISID is 12 hex digits, not all zero, such as 80a1b2c30000")
+	}
+	return [6]byte(b), nil
+}
+
+func (o *Options) resolveISID() error {
+	if o.ISID == "" {
+		return nil
+	}
+	isid, err := ParseISID(o.ISID)
+	if err != nil {
+		return exit.Errorf(exit.BadArgument, "--isid: %w", err)
+	}
+	o.ISID = hex.EncodeToString(isid[:])
+	return nil
 }
 
 // ISID returns the session identifier for u. It is the same after a restart or

@@ -23,11 +23,18 @@ var errTimedOut = errors.New("timed out")
 // Open logs in and opens the LUN. ctx bounds only the opening. isid comes from
 // ISID for an attachment, and from ThrowawayISID for anything else.
 func Open(ctx context.Context, o Options, isid [6]byte, events func(lun.Event)) (*lun.Disk, error) {
-	return Resume(ctx, o, isid, nil, events)
+	return Attach(ctx, o, isid, Hooks{Events: events})
 }
 
-// Resume is Open for an attachment that takes over from the one that was describes, if any.
-func Resume(ctx context.Context, o Options, isid [6]byte, was *lun.Info, events func(lun.Event)) (*lun.Disk, error) {
+// Hooks are the fields of lun.Config that tie an attachment to its record and its log.
+type Hooks struct {
+	Resume  *lun.Info
+	Events  func(lun.Event)
+	Changed func(lun.Info)
+}
+
+// Attach is Open for an attachment.
+func Attach(ctx context.Context, o Options, isid [6]byte, hooks Hooks) (*lun.Disk, error) {
 	paths := []iscsi.Dialer{o.dialer(o.URL.Portal)}
 	for _, portal := range o.Portals {
 		paths = append(paths, o.dialer(portal))
@@ -40,9 +47,9 @@ func Resume(ctx context.Context, o Options, isid [6]byte, was *lun.Info, events 
 		LUN:      o.URL.LUN,
 		PI:       piModes[o.PI],
 		ReadOnly: o.ReadOnly,
-		Events:   events,
 
-		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout, Resume: was,
+		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout,
+		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed,
 	})
 	if err != nil {
 		return nil, o.loginFailed(ctx, err)

@@ -33,7 +33,10 @@ const (
 type Options struct {
 	URL           URL
 	InitiatorName string
-	CHAPFile      string
+	// MadeUpName says that Resolve derived InitiatorName from the machine's identity.
+	MadeUpName bool
+	ISID       string // in hex, in place of the derived one
+	CHAPFile   string
 
 	Provider     string
 	Registration string // empty is auto
@@ -67,7 +70,7 @@ func (o *Options) Resolve() (warnings []string, err error) {
 	if _, ok := piModes[o.PI]; !ok {
 		return nil, exit.Errorf(exit.BadArgument, "--pi %q: want %s, %s or %s", o.PI, PIAuto, PIRequire, PIOff)
 	}
-	if err := cmp.Or(o.resolvePaths(), o.checkTuning()); err != nil {
+	if err := cmp.Or(o.resolvePaths(), o.checkTuning(), o.resolveISID()); err != nil {
 		return nil, err
 	}
 	if warnings, err = o.resolveConnection(); err != nil {
@@ -115,7 +118,9 @@ func (o *Options) resolveConnection() (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	given := o.InitiatorName != ""
 	o.InitiatorName, warnings, err = InitiatorName(o.InitiatorName)
+	o.MadeUpName = !given && o.InitiatorName == generatedName()
 	return slices.Concat(weak, warnings), err
 }
 

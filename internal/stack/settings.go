@@ -27,6 +27,7 @@ type Settings struct {
 	LoginTimeout time.Duration `json:"login_timeout_ns,omitzero"`
 	PingInterval time.Duration `json:"ping_interval_ns,omitzero"`
 	PingTimeout  time.Duration `json:"ping_timeout_ns,omitzero"`
+	ISID         string        `json:"isid,omitzero"`
 }
 
 // Settings returns those of o.
@@ -39,6 +40,7 @@ func (o *Options) Settings() Settings {
 		Portals: strings.Join(o.Portals, " "), ExtraQueues: max(o.Queues-1, 0), RecoveryTimeout: o.RecoveryTimeout,
 		Depth: unless(MaxDepth, o.Depth), LoginTimeout: o.LoginTimeout,
 		PingInterval: unless(DefaultPing, o.PingInterval), PingTimeout: unless(DefaultPing, o.PingTimeout),
+		ISID: o.ISID,
 	}
 }
 
@@ -73,5 +75,6 @@ func (s Settings) Differences(other Settings) []string {
 	compare("--login-timeout", s.LoginTimeout == other.LoginTimeout)
 	compare("--ping-interval", s.PingInterval == other.PingInterval)
 	compare("--ping-timeout", s.PingTimeout == other.PingTimeout)
+	compare("--isid", s.ISID == other.ISID)
 	return names
 }

@@ -43,7 +43,7 @@ func (s *site) makeDisks(ctx context.Context) (err error) {
 // command keeps a program's sockets inside the site, apart from any that serve real disks.
 func (s *site) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
-	cmd.Env = append(os.Environ(), "ISERCTL_RUNTIME_DIR="+filepath.Join(s.dir, "run"),
+	cmd.Env = append(os.Environ(), "ISERCTL_RUNTIME_DIR="+filepath.Join(s.dir, "run"), "ISERCTL_STATE_DIR="+filepath.Join(s.dir, "state"),
 		"ISERCTL_CONFIG_DIR="+filepath.Join(s.dir, "config"), "TGT_IPC_SOCKET="+filepath.Join(s.dir, "tgtd"))
 	return cmd
 }

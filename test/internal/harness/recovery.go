@@ -116,3 +116,17 @@ func (a *Attachment) CheckForcedLogout(fault func()) {
 	_, _ = load.Stop()
 	check(t, syscall.Munmap(block))
 }
+
+// Kill ends the attachment's process as kill -9 does.
+func (a *Attachment) Kill() { a.End(syscall.SIGKILL) }
+
+// End sends a signal and waits for the process to end. The test sees to what that leaves.
+func (a *Attachment) End(s syscall.Signal) {
+	a.rig.t.Helper()
+	a.Signal(s)
+	a.loggedOut = true
+	Await(a.rig.t, "the process to end", func() bool {
+		threads, _ := os.ReadDir(Proc(a.PID, "task"))
+		return len(threads) <= 1 && !slices.Contains(a.rig.processes(), a.PID)
+	})
+}

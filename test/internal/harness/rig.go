@@ -60,6 +60,12 @@ func (r *Rig) Path(name string) string {
 	return filepath.Join(r.dir, strconv.Itoa(int(r.names.Add(1)))+"-"+name)
 }
 
+// RuntimeDir returns the rig's runtime folder.
+func (r *Rig) RuntimeDir() string { return filepath.Join(r.dir, "run") }
+
+// StateDir returns the folder of the rig's session files.
+func (r *Rig) StateDir() string { return filepath.Join(r.dir, "state") }
+
 // mark is the variable by which the rig knows its own processes.
 func (r *Rig) mark() string { return "TEST_RIG=" + r.dir }
 
@@ -71,7 +77,8 @@ func (r *Rig) Start(args ...string) *Process {
 	cmd := exec.Command(path, args...)
 	cmd.Dir = r.dir
 	cmd.Env = append(os.Environ(), r.mark(),
-		"ISERCTL_RUNTIME_DIR="+filepath.Join(r.dir, "run"),
+		"ISERCTL_RUNTIME_DIR="+r.RuntimeDir(),
+		"ISERCTL_STATE_DIR="+r.StateDir(),
 		"ISERCTL_CONFIG_DIR="+filepath.Join(r.dir, "etc"),
 		"TMPDIR="+filepath.Join(r.dir, "tmp"),
 		// A daemon's exit status and standard error reach nobody, so race reports go to files.
@@ -133,7 +140,7 @@ func (r *Rig) checkFiles() {
 	}
 	check(r.t, filepath.WalkDir(r.dir, func(path string, d fs.DirEntry, err error) error {
 		parent := filepath.Dir(path)
-		if err == nil && (d.Type() == fs.ModeSocket || parent == filepath.Join(r.dir, "run") || parent == filepath.Join(r.dir, "tmp")) {
+		if err == nil && (d.Type() == fs.ModeSocket || parent == r.RuntimeDir() || parent == filepath.Join(r.dir, "tmp")) {
 			r.t.Errorf("%s was left behind", path)
 		}
 		return err

@@ -1,9 +1,12 @@
 package fault_test
 
 import (
+	"cmp"
 	"flag"
+	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,7 +17,7 @@ import (
 
 var (
 	seedFlag = flag.Uint64("seed", 1, "the seed of the faults and the requests; 0 picks one")
-	soakFlag = flag.Duration("soak", 0, "how long to go on, over all setups")
+	soakFlag = flag.Duration("soak", 0, "how long to go on, over all tests")
 )
 
 var setups = []setup{
@@ -50,21 +53,47 @@ func plan(random *rand.Rand, tcp bool) func() relay.Fault {
 	}
 }
 
-// A seed fixes the faults and the requests, but not how they interleave.
-func TestNoFaultOfTheNetworkGivesAWrongByte(t *testing.T) {
-	seed := *seedFlag
-	if seed == 0 {
-		seed = rand.Uint64()
+// pickSeed returns the test's seed. It fixes the faults and the requests, but not how they interleave.
+func pickSeed(t *testing.T) uint64 {
+	seed := cmp.Or(*seedFlag, rand.Uint64())
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("repeat this with: make soak SEED=%d", seed)
+		}
+	})
+	return seed
+}
+
+// tally counts faults by kind.
+type tally map[string]int
+
+// newTally logs the counts when the test ends.
+func newTally(t *testing.T) tally {
+	counts := tally{}
+	t.Cleanup(func() {
+		for _, kind := range slices.Sorted(maps.Keys(counts)) {
+			t.Logf("%8d %s", counts[kind], kind)
+		}
+	})
+	return counts
+}
+
+func (c tally) addRelays(relays ...*relay.Relay) {
+	for _, r := range relays {
+		for kind, name := range map[relay.Kind]string{relay.Cut: "cuts", relay.Stall: "stalls", relay.Damage: "flipped bits", relay.Linger: "late deliveries"} {
+			c["network: "+name] += r.Struck(kind)
+		}
 	}
+}
+
+func TestNoFaultOfTheNetworkGivesAWrongByte(t *testing.T) {
+	seed, counts := pickSeed(t), newTally(t)
 	for i, s := range setups {
 		for name, patient := range map[string]bool{"I/O waits": true, "I/O fails": false} {
 			t.Run(s.name+", "+name, func(t *testing.T) {
-				defer func() {
-					if t.Failed() {
-						t.Logf("repeat this with: make soak SEED=%d", seed)
-					}
-				}()
-				endure(t, newSite(t, s), seed+uint64(i), patient, *soakFlag/time.Duration(2*len(setups)))
+				site := newSite(t, s)
+				endure(t, site, seed+uint64(i), patient, *soakFlag/2/time.Duration(2*len(setups)))
+				counts.addRelays(site.relays...)
 			})
 		}
 	}
@@ -83,23 +112,11 @@ func endure(t *testing.T, s *site, seed uint64, patient bool, atLeast time.Durat
 		r.Cut()
 	}
 
-	all := make([]*zone, zones)
-	start := time.Now()
+	all, start := newZones(seed), time.Now()
 	var running sync.WaitGroup
-	for i := range all {
-		const blocks = diskSize / blockSize / zones
-		z := newZone(i*blocks, blocks, rand.New(rand.NewPCG(seed, uint64(100+i))))
-		all[i] = z
+	for _, z := range all {
 		running.Go(func() {
-			for !t.Failed() && (d.Stats().Reconnects < minReconnects || time.Since(start) < atLeast) {
-				failed := z.failed
-				if err := z.step(d); err != nil {
-					t.Error(err)
-				}
-				if z.failed > failed {
-					time.Sleep(time.Millisecond) // leave the CPU to the recovery
-				}
-			}
+			z.run(t, d, func() bool { return d.Stats().Reconnects >= minReconnects && time.Since(start) >= atLeast })
 		})
 	}
 	running.Wait()
@@ -112,9 +129,6 @@ func endure(t *testing.T, s *site, seed uint64, patient bool, atLeast time.Durat
 	d.abandon()
 	witness := s.stranger(t)
 	for _, z := range all {
-		z.failed = 0
-		if err := z.read(witness, 0, len(z.may)); err != nil || z.failed > 0 {
-			t.Errorf("afterwards, the zone at LBA %d is unreadable or wrong: %v", z.first, err)
-		}
+		check(t, z.verify(witness))
 	}
 }

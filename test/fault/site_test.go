@@ -1,5 +1,5 @@
-// Package fault_test runs every layer below NBD in one process, over a faulty
-// network, against a model of what each block may hold.
+// Package fault_test runs the stack in one process, over a faulty network and a
+// faulty disk, against a model of what each block may hold.
 package fault_test
 
 import (
@@ -72,7 +72,7 @@ func newSite(t *testing.T, s setup) *site {
 	return site
 }
 
-func (s *site) dialer(addr string) iscsi.Dialer {
+func (s setup) dialer(addr string) iscsi.Dialer {
 	if s.tcp {
 		return tcp.Dialer{Addr: addr, HeaderDigest: true, DataDigest: true}
 	}

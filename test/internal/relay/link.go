@@ -40,6 +40,7 @@ type Fault struct {
 type link struct {
 	initiator, target *net.TCPConn
 	fault             Fault
+	count             func(Kind)
 
 	ended    context.Context
 	cut      context.CancelFunc
@@ -117,6 +118,7 @@ func (l *link) forward(from, to *net.TCPConn, toTarget bool) {
 
 // strike applies f to the byte at the start of b, and returns the next fault.
 func (l *link) strike(f Fault, b []byte) Fault {
+	l.count(f.Kind)
 	switch f.Kind {
 	case Cut:
 		l.cut()

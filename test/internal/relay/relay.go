@@ -6,16 +6,18 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
 // A Relay forwards every connection that it accepts to one target.
 type Relay struct {
 	listener net.Listener
-	target   string
 	running  sync.WaitGroup
+	struck   [Linger + 1]atomic.Int64
 
 	mu     sync.Mutex
+	target string
 	links  map[*link]struct{}
 	plan   func() Fault
 	broken bool
@@ -50,6 +52,16 @@ func Start(t testing.TB, target string) *Relay {
 
 // Addr is the portal to give the initiator.
 func (r *Relay) Addr() string { return r.listener.Addr().String() }
+
+// SetTarget says where new connections go.
+func (r *Relay) SetTarget(target string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.target = target
+}
+
+// Struck returns how many planned faults of that kind have happened.
+func (r *Relay) Struck(k Kind) int { return int(r.struck[k].Load()) }
 
 // SetPlan makes plan choose the fault of each new connection, one call at a time. With nil there is none.
 func (r *Relay) SetPlan(plan func() Fault) {
@@ -111,11 +123,15 @@ func (r *Relay) Release() {
 
 func (r *Relay) serve(ctx context.Context, initiator *net.TCPConn) {
 	defer reset(initiator)
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", r.target)
+	r.mu.Lock()
+	target := r.target
+	r.mu.Unlock()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", target)
 	if err != nil {
 		return
 	}
 	l := newLink(ctx, initiator, conn.(*net.TCPConn))
+	l.count = func(k Kind) { r.struck[k].Add(1) }
 	r.mu.Lock()
 	r.links[l] = struct{}{}
 	if r.broken {

@@ -44,7 +44,9 @@ type attachment struct {
 	export  export
 	server  *nbd.Server
 	// heritage is the record of the process that this one takes over from, or nil.
-	heritage     *record
+	heritage *record
+	// replaced is that of a dead process whose socket had other options, or nil.
+	replaced     *record
 	sessionsPath string // of the session file, once it is written
 
 	saving   sync.Mutex // keeps the saves of the record in order
@@ -80,6 +82,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 			return err
 		}
 	}
+	last, _ := s.load()
 	heritage, err := s.inherit(ctx, &opts)
 	if err != nil || restarted && heritage == nil { // a logout came between the two programs
 		return errors.Join(err, lock.release())
@@ -95,6 +98,9 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	a := &attachment{
 		slot: s, files: newKeeper(s, lock), ending: newEnding(ctx), resizer: newResizer(),
 		record: newRecord(s, &opts, isid), heritage: heritage,
+	}
+	if heritage == nil && last.IsSocket && last.BlockSize > 0 {
+		a.replaced = &last
 	}
 	defer a.ending.release()
 	defer a.watchForRelease()()
@@ -218,7 +224,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	if err := a.reserve(ctx, opts); err != nil {
 		return err
 	}
-	disk, err := stack.Attach(ctx, opts.Options, isid, stack.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange})
+	disk, err := a.logIn(opts, isid, was)
 	if err != nil {
 		return err
 	}

@@ -89,6 +89,21 @@ func (r *record) resume() *lun.Info {
 	}
 }
 
+// logIn opens the LUN, as a takeover from was if that is set. The clients of a
+// socket come back whatever its options are now, so lost writes follow the volume.
+func (a *attachment) logIn(opts *Options, isid [6]byte, was *lun.Info) (*lun.Disk, error) {
+	hooks := stack.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange}
+	if a.replaced != nil {
+		hooks.Resume = a.replaced.resume()
+		hooks.Resume.Fenced = true // its session file sees to that
+		if disk, err := stack.Attach(a.ending.asked, opts.Options, isid, hooks); !errors.Is(err, lun.ErrDifferentLUN) {
+			return disk, err
+		}
+		hooks.Resume = nil
+	}
+	return stack.Attach(a.ending.asked, opts.Options, isid, hooks)
+}
+
 // takeoverFailed says what a failed takeover has left.
 func takeoverFailed(r *record, err error) error {
 	return fmt.Errorf("take over %s: %w; it stays as it was, until another login or \"iserctl logout %[1]s\"", r.Device, err)

@@ -168,3 +168,26 @@ func TestServersWithOneIdentityAndTwoSizesAreNotOneDisk(t *testing.T) {
 	a.Open().ExpectError(syscall.EIO, 0, 512)
 	a.Logout("--force")
 }
+
+func TestLostWritesFollowTheVolumeWhateverTheOptions(t *testing.T) {
+	t.Parallel()
+	for _, sameVolume := range []bool{true, false} {
+		r := harness.New(t)
+		target := r.StartLastingTarget(harness.DefaultFormat, busySize)
+		a := r.LoginSocket(target.URL)
+		a.Kill()
+		path := strings.TrimSuffix(a.LogFile, ".log") + ".json"
+		record, err := os.ReadFile(path)
+		must(t, err)
+		must(t, os.WriteFile(path, append([]byte(`{"writes_lost": true,`), record[1:]...), 0o600))
+		if !sameVolume {
+			target.Stop()
+			r.StartTarget(target.Format, busySize, "--listen", target.Portal())
+		}
+		b := r.LoginSocket(target.URL, "--queues", "2")
+		if client := b.Client(); (client.Flush() != nil) != sameVolume || client.Flush() != nil {
+			t.Errorf("same volume %v: the flushes did not tell the truth", sameVolume)
+		}
+		b.Logout()
+	}
+}

@@ -160,6 +160,16 @@ func (m *dirtyMap) enter(e extent) error {
 	return err
 }
 
+// expect lets the mark for a write that is still queued share the next sync of the
+// map. It does not block.
+func (m *dirtyMap) expect(lba uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.entries) < maxMarks {
+		m.markOf(lba / m.regionBlocks).recent = true
+	}
+}
+
 func (m *dirtyMap) markOf(region uint64) *mark {
 	i, ok := m.entries[region]
 	if !ok {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -128,6 +129,20 @@ func TestRegionStaysMarkedUntilAFlushAndThenForTwoSecondsAtMost(t *testing.T) {
 		time.Sleep(2*time.Second + time.Millisecond)
 		if got := s.marked(); len(got) > 0 {
 			t.Errorf("after it: %v", got)
+		}
+	})
+}
+
+func TestQueuedWritesShareOneSyncOfTheMap(t *testing.T) {
+	bubble(t, func(s *sim) {
+		r := emptyRun(s.LUN, 1)
+		for region := range uint64(3) {
+			if err := s.TryWrite(region*mib, r.data, r.tuples); !errors.Is(err, ErrWouldBlock) {
+				t.Fatalf("TryWrite: %v", err)
+			}
+		}
+		if mustWrite(t, s.LUN, 0, 1, 1); len(s.marked()) != 3 {
+			t.Errorf("marked: %v", s.marked())
 		}
 	})
 }
@@ -266,6 +281,23 @@ func FuzzDirtyMap(f *testing.F) {
 			if e.lba >= e.end || e.end > 1<<20 || e.end-e.lba > maxRegionSize/512 {
 				t.Errorf("%+v is no region of the LUN", e)
 			}
+		}
+	})
+}
+
+func TestWriteDuringASyncKeepsItsRegionMarked(t *testing.T) {
+	bubble(t, func(s *sim) {
+		mustWrite(t, s.LUN, 0, 1, 1)
+		s.Before(func(call, path string) error {
+			if call == "sync" && path == simImage+tuplesSuffix { // the image's is over
+				s.Before(nil)
+				mustWrite(t, s.LUN, 1, 1, 2)
+			}
+			return nil
+		})
+		check(t, s.Sync())
+		if rest(); len(s.marked()) != 1 {
+			t.Errorf("marked: %v", s.marked())
 		}
 	})
 }

@@ -34,6 +34,11 @@ var keptLUNs = []struct {
 		"v2-killed", 2, 4096, pi.Type2, "5e11409b27c3480da672f13c84d960be", "aXcd.f..",
 		"b204123400000000 2915123400000001 0826123400000002 10e6123400000003 ffffffffffffffff aac4123400000005 ffffffffffffffff ffffffffffffffff", true,
 	},
+	// Of a write of "XY" to 1 and 2, the disk had got the first block and the second tuple. The region is marked.
+	{
+		"v1-power-loss", 1, 512, pi.Type1, "20f584a05c252748f227e5e564ded53f", "aXcdef..",
+		"fe3f123400000000 7577123400000001 f32f123400000002 e297123400000003 e41f123400000004 ef87123400000005 ffffffffffffffff ffffffffffffffff", true,
+	},
 	// It was growing from 4 blocks, and the new tuples are zeros, as after a loss of power.
 	{
 		"v1-growing", 1, 512, pi.Type3, "cfc439f71a6da3f5d671cb21403868a0", "ab......",

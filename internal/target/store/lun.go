@@ -135,12 +135,16 @@ func (l *LUN) Write(lba uint64, data, tuples []byte) error {
 }
 
 // TryWrite is Write, or ErrWouldBlock and no change. It works only InMemory:
-// on a disk any write may wait for the journal or for writeback.
+// on a disk any write may wait for the journal or for writeback, and there it
+// only prepares for the Write that follows.
 func (l *LUN) TryWrite(lba uint64, data, tuples []byte) error {
-	if !l.inMemory {
-		return ErrWouldBlock
+	if l.inMemory {
+		return l.write(request{write: true}, lba, data, tuples)
 	}
-	return l.write(request{write: true}, lba, data, tuples)
+	if l.tuples != nil && l.started.Load() && l.Holds(lba, 1) {
+		l.dirty.expect(lba)
+	}
+	return ErrWouldBlock
 }
 
 func (l *LUN) offset(lba uint64) int64 { return int64(lba) * int64(l.blockSize) }

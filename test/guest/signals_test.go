@@ -11,32 +11,34 @@ import (
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-const renewed = `msg="the device has a new socket"`
-
-// A signal interrupts the driver only while it waits for room in its socket, so these loads queue much more than that holds.
-func TestGuestSignalsToWritersCostNoIOAndNoSocket(t *testing.T) {
-	for _, tc := range []struct{ engine, scheduler string }{{"libaio", ""}, {"io_uring", ""}, {"libaio", "mq-deadline"}} {
-		t.Run(strings.TrimSpace(tc.engine+" "+tc.scheduler), func(t *testing.T) {
-			const size = 16 << 20 // for each job
-			r := harness.New(t)
-			a := r.LoginDevice(r.StartTarget(harness.Format{BlockSize: 4096}, 2*size).URL)
-			if tc.scheduler != "" { // as a udev rule would
-				check(t, os.WriteFile(filepath.Join("/sys/block", filepath.Base(a.Device), "queue/scheduler"), []byte(tc.scheduler), 0))
-				a.AwaitLog(strings.Fields(renewed)...)
-				r.Doctor(0).Expect("attachments", "warning", "has an I/O scheduler")
-			}
-			takeKernelLog(t)
-			fio := a.StartFio("--ioengine="+tc.engine, "--iodepth=96", "--bs=1m", "--size=16m", "--verify=crc32c", "--verify_interval=256k",
-				"--name=writer", "--rw=randwrite", "--numjobs=2", "--offset_increment=16m")
-			t.Logf("fio was stopped %d times", fio.StopAndContinue())
-			fio.Succeed()
-			for line := range strings.Lines(takeKernelLog(t)) {
-				if strings.Contains(line, " reply") || strings.Contains(line, "I/O error") {
-					t.Errorf("the kernel logged %s", line)
-				}
-			}
-		})
+func TestGuestWritersThatAreStoppedAndContinuedGetNoError(t *testing.T) {
+	const size = 16 << 20 // for each job
+	r := harness.New(t)
+	a := r.LoginDevice(r.StartTarget(harness.Format{BlockSize: 4096}, 2*size).URL)
+	takeKernelLog(t)
+	fio := a.StartFio("--iodepth=96", "--bs=1m", "--size=16m", "--rw=randwrite", "--verify=crc32c",
+		"--name=libaio", "--name=io_uring", "--ioengine=io_uring", "--offset=16m")
+	fio.Await("the first write", func() bool {
+		return strings.Fields(string(readFile(t, filepath.Join("/sys/block", filepath.Base(a.Device), "inflight"))))[1] != "0"
+	})
+	t.Logf("fio was stopped %d times", fio.StopAndContinue())
+	fio.Succeed()
+	for line := range strings.Lines(takeKernelLog(t)) {
+		if strings.Contains(line, " reply") || strings.Contains(line, "I/O error") {
+			t.Errorf("the kernel logged %s", line)
+		}
 	}
+}
+
+func TestGuestLogAndDoctorNameASchedulerThatWasSetLater(t *testing.T) {
+	r := harness.New(t)
+	a := r.LoginDevice(r.StartTarget(harness.DefaultFormat, 1<<20).URL)
+	check(t, os.WriteFile(filepath.Join("/sys/block", filepath.Base(a.Device), "queue/scheduler"), []byte("mq-deadline"), 0))
+	a.AwaitLog("new", `socket"`, "scheduler,")
+	r.Doctor(0).Expect("attachments", "warning", "has an I/O scheduler")
+	disk, data := a.Open(), harness.Random(1, 4096)
+	disk.Write(0, data)
+	disk.Expect(0, data)
 }
 
 func TestGuestIOUringVerifiesMixedSizesWithPI(t *testing.T) {

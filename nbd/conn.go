@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,6 +17,9 @@ import (
 
 // errFinished ends a connection in good order.
 var errFinished = errors.New("the connection was ended on request")
+
+// longAgo is a deadline that ends a wait at once.
+var longAgo = time.Unix(1, 0)
 
 // isDeparture reports whether err only says that the client has left. Many
 // leave without a word.
@@ -34,15 +39,25 @@ type conn struct {
 	ctx    context.Context // ends, with the reason, when no more requests are taken
 	cancel context.CancelCauseFunc
 
-	receiving, sending transfer
+	open  context.Context // ends when no more replies are sent
+	sever context.CancelFunc
+
+	lender  *lender
+	waiting atomic.Int64 // calls of borrow
+
+	// A socket client's, to see whether it is slow.
+	out              *replier
+	receiving        transfer
+	swept, sweptBusy look // under the Server's lock
 }
 
-func newConn(nc net.Conn, disk Disk) (*conn, error) {
+func (s *Server) newConn(nc net.Conn) (*conn, error) {
 	sc, err := sock.New(nc)
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{nc: nc, sock: sc, disk: disk}
+	c := &conn{nc: nc, sock: sc, disk: s.disk, lender: s.lender}
+	c.open, c.sever = context.WithCancel(context.Background())
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c, nil
 }
@@ -51,12 +66,13 @@ func newConn(nc net.Conn, disk Disk) (*conn, error) {
 // goroutine may call it, and the first reason is kept.
 func (c *conn) stop(reason error) {
 	c.cancel(reason)
-	_ = c.nc.SetReadDeadline(time.Unix(1, 0)) // fails only once closed
+	_ = c.nc.SetReadDeadline(longAgo) // fails only once closed
 }
 
 // cut is stop without the answers: from now on each one fails at once.
 func (c *conn) cut(reason error) {
 	c.stop(reason)
+	c.sever()
 	c.sock.Cut()
 }
 
@@ -80,7 +96,7 @@ func (c *conn) transmit(out *replier, stopped func()) error {
 	writer.Go(out.write)
 
 	in := newReceiver(c, out)
-	err := c.sock.Receive(in)
+	err := c.receive(in)
 	in.abandon()
 	c.cancel(err)
 	stopped()
@@ -88,4 +104,18 @@ func (c *conn) transmit(out *replier, stopped func()) error {
 	out.drain()
 	writer.Wait()
 	return context.Cause(c.ctx)
+}
+
+// receive tells the two uses of the read deadline apart: to stop, and to shed.
+func (c *conn) receive(in *receiver) error {
+	for {
+		err := c.sock.Receive(in)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if _ = c.nc.SetReadDeadline(time.Time{}); c.ctx.Err() != nil { // in that order, or a stop could be lost
+			return err
+		}
+		in.shed()
+	}
 }

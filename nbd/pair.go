@@ -70,7 +70,7 @@ func (p *socketPair) open(s *Server) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := newConn(nc, s.disk)
+	c, err := s.newConn(nc)
 	if err != nil {
 		nc.Close()
 		return nil, err

@@ -34,9 +34,14 @@ type receiver struct {
 	missing []byte // the part of its buffer that is still to come
 	unread  int64  // bytes of a refused write that are still to be dropped
 
+	// Once that write was shed, missing is the end of piece.
+	spare  []byte
+	piece  []byte // in spare; empty but not nil after the last
+	stored int    // bytes of the write before piece
+
 	// What has happened since the last Idle.
-	submitted, refused bool
-	written            int64
+	submitted, answered bool
+	written             int64
 }
 
 func newReceiver(c *conn, out *replier) *receiver {
@@ -68,6 +73,11 @@ func (r *receiver) Received(n int) (answering bool, err error) {
 				r.conn.receiving.begin()
 				return false, nil
 			}
+			if r.piece != nil {
+				if r.storePiece(); len(r.piece) > 0 {
+					continue
+				}
+			}
 			r.conn.receiving.end()
 			r.dispatch()
 		}
@@ -82,15 +92,15 @@ func (r *receiver) Received(n int) (answering bool, err error) {
 	}
 }
 
-// Idle starts what was submitted and sends what was refused.
+// Idle starts what was submitted and sends what was answered without the Disk.
 func (r *receiver) Idle() {
 	if r.submitted {
 		r.conn.disk.Kick()
 	}
-	if r.refused {
+	if r.answered {
 		r.out.BatchEnd()
 	}
-	r.submitted, r.refused, r.written = false, false, 0
+	r.submitted, r.answered, r.written = false, false, 0
 }
 
 // begin gives the request in b a slot, a verdict and, if it is good, a buffer.
@@ -111,7 +121,10 @@ func (r *receiver) begin(b *[requestLen]byte) error {
 	}
 	req, verdict := h.check(&r.geometry)
 	req.Owner, req.Tag = s.Owner, s.Tag
-	s.Request, s.cookie = req, h.cookie
+	s.Request, s.cookie, s.status = req, h.cookie, verdict
+	if r.out.shelve(s) {
+		return nil
+	}
 	r.slot, r.verdict = s, verdict
 
 	if verdict == statusOK && (s.Op == OpRead || s.Op == OpWrite) {
@@ -142,12 +155,12 @@ func (r *receiver) takeSlot() (*slot, error) {
 // borrow fails only if the connection stops. A Disk that will not lend fails
 // just the request.
 func (r *receiver) borrow() error {
-	s, disk := r.slot, r.conn.disk
-	if s.Buf = disk.TryBorrow(int(s.Size)); s.Buf != nil {
+	s := r.slot
+	if s.Buf = r.conn.disk.TryBorrow(int(s.Size)); s.Buf != nil {
 		return nil
 	}
 	r.Idle()
-	buf, err := disk.Borrow(r.conn.ctx, int(s.Size))
+	buf, err := r.conn.borrow(r.conn.ctx, int(s.Size))
 	if r.verdict = statusOf(err); err == nil {
 		s.Buf = buf
 	}
@@ -182,9 +195,9 @@ func (r *receiver) dispatch() {
 	if r.owing && r.verdict == statusOK {
 		r.verdict, r.owing = r.out.repeatFailure(s, r.began)
 	}
-	if r.verdict != statusOK {
+	if r.verdict != statusOK || r.piece != nil {
 		r.out.answer(s, r.verdict)
-		r.refused = true
+		r.answered, r.piece = true, nil
 		return
 	}
 	r.out.wrote = r.out.wrote || s.Op != OpRead && s.Op != OpFlush

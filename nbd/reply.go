@@ -1,6 +1,12 @@
 package nbd
 
-import "sync"
+import (
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
 
 // maxRequests is how many requests of one connection may be unanswered. The
 // kernel sends at most 128.
@@ -27,10 +33,13 @@ type replier struct {
 
 	mu        sync.Mutex // never held across a call of the Disk or the socket
 	free      []*slot
-	queue     []*slot // completed, and not yet in batch
-	busy      bool    // a goroutine has the turn to send
-	awaited   bool    // the receiver waits for freed
-	answered  uint64  // requests so far
+	queue     []*slot     // completed, and not yet in batch
+	busy      bool        // a goroutine has the turn to send
+	awaited   bool        // the receiver waits for freed
+	answered  uint64      // requests so far
+	retired   uint64      // of those, how many have left queue and batch
+	lagging   atomic.Bool // changes under mu; see slowread.go
+	parked    []*slot
 	lastFlush status
 	untold    untold
 
@@ -38,6 +47,7 @@ type replier struct {
 	batch []*slot
 	sent  int // bytes of batch[0] that are out
 	bufs  [][]byte
+	spare []byte
 }
 
 func newReplier(c *conn) *replier {
@@ -132,6 +142,13 @@ func (r *replier) answer(s *slot, st status) {
 		s.data = s.Buf
 	}
 	r.mu.Lock()
+	for r.lagging.Load() && s.Buf != nil {
+		r.mu.Unlock()
+		if r.shelve(s) {
+			return
+		}
+		r.mu.Lock()
+	}
 	r.queue = append(r.queue, s)
 	r.answered++
 	if s.Op == OpFlush {
@@ -160,10 +177,22 @@ func (r *replier) BatchEnd() {
 func (r *replier) write() {
 	for range r.wake {
 		for more := true; more; {
-			r.conn.sending.begin()
-			more = r.settle(r.conn.sock.WriteSome(r.gather(), r.sent))
+			if r.lagging.Load() {
+				more = r.catchUp()
+			} else {
+				more = r.settle(r.writeSome(r.gather(), r.sent))
+			}
 		}
 	}
+}
+
+// writeSome sends nothing if a deadline wakes it.
+func (r *replier) writeSome(bufs [][]byte, skip int) (int, error) {
+	n, err := r.conn.sock.WriteSome(bufs, skip)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return 0, r.conn.nc.SetWriteDeadline(time.Time{})
+	}
+	return n, err
 }
 
 func (r *replier) gather() [][]byte {
@@ -192,16 +221,16 @@ func (r *replier) settle(n int, err error) (more bool) {
 	for _, s := range r.batch[:done] {
 		r.returnBuffer(s)
 	}
-	if done > 0 {
-		r.conn.sending.end()
-	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.release(r.batch[:done]...)
+	r.retired += uint64(done)
 	r.batch = append(append(r.batch[:0], r.batch[done:]...), r.queue...)
 	r.queue = r.queue[:0]
-	r.busy = len(r.batch) > 0
+	if r.busy = len(r.batch) > 0; !r.busy && r.lagging.Load() { // before the writer saw it
+		r.endLag()
+	}
 	return r.busy
 }
 

@@ -28,8 +28,12 @@ var (
 //
 // It takes 64 socket clients at once, and 256 requests from each; further
 // requests wait in the socket. A handshake may last 10 seconds, and an option
-// may hold 64 KiB. A socket client that spends 30 to 60 seconds on one reply or
-// on the data of one write is dropped, because it holds the Disk's memory.
+// may hold 64 KiB.
+//
+// A socket client may be as slow as it likes. If it keeps another waiting for the
+// Disk's memory for 0.1 to 1 second, or holds some for 30 to 60 seconds, it
+// has to give that back. Its reads are then run again when it takes replies, and
+// the rest of a write goes to the Disk in pieces of 256 KiB.
 type Server struct {
 	// OnDrop, if set before the first client, is told why the server dropped
 	// one. Several goroutines may call it at once.
@@ -38,6 +42,7 @@ type Server struct {
 	OnRenew func(error)
 
 	disk             Disk
+	lender           *lender
 	handshakeTimeout time.Duration
 	stallTimeout     time.Duration
 	socketBuffer     int
@@ -68,6 +73,7 @@ func NewServer(disk Disk) *Server {
 		idle:             make(chan struct{}),
 		peers:            make(map[peer]struct{}),
 	}
+	s.lender = newLender(disk, s.sweep)
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -102,13 +108,14 @@ func isShortage(err error) bool {
 }
 
 func (s *Server) admit(nc net.Conn) error {
-	c, err := newConn(nc, s.disk)
+	c, err := s.newConn(nc)
 	if err != nil {
 		return err
 	}
 	if err := c.sock.SetBuffers(s.socketBuffer); err != nil {
 		return err
 	}
+	c.out = newReplier(c)
 	return s.start(c, func() error {
 		c.stop(s.serveClient(c))
 		return context.Cause(c.ctx)
@@ -119,10 +126,9 @@ func (s *Server) serveClient(c *conn) error {
 	if err := c.handshake(s.handshakeTimeout); err != nil {
 		return err
 	}
-	out := newReplier(c)
-	defer out.join()()
+	defer c.out.join()()
 	defer c.watch(s.stallTimeout)()
-	return c.transmit(out, func() {})
+	return c.transmit(c.out, func() {})
 }
 
 // start runs serve on a new goroutine, and then closes p's socket.

@@ -90,35 +90,6 @@ func TestEndOfInputBehindARequestIsNoticed(t *testing.T) {
 	}
 }
 
-func TestStalledClientDoesNotStarveTheOthers(t *testing.T) {
-	for name, stall := range map[string]func(*script){
-		"reads no reply": func(c *script) { c.send(read(1, 0, 1<<20)) },
-		"stops in a write": func(c *script) {
-			c.send(request(0, 1, 1, 0, 1<<20), make([]byte, 100))
-		},
-		"drips a write": func(c *script) {
-			for _, err := c.Write(request(0, 1, 1, 0, 1<<20)); err == nil; time.Sleep(time.Millisecond) {
-				_, err = c.Write([]byte{0})
-			}
-		},
-		"drips a reply": func(c *script) {
-			for _, err := c.Write(read(1, 0, 1<<20)); err == nil; time.Sleep(time.Millisecond) {
-				_, err = c.Read(make([]byte, 512))
-			}
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, plain, smallBuffers, impatient)
-			r.disk.set(func() { r.disk.memory = 1 << 20 })
-			other := r.client()
-			stall(r.client())
-			r.expectDrop(errStalled)
-			other.send(read(2, 0, 512))
-			other.expect(reply(0, 2), make([]byte, 512))
-		})
-	}
-}
-
 func TestWaitingForTheDiskIsNoStall(t *testing.T) {
 	r := newRig(t, plain, smallBuffers, impatient)
 	r.disk.set(func() { r.disk.held, r.disk.memory = true, 512 })

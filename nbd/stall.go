@@ -1,12 +1,11 @@
 package nbd
 
 import (
-	"fmt"
 	"sync/atomic"
 	"time"
 )
 
-// transfer shows whether one direction waits for the client while it holds the
+// transfer shows whether the receiver waits for the client while it holds the
 // Disk's memory. Its count is odd during a wait, and no two waits share one.
 // Only one goroutine at a time may call begin and end.
 type transfer struct{ count atomic.Uint64 }
@@ -33,23 +32,40 @@ func (t *transfer) stuck(seen *uint64) bool {
 	return *seen == before && before%2 == 1
 }
 
-// watch cuts the client when one wait spans a whole period, until the returned
-// function is called. Looking now and then costs the requests no timer.
+// look is what a watcher last saw of a client.
+type look struct{ received, answered uint64 }
+
+// lateness says what has waited for the client from one look to the next.
+type lateness struct{ write, reply bool }
+
+func (c *conn) lateSince(last *look) lateness {
+	return lateness{c.receiving.stuck(&last.received), c.out.stuck(&last.answered)}
+}
+
+// shed has the client give back the memory of what is late. A deadline wakes the
+// goroutine that has it.
+func (c *conn) shed(late lateness) {
+	if late.write {
+		_ = c.nc.SetReadDeadline(longAgo) // fails only once closed
+	}
+	if late.reply && c.out.beginLag() {
+		_ = c.nc.SetWriteDeadline(longAgo)
+	}
+}
+
+// watch looks at the client once in each period, until the returned function is
+// called. It is for the waits that no sweep answers: those of the client itself,
+// and of the Disk's other users.
 func (c *conn) watch(period time.Duration) (stop func()) {
 	quit := make(chan struct{})
 	go func() {
-		var received, sent uint64
+		var last look
 		for {
 			select {
 			case <-quit:
 				return
 			case <-time.After(period):
-			}
-			if c.receiving.stuck(&received) {
-				c.cut(fmt.Errorf("%w: the data of one write took more than %v", errStalled, period))
-			}
-			if c.sending.stuck(&sent) {
-				c.cut(fmt.Errorf("%w: it left a reply unread for more than %v", errStalled, period))
+				c.shed(c.lateSince(&last))
 			}
 		}
 	}()

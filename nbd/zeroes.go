@@ -10,15 +10,12 @@ const zeroChunk = 1 << 20
 // It is rare, so it gets a goroutine and goes one write at a time.
 func writeZeroes(c *conn, out *replier, s *slot) {
 	var err error
-	done := make(waiter, 1)
 	for off, end := s.Off, s.Off+s.Size; off < end && err == nil && c.ctx.Err() == nil; off += zeroChunk {
-		req := Request{Op: OpWrite, FUA: s.FUA, Off: off, Size: min(end-off, zeroChunk), Owner: done}
-		if req.Buf, err = c.disk.Borrow(c.ctx, int(req.Size)); err == nil {
-			clear(req.Buf)
-			c.disk.Submit(&req)
-			c.disk.Kick()
-			err = <-done
-			c.disk.Return(req.Buf)
+		var buf []byte
+		if buf, err = c.borrow(c.ctx, int(min(end-off, zeroChunk))); err == nil {
+			clear(buf)
+			err = runNow(c.disk, Request{Op: OpWrite, FUA: s.FUA, Off: off}, buf)
+			c.disk.Return(buf)
 		}
 	}
 	if c.ctx.Err() != nil {
@@ -28,9 +25,3 @@ func writeZeroes(c *conn, out *replier, s *slot) {
 	out.answer(s, statusOf(err))
 	out.BatchEnd()
 }
-
-// waiter is the Owner of one request at a time.
-type waiter chan error
-
-func (w waiter) Complete(_ *Request, err error) { w <- err }
-func (w waiter) BatchEnd()                      {}

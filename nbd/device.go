@@ -29,6 +29,7 @@ type Device struct {
 	attached  chan struct{}
 
 	*lifetime
+	out  *replier // one for all sockets: to the Disk, the kernel stays one client
 	conn atomic.Pointer[conn]
 	done chan struct{}
 	// resizing is held while the socket must stay: the driver takes no other until a resize has ended.
@@ -54,6 +55,7 @@ func (s *Server) serveDevice(pair *socketPair, opts *DeviceOptions) (*Device, er
 	d.lifetime = new(lifetime)
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
 	d.conn.Store(c)
+	d.out = newReplier(c)
 	if err := s.start(d, d.serve); err != nil {
 		c.nc.Close()
 		return nil, err
@@ -88,6 +90,10 @@ func (d *Device) Path() string { return d.node.path() }
 // Done is closed when the device takes no more requests to this server: it was
 // disconnected, or Detach or Shutdown was called. The Disk may still have some.
 func (d *Device) Done() <-chan struct{} { return d.done }
+
+// OwesFlushError reports, after Shutdown, that a flush has failed whose reply was
+// lost with a socket. The kernel will repeat that flush, and the successor has to fail it.
+func (d *Device) OwesFlushError() bool { return d.out.owesFlushError() }
 
 // Resize sets the device's size in bytes, after the Disk has grown. It waits for
 // every pending request, and meanwhile the driver lets no process attach, take

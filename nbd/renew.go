@@ -29,8 +29,7 @@ const (
 // serve runs on the device's own goroutine, and returns once every buffer is back
 // with the Disk. The driver does no handshake, and may take as long as it likes.
 func (d *Device) serve() error {
-	c := d.conn.Load()
-	out := newReplier(c) // one for all sockets: to the Disk, the kernel stays one client
+	c, out := d.conn.Load(), d.out
 	defer out.join()()
 	for wasStalled := false; ; {
 		stopped, drained := make(chan struct{}), make(chan struct{})
@@ -42,16 +41,19 @@ func (d *Device) serve() error {
 		<-stopped
 
 		reason := context.Cause(c.ctx)
+		wasStalled = errors.Is(reason, errDiskStalled)
+		broke := !wasStalled && !errors.Is(reason, errScheduler) && d.ctx.Err() == nil
 		next, err := d.renew(c, drained)
 		if err != nil {
 			d.cancel(err)
 			close(d.done)
-			<-drained
+			if <-drained; broke {
+				out.doubtLastFlush()
+			}
 			d.hangUp(c)
 			return context.Cause(d.ctx)
 		}
-		wasStalled = errors.Is(reason, errDiskStalled)
-		if !wasStalled && !errors.Is(reason, errScheduler) {
+		if broke {
 			out.doubtLastFlush()
 			reason = fmt.Errorf("the socket ended without a disconnect (the kernel's log may say why): %w", reason)
 		}

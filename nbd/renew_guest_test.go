@@ -145,6 +145,24 @@ func TestGuestFailureOutlivesTheSocketThatWasToCarryIt(t *testing.T) {
 	}
 }
 
+func TestGuestShutdownLeavesAnUntoldFlushErrorToTheSuccessor(t *testing.T) {
+	r, dev := attach(t, plain, options(t))
+	r.disk.set(func() { r.disk.held, r.disk.failure = true, errors.New("writes were lost") })
+	result := background(openDirect(t, dev).Sync)
+	r.disk.awaitStarted(1)
+	confuse(t, dev)
+	within(t, dev.conn.Load().ctx.Done())
+	if _ = r.kill(); dev.OwesFlushError() {
+		t.Error("an error is owed before the flush has failed")
+	}
+	r.disk.release()
+	if r.shutdown(); !dev.OwesFlushError() {
+		t.Error("the error is forgotten")
+	}
+	must(t, dev.Detach())
+	wantErr(t, within(t, result), syscall.EIO)
+}
+
 // The reply goes out whole, but behind one at which the driver stops reading.
 func TestGuestFlushFailsAgainIfTheDriverLeftItsErrorUnread(t *testing.T) {
 	r, dev := attach(t, plain, options(t))

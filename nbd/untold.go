@@ -42,6 +42,12 @@ func (r *replier) doubtLastFlush() {
 	}
 }
 
+func (r *replier) owesFlushError() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.untold[asked{op: OpFlush}] != statusOK
+}
+
 // repeatFailure returns the failure that s has coming, or statusOK, and whether any
 // is left. began is when the socket did. Only a flush's is kept for ever.
 func (r *replier) repeatFailure(s *slot, began time.Time) (st status, more bool) {

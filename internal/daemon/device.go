@@ -67,6 +67,14 @@ func (d *deviceExport) close(leave bool) error {
 	return d.device.Detach()
 }
 
+// checkHandover follows the server's shutdown, if the device waits for a takeover.
+func (d *deviceExport) checkHandover() error {
+	if d.device != nil && d.device.OwesFlushError() {
+		return errors.New("a flush failed, and the kernel has not heard of it yet")
+	}
+	return nil
+}
+
 // within stops waiting for f when ctx ends. It is for I/O on a device, which
 // nothing can interrupt, but which fails once the device is disconnected.
 func within(ctx context.Context, f func() error) error {

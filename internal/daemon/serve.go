@@ -321,6 +321,9 @@ func (a *attachment) stop(served bool) error {
 		drain, cancel := context.WithTimeout(ctx, clientTimeout)
 		defer cancel()
 		_ = a.server.Shutdown(drain)
+		if d, ok := a.export.(*deviceExport); ok && a.leavesExport(served) {
+			errs = append(errs, d.checkHandover())
+		}
 		if err := a.disk.Close(ctx); err != nil {
 			errs = append(errs, exit.With(exit.Transport, err))
 		}

@@ -29,7 +29,13 @@ func TestClientThatTakesNoReplyHoldsUpNoOther(t *testing.T) {
 	if _, err := deaf.Write(append([]byte("\x00\x00\x00\x03IHAVEOPT\x00\x00\x00\x01\x00\x00\x00\x00"), bytes.Repeat(read, reads)...)); err != nil {
 		t.Fatal(err)
 	}
-	harness.Await(t, "its replies to fill the buffers", func() bool { return a.Stats().PIBlocksVerified >= 48<<20/512 })
+	var blocks int64
+	harness.Await(t, "its replies to fill the buffers", func() bool {
+		before := blocks
+		time.Sleep(200 * time.Millisecond)
+		blocks = a.Stats().PIBlocksVerified
+		return blocks >= 48<<20/512 && blocks == before
+	})
 
 	start := time.Now()
 	disk.Expect(0, data)

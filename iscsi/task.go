@@ -17,6 +17,8 @@ type Task struct {
 	Transfer
 	// Slow gives the command 120 s instead of 30 s.
 	Slow bool
+	// Ordered has the target run it only after every older command of the LUN (SAM-5, 8.4.3).
+	Ordered bool
 	// Done is called once, when nothing can reach the buffers any more. It runs
 	// on a goroutine of the transport and must not block.
 	Done func(*Task)
@@ -65,6 +67,9 @@ func (e *LostError) Unwrap() error { return e.Cause }
 // encode builds the SCSI Command for t, without its tags and sequence numbers.
 func (t *Task) encode(h *pdu.Header, buf *[pdu.MaxAHSLen]byte) (ahs []byte) {
 	flags := uint8(pdu.FlagFinal | pdu.FlagSimple)
+	if t.Ordered {
+		flags = pdu.FlagFinal | pdu.FlagOrdered
+	}
 	switch {
 	case len(t.Data) == 0:
 	case t.Write:

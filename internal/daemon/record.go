@@ -25,6 +25,7 @@ type legacy struct {
 	WriteCache  bool   `json:"write_cache,omitzero"`
 	WritesLost  bool   `json:"writes_lost,omitzero"`
 	Fenced      bool   `json:"fenced,omitzero"`
+	Flushed     bool   `json:"flushed,omitzero"`
 	Portal      string `json:"portal,omitzero"`
 	PortalGroup string `json:"portal_group,omitzero"`
 }
@@ -39,7 +40,7 @@ type record struct {
 	IsSocket      bool           `json:"is_socket"`
 	AskedReadOnly bool           `json:"asked_read_only"`
 	Settings      stack.Settings `json:"settings,omitzero"`
-	// SessionsKept says that the process has written a session file.
+	// SessionsKept says that the process has written a session file in the state folder.
 	SessionsKept bool `json:"sessions_kept,omitzero"`
 }
 

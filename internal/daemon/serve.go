@@ -11,10 +11,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/sock"
 	"github.com/iserctl/iserctl/internal/stack"
-	"github.com/iserctl/iserctl/internal/udev"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -116,7 +114,10 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 	program, restarting := a.ending.restart()
 	// If nobody hears of a failure, the log and the record stay as its trace.
 	unheard := served && err != nil && console == nil && !a.ending.awaited.Load()
-	if !unheard && !a.leavesExport(served) {
+	switch {
+	case !served && a.replaced != nil && a.replaced.WritesLost: // the next login must hear of that
+		err = errors.Join(err, a.files.write(s.recordPath(), a.replaced.encode()))
+	case !unheard && !a.leavesExport(served):
 		err = errors.Join(err, a.files.clear())
 	}
 	if served && !restarting && !a.ending.awaited.Load() { // a logout still has the device open
@@ -206,100 +207,6 @@ func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready f
 		a.log.WithError(err).Error("detached with an error")
 	}
 	return true, err
-}
-
-func (a *attachment) start(opts *Options, isid [6]byte) error {
-	ctx := a.ending.asked
-	was := a.heritage.resume()
-	// A record comes first, so that whatever a crash leaves can be found.
-	err := a.amend(func() {
-		if a.heritage != nil {
-			a.record.Device, a.heritage.Fenced = a.heritage.Device, false
-		}
-	})
-	// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
-	if err != nil && (was == nil || was.Fenced) {
-		return err
-	}
-	if err := a.reserve(ctx, opts); err != nil {
-		return err
-	}
-	disk, err := a.logIn(opts, isid, was)
-	if err != nil {
-		return err
-	}
-	info := disk.Info()
-	a.update(func() { a.disk = disk })
-	a.server = nbd.NewServer(disk)
-	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
-	a.server.OnRenew = func(why error) { a.log.WithField("reason", why).Warn("the device has a new socket") }
-	if err := a.admit(opts, info); err != nil {
-		return err
-	}
-	path, err := a.open(opts, disk)
-	if err != nil {
-		return err
-	}
-	if opts.isService() {
-		if err := a.files.keepOptions(opts); err != nil {
-			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
-		}
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	err = a.amend(func() {
-		r := &a.record
-		r.State, r.Device, r.Transport, r.SessionsKept = Running, path, info.Transport, a.sessionsPath != ""
-		r.Registration, r.Depth, r.MaxTransfer = stack.Registration(info.Transport), info.Depth, info.MaxTransfer
-		r.describe(info)
-		r.DeviceOwner, a.tookOver = anonymousOwner(path), true
-	})
-	switch {
-	case err != nil && a.heritage == nil:
-		return err
-	case err != nil:
-		a.log.WithError(err).Warn("the record is out of date")
-	case opts.Socket == "" && a.heritage == nil: // udev saw the device before the record said what it is
-		if err := udev.Refresh(ctx, path); err != nil {
-			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
-		}
-	}
-	return nil
-}
-
-// open lets I/O in, once no older write can land and the next login can tell the same.
-func (a *attachment) open(opts *Options, disk *lun.Disk) (path string, err error) {
-	r, _ := a.snapshot()
-	r.describe(disk.Info())
-	if a.heritage == nil {
-		if err := a.fenceEarlier(a.ending.asked, opts, disk); err != nil {
-			return "", err
-		}
-		a.keepSessions(r)
-	}
-	// A takeover has its fence from the record. The state folder may lie on the waiting device.
-	if path, err = a.export.start(a.server, a.ending.ask); err == nil && a.heritage != nil {
-		a.keepSessions(r)
-	}
-	return path, err
-}
-
-func (a *attachment) reserve(ctx context.Context, opts *Options) error {
-	var e export
-	var err error
-	if opts.Socket != "" {
-		e, err = reserveSocket(ctx, a.files, opts.Socket)
-	} else {
-		e, err = reserveDevice(a.slot, opts, a.heritage != nil)
-		if unsafe := pressure.Pin(); err == nil && unsafe != nil {
-			a.log.WithError(unsafe).Warn("the disk can hang when memory is short")
-		}
-	}
-	if err == nil {
-		a.export = e
-	}
-	return err
 }
 
 // stop takes down as much as start built, from the top: each layer drains into

@@ -10,8 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/stockid"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -129,40 +133,68 @@ func (s slot) rescueSessions(r record) error {
 	return err
 }
 
-// fenceEarlier ends the sessions that earlier attachments of the volume have left.
-func (a *attachment) fenceEarlier(ctx context.Context, opts *Options, disk *lun.Disk) error {
-	for _, dir := range a.slot.sessionDirs() {
+// readSessionFiles returns those for u's target and LUN, by path.
+func (s slot) readSessionFiles(u stack.URL) map[string][]byte {
+	texts := map[string][]byte{}
+	for _, dir := range s.sessionDirs() {
 		files, _ := os.ReadDir(dir) // what cannot be read could not be written either
 		for _, file := range files {
-			if !strings.HasPrefix(file.Name(), sessionsPrefix(opts.URL)) {
-				continue
+			if path := filepath.Join(dir, file.Name()); strings.HasPrefix(file.Name(), sessionsPrefix(u)) {
+				if text, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
+					texts[path] = text
+				}
 			}
-			path := filepath.Join(dir, file.Name())
-			old, applies := a.readSessions(path, opts, disk.Info())
-			if !applies {
-				continue
-			}
-			if err := opts.Fence(ctx, disk, old); err != nil {
-				return fmt.Errorf("%w; if the target has none of those sessions any more, remove %s", err, path)
-			}
-			a.log.WithField("isid", fmt.Sprintf("%x", old.ISID)).WithField("queues", old.Queues).Info("fenced the sessions of an earlier attachment")
-			a.removeSessions(path)
 		}
 	}
-	return nil
+	return texts
 }
 
-// readSessions reports whether the file names sessions to this volume that no process has.
-func (a *attachment) readSessions(path string, opts *Options, info lun.Info) (old stack.Earlier, applies bool) {
-	ours := filepath.Base(path) == a.slot.sessionsName(opts.URL)
-	text, err := os.ReadFile(path)
-	var f sessionFile
-	if err == nil {
-		f, old, err = parseSessions(text)
+// stateTimeout is how long a takeover waits for the state folder, which may lie on the device that waits for it.
+const stateTimeout = 2 * time.Second
+
+// fenceEarlier ends the sessions that earlier attachments of the volume have left, and returns their files.
+func (a *attachment) fenceEarlier(ctx context.Context, opts *Options, disk *lun.Disk) (done []string, err error) {
+	read := make(chan map[string][]byte, 1)
+	go func() { read <- a.slot.readSessionFiles(opts.URL) }()
+	var late <-chan time.Time
+	if a.heritage != nil && !a.heritage.IsSocket {
+		late = time.After(stateTimeout)
 	}
+	var files map[string][]byte
+	select {
+	case files = <-read:
+	case <-late:
+	}
+	for path, text := range files {
+		ours := filepath.Base(path) == a.slot.sessionsName(opts.URL)
+		if ours && a.heritage != nil { // its record has served for the fence
+			done = append(done, path)
+			continue
+		}
+		old, applies := a.toFence(text, ours, opts, disk.Info())
+		if !applies {
+			continue
+		}
+		log := a.log.WithFields(logrus.Fields{"isid": fmt.Sprintf("%x", old.ISID), "queues": old.Queues, "file": path})
+		switch err := opts.Fence(ctx, disk, old); {
+		case err == nil:
+			log.Info("fenced the sessions of an earlier attachment")
+			done = append(done, path)
+		case old.NoReset:
+			log.WithError(err).Warn("sessions to a LUN with this identity were not fenced; if its server is gone, remove the file")
+		default:
+			return nil, fmt.Errorf("%w; if the target has none of those sessions any more, remove %s", err, path)
+		}
+	}
+	return done, nil
+}
+
+// toFence reports whether a session file names sessions to this volume that no process has.
+func (a *attachment) toFence(text []byte, ours bool, opts *Options, info lun.Info) (old stack.Earlier, applies bool) {
+	f, old, err := parseSessions(text)
 	switch {
 	case err != nil && ours:
-		a.log.WithError(err).WithField("file", path).Warn("the session file is damaged, so every queue's session is fenced")
+		a.log.WithError(err).Warn("the session file is damaged, so every queue's session is fenced")
 		info.Sessions.Queues = lun.MaxQueues
 		return stack.Earlier{Sessions: info.Sessions, Scheme: opts.URL.Scheme, Portals: opts.Portals}, true
 	case err != nil: // its process may be writing it
@@ -170,11 +202,16 @@ func (a *attachment) readSessions(path string, opts *Options, info lun.Info) (ol
 	case ours || f.Slot == a.slot:
 		return old, true
 	}
+	// With an identity that others have too, a reset here may do nothing for the volume there.
+	old.NoReset = info.Identity == "" || stockid.Of(info.Vendor, info.Identity, info.Serial) != nil
 	return old, f.Identity == info.Identity && f.Serial == info.Serial && !f.Slot.isTaken()
 }
 
-// keepSessions writes the attachment's session file.
-func (a *attachment) keepSessions(r record) {
+// keepSessions writes the attachment's session file, in place of those that are done with.
+func (a *attachment) keepSessions(r record, done []string) {
+	for _, path := range done {
+		a.removeSessions(path)
+	}
 	if r.ReadOnly {
 		return
 	}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +73,7 @@ func (r *record) describe(info lun.Info) {
 }
 
 func legacyOf(info lun.Info) legacy {
-	return legacy{info.WriteCache, info.WritesLost, info.Fenced, info.Portal, info.PortalGroup}
+	return legacy{info.WriteCache, info.WritesLost, info.Fenced, info.Flushed, info.Portal, info.PortalGroup}
 }
 
 // resume is the reverse of describe and legacyOf. It returns nil for a nil record.
@@ -85,7 +86,8 @@ func (r *record) resume() *lun.Info {
 		Sessions: lun.Sessions{InitiatorName: r.InitiatorName, ISID: isid, Queues: max(r.Queues, 1)},
 		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
 		Identity: r.Identity, Serial: r.Serial,
-		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Portal: r.Portal, PortalGroup: r.PortalGroup,
+		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Flushed: r.Flushed,
+		Portal: r.Portal, PortalGroup: r.PortalGroup,
 	}
 }
 
@@ -114,13 +116,14 @@ func (a *attachment) onChange(info lun.Info) {
 	a.resizer.wake()
 	err := a.amend(func() {
 		now := legacyOf(info)
+		loggedIn := a.record.Portal == "" && now.Portal != ""
 		// A loss that the Disk's last flush takes has reached no client.
 		now.WritesLost = now.WritesLost || a.record.WritesLost && a.record.State == Stopping
 		a.record.legacy = now
 		// The target tells it once, even to a takeover that then fails. Only one that
 		// has just got through its login knows better.
-		if loggedIn := a.disk == nil && info.Portal != ""; a.heritage != nil && (now.WritesLost || loggedIn) {
-			a.heritage.WritesLost = now.WritesLost
+		if last := cmp.Or(a.heritage, a.replaced); last != nil && (now.WritesLost || loggedIn) {
+			last.WritesLost = now.WritesLost
 		}
 	})
 	if err != nil {

@@ -77,7 +77,7 @@ func TestRecordHasALossUntilAClientHasHeardOfIt(t *testing.T) {
 
 	a = newAttachment(t, &record{Version: recordVersion})
 	a.onChange(lun.Info{WritesLost: true})
-	a.disk = new(lun.Disk)
+	a.onChange(lost)
 	a.onChange(heard)
 	want(a, "after a takeover that failed", true)
 }

@@ -43,7 +43,7 @@ func (a *attachment) doubt() string {
 	if a.info.Identity == "" {
 		return "the LUN has no designator"
 	}
-	if s := stockid.Of(a.info); s != nil {
+	if s := stockid.Of(a.info.Vendor, a.info.Identity, a.info.Serial); s != nil {
 		return fmt.Sprintf("%s gives this identity to the LUNs of other installations too, unless each has its own %s", s.Target, s.Setting)
 	}
 	return ""

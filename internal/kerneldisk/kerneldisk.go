@@ -50,7 +50,7 @@ func identity(sysfs fs.FS, unit string) string {
 // onlyAlike reports whether a disk with the LUN's designator is another installation's.
 // That takes proof, since a wrong refusal costs less than a second device.
 func onlyAlike(sysfs fs.FS, disk, target string, info lun.Info) bool {
-	scheme := stockid.Of(info)
+	scheme := stockid.Of(info.Vendor, info.Identity, info.Serial)
 	if scheme == nil {
 		return false
 	}

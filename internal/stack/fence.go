@@ -12,6 +12,7 @@ type Earlier struct {
 	lun.Sessions
 	Scheme, Provider string
 	Portals          []string
+	NoReset          bool // as in lun.Earlier
 }
 
 // Fence ends them, before disk gets its first request. It logs in with the secrets of o.
@@ -27,7 +28,7 @@ func (o Options) Fence(ctx context.Context, disk *lun.Disk, old Earlier) error {
 	o.LoginTimeout = 2 * max(o.LoginTimeout, OpenTimeout)
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	if err := disk.Fence(ctx, old.Sessions, paths...); err != nil {
+	if err := disk.Fence(ctx, lun.Earlier{Sessions: old.Sessions, Paths: paths, NoReset: old.NoReset}); err != nil {
 		return o.loginFailed(ctx, err)
 	}
 	return nil

@@ -3,11 +3,7 @@
 // were set up alike share it, and it does not show that two LUNs are one volume.
 package stockid
 
-import (
-	"regexp"
-
-	"github.com/iserctl/iserctl/iscsi/lun"
-)
+import "regexp"
 
 // Scheme is one target's way to make up identities.
 type Scheme struct {
@@ -41,10 +37,10 @@ var schemes = []Scheme{
 }
 
 // Of returns the scheme that made up the LUN's identity, or nil if that is the volume's own as far as is known.
-func Of(info lun.Info) *Scheme {
+func Of(vendor, designator, serial string) *Scheme {
 	matches := func(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
 	for _, s := range schemes {
-		if matches(s.vendor, info.Vendor) && matches(s.designator, info.Identity) && matches(s.serial, info.Serial) {
+		if matches(s.vendor, vendor) && matches(s.designator, designator) && matches(s.serial, serial) {
 			return &s
 		}
 	}

@@ -2,8 +2,6 @@ package stockid
 
 import (
 	"testing"
-
-	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // The identities have the forms that each target's source gives them.
@@ -28,7 +26,7 @@ func TestOnlyMadeUpIdentitiesAreStock(t *testing.T) {
 		{"LIO-ORG", "naa.6001405a1b2c3d4e5f60718293a4b5c6", "a1b2c3d4-e5f6-0718-293a-4b5c6d7e8f90", ""},
 	} {
 		got := ""
-		if s := Of(lun.Info{Vendor: tc.vendor, Identity: tc.designator, Serial: tc.serial}); s != nil {
+		if s := Of(tc.vendor, tc.designator, tc.serial); s != nil {
 			got = s.Target
 		}
 		if got != tc.want {

@@ -24,6 +24,9 @@ type Target struct {
 	dir   string
 	files []string
 	tgtd  *exec.Cmd
+
+	// Env is added to the environment of tgtd, from the next Revive on.
+	Env []string
 }
 
 // Start serves these files as LUNs 1, 2 and so on, until the test ends. tgt
@@ -64,6 +67,7 @@ func (g *Target) Revive() {
 	defer log.Close()
 
 	tgtd := g.command("tgtd", "--foreground", "--nr_iothreads", "2", "--iscsi", "portal="+g.Addr)
+	tgtd.Env = append(tgtd.Env, g.Env...)
 	tgtd.Stdout, tgtd.Stderr = log, log
 	tgtd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, tgtd.Start())

@@ -20,8 +20,9 @@ type cache struct {
 	mu      sync.Mutex
 	flushed uint64 // of those, how many are durable or written off
 	clients map[nbd.Owner]*client
+	others  client // the owners that have not joined
 	joins   uint64
-	// lost is a loss for whoever comes next: a client that joins, or an owner that is none.
+	// lost is a loss for whoever comes next: a client that joins, or the others.
 	lost bool
 	// A writer that has left may come back, and must then hear what happened. So
 	// only a client that joined after it can clear lost, and tellAfter counts the others.
@@ -56,7 +57,7 @@ func (c *cache) leave(owner nbd.Owner, wrote bool) {
 	}
 	c.departed.written, c.departed.joins = c.written.Load(), c.joins
 	if who.unaware {
-		c.lost, c.tellAfter = true, c.joins
+		c.lost, c.tellAfter, c.others.unaware = true, c.joins, true
 	}
 }
 
@@ -81,7 +82,7 @@ func (c *cache) failed() {
 }
 
 func (c *cache) lose() {
-	c.lost = true
+	c.lost, c.others.unaware = true, true
 	if c.departed.written > c.flushed {
 		c.tellAfter = c.departed.joins
 	}
@@ -116,11 +117,10 @@ func (c *cache) takeLoss(owner nbd.Owner) (lost bool) {
 	defer c.mu.Unlock()
 	who := c.clients[owner]
 	if who == nil {
-		lost, c.lost = c.lost, false
-		return lost
+		who = &c.others
 	}
-	if lost, who.unaware = who.unaware, false; lost && who.number > c.tellAfter {
-		c.lost = false
+	if lost, who.unaware = who.unaware, false; lost && (c.tellAfter == 0 || who.number > c.tellAfter) {
+		c.lost, c.tellAfter, c.others.unaware = false, 0, false
 	}
 	return lost
 }

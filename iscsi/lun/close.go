@@ -36,6 +36,7 @@ func (d *Disk) Close(ctx context.Context) error {
 		}
 		d.mu.Lock()
 		d.info.Fenced = len(d.doubts) == 0 && !d.inDoubt.Load()
+		d.info.Flushed = !d.cache.dirty()
 		d.mu.Unlock()
 		d.changes.close()
 		d.events.close()

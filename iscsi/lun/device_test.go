@@ -47,6 +47,7 @@ type device struct {
 	only10    bool
 	maxBlocks uint32 // 0: it has no Block Limits page
 	naa       byte
+	likeTGT   bool   // it has the identity of every tgt's first LUN
 	thin      bool   // it has UNMAP, of at most 1000 blocks in units of 64
 	groups    []byte // the ALUA state of port groups 1, 2...; nil: it has no ALUA
 	modeByte  byte   // 0x80 write-protected, 0x10 DPOFUA
@@ -165,6 +166,10 @@ func (d *device) inquiry(cdb []byte, group byte) answer {
 		return answer{Data: fmt.Appendf(nil, "\x00\x00\x06\x02\x1f\x11\x00\x02%-8sPRODUCT\x1b[2J     0001", d.vendor)}
 	case cdb[2] == 0x00:
 		return page(0x00, 0x00, 0x80, 0x83, 0xb0, 0xb2)
+	case cdb[2] == 0x80 && d.likeTGT:
+		return page(0x80, []byte("beaf11")...)
+	case cdb[2] == 0x83 && d.likeTGT:
+		return page(0x83, 1, 3, 0, 8, 0x30, 0, 0, 1, 0, 0, 0, 1)
 	case cdb[2] == 0x80:
 		return page(0x80, 'S', '0'+d.naa)
 	case cdb[2] == 0x83:

@@ -118,8 +118,8 @@ func (d *Disk) ReadUnchecked(ctx context.Context, lba uint64, data, tuples []byt
 // The Disk does the same when the target announces a change.
 func (d *Disk) Rescan(ctx context.Context) (Info, error) {
 	err := d.onLink(ctx, true, d.suspect.Load, func(l *link) error {
-		f, err := probe(ctx, d.sharedUnit(l), d.cfg.LUN)
-		if err != nil {
+		var f findings
+		if err := f.probe(ctx, d.sharedUnit(l), d.cfg.LUN); err != nil {
 			return err
 		}
 		if err := d.recognize(&f); err != nil {

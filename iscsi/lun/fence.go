@@ -5,12 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // Sessions names the sessions that carry a Disk's I/O. The ISID of each queue is
@@ -26,9 +25,10 @@ func (s Sessions) isid(queue int) [6]byte {
 	return s.ISID
 }
 
-// has reports whether a login with that name and ISID replaces one of s.
+// has reports whether a login with that name and ISID replaces one of s. Names
+// should be compared without case, but tgt, LIO and FreeBSD tell those apart.
 func (s Sessions) has(name string, isid [6]byte) bool {
-	return strings.EqualFold(name, s.InitiatorName) && [5]byte(isid[:]) == [5]byte(s.ISID[:]) && int(isid[5]^s.ISID[5]) < s.Queues
+	return name == s.InitiatorName && [5]byte(isid[:]) == [5]byte(s.ISID[:]) && int(isid[5]^s.ISID[5]) < s.Queues
 }
 
 // randomISID has the random format of RFC 7143, 11.12.5.
@@ -41,13 +41,21 @@ func randomISID() [6]byte {
 // reachTimeout is how long a portal that may be down holds up a fence.
 const reachTimeout = 2 * time.Second
 
-// Fence ends the sessions that an earlier Disk may have left on those paths, so that
-// none of its writes can still land. Call it before the first request. Config.Resume
-// does so by itself.
+// Earlier describes the sessions of an earlier Disk, and the way to them.
+type Earlier struct {
+	Sessions
+	Paths []iscsi.Dialer
+	// NoReset makes Fence fail where it would reset the LUN. It is for sessions
+	// that may belong to another volume.
+	NoReset bool
+}
+
+// Fence ends the sessions that an earlier Disk may have left, so that none of its
+// writes can still land. Call it before the first request. Config.Resume does so by itself.
 //
-// It logs in with each of their ISIDs, in each portal group. If a portal is down or
+// It logs in with each of their ISIDs, on each of their paths. If a portal is down or
 // refuses that, it resets the LUN instead and reports EventFencedByReset.
-func (d *Disk) Fence(ctx context.Context, old Sessions, paths ...iscsi.Dialer) error {
+func (d *Disk) Fence(ctx context.Context, old Earlier) error {
 	if old.Queues < 1 || old.Queues > MaxQueues {
 		return fmt.Errorf("a LUN can have had 1 to %d queues, not %d", MaxQueues, old.Queues)
 	}
@@ -55,45 +63,73 @@ func (d *Disk) Fence(ctx context.Context, old Sessions, paths ...iscsi.Dialer) e
 	if err != nil {
 		return err
 	}
-	defer d.directs.Done()
-	return d.fenceSessions(ctx, l, old, paths)
+	d.directs.Done()
+	missed, err := d.endSessions(ctx, l, old)
+	if err != nil {
+		return err
+	}
+	// A target that ignores the case of names may have ended l too.
+	return d.direct(ctx, true, func(l *link) error { return d.endCommands(ctx, l, missed) })
 }
 
-func (d *Disk) fenceSessions(ctx context.Context, l *link, old Sessions, paths []iscsi.Dialer) error {
+// endSessions replaces the old sessions. missed says why some may be left, which a reset has to make up for.
+func (d *Disk) endSessions(ctx context.Context, l *link, old Earlier) (missed, err error) {
 	// The link's own logins have done their part, and to repeat one would end it.
-	err := d.replace(ctx, l.path.dialer, old, d.sessions())
-	for try := 1; isLost(err) && try < maxLosses; try++ {
-		err = d.replace(ctx, l.path.dialer, old, d.sessions())
+	for try := 0; try == 0 || isLost(err) && try < maxLosses; try++ {
+		err = d.replace(ctx, l.path.dialer, old.Sessions, d.sessions())
 	}
 	// A name that is no longer admitted may get no more than a hang-up. Anything else is worth a new try.
-	if _, refused := errors.AsType[*iscsi.LoginError](err); err != nil && !refused && strings.EqualFold(old.InitiatorName, d.cfg.Session.InitiatorName) {
-		return fmt.Errorf("end the sessions that an earlier login left: %w", err)
+	if _, refused := errors.AsType[*iscsi.LoginError](err); err != nil && !refused && old.InitiatorName == d.cfg.Session.InitiatorName {
+		return nil, fmt.Errorf("end the sessions that an earlier login left: %w", err)
 	}
-	paths = slices.DeleteFunc(slices.Clone(paths), func(p iscsi.Dialer) bool { return p.String() == l.path.Portal })
-	errs := make([]error, len(paths))
-	var groups sync.Map
-	groups.Store(l.group, true)
+	errs := make([]error, len(old.Paths))
 	var all sync.WaitGroup
-	for i, p := range paths {
+	turn := make(chan struct{}, 1) // two logins with one ISID would end each other
+	for i, p := range old.Paths {
+		if p.String() == l.path.Portal {
+			continue
+		}
 		all.Go(func() {
 			var group string
 			if group, errs[i] = d.groupOf(ctx, p); errs[i] != nil {
 				return
 			}
-			if _, taken := groups.LoadOrStore(group, true); !taken {
-				errs[i] = d.replace(ctx, p, old, Sessions{})
+			var spared Sessions
+			if group == l.group { // it need not be the same server, so the others still get their logins
+				spared = d.sessions()
 			}
+			turn <- struct{}{}
+			errs[i] = d.replace(ctx, p, old.Sessions, spared)
+			<-turn
 		})
 	}
 	all.Wait()
-	if err = errors.Join(append(errs, err)...); err == nil {
-		return nil
+	if missed = errors.Join(append(errs, err)...); missed != nil && old.NoReset {
+		return nil, fmt.Errorf("end the sessions that an earlier login left: %w", missed)
 	}
-	d.events.report(Event{Kind: EventFencedByReset, Portal: l.path.Portal, Err: err})
-	if resetErr := l.sessions[0].ResetLUN(ctx, l.found.address); resetErr != nil {
-		return fmt.Errorf("end the sessions that an earlier login left: %w; and then reset the LUN: %w", err, resetErr)
+	return missed, nil
+}
+
+// endCommands follows endSessions.
+func (d *Disk) endCommands(ctx context.Context, l *link, missed error) error {
+	if missed == nil {
+		return d.awaitOlderCommands(ctx, l)
+	}
+	d.events.report(Event{Kind: EventFencedByReset, Portal: l.path.Portal, Err: missed})
+	if err := l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
+		return fmt.Errorf("reset the LUN, since a login could not end the sessions that an earlier one left (%s): %w", missed.Error(), err)
 	}
 	return nil
+}
+
+// awaitOlderCommands waits for the writes that a session had handed to the target's disk
+// before it ended. tgt answers a new login, and its commands, while those still run.
+func (d *Disk) awaitOlderCommands(ctx context.Context, l *link) error {
+	u := unit{session: l.sessions[0], address: l.found.address, notice: d.notice}
+	if err := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady(), Ordered: true, Slow: true}); isLost(err) || hasStatus(err, scsi.StatusTaskAborted) {
+		return fmt.Errorf("wait for the writes of an earlier session: %w", err)
+	}
+	return nil // a target that refuses it has no such wait to offer
 }
 
 // replace ends the old sessions in p's portal group, but for those that are spared.
@@ -109,14 +145,22 @@ func (d *Disk) replace(ctx context.Context, p iscsi.Dialer, old, spared Sessions
 		if err != nil {
 			return err
 		}
-		leaving.Go(func() { farewell(ctx, s) })
+		// FreeBSD ends the old session only after the login, and before it answers a command.
+		_, err = unit{session: s}.read(ctx, scsi.Inquiry(scsi.InquiryLen), scsi.InquiryLen)
+		if leaving.Go(func() { farewell(ctx, s) }); isLost(err) {
+			return err
+		}
 	}
 	return nil
 }
 
 // groupOf learns p's portal group by a login that replaces no session.
 func (d *Disk) groupOf(ctx context.Context, p iscsi.Dialer) (string, error) {
-	reaching, cancel := context.WithTimeout(ctx, reachTimeout)
+	limit := reachTimeout
+	if deadline, ok := ctx.Deadline(); ok { // a reset may have to follow
+		limit = min(limit, time.Until(deadline)/2)
+	}
+	reaching, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	cfg := d.smallSession()
 	cfg.ISID = randomISID()
@@ -129,16 +173,20 @@ func (d *Disk) groupOf(ctx context.Context, p iscsi.Dialer) (string, error) {
 }
 
 // fenceDoubts makes sure that no write of an earlier link can still land. The logins
-// have done that for their own portal group. For any other, the old connection
+// have ended the sessions in their own portal group. For any other, the old connection
 // was reset, and a LOGICAL UNIT RESET ends what the target holds from it.
-func (d *Disk) fenceDoubts(ctx context.Context, l *link) error {
-	delete(d.doubts, l.group)
-	if len(d.doubts) == 0 {
-		return nil
+func (d *Disk) fenceDoubts(ctx context.Context, l *link) (err error) {
+	switch here := d.doubts[l.group]; {
+	case len(d.doubts) == 0:
+	case len(d.doubts) == 1 && here:
+		err = d.awaitOlderCommands(ctx, l)
+	default:
+		if err = l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
+			err = fmt.Errorf("fence the writes that were under way on another path: %w", err)
+		}
 	}
-	if err := l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
-		return fmt.Errorf("fence the writes that were under way on another path: %w", err)
+	if err == nil {
+		clear(d.doubts)
 	}
-	clear(d.doubts)
-	return nil
+	return err
 }

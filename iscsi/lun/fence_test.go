@@ -1,6 +1,7 @@
 package lun_test
 
 import (
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -32,13 +33,13 @@ func TestResumeEndsTheSessionsOfQueuesThatItLacks(t *testing.T) {
 	})
 }
 
-func TestFenceLogsInOnceInEachPortalGroupAndResetsOnlyIfOneIsDown(t *testing.T) {
+func TestFenceLogsInOnEachPortalAndResetsOnlyIfOneIsDown(t *testing.T) {
 	for _, tc := range []struct {
 		group string
 		down  bool
 		want  string
 	}{
-		{"1", false, "p1 login 1"},
+		{"1", false, "p1 login 1, p2 login 1"},
 		{"2", false, "p1 login 1, p2 login 0, p2 login 1"},
 		{"2", true, "p1 login 1, p1 function 5"},
 	} {
@@ -49,7 +50,7 @@ func TestFenceLogsInOnceInEachPortalGroupAndResetsOnlyIfOneIsDown(t *testing.T) 
 			f.ports[1].setDown(tc.down)
 			old := d.Info().Sessions
 			old.Queues = 2
-			must(t, d.Fence(t.Context(), old, paths...))
+			must(t, d.Fence(t.Context(), lun.Earlier{Sessions: old, Paths: paths}))
 			if got := f.logins(); got != tc.want || d.sawEvent(lun.EventFencedByReset, "refused") != tc.down {
 				t.Errorf("the target saw %q, want %q", got, tc.want)
 			}
@@ -81,9 +82,43 @@ func TestFenceUsesTheOldNameAndResetsIfThatIsRefused(t *testing.T) {
 		must(t, err)
 		old := d.Info().Sessions
 		old.InitiatorName = "iqn.2026-01.test:old"
-		if must(t, d.Fence(t.Context(), old)); len(resets) != 1 {
+		if must(t, d.Fence(t.Context(), lun.Earlier{Sessions: old})); len(resets) != 1 {
 			t.Error("the LUN was not reset")
 		}
+	})
+}
+
+// FreeBSD's ctld answers the login, and only then has the kernel end the old session.
+func TestFenceWaitsForATargetThatEndsTheOldSessionAfterTheLogin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev, start := newDevice(), time.Now()
+		d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			if c.AcceptLogin(); c.ISID[5] == 1 {
+				time.Sleep(5 * time.Second)
+			}
+			c.Run(func(r *request) bool { return dev.respond(c, r) })
+		}}))
+		must(t, err)
+		old := d.Info().Sessions
+		old.Queues = 2
+		if must(t, d.Fence(t.Context(), lun.Earlier{Sessions: old})); time.Since(start) < 5*time.Second {
+			t.Errorf("the fence took only %v", time.Since(start))
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestSilentPortalsDoNotUseUpATakeoversTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1")
+		cfg := f.config()
+		cfg.Resume = new(f.open(t).Info())
+		for i := range lun.MaxPaths - 1 {
+			cfg.Paths = append(cfg.Paths, &iscsitest.Portal{Name: fmt.Sprint("silent", i), Serve: func(c *iscsitest.Conn) { <-c.Closed() }})
+		}
+		_, err := tryOpen(t, cfg)
+		must(t, err)
+		f.want(t, "p1 login 0, p1 function 5")
 	})
 }
 

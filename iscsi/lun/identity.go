@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/stockid"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -52,14 +53,14 @@ func (d *Disk) recognize(f *findings) error {
 	return same(&info, f)
 }
 
-// alike returns an error unless f, found on a path for the first time, is in all
-// things the volume that the other paths have. Some targets give every installation's
-// first LUN the same identity, so a larger size is no growth here.
-func alike(known *Info, f *findings) error {
+// alike returns an error unless f, found on a path for the first time, is in all things
+// the volume that the other paths have. If those cannot be asked, it may have grown,
+// unless its identity is one that a target gives every installation.
+func alike(known *Info, f *findings, mayHaveGrown bool) error {
 	switch err := same(known, f); {
 	case err != nil:
 		return err
-	case f.size() != known.Size:
+	case f.size() != known.Size && (!mayHaveGrown || stockid.Of(f.inquiry.Vendor, f.id.Identity, f.serial) != nil):
 		return fmt.Errorf("%w: it has %d bytes, not %d", ErrDifferentLUN, f.size(), known.Size)
 	case f.formattedPI() != known.FormattedPI:
 		return fmt.Errorf("%w: its PI type is %d, not %d", ErrDifferentLUN, f.formattedPI(), known.FormattedPI)
@@ -67,19 +68,18 @@ func alike(known *Info, f *findings) error {
 	return nil
 }
 
-// matchPath holds a path to alike until it has passed once.
-func (d *Disk) matchPath(p *path, f *findings) error {
-	if d.hasMatched(p) {
-		return nil
-	}
+// matchPath holds a path to alike until it has passed once. current says that the
+// Disk's size is. A path that has failed gets no benefit of the doubt.
+func (d *Disk) matchPath(p *path, f *findings, current bool) error {
 	info := d.Info()
-	if err := alike(&info, f); err != nil {
-		return err
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	p.matched = true
-	return nil
+	if p.matched {
+		return nil
+	}
+	err := alike(&info, f, !current && !p.mismatched)
+	p.matched, p.mismatched = err == nil, err != nil
+	return err
 }
 
 func (d *Disk) hasMatched(p *path) bool {

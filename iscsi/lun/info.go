@@ -23,6 +23,8 @@ type Info struct {
 	WritesLost bool
 	// Fenced says that the Disk is closed and has left no write in doubt.
 	Fenced bool
+	// Flushed says that it is closed and has left none in the target's cache.
+	Flushed bool
 	// Sessions is what a later Disk has to fence otherwise.
 	Sessions Sessions
 	// Limits and Provisioning are what the LUN states.

@@ -1,7 +1,6 @@
 package lun
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +51,7 @@ func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
 	defer d.settleDoubt()
 	l := newLink(p)
 	g, err := d.join(ctx, l)
-	vendor := cmp.Or(l.found.inquiry.Vendor, d.Info().Vendor)
+	vendor := d.vendor(l)
 	if d.weigh(g, vendor, err == nil) {
 		// Not a logout: the target must see what it saw before the last login.
 		l.reset(errGreetingInDoubt)
@@ -66,7 +65,11 @@ func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
 	}
 	for err == nil && len(l.sessions) < len(d.queues) {
 		g, err = d.join(ctx, l)
-		d.weigh(g, vendor, false)
+		// A new ISID hears of a power-on of long ago. A recent one has ended the first session.
+		first := unit{session: l.sessions[0], address: l.found.address, notice: d.keepLoss}
+		if !g.powerOn || d.cache.dirty() && ready(ctx, first) != nil {
+			d.weigh(g, vendor, false)
+		}
 	}
 	if err != nil {
 		l.logOut(ctx)
@@ -98,11 +101,11 @@ func (d *Disk) join(ctx context.Context, l *link) (g greeting, err error) {
 		}
 	}(time.Now())
 	// What the LUN says before it is probed is no news, except for lost writes.
-	g.onPowerOn = d.doubtCache
+	g.onPowerOn = func() { d.doubtCache(l) }
 	u := unit{session: s, notice: d.keepLoss, greeting: &g}
 	if queue == 0 {
 		l.group = portalGroup(s)
-		l.found, err = probe(ctx, u, d.cfg.LUN)
+		err = l.found.probe(ctx, u, d.cfg.LUN)
 		return g, err
 	}
 	// A redirect can send each login somewhere else.
@@ -167,7 +170,7 @@ func (d *Disk) admit(ctx context.Context, l *link) error {
 	if err := d.recognize(&l.found); err != nil {
 		return err
 	}
-	if err := d.matchPath(l.path, &l.found); err != nil {
+	if err := d.matchPath(l.path, &l.found, false); err != nil {
 		return err
 	}
 	f, err := newFormat(&l.found, d.cfg.PI, l.limits().MaxTransfer)

@@ -74,6 +74,7 @@ func TestWriterThatComesBackStillHearsOfTheLoss(t *testing.T) {
 		if !leavesFirst {
 			d.Leave(writer, true)
 		}
+		_ = d.flush() // nor does an owner that has not joined use it up
 		if heard = append(heard, d.failedFlushes(d.join()), d.failedFlushes(d.join())); !slices.Equal(heard, []int{1, 1, 0}) {
 			t.Errorf("leaves first %v: the other client, the writer and a third had %v failures", leavesFirst, heard)
 		}
@@ -204,6 +205,39 @@ func TestAnotherVendorsGreetingCountsUnlessEverySessionGetsIt(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOldPowerOnThatANewQueueHearsOfIsNoLoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := &greeter{dev: newDevice(), tells: func(n int32) bool { return n > 2 }}
+		was := g.open(t).Info()
+		must(t, g.open(t, func(c *lun.Config) { c.Resume, c.Queues = &was, 3 }).flush())
+	})
+}
+
+func TestPowerOnAfterACleanCloseIsNoLoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := &greeter{dev: newDevice(), tells: func(n int32) bool { return n == 2 }}
+		d := g.open(t)
+		must(t, d.write(0, ramp(512)))
+		must(t, d.Close(t.Context()))
+		must(t, g.open(t, func(c *lun.Config) { c.Resume = new(d.Info()) }).flush())
+	})
+}
+
+func TestTakeoverOnFreeBSDNeverRecordsALoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := &greeter{dev: newDevice(), tells: everySession}
+		g.dev.vendor = "FREEBSD"
+		was := g.open(t).Info()
+		g.open(t, func(c *lun.Config) {
+			c.Resume, c.Changed = &was, func(info lun.Info) {
+				if info.WritesLost {
+					t.Error("a takeover that failed now would leave a loss in the record")
+				}
+			}
+		})
+	})
 }
 
 func TestEveryOrderlyLeaveFlushesFirst(t *testing.T) {

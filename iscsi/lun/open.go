@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/iserctl/iserctl/mem"
@@ -56,6 +57,9 @@ func newDisk(cfg Config) (*Disk, error) {
 	} else if cfg.Session.ISID == [6]byte{} {
 		cfg.Session.ISID = randomISID()
 	}
+	if was := cfg.Resume; was != nil && !was.Fenced && strings.EqualFold(was.Sessions.InitiatorName, cfg.Session.InitiatorName) {
+		cfg.Session.InitiatorName = was.Sessions.InitiatorName // targets differ on whether the case matters
+	}
 	d := &Disk{
 		cfg:        cfg,
 		arena:      arena,
@@ -74,7 +78,7 @@ func newDisk(cfg Config) (*Disk, error) {
 	}
 	if was := cfg.Resume; was != nil {
 		// Its last moments are unknown: what it had not flushed, and on which path it was.
-		if was.WriteCache && !was.ReadOnly {
+		if was.WriteCache && !was.ReadOnly && !was.Flushed {
 			d.cache.written.Add(1)
 		}
 		if was.WritesLost {
@@ -106,11 +110,27 @@ func (d *Disk) firstLink(ctx context.Context) (*link, error) {
 	for i, p := range order {
 		l, err := d.tryFirst(ctx, p, len(d.paths)-i)
 		if err == nil {
-			return l, nil
+			return l, d.fenceResumed(ctx, l)
 		}
 		errs = append(errs, err)
 	}
 	return nil, errors.Join(errs...)
+}
+
+// fenceResumed ends the sessions of Config.Resume, or else l.
+func (d *Disk) fenceResumed(ctx context.Context, l *link) error {
+	was := d.cfg.Resume
+	if was == nil || was.ReadOnly || was.Fenced || was.Sessions.Queues == 0 {
+		return nil
+	}
+	missed, err := d.endSessions(ctx, l, Earlier{Sessions: was.Sessions, Paths: d.cfg.Paths})
+	if err == nil {
+		err = d.endCommands(ctx, l, missed)
+	}
+	if err != nil {
+		l.logOut(ctx)
+	}
+	return err
 }
 
 // tryFirst gives p its share of the time that is left for so many paths.
@@ -127,9 +147,6 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
 	if err = d.adopt(l); err == nil {
 		err = d.fenceDoubts(ctx, l)
 	}
-	if was := d.cfg.Resume; err == nil && was != nil && !was.ReadOnly && !was.Fenced && was.Sessions.Queues > 0 {
-		err = d.fenceSessions(ctx, l, was.Sessions, d.cfg.Paths)
-	}
 	if err != nil {
 		l.logOut(ctx)
 		return nil, err
@@ -143,7 +160,7 @@ func (d *Disk) adopt(l *link) (err error) {
 	if was := d.cfg.Resume; was != nil {
 		check := same
 		if len(d.paths) > 1 && was.Portal != l.path.Portal {
-			check = alike
+			check = func(was *Info, f *findings) error { return alike(was, f, true) }
 		}
 		if err := check(was, f); err != nil {
 			return err

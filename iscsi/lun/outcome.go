@@ -29,11 +29,11 @@ func (q *queue) done(c *command) {
 
 func (q *queue) succeeded(c *command) {
 	d := q.disk
-	switch {
-	case c.op == nbd.OpRead:
+	switch c.op {
+	case nbd.OpRead:
 		q.stats.PIBlocksVerified += uint64(c.PI.Verified)
 		q.stats.PIBlocksUnchecked += uint64(c.PI.Escaped)
-	case c.op == nbd.OpFlush:
+	case nbd.OpFlush:
 		d.cache.synced(c.covers)
 	default:
 		d.wrote(c.fua)

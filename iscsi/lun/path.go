@@ -46,9 +46,10 @@ type path struct {
 
 	// The Disk's mutex guards the rest.
 	Path
-	alive   context.Context // ends with the watcher's session
-	trusted time.Time       // from when the path is steady enough to return to
-	matched bool            // it has shown the volume with the size that the others had
+	alive      context.Context // ends with the watcher's session
+	trusted    time.Time       // from when the path is steady enough to return to
+	matched    bool            // it has shown the volume with the size that the others had
+	mismatched bool            // it has shown another
 }
 
 const (
@@ -145,13 +146,15 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 		if err != nil {
 			return fmt.Errorf("ask for the path's access state: %w", err)
 		}
+		if access != scsi.AccessTransitioning {
+			if err := d.measure(alive, p, u, f); err != nil {
+				return err
+			}
+		}
 		*pause = backoff{}
 		state, next := PathStandby, pollInterval
 		switch access {
 		case scsi.AccessOptimized, scsi.AccessNonOptimized, scsi.AccessLBADependent:
-			if err := d.measure(alive, p, u, f); err != nil {
-				return err
-			}
 			state = PathReady
 		case scsi.AccessTransitioning:
 			next = longestRetry
@@ -174,12 +177,14 @@ func (d *Disk) measure(ctx context.Context, p *path, u unit, f *findings) error 
 	if err := f.readCapacity(ctx, u); isLost(err) {
 		return err
 	} else if err != nil {
-		return nil // admit will ask again, before any I/O
+		return nil // a standby port need not tell, and admit will ask again, before any I/O
 	}
-	if f.size() > d.size.Load() && d.State() == Running { // not every target announces growth
-		_, _ = d.Rescan(ctx)
+	current := d.State() == Running
+	if current && f.size() > d.size.Load() { // not every target announces growth
+		_, err := d.Rescan(ctx)
+		current = err == nil
 	}
-	return d.matchPath(p, f)
+	return d.matchPath(p, f, current)
 }
 
 // access returns the ALUA state of the port that u goes through.

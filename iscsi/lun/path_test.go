@@ -102,27 +102,35 @@ func TestPathToAnotherVolumeIsNeverUsed(t *testing.T) {
 			if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2") {
 				t.Errorf("%s: the other path was used", name)
 			}
-			if _, err := tryOpen(t, cfg); !errors.Is(err, lun.ErrDifferentLUN) {
+			if _, err := tryOpen(t, cfg); !errors.Is(err, lun.ErrDifferentLUN) && name != "larger" { // a takeover cannot rule out growth
 				t.Errorf("%s: a takeover on the other path gave %v", name, err)
 			}
 		})
 	}
 }
 
-func TestPathWhoseSizeWasHiddenIsComparedBeforeItsFirstIO(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		other := newDevice()
-		other.blocks *= 2
-		other.script(0x9e, slices.Repeat([]answer{{Status: scsi.StatusReservationConflict}}, 3)...)
-		f := newFabric(newDevice(), "1", "1")
-		f.ports[1].dev = other
-		d := f.open(t)
-		wantPaths(t, d, "active ready")
-		f.ports[0].setDown(true)
-		if d.write(0, ramp(512)) == nil || strings.Contains(f.take(), "p2 write") {
-			t.Error("the other path was used")
-		}
-	})
+func TestLargerLUNOnAPathThatHidItsSizeIsGrowthUnlessItsIdentityIsAStockOne(t *testing.T) {
+	for _, stock := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			first, other := newDevice(), newDevice()
+			first.likeTGT, other.likeTGT, other.blocks = stock, stock, 2*first.blocks
+			other.script(0x9e, slices.Repeat([]answer{{Sense: scsi.Sense{Key: 2, Code: 0x040b}}}, 3)...)
+			f := newFabric(first, "1", "1")
+			f.ports[1].dev = other
+			d := f.open(t)
+			wantPaths(t, d, "active ready")
+			cfg := f.config()
+			cfg.Resume = new(d.Info())
+			other.script(0x9e)
+			f.ports[0].setDown(true)
+			if err := d.write(0, ramp(512)); (err != nil) != stock || strings.Contains(f.take(), "p2 write") == stock {
+				t.Errorf("stock identity %v: the write gave %v", stock, err)
+			}
+			if _, err := tryOpen(t, cfg); errors.Is(err, lun.ErrDifferentLUN) != stock {
+				t.Errorf("stock identity %v: a takeover gave %v", stock, err)
+			}
+		})
+	}
 }
 
 func TestGrowthDoesNotMakeAPathForeign(t *testing.T) {

@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,9 @@ import (
 func isAlwaysPoweredOn(vendor string) bool {
 	return slices.Contains([]string{"FREEBSD", "FREENAS", "TRUENAS"}, strings.ToUpper(vendor))
 }
+
+// vendor returns the LUN's, even if the probe of l has not come that far.
+func (d *Disk) vendor(l *link) string { return cmp.Or(l.found.inquiry.Vendor, d.Info().Vendor) }
 
 // greeting is how a LUN answers the first command of a session.
 type greeting struct {
@@ -54,8 +58,8 @@ const (
 
 // doubtCache has Info tell of a loss until the greeting is weighed. The target will
 // not repeat it to a takeover, should this process die first.
-func (d *Disk) doubtCache() {
-	if d.cache.dirty() && d.habit != habitAlways && !isAlwaysPoweredOn(d.Info().Vendor) {
+func (d *Disk) doubtCache(l *link) {
+	if d.cache.dirty() && d.habit != habitAlways && !isAlwaysPoweredOn(d.vendor(l)) {
 		d.weighing.Store(true)
 		d.changes.tell()
 	}

@@ -49,9 +49,8 @@ func (f *findings) identify(ctx context.Context, u unit, n int, others ...step) 
 var awaitReady = step{"TEST UNIT READY", ready}
 
 // probe finds LUN n and asks it everything.
-func probe(ctx context.Context, u unit, n int) (f findings, err error) {
-	err = f.identify(ctx, u, n, awaitReady, step{"READ CAPACITY", f.readCapacity}, step{"MODE SENSE", f.senseMode})
-	return f, err
+func (f *findings) probe(ctx context.Context, u unit, n int) error {
+	return f.identify(ctx, u, n, awaitReady, step{"READ CAPACITY", f.readCapacity}, step{"MODE SENSE", f.senseMode})
 }
 
 func (f *findings) inquire(ctx context.Context, u unit) (err error) {

@@ -134,7 +134,7 @@ func (d *Disk) flushBeforeLeaving(ctx context.Context, l *link) {
 	}
 	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.keepLoss}, d.cache.written.Load()
 	if d.holding() { // a flush of another volume would vouch for nothing
-		if f, err := probe(ctx, u, d.cfg.LUN); err != nil || d.recognize(&f) != nil {
+		if f := new(findings); f.probe(ctx, u, d.cfg.LUN) != nil || d.recognize(f) != nil {
 			return
 		}
 	}

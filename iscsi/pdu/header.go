@@ -63,9 +63,10 @@ const (
 	flagTransit  = 0x80 // login
 	FlagContinue = 0x40 // login and text
 
-	FlagRead   = 0x40 // SCSI Command
-	FlagWrite  = 0x20
-	FlagSimple = 0x01 // the task attribute, in the low three bits
+	FlagRead    = 0x40 // SCSI Command
+	FlagWrite   = 0x20
+	FlagSimple  = 0x01 // the task attribute, in the low three bits
+	FlagOrdered = 0x02
 
 	FlagOverflow  = 0x04 // SCSI Response and Data-In
 	FlagUnderflow = 0x02

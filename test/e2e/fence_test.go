@@ -30,6 +30,8 @@ func rebooted(t *testing.T, r *harness.Rig, a *harness.Attachment) {
 	must(t, os.Remove(a.Device))
 }
 
+const oldName = "iqn.2026-01.test:host"
+
 // oldWritesLand holds back writes on four queues, ends their attachment, writes and flushes
 // through the next, and then lets the old writes go.
 func oldWritesLand(t *testing.T, r *harness.Rig, url string, end ending, next func(held string) *harness.Attachment) bool {
@@ -37,7 +39,7 @@ func oldWritesLand(t *testing.T, r *harness.Rig, url string, end ending, next fu
 	portal := strings.Split(url, "/")[2]
 	network := relay.Start(t, portal)
 	held := strings.Replace(url, portal, network.Addr(), 1)
-	a := r.LoginSocket(held, "--queues", "4")
+	a := r.LoginSocket(held, "--queues", "4", "--initiator-name", oldName)
 	client, old := a.Client(), harness.Random(1, size)
 	network.Hold()
 	var writing sync.WaitGroup
@@ -74,6 +76,7 @@ func TestOldWritesAreFencedHoweverTheirAttachmentEnded(t *testing.T) {
 		{name: "forced out", end: func(_ *testing.T, _ *harness.Rig, a *harness.Attachment) { a.Logout("--force") }},
 		{name: "another ISID", end: killed, args: []string{"--isid", "80a1b2c30000", "--queues", "4"}},
 		{name: "another name", end: killed, args: []string{"--initiator-name", "iqn.2026-01.test:other", "--queues", "4"}},
+		{name: "a name in another case", end: killedAndLoggedOut, args: []string{"--initiator-name", strings.ToUpper(oldName), "--queues", "2"}},
 		{name: "another portal", end: killedAndLoggedOut, direct: true},
 		{name: "a damaged session file", end: func(t *testing.T, r *harness.Rig, a *harness.Attachment) {
 			rebooted(t, r, a)
@@ -88,7 +91,7 @@ func TestOldWritesAreFencedHoweverTheirAttachmentEnded(t *testing.T) {
 				if tc.direct {
 					held = url
 				}
-				return r.LoginSocket(held, tc.args...)
+				return r.LoginSocket(held, append([]string{"--initiator-name", oldName}, tc.args...)...)
 			}) {
 				t.Error("old writes landed on flushed ones")
 			}
@@ -109,8 +112,88 @@ func TestOldWritesAreFencedWithoutAStateFolder(t *testing.T) {
 	r := harness.New(t)
 	must(t, os.WriteFile(r.StateDir(), nil, 0o600))
 	url := r.StartTarget(harness.DefaultFormat, busySize, "--tcp-listen", "127.0.0.1:0").TCPURL()
-	if oldWritesLand(t, r, url, killedAndLoggedOut, func(held string) *harness.Attachment { return r.LoginSocket(held) }) {
+	if oldWritesLand(t, r, url, func(t *testing.T, r *harness.Rig, a *harness.Attachment) {
+		wipe(t, r)
+		harness.Await(t, "the files to be back", func() bool { return len(r.List()) == 1 && r.List()[0].Device == a.Device })
+		killedAndLoggedOut(t, r, a)
+	}, func(held string) *harness.Attachment { return r.LoginSocket(held) }) {
 		t.Error("old writes landed on flushed ones")
+	}
+}
+
+func TestTakeoverFencesWhatAnotherURLHasLeftSince(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	url := r.StartTarget(harness.DefaultFormat, busySize, "--tcp-listen", "127.0.0.1:0").TCPURL()
+	first := r.LoginSocket(url)
+	first.Kill()
+	if oldWritesLand(t, r, url, killedAndLoggedOut, func(string) *harness.Attachment {
+		first.TakeOver(url, "--nbd-socket", first.Device)
+		return first
+	}) {
+		t.Error("old writes landed on flushed ones")
+	}
+}
+
+func TestLoginToATwinServerDoesNotCostTheFence(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	tgt, twin := tgttest.Start(t, tgttest.Disk(t, busySize)), tgttest.Start(t, tgttest.Disk(t, busySize))
+	if oldWritesLand(t, r, tgt.URL(1), killedAndLoggedOut, func(held string) *harness.Attachment {
+		r.LoginSocket(twin.URL(1)).Logout()
+		return r.LoginSocket(held)
+	}) {
+		t.Error("old writes landed on flushed ones")
+	}
+}
+
+// slowDisk makes a write of data that begins with "slow" take a second, and marks its start and its end with files.
+const slowDisk = `#define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+ssize_t pwrite64(int fd, const void *data, size_t n, off64_t off) {
+	int mark = n >= 4 && !memcmp(data, "slow", 4) ? open(getenv("STARTED"), O_CREAT | O_EXCL, 0600) : -1;
+	if (mark >= 0) sleep(1);
+	ssize_t done = syscall(SYS_pwrite64, fd, data, n, off);
+	if (mark >= 0) creat(getenv("ENDED"), 0600);
+	return done;
+}`
+
+func TestWriteThatTGTHasHandedToItsDiskEndsBeforeANewerOne(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "gcc")
+	dir := t.TempDir()
+	must(t, os.WriteFile(dir+"/slow.c", []byte(slowDisk), 0o600))
+	harness.Tool(t, "gcc", "-shared", "-fPIC", "-o", dir+"/slow.so", dir+"/slow.c")
+	for _, kill := range []bool{false, true} {
+		r, tgt := harness.New(t), tgttest.Start(t, tgttest.Disk(t, busySize))
+		started, ended := r.Path("started"), r.Path("ended")
+		await := func(mark string) {
+			harness.Await(t, "the slow write", func() bool { return syscall.Access(mark, 0) == nil })
+		}
+		tgt.Kill()
+		tgt.Env = []string{"LD_PRELOAD=" + dir + "/slow.so", "STARTED=" + started, "ENDED=" + ended}
+		tgt.Revive()
+		network := relay.Start(t, tgt.Addr)
+		url := strings.Replace(tgt.URL(1), tgt.Addr, network.Addr(), 1)
+		a := r.LoginSocket(url)
+		var old sync.WaitGroup
+		client := a.Client()
+		old.Go(func() { _, _ = client.WriteAt([]byte(strings.Repeat("slow", 128)), 0) })
+		if await(started); kill {
+			a.Kill()
+			a = r.LoginSocket(url, "--queues", "2")
+		} else {
+			network.Cut()
+		}
+		old.Wait()
+		disk := a.Open()
+		disk.Write(0, harness.Random(1, 512))
+		await(ended)
+		disk.Expect(0, harness.Random(1, 512))
 	}
 }
 
@@ -123,7 +206,7 @@ func TestOldWritesAreFencedOnTGT(t *testing.T) {
 			if forget {
 				must(t, os.RemoveAll(r.StateDir()))
 			}
-			return r.LoginSocket(held)
+			return r.LoginSocket(held, "--initiator-name", oldName)
 		}); landed != forget {
 			t.Errorf("with the session file removed %v, old writes landed %v", forget, landed)
 		}
@@ -184,8 +267,12 @@ func TestLostWritesFollowTheVolumeWhateverTheOptions(t *testing.T) {
 			target.Stop()
 			r.StartTarget(target.Format, busySize, "--listen", target.Portal())
 		}
+		if r.Run("login", target.URL+"?force_usn=wrong", "--nbd-socket", a.Device).Code == 0 {
+			t.Fatal("the login that was to fail did not")
+		}
 		b := r.LoginSocket(target.URL, "--queues", "2")
-		if client := b.Client(); (client.Flush() != nil) != sameVolume || client.Flush() != nil {
+		client := b.Client()
+		if first, second := client.Flush(), client.Flush(); (first != nil) != sameVolume || second != nil {
 			t.Errorf("same volume %v: the flushes did not tell the truth", sameVolume)
 		}
 		b.Logout()

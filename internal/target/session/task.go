@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	attributeMask    = 0x07
-	attributeOrdered = 2
+	attributeMask = 0x07
 )
 
 // Task is one SCSI command.
@@ -68,7 +67,7 @@ func (s *Session) command(r *Request) {
 	t.LUN, t.CDB, t.Expected = scsi.LUN(h.LUN()), scsi.NewCDB(cdb, nil), h.Get(pdu.EDTL)
 	t.Read, t.Write = h.Flags()&pdu.FlagRead != 0, h.Flags()&pdu.FlagWrite != 0
 	t.Buffers, t.Unsolicited, t.DataSN = r.Buffers, t.Unsolicited[:0], 0
-	t.ordered = h.Flags()&attributeMask == attributeOrdered
+	t.ordered = h.Flags()&attributeMask == pdu.FlagOrdered
 	t.finished = s.cfg.Nexus.Prepare(&t.Command)
 	t.collecting = s.announcesData(h)
 	t.collect(r.Data, s.cfg.MaxImmediate)

@@ -3,6 +3,7 @@ package peer
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,7 +61,7 @@ func (n KernelNode) Login(t testing.TB) string {
 func (n KernelNode) LoginLUN(t testing.TB, lun int) string {
 	t.Helper()
 	n.t = t
-	n.Admin("--login")
+	logIn(t, slices.Concat(n.args, []string{"--login"})...)
 	t.Cleanup(func() { n.Admin("--logout") })
 	return awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:"+strconv.Itoa(lun))
 }
@@ -71,9 +72,29 @@ func KernelLogin(t testing.TB, portal, target string) string {
 	return NewKernelNode(t, "iser", portal, target).Login(t)
 }
 
+const firstCPU = "1" // as a mask
+
+// logIn runs an iscsiadm that logs in, with the kernel receiving on iscsid's CPU.
+//
+// Linux hands a Login Response to iscsid before it frees the login's task. If the host holds
+// up that CPU in between, iscsid's next request from another CPU is refused with "Login/Text
+// in progress", and over iSER the session never recovers.
+func logIn(t testing.TB, args ...string) string {
+	t.Helper()
+	// The first has TCP, and with it siw. rxe runs on an unbound workqueue.
+	for _, mask := range []string{"/sys/class/net/lo/queues/rx-0/rps_cpus", "/sys/devices/virtual/workqueue/cpumask"} {
+		n := Node{t, filepath.Dir(mask)}
+		before, err := os.ReadFile(mask)
+		n.check(err)
+		n.Set(filepath.Base(mask), firstCPU)
+		defer n.Set(filepath.Base(mask), string(before))
+	}
+	return harness.Tool(t, "taskset", slices.Concat([]string{firstCPU, "iscsiadm"}, args)...)
+}
+
 func startISCSID(t testing.TB) {
 	t.Helper()
-	iscsid := harness.Start(t, exec.Command("iscsid", "--foreground"))
+	iscsid := harness.Start(t, exec.Command("taskset", firstCPU, "iscsid", "--foreground"))
 	iscsid.Await("iscsid to listen", func() bool {
 		sockets, _ := os.ReadFile("/proc/net/unix")
 		return strings.Contains(string(sockets), "@ISCSIADM_ABSTRACT_NAMESPACE")

@@ -19,11 +19,11 @@ func KernelDiscover(t testing.TB, iface, portal string, settings ...string) (fou
 		t.Fatal(err)
 	}
 	startISCSID(t)
-	found = harness.Tool(t, "iscsiadm", "-m", "discovery", "-t", "sendtargets", "-p", portal, "-I", iface)
+	found = logIn(t, "-m", "discovery", "-t", "sendtargets", "-p", portal, "-I", iface)
 	t.Cleanup(func() {
 		harness.Tool(t, "iscsiadm", "-m", "discoverydb", "-t", "sendtargets", "-p", portal, "-o", "delete")
 	})
-	harness.Tool(t, "iscsiadm", "-m", "node", "-p", portal, "--login")
+	logIn(t, "-m", "node", "-p", portal, "--login")
 	t.Cleanup(func() { harness.Tool(t, "iscsiadm", "-m", "node", "-p", portal, "--logout") })
 	return found, awaitDisk(t, "/sys/class/iscsi_session/*/device/target*/*:0")
 }

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 	"testing/synctest"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/target/simdisk"
 )
@@ -158,5 +161,27 @@ func TestPowerLossWhileALUNIsMadeOrGrownLeavesOneThatOpens(t *testing.T) {
 				check(t, l.Close())
 			}
 		}
+	}
+}
+
+func TestFailedSyncGivesNoBlockANewGuard(t *testing.T) {
+	disk := simdisk.New(1, 512)
+	l, err := Open(simImage, Options{FS: disk.Process(), Size: 1 << 20})
+	check(t, err)
+	w := mustWrite(t, l, 0, 64, 1)
+	disk.Before(func(call, path string) error {
+		if call == "sync" && path == simImage {
+			return unix.EIO
+		}
+		return nil
+	})
+	if l.Close() == nil {
+		t.Fatal("the sync did not fail")
+	}
+	disk.Before(nil)
+	disk.Spoil(simImage, 0, 1)
+	l = open(t, simImage, Options{FS: disk.Process()})
+	if !l.LostWrites("") || !bytes.Equal(mustRead(t, l, 0, 64).tuples, w.tuples) {
+		t.Error("the loss is not reported, or a tuple changed")
 	}
 }

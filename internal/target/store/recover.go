@@ -14,6 +14,16 @@ import (
 // has parted from them. It can be interrupted and run again, and start makes the
 // outcome durable.
 func (l *LUN) recover(logf func(string, ...any)) error {
+	marked, err := l.loadMarks()
+	if err != nil {
+		return err
+	}
+	if len(marked) > 0 && !l.past.powerLost {
+		logf("writing %d regions again, because a sync failed", len(marked))
+		if err := l.rewrite(marked); err != nil {
+			logf("blocks that were being written then may fail their check: %v", err)
+		}
+	}
 	if l.past.cacheLost {
 		if err := l.evict(); err != nil {
 			return err
@@ -26,14 +36,7 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	if err != nil {
 		return err
 	}
-	var marked []extent
-	switch b, err := l.dirty.load(l.fs, l.image.Name()+dirtySuffix); {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return err
-	case l.past.cacheLost:
-		// A record of a clean region is stale, and could hide damage there.
-		marked = parseDirty(b, l.Blocks(), l.blockSize)
+	if marked != nil { // a record of a clean region is stale, and could hide damage there
 		records = slices.DeleteFunc(records, func(r record) bool { return !slices.ContainsFunc(marked, r.extent().overlaps) })
 	}
 	for _, r := range records {
@@ -48,10 +51,25 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	if l.repaired > 0 {
 		logf("settled %d blocks of writes that were interrupted", l.repaired)
 	}
-	if len(marked) == 0 {
+	if len(marked) == 0 || !l.past.powerLost {
 		return nil
 	}
 	return l.reguardAll(marked, logf)
+}
+
+// loadMarks returns the regions in which the cache may have been lost. It returns nil
+// if it was not, or if the LUN has no map.
+func (l *LUN) loadMarks() ([]extent, error) {
+	if l.tuples == nil {
+		return nil, nil
+	}
+	b, err := l.dirty.load(l.fs, l.image.Name()+dirtySuffix)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil || !l.past.cacheLost {
+		return nil, err
+	}
+	return append([]extent{}, parseDirty(b, l.Blocks(), l.blockSize)...), nil
 }
 
 // evict makes reads show what the disk holds. After a failed sync the cache still

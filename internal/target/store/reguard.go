@@ -14,7 +14,7 @@ const maxLogged = 100
 
 // reguarder gives a new guard to each block that disagrees with its tuple. It is
 // the only place where a tuple is made for data that came with its own, and runs
-// only over marked regions after the cache was lost.
+// only over marked regions after a power loss.
 type reguarder struct {
 	*LUN
 	dataBuf, tuplesBuf []byte
@@ -23,7 +23,7 @@ type reguarder struct {
 }
 
 func (l *LUN) reguardAll(marked []extent, logf func(string, ...any)) error {
-	logf("checking %d regions that were being written when the machine went down or a sync failed", len(marked))
+	logf("checking %d regions that were being written when the machine went down", len(marked))
 	step := min(MaxTransfer/uint64(l.blockSize), marked[0].end-marked[0].lba)
 	size := int(l.offset(step))
 	g := reguarder{LUN: l, dataBuf: make([]byte, size), tuplesBuf: make([]byte, l.TuplesLen(size))}

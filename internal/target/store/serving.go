@@ -34,16 +34,18 @@ type serving struct {
 type past struct {
 	unclean   bool // its writes may not be synced
 	cacheLost bool // and they may be gone
+	powerLost bool // with the machine, and not through a failed sync alone
 	lostEarly bool // it knew of an earlier loss, in this boot
 }
 
 func parseServing(b []byte, boot string) past {
 	var last serving
 	if json.Unmarshal(b, &last) != nil {
-		return past{unclean: true, cacheLost: true}
+		return past{unclean: true, cacheLost: true, powerLost: true}
 	}
 	sameBoot := boot != "" && last.Boot == boot
-	return past{unclean: last.Open || last.Failed, cacheLost: last.Failed || last.Open && !sameBoot, lostEarly: last.Lost && sameBoot}
+	powerLost := last.Open && !sameBoot
+	return past{unclean: last.Open || last.Failed, cacheLost: last.Failed || powerLost, powerLost: powerLost, lostEarly: last.Lost && sameBoot}
 }
 
 // servingFile is the .serving file. It is overwritten in place, which needs no

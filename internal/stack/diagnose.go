@@ -37,6 +37,7 @@ func (d diagnosingDialer) At(addr string) iscsi.Dialer {
 func (d diagnosingDialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.Receiver) (iscsi.Datamover, error) {
 	var prober sync.WaitGroup
 	defer prober.Wait()
+	caller := ctx
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
@@ -48,7 +49,8 @@ func (d diagnosingDialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.
 		case <-closedOnUs:
 		case <-time.After(probeDelay):
 		}
-		if speaksISCSI(ctx, d.String(), d.initiator) {
+		// The probe outlasts a dial that succeeds: soft iWARP loses its listener to a peer that hangs up before it is accepted.
+		if speaksISCSI(caller, d.String(), d.initiator) {
 			cancel(errPlainISCSI)
 		}
 	})

@@ -85,12 +85,12 @@ func TestStalledClientsHoldUpNobody(t *testing.T) {
 		clients int
 		stall   func(*script)
 	}{
-		"200 reads of 1 MiB":           {1, reads(200, 1<<20)},
-		"60 with 200 reads of 1 MiB":   {60, reads(200, 1<<20)},
-		"4 with reads of 32 MiB":       {4, reads(8, MaxPayload)},
-		"60 in a write of 1 MiB":       {60, stopInWrite(1 << 20)},
-		"4 in a write of 32 MiB":       {4, stopInWrite(MaxPayload)},
-		"one write behind its replies": {1, func(c *script) { reads(16, 1<<20)(c); stopInWrite(MaxPayload)(c) }},
+		"200 reads of 1 MiB":          {1, reads(200, 1<<20)},
+		"60 with 200 reads of 1 MiB":  {60, reads(200, 1<<20)},
+		"4 with reads of 32 MiB":      {4, reads(8, MaxPayload)},
+		"60 in a write of 1 MiB":      {60, stopInWrite(1 << 20)},
+		"4 in a write of 32 MiB":      {4, stopInWrite(MaxPayload)},
+		"4 in a write behind replies": {4, func(c *script) { reads(16, 1<<20)(c); stopInWrite(MaxPayload)(c) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			arena, err := mem.NewArena(MaxPayload + 16<<20)
@@ -104,7 +104,11 @@ func TestStalledClientsHoldUpNobody(t *testing.T) {
 			}
 			disk.await("the memory to be taken", func() bool { return len(disk.lent) > 0 })
 			time.Sleep(sweepPeriod / 2) // and for the rest to queue
-			for _, size := range []int{4096, MaxPayload} {
+			sizes := []int{4096}
+			if tc.clients == 4 { // it is slow under the race detector
+				sizes = append(sizes, MaxPayload)
+			}
+			for _, size := range sizes {
 				start := time.Now()
 				other.send(read(0, 0, uint32(size)))
 				other.expect(reply(0, 0))

@@ -152,7 +152,10 @@ func (c *conn) login() error {
 
 // open starts the session, once any that it replaces is out of the way.
 func (c *conn) open(p login.Params) (tsih uint16) {
-	c.initiator, c.discovery, c.tenure = p.InitiatorName, p.Discovery, c.ports.claim(p.Port, c.link.Close)
+	c.initiator, c.discovery, c.tenure = p.InitiatorName, p.Discovery, c.ports.claim(p.Port, c.link.Close, c.closed)
+	if c.tenure == nil {
+		return 0 // nobody gets the answer
+	}
 	c.link.Agree(p)
 	cfg := session.Config{
 		Params: p, TargetName: c.name, Portal: c.portal,

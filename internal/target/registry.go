@@ -19,33 +19,65 @@ type tenure struct {
 	port  string
 	tsih  uint16
 	evict func(cause error)
-	over  chan struct{} // closed when this session and all before it are done with the files
+	over  chan struct{} // closed when this session is done with the files
+	after *tenure       // set before that if its login gave up, which leaves this one to wait for
 }
 
 // claim takes the port for a new session. It evicts the one that holds it and
 // waits for its file I/O, so that no old write can land after a new one.
 //
-// The wait has no limit: a login that gave up early would let the next one past.
-func (r *registry) claim(port string, evict func(error)) *tenure {
+// The wait has no limit. If the login's link closes meanwhile, claim returns nil and
+// leaves the wait to the next login.
+func (r *registry) claim(port string, evict func(error), closed <-chan struct{}) *tenure {
 	r.mu.Lock()
 	if r.sessions == nil {
 		r.sessions = make(map[string]*tenure)
 	}
 	r.lastTSIH = max(r.lastTSIH+1, 1)
-	old, next := r.sessions[port], &tenure{port, r.lastTSIH, evict, make(chan struct{})}
+	old, next := r.sessions[port], &tenure{port: port, tsih: r.lastTSIH, evict: evict, over: make(chan struct{})}
 	r.sessions[port] = next
 	r.mu.Unlock()
-	if old != nil {
+	for ; old != nil; old = old.after {
 		old.evict(errReplaced)
-		<-old.over
+		select {
+		case <-old.over:
+		case <-closed:
+			r.giveUp(next, old)
+			return nil
+		}
 	}
 	return next
+}
+
+func (r *registry) giveUp(t, awaited *tenure) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for t.after = awaited; t.after != nil && t.after.isOver(); {
+		t.after = t.after.after
+	}
+	if r.sessions[t.port] == t && t.after != nil {
+		r.sessions[t.port] = t.after
+	}
+	r.end(t)
+}
+
+func (t *tenure) isOver() bool {
+	select {
+	case <-t.over:
+		return true
+	default:
+		return false
+	}
 }
 
 // release gives the port up, once the session is done with the files.
 func (r *registry) release(t *tenure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.end(t)
+}
+
+func (r *registry) end(t *tenure) {
 	if r.sessions[t.port] == t {
 		delete(r.sessions, t.port)
 	}

@@ -94,11 +94,11 @@ func TestAReplacingLoginWaitsForOldIOAndDropsQueuedCommands(t *testing.T) {
 func TestAThirdLoginWaitsForTheFirstSessionToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ports registry
-		first := ports.claim("port", func(error) {})
+		first := ports.claim("port", func(error) {}, nil)
 		claims := make(chan *tenure, 2)
 		for range 2 {
 			go func() {
-				next := ports.claim("port", func(error) {})
+				next := ports.claim("port", func(error) {}, nil)
 				claims <- next
 				ports.release(next)
 			}()

@@ -166,8 +166,6 @@ func TestGuestPowerLossBetweenBlocksAndTuplesCostsNoBlock(t *testing.T) {
 		check(t, os.WriteFile(copied, readFile(t, image), 0o600))
 
 		file := filepath.Join(mountImage(t, r, "ext4", copied), "disk.img")
-		boot := bytes.TrimSpace(readFile(t, "/proc/sys/kernel/random/boot_id"))
-		check(t, os.WriteFile(file+".serving", bytes.Replace(readFile(t, file+".serving"), boot, []byte("earlier"), 1), 0o600))
 		want := readFile(t, file)[:len(old)]
 		if !bytes.Equal(want, old) && !bytes.Equal(want, fresh) {
 			t.Fatal("the copy has neither the old nor the new blocks")

@@ -197,3 +197,19 @@ func (f *file) Close() error {
 	})
 	return nil
 }
+
+func (f *file) Attr(name string, b []byte) (n int, err error) {
+	err = f.process.look(func() error {
+		n = copy(b, f.inode.attrs[name])
+		return nil
+	})
+	return n, err
+}
+
+// SetAttr needs no room, as on a btrfs that has space for metadata only.
+func (f *file) SetAttr(name string, value []byte) error {
+	return f.change("attribute", func(_ *Disk, n *inode) error {
+		n.attrs[name] = value
+		return nil
+	})
+}

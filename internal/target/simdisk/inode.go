@@ -36,10 +36,11 @@ type inode struct {
 	sizes    []int64 // the durable one first, the current one last
 	borrowed int     // pages that copy-on-write holds twice until the next sync
 	lockedBy *file
+	attrs    map[string][]byte
 }
 
 func newInode() *inode {
-	return &inode{pages: map[int64]*page{}, dirty: map[int64]*page{}, sizes: []int64{0}}
+	return &inode{pages: map[int64]*page{}, dirty: map[int64]*page{}, sizes: []int64{0}, attrs: map[string][]byte{}}
 }
 
 func (n *inode) size() int64 { return n.sizes[len(n.sizes)-1] }

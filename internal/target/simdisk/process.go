@@ -149,4 +149,14 @@ func (p *process) SyncDir(path string) error {
 	}))
 }
 
+func (p *process) Identify(path string) (id vfs.Identity) {
+	_ = p.look(func() error {
+		if n := p.disk.current()[path]; n != nil {
+			id = vfs.Identity{File: fmt.Sprintf("%p", n), Mount: fmt.Sprint(p.disk.faults.PowerLosses)}
+		}
+		return nil
+	})
+	return id
+}
+
 func (p *process) BootID() string { return p.boot }

@@ -95,11 +95,16 @@ func (d *Disk) Kill() {
 // PowerLoss ends every process, and starts a new boot with what had reached the
 // disk. Of each file's unsynced pages that is none, all or some. A disk that is
 // full or failing stays so.
-func (d *Disk) PowerLoss() {
+func (d *Disk) PowerLoss() { d.loseCache(1) }
+
+// Snapshot is a PowerLoss that keeps the boot id, as when a copy of the disk is mounted in its place.
+func (d *Disk) Snapshot() { d.loseCache(0) }
+
+func (d *Disk) loseCache(boots int) {
 	d.locked(func() {
 		d.faults.PowerLosses++
 		d.life++
-		d.boot++
+		d.boot += boots
 		d.frozen = false
 		d.thawed.Broadcast()
 		names := d.names[d.rand.IntN(len(d.names))]
@@ -141,7 +146,7 @@ func (d *Disk) Heal() {
 }
 
 // Before runs hook before each call that changes something: "create", "remove",
-// "rename", "syncdir", "write", "allocate", "punch", "truncate" and "sync". It may
+// "rename", "syncdir", "write", "allocate", "punch", "truncate", "attribute" and "sync". It may
 // cause a fault, and its error becomes that of the call. Nil removes it.
 func (d *Disk) Before(hook func(call, path string) error) { d.locked(func() { d.hook = hook }) }
 

@@ -93,5 +93,5 @@ func (l *LUN) makeWritable() error {
 		return err
 	}
 	l.told.save()
-	return nil
+	return l.forgetUnmapping()
 }

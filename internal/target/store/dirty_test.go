@@ -265,14 +265,55 @@ func TestUnreadableBlockStopsNeitherTheStartNorTheRecoveryOfOthers(t *testing.T)
 	})
 }
 
+func TestUnreadableBlockUnderARecordDoesNotStopTheStart(t *testing.T) {
+	bubble(t, func(s *sim) {
+		mustWrite(t, s.LUN, 0, 8, 1)
+		s.Before(func(call, path string) error {
+			if call == "write" && path == simImage+tuplesSuffix {
+				s.Kill()
+			}
+			return nil
+		})
+		w := randomRun(s.LUN, 0, 8, 2)
+		_ = s.Write(0, w.data, w.tuples)
+		s.Before(nil)
+		s.Close()
+		if s.LUN = open(s.t, simImage, Options{FS: badFS{s.Process(), 3 * 512}}); !s.good(2) || !s.good(4) {
+			t.Error("a block beside it is bad")
+		}
+	})
+}
+
+func TestRecordFromBeforeACleanStopHidesNoDamage(t *testing.T) {
+	bubble(t, func(s *sim) {
+		for range 10 { // the power loss picks among the versions of the record
+			check(t, s.Unmap(0, 1))
+			w := mustWrite(t, s.LUN, 0, 1, 1)
+			check(t, s.Close())
+			s.PowerLoss()
+			for i, b := range w.data {
+				s.Spoil(simImage, int64(i), b)
+			}
+			if s.restart(); s.good(0) {
+				t.Fatal("a block that damage has zeroed passes")
+			}
+		}
+	})
+}
+
 func FuzzDirtyMap(f *testing.F) {
 	entry := make([]byte, entryLen)
 	extent{3, 900}.encode(entry)
 	f.Add(entry)
 	f.Add([]byte(`{"boot": "b", "open": true, "failed": true}`))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if p := parseServing(b, "b"); p.cacheLost && !p.unclean {
+		if p := parseServing(b, "b", cache{"m", "i", "n"}); p.cacheLost && !p.unclean {
 			t.Errorf("%+v", p)
+		}
+		for _, e := range parseUnmapping(b, 1<<20) {
+			if e.lba >= e.end || e.end > 1<<20 {
+				t.Errorf("%+v is no range of the LUN", e)
+			}
 		}
 		if b = bytes.Clone(b); len(b) >= entryLen { // no fuzzer finds a sum
 			binary.BigEndian.PutUint32(b[entrySum:], crc32.ChecksumIEEE(b[:entrySum]))

@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -60,20 +59,19 @@ func (l *LUN) WriteSame(lba, blocks uint64, block, tuple []byte, unmap bool) err
 
 // inSteps cuts a range into transfers. It cuts at multiples of MaxTransfer,
 // because a file system frees only whole blocks of its own.
-func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error) (err error) {
+func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error) error {
 	if !l.Holds(lba, blocks) {
 		return fmt.Errorf("%s: cannot fill %d blocks at LBA %d", l.path, blocks, lba)
 	}
 	most := uint64(MaxTransfer / l.blockSize)
 	for end := lba + blocks; lba < end; {
 		n := min(end-lba, most-lba%most)
-		// A later step may free the room that an earlier one is waiting for.
-		if err = step(lba, int(n)*l.blockSize); err != nil && !errors.Is(err, errPending) {
-			break
+		if err := step(lba, int(n)*l.blockSize); err != nil {
+			return err
 		}
 		lba += n
 	}
-	return err
+	return nil
 }
 
 // hollow is a write of size bytes of zeros that leaves a hole.
@@ -82,7 +80,7 @@ func (l *LUN) hollow(lba uint64, size int, tuples []byte) error {
 	c.slot, _ = l.ranges.lock(request{lba: lba, end: c.end, write: true, wait: true})
 	defer l.ranges.unlock(c.slot)
 	switch err := l.begin(c); {
-	case noSpace(err) && bytes.Equal(tuples, allOnes[:len(tuples)]) && !l.pending.full():
+	case noSpace(err) && bytes.Equal(tuples, allOnes[:len(tuples)]):
 		return l.makeRoom(c)
 	case err != nil:
 		return err
@@ -102,18 +100,4 @@ func (l *LUN) punch(c *change) error {
 		c.tuples, _, unsettled = l.settle(c.record)
 	}
 	return errors.Join(fmt.Errorf("unmap LBA %d of %s: %w", c.lba, l.path, err), unsettled)
-}
-
-var errPending = errors.New("the blocks are unmapped, and their tuples wait for room")
-
-// makeRoom unmaps blocks on a disk that is too full to record that first, since
-// nothing else would ever make room. It syncs at once, in place of the marks.
-func (l *LUN) makeRoom(c change) error {
-	err := l.punch(&c)
-	if l.tuples != nil {
-		if unstored := l.storeUnrecorded(c.lba, c.tuples); unstored != nil {
-			return cmp.Or(err, fmt.Errorf("%w: %w", errPending, unstored))
-		}
-	}
-	return errors.Join(err, l.Sync())
 }

@@ -101,6 +101,37 @@ func TestDiscardGoesOnUntilItHasMadeRoomForItsTuples(t *testing.T) {
 	})
 }
 
+// On btrfs a hole frees nothing while the rest of its extent is in use.
+func TestDiscardThatFreesNothingLeavesNoBadBlock(t *testing.T) {
+	for name, end := range map[string]func(*sim){"a stop": func(*sim) {}, "a kill": func(s *sim) { s.Kill() }, "a power loss": func(s *sim) { s.PowerLoss() }} {
+		bubble(t, func(s *sim) {
+			mustWrite(t, s.LUN, 0, 256, 1)
+			check(t, s.Sync())
+			s.Before(func(call, _ string) error { return map[string]error{"write": unix.ENOSPC}[call] })
+			check(t, errors.Join(s.Unmap(8, 16), s.Unmap(100, 8)))
+			pending := s.pending.size.Load()
+			if check(t, s.Unmap(mib, 3*mib)); s.pending.size.Load() != pending {
+				t.Error("blocks that were never written wait for tuples")
+			}
+			for range 2 {
+				end(s)
+				s.restart()
+				if r := mustRead(t, s.LUN, 0, 256); pi.Verify(s.params(0), r.data, r.tuples).Verified != 256-24 || !s.good(8) || !s.good(107) {
+					t.Errorf("after %s a block is bad", name)
+				}
+				s.Before(nil)
+			}
+			w := mustWrite(t, s.LUN, 8, 1, 2)
+			for i, b := range w.data {
+				s.Spoil(simImage, 8*512+int64(i), b)
+			}
+			if s.restart(); s.good(8) {
+				t.Errorf("after %s, the record of the discard hides later damage", name)
+			}
+		})
+	}
+}
+
 func TestEnlargedImageStartsAtItsOldSizeOnAFullDisk(t *testing.T) {
 	bubble(t, func(s *sim) {
 		check(t, s.image.Truncate(8<<20))

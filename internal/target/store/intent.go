@@ -24,8 +24,8 @@ const (
 // intentFile holds the new tuples of the writes under way. A slot belongs to the
 // holder of the range lock's slot of that number.
 //
-// It guards against the death of the process, not of the machine, and is never
-// synced. A record that a power failure left stale or torn does no harm, since
+// It guards against the death of the process, not of the machine, and is synced
+// only at a stop. A record that a power failure left stale or torn does no harm, since
 // recovery takes a tuple only if it fits the block better than the stored one.
 type intentFile struct {
 	mapping

@@ -47,6 +47,11 @@ func (l *LUN) start() (err error) {
 	if err := l.saveServing(!l.readOnly, l.lostWrites); err != nil {
 		return err
 	}
+	if !l.readOnly { // a process that was killed may have left a name that is not durable
+		if err := l.fs.SyncDir(l.serving.path); err != nil {
+			return err
+		}
+	}
 	l.started.Store(true)
 	return nil
 }
@@ -76,7 +81,11 @@ func (l *LUN) stop() error {
 	var errs []error
 	if l.tuples != nil {
 		_, err := l.dirty.clearSynced(false)
-		errs = append(errs, err)
+		// Nothing would tell the next start that a record on the disk is stale.
+		errs = append(errs, err, fileError("sync", l.intent.file, l.intent.file.Sync()))
+	}
+	if !l.readOnly && !moved {
+		errs = append(errs, l.forgetUnmapping())
 	}
 	if moved { // a new loss, of which nobody has heard
 		errs = append(errs, remove(l.fs, l.told.path))

@@ -52,9 +52,10 @@ type LUN struct {
 	started  atomic.Bool // changes under starting
 	starting sync.Mutex
 
-	ranges  rangeLock
-	syncs   syncer
-	pending pendingTuples
+	ranges    rangeLock
+	syncs     syncer
+	pending   pendingTuples
+	unmapping unmapping
 }
 
 // Path returns the image's path as Open got it.

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -106,10 +107,14 @@ func snap(t testing.TB, path string) snapshot {
 	return s
 }
 
-// restore writes the files to a new folder and returns the image's path.
+// restore writes the files to a new folder and returns the image's path. They are to
+// pass for the same files, and not for a copy.
 func (s snapshot) restore(t testing.TB) string {
 	path := memoryPath(t)
 	for name, b := range s {
+		if filepath.Ext(name) == servingSuffix {
+			b = regexp.MustCompile(`,"(meta|image|mount)":"\w+"`).ReplaceAll(b, nil)
+		}
 		put(t, filepath.Join(filepath.Dir(path), name), b)
 	}
 	return path

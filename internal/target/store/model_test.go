@@ -79,7 +79,7 @@ func (m *model) arm(calls int32, fault func()) {
 			fault()
 		}
 		if path != simImage && path != simImage+tuplesSuffix || m.lun == nil || m.nested || m.lun.pending.any() ||
-			!m.lun.started.Load() || m.IntN(12) > 0 {
+			m.lun.unmapping.any.Load() || !m.lun.started.Load() || m.IntN(12) > 0 {
 			return nil
 		}
 		m.nested = true
@@ -130,8 +130,8 @@ func (m *model) write() {
 	if m.IntN(5) == 0 {
 		kind = []int{unmap, unmap, same, zeros}[m.IntN(4)]
 	}
-	if _, full := l.image.Room(); full && kind == unmap {
-		kind = plain // an UNMAP could go unrecorded, which promises less
+	if _, full := l.image.Room(); full && kind == unmap && m.nested {
+		kind = plain // it would sync, and may be running inside a sync
 	}
 	for i := 0; kind != unmap && kind != zeros && i < n; i++ {
 		if block := r.data[i*l.blockSize:][:l.blockSize]; kind == same && i > 0 {

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -77,6 +79,7 @@ func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
 }
 
 func (l *LUN) load(p plan, o Options) (err error) {
+	l.serving.cache = identify(l.fs, p.path)
 	l.past = l.serving.load()
 	l.lostWrites = p.metaLen != absent && (l.past.cacheLost || l.past.lostEarly)
 	if l.lostWrites && !l.past.cacheLost {
@@ -87,6 +90,7 @@ func (l *LUN) load(p plan, o Options) (err error) {
 		if err := l.create(p); err != nil {
 			return err
 		}
+		l.serving.cache = identify(l.fs, p.path)
 	}
 	l.format, l.inMemory = p.format, l.image.InMemory()
 	if l.piType != pi.None {
@@ -118,6 +122,9 @@ func (l *LUN) load(p plan, o Options) (err error) {
 	if err = l.start(); noSpace(err) {
 		o.Logf("only reads and discards work until there is room: %v", err)
 		return nil
+	}
+	if l.readOnly && l.tuples == nil && (errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrPermission)) {
+		return nil // it changes nothing, so the next start finds what this one did
 	}
 	return err
 }

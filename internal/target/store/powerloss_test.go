@@ -35,7 +35,7 @@ func eachModel(t *testing.T, seeds uint64, rounds int, round func(*model)) (sum 
 			})
 		})
 	}
-	if t.Logf("%+v; %d tuples repaired", sum, repairs); repairs == 0 {
+	if t.Logf("%+v; %d tuples repaired", sum, repairs); repairs == 0 && sum.SyncErrors == 0 { // a rewrite leaves none
 		t.Error("no fault parted a block from its tuple")
 	}
 	return sum
@@ -70,7 +70,7 @@ func TestThousandPowerLossesLeaveEachBlockOldOrNew(t *testing.T) {
 			m.disk.Before(nil)
 			m.nested = false
 		} else {
-			m.arm(60, m.disk.PowerLoss)
+			m.arm(60, []func(){m.disk.PowerLoss, m.disk.Snapshot}[m.IntN(2)])
 			m.work()
 		}
 		m.restart()
@@ -130,7 +130,7 @@ func TestFailingDiskLeavesEachBlockOldOrNew(t *testing.T) {
 			m.verify(false)
 		}
 	})
-	if sum.WriteErrors == 0 || sum.SyncErrors == 0 {
+	if sum.WriteErrors == 0 || sum.SyncErrors == 0 || sum.Dropped == 0 {
 		t.Errorf("too few faults: %+v", sum)
 	}
 }

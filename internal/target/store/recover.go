@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -40,13 +42,12 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 		records = slices.DeleteFunc(records, func(r record) bool { return !slices.ContainsFunc(marked, r.extent().overlaps) })
 	}
 	for _, r := range records {
-		tuples, n, err := l.settle(r)
-		if err == nil && n > 0 {
-			err = l.repair(r.lba, tuples)
-		}
-		if l.repaired += n; err != nil {
+		if err := l.replay(r); err != nil {
 			return err
 		}
+	}
+	if err := l.settleUnmapping(); err != nil {
+		return err
 	}
 	if l.repaired > 0 {
 		logf("settled %d blocks of writes that were interrupted", l.repaired)
@@ -55,6 +56,23 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 		return nil
 	}
 	return l.reguardAll(marked, logf)
+}
+
+// replay settles a record. It passes over blocks that cannot be read, so that a bad
+// sector costs no more than it does in a plain file.
+func (l *LUN) replay(r record) error {
+	tuples, n, err := l.settle(r)
+	if errors.Is(err, unix.EIO) {
+		err = nil
+		for i := 0; len(r.tuples) > pi.TupleLen && i*pi.TupleLen < len(r.tuples) && err == nil; i++ {
+			err = l.replay(record{r.lba + uint64(i), r.tuples[i*pi.TupleLen:][:pi.TupleLen], r.zeros})
+		}
+	}
+	if err != nil || n == 0 {
+		return err
+	}
+	l.repaired += n
+	return l.repair(r.lba, tuples)
 }
 
 // loadMarks returns the regions in which the cache may have been lost. It returns nil

@@ -12,7 +12,7 @@ import (
 
 const (
 	// servingLen lies within one sector, so the file changes in one piece.
-	servingLen    = 128
+	servingLen    = 256
 	maxServingLen = 1024
 )
 
@@ -28,24 +28,48 @@ type serving struct {
 	// Failed says that a sync failed, after which the kernel drops what it could
 	// not write, as a power loss would.
 	Failed bool `json:"failed,omitempty"`
+	cache
+}
+
+// cache says, in short hashes, where the unsynced writes of an open LUN are. Each is empty if it is not known.
+type cache struct {
+	Meta  string `json:"meta,omitempty"`
+	Image string `json:"image,omitempty"`
+	Mount string `json:"mount,omitempty"`
+}
+
+func identify(fsys vfs.FS, image string) cache {
+	hash := func(text string) string {
+		if text == "" {
+			return ""
+		}
+		return fmt.Sprintf("%x", hashOf(text))[:16]
+	}
+	id := fsys.Identify(image)
+	return cache{Meta: hash(fsys.Identify(image + metaSuffix).File), Image: hash(id.File), Mount: hash(id.Mount)}
 }
 
 // past is how the last process that served the LUN ended.
 type past struct {
 	unclean   bool // its writes may not be synced
 	cacheLost bool // and they may be gone
-	powerLost bool // with the machine, and not through a failed sync alone
+	powerLost bool // because the machine or the file system went down, or these files are a snapshot
 	lostEarly bool // it knew of an earlier loss, in this boot
 }
 
-func parseServing(b []byte, boot string) past {
+func parseServing(b []byte, boot string, now cache) past {
 	var last serving
 	if json.Unmarshal(b, &last) != nil {
 		return past{unclean: true, cacheLost: true, powerLost: true}
 	}
 	sameBoot := boot != "" && last.Boot == boot
-	powerLost := last.Open && !sameBoot
-	return past{unclean: last.Open || last.Failed, cacheLost: last.Failed || powerLost, powerLost: powerLost, lostEarly: last.Lost && sameBoot}
+	differs := func(was, is string) bool { return last.Open && was != "" && is != "" && was != is }
+	powerLost := last.Open && !sameBoot || differs(last.Meta, now.Meta) || differs(last.Mount, now.Mount)
+	return past{
+		unclean: last.Open || last.Failed, lostEarly: last.Lost && sameBoot,
+		// An image that was replaced alone has lost its writes, and none of its blocks is torn.
+		cacheLost: last.Failed || powerLost || differs(last.Image, now.Image), powerLost: powerLost,
+	}
 }
 
 // servingFile is the .serving file. It is overwritten in place, which needs no
@@ -53,6 +77,7 @@ func parseServing(b []byte, boot string) past {
 type servingFile struct {
 	fs         vfs.FS
 	path, boot string
+	cache      cache // as Open found it
 
 	mu     sync.Mutex
 	file   vfs.File // nil until the first save
@@ -65,14 +90,14 @@ func (s *servingFile) load() past {
 	if errors.Is(err, fs.ErrNotExist) {
 		return past{}
 	}
-	return parseServing(b, s.boot)
+	return parseServing(b, s.boot, s.cache)
 }
 
 // save makes a state durable. Nothing takes the place of one that says Failed.
 func (s *servingFile) save(state serving) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if state.Boot = s.boot; s.closed || s.saved.Failed || s.file != nil && state == s.saved {
+	if state.Boot, state.cache = s.boot, s.cache; s.closed || s.saved.Failed || s.file != nil && state == s.saved {
 		return nil
 	}
 	b, err := json.Marshal(state)

@@ -5,6 +5,11 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/target/vfs"
+	"github.com/iserctl/iserctl/pi"
 )
 
 func TestOnlyARestartOfTheMachineLosesWrites(t *testing.T) {
@@ -61,4 +66,60 @@ func TestEachPortHearsOfALossOnce(t *testing.T) {
 			expect("a stop", false, false)
 		}
 	})
+}
+
+func TestPortThatWasToldOnAFullDiskIsNotToldAgain(t *testing.T) {
+	bubble(t, func(s *sim) {
+		mustWrite(t, s.LUN, 0, 1, 1)
+		check(t, s.Sync())
+		s.PowerLoss()
+		s.Fill(0, false)
+		s.restart()
+		s.Told("a")
+		mustWrite(t, s.LUN, 0, 1, 2)
+		s.Heal()
+		if s.restart(); s.LostWrites("a") {
+			t.Error("it is")
+		}
+	})
+}
+
+func TestCopyOfAnOpenLUNIsRecoveredAndAReplacedImageIsNot(t *testing.T) {
+	for _, suffixes := range [][]string{{""}, {"", tuplesSuffix, metaSuffix, dirtySuffix, intentSuffix, servingSuffix}} {
+		path := filepath.Join(t.TempDir(), "disk.img")
+		l, err := Open(path, Options{Size: 1024})
+		check(t, err)
+		mustWrite(t, l, 0, 1, 1)
+		check(t, l.release())
+		put(t, path, make([]byte, 1024)) // the tuple has reached the copy, and its block has not
+		for _, suffix := range suffixes {
+			put(t, path+".copy", contents(t, path+suffix))
+			check(t, os.Rename(path+".copy", path+suffix))
+		}
+		if l = open(t, path, Options{}); !l.LostWrites("") || (l.Repaired() == 1) != (len(suffixes) > 1) {
+			t.Errorf("with %d files replaced, LostWrites is %v and %d blocks were repaired", len(suffixes), l.LostWrites(""), l.Repaired())
+		}
+	}
+}
+
+// readOnlyFS is a file system that is mounted so.
+type readOnlyFS struct{ vfs.FS }
+
+func (r readOnlyFS) Remove(string) error { return unix.EROFS }
+
+func (r readOnlyFS) Open(path string, flags int) (vfs.File, error) {
+	if flags&unix.O_ACCMODE != os.O_RDONLY {
+		return nil, unix.EROFS
+	}
+	return r.FS.Open(path, flags)
+}
+
+func TestKilledLUNWithoutPIStartsOnReadOnlyMedia(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "disk.img")
+	l, err := Open(path, Options{Size: 1024, PIType: new(pi.None)})
+	check(t, err)
+	check(t, l.release())
+	l, err = Open(path, Options{ReadOnly: true, FS: readOnlyFS{vfs.OS}})
+	check(t, err)
+	check(t, l.Close())
 }

@@ -45,6 +45,11 @@ func (l *LUN) Sync() error {
 
 func (l *LUN) syncFiles() error {
 	blocks := l.Blocks()
+	if l.path != l.image.Name() {
+		if now, _ := l.fs.Resolve(l.path); now != l.image.Name() {
+			l.syncs.misplaced = errMisplaced(l.path, vfs.ErrMoved)
+		}
+	}
 	if l.tuples == nil {
 		return l.syncFile(l.image, l.offset(blocks))
 	}
@@ -67,8 +72,7 @@ func (l *LUN) syncFile(f vfs.File, size int64) error {
 	if err == nil {
 		switch has, lookup := f.SizeByName(); {
 		case lookup != nil:
-			l.syncs.misplaced = fmt.Errorf("%s: %w while it was served, so its writes would be gone at the next start; "+
-				"put it back, or restart the target", f.Name(), lookup)
+			l.syncs.misplaced = errMisplaced(f.Name(), lookup)
 		case has < size:
 			err = errTruncated
 		}
@@ -77,4 +81,8 @@ func (l *LUN) syncFile(f vfs.File, size int64) error {
 		return fmt.Errorf("sync %s: %w (writes may be lost, so flushes fail until the target restarts)", f.Name(), err)
 	}
 	return nil
+}
+
+func errMisplaced(path string, why error) error {
+	return fmt.Errorf("%s: %w while it was served, so its writes would be gone at the next start; put it back, or restart the target", path, why)
 }

@@ -125,3 +125,15 @@ func TestReplacedImageGetsNeitherASecondTargetNorNewGuards(t *testing.T) {
 		t.Error("the loss is not reported, or the tuple changed")
 	}
 }
+
+func TestFlushFailsWhileALinkToTheImageIsGone(t *testing.T) {
+	image := memoryPath(t)
+	put(t, image, make([]byte, 1024))
+	check(t, os.Symlink(image, image+".link"))
+	l := open(t, image+".link", Options{})
+	check(t, os.Remove(l.path))
+	if err := l.Sync(); !errors.Is(err, vfs.ErrMoved) {
+		t.Errorf("Sync: %v", err)
+	}
+	check(t, errors.Join(os.Symlink(image, l.path), l.Sync()))
+}

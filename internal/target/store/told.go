@@ -76,7 +76,7 @@ func (t *toldList) save() {
 		f.Close()
 	}
 	t.mu.Lock()
-	t.unsaved.Store(len(t.list) > len(list))
+	t.unsaved.Store(len(t.list) > t.saved)
 	t.mu.Unlock()
 }
 

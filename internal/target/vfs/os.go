@@ -161,6 +161,15 @@ func (f *osFile) Room() (free int64, known bool) {
 	return int64(st.Bavail) * st.Bsize, known
 }
 
+func (f *osFile) Attr(name string, b []byte) (int, error) { return unix.Fgetxattr(f.fd, name, b) }
+
+func (f *osFile) SetAttr(name string, value []byte) error {
+	if value == nil {
+		return unix.Fremovexattr(f.fd, name)
+	}
+	return unix.Fsetxattr(f.fd, name, value, 0)
+}
+
 func (f *osFile) Map(size int64) ([]byte, error) {
 	return unix.Mmap(f.fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 }

@@ -22,6 +22,7 @@ type FS interface {
 	Rename(from, to string) error
 	// SyncDir makes the names in the folder of path durable.
 	SyncDir(path string) error
+	Identify(path string) Identity
 	// BootID is empty if the kernel does not tell.
 	BootID() string
 }
@@ -51,6 +52,10 @@ type File interface {
 	NextHole(off int64) (int64, error)
 	// Room returns the free bytes of the file system, if it tells.
 	Room() (free int64, known bool)
+
+	// Attr reads an extended attribute, and SetAttr replaces it, or with nil removes it.
+	Attr(name string, b []byte) (int, error)
+	SetAttr(name string, value []byte) error
 
 	// InMemory reports whether the file is on tmpfs, where no call waits for a disk.
 	InMemory() bool

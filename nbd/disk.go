@@ -36,7 +36,14 @@ type SharedDisk interface {
 	Join(client Owner)
 	// Leave follows its last completion. If it wrote, a loss that it has not heard
 	// of is kept for the next client to join, which may be the same program.
-	Leave(client Owner, wrote bool)
+	Leave(client Owner, how Departure)
+}
+
+// Departure is how a client leaves a SharedDisk.
+type Departure struct {
+	Wrote bool
+	// MissedFlush says that a flush failed whose reply could not be sent.
+	MissedFlush bool
 }
 
 // Geometry is the shape of a Disk and what it can do.

@@ -186,8 +186,8 @@ type countingDisk struct {
 	joins, leaves atomic.Int32
 }
 
-func (d *countingDisk) Join(Owner)        { d.joins.Add(1) }
-func (d *countingDisk) Leave(Owner, bool) { d.leaves.Add(1) }
+func (d *countingDisk) Join(Owner)             { d.joins.Add(1) }
+func (d *countingDisk) Leave(Owner, Departure) { d.leaves.Add(1) }
 
 func TestGuestKernelStaysOneClientAcrossSockets(t *testing.T) {
 	disk := &countingDisk{Disk: newTestDisk(t, plain)}

@@ -74,7 +74,7 @@ func (r *replier) join() (leave func()) {
 		return func() {}
 	}
 	shared.Join(r)
-	return func() { shared.Leave(r, r.wrote) }
+	return func() { shared.Leave(r, Departure{Wrote: r.wrote, MissedFlush: !r.conn.kernel && r.owesFlushError()}) }
 }
 
 // progress counts requests.
@@ -210,9 +210,7 @@ func (r *replier) settle(n int, err error) (more bool) {
 	done := 0
 	if err != nil {
 		r.conn.cut(err)
-		if r.conn.kernel {
-			r.keepFailures(r.batch)
-		}
+		r.keepFailures(r.batch)
 		r.sent, done = 0, len(r.batch)
 	}
 	for ; done < len(r.batch) && r.sent >= replyLen+len(r.batch[done].data); done++ {

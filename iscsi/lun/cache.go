@@ -35,6 +35,7 @@ type cache struct {
 type client struct {
 	number  uint64 // from 1, in the order of joining
 	unaware bool   // it has yet to hear of a loss
+	told    bool   // a flush of its has failed for one
 }
 
 func (c *cache) join(owner nbd.Owner) {
@@ -47,16 +48,18 @@ func (c *cache) join(owner nbd.Owner) {
 	c.clients[owner] = &client{number: c.joins, unaware: c.lost}
 }
 
-func (c *cache) leave(owner nbd.Owner, wrote bool) {
+func (c *cache) leave(owner nbd.Owner, how nbd.Departure) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	who := c.clients[owner]
 	delete(c.clients, owner)
-	if who == nil || !wrote {
+	if who == nil {
 		return
 	}
-	c.departed.written, c.departed.joins = c.written.Load(), c.joins
-	if who.unaware {
+	if how.Wrote {
+		c.departed.written, c.departed.joins = c.written.Load(), c.joins
+	}
+	if how.Wrote && who.unaware || how.MissedFlush && who.told {
 		c.lost, c.tellAfter, c.others.unaware = true, c.joins, true
 	}
 }
@@ -119,7 +122,8 @@ func (c *cache) takeLoss(owner nbd.Owner) (lost bool) {
 	if who == nil {
 		who = &c.others
 	}
-	if lost, who.unaware = who.unaware, false; lost && (c.tellAfter == 0 || who.number > c.tellAfter) {
+	lost, who.told, who.unaware = who.unaware, who.unaware || who.told, false
+	if lost && (c.tellAfter == 0 || who.number > c.tellAfter) {
 		c.lost, c.tellAfter, c.others.unaware = false, 0, false
 	}
 	return lost

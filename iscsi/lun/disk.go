@@ -163,8 +163,8 @@ func (d *Disk) Geometry() nbd.Geometry {
 func (d *Disk) Join(client nbd.Owner) { d.cache.join(client) }
 
 // Leave implements nbd.SharedDisk.
-func (d *Disk) Leave(client nbd.Owner, wrote bool) {
-	d.cache.leave(client, wrote)
+func (d *Disk) Leave(client nbd.Owner, how nbd.Departure) {
+	d.cache.leave(client, how)
 	d.changes.note()
 }
 

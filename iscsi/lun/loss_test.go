@@ -2,6 +2,8 @@ package lun_test
 
 import (
 	"fmt"
+	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/internal/nbdclient"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -54,7 +57,7 @@ func TestEachClientHearsOfALostCacheOnce(t *testing.T) {
 	if n := d.failedFlushes(writer); n != 1 {
 		t.Errorf("%d flushes of the writer failed", n)
 	}
-	d.Leave(idle, false)
+	d.Leave(idle, nbd.Departure{})
 	if n := d.failedFlushes(d.join()); n != 0 || d.Info().WritesLost {
 		t.Errorf("%d flushes of a later client failed, and WritesLost is %v", n, d.Info().WritesLost)
 	}
@@ -67,17 +70,47 @@ func TestWriterThatComesBackStillHearsOfTheLoss(t *testing.T) {
 		writer, other := d.join(), d.join()
 		must(t, d.write(0, ramp(512)))
 		if leavesFirst {
-			d.Leave(writer, true)
+			d.Leave(writer, nbd.Departure{Wrote: true})
 		}
 		losePower(t, d, dev)
 		heard := []int{d.failedFlushes(other)}
 		if !leavesFirst {
-			d.Leave(writer, true)
+			d.Leave(writer, nbd.Departure{Wrote: true})
 		}
 		_ = d.flush() // nor does an owner that has not joined use it up
 		if heard = append(heard, d.failedFlushes(d.join()), d.failedFlushes(d.join())); !slices.Equal(heard, []int{1, 1, 0}) {
 			t.Errorf("leaves first %v: the other client, the writer and a third had %v failures", leavesFirst, heard)
 		}
+	}
+}
+
+func TestFlushWhoseClientHasGoneDoesNotUseUpTheLoss(t *testing.T) {
+	dev := newDevice()
+	d := open(t, dev)
+	dir, err := os.MkdirTemp("", "lun") // the name of t.TempDir can be too long for a socket
+	must(t, err)
+	defer os.RemoveAll(dir)
+	listener, err := net.Listen("unix", dir+"/nbd")
+	must(t, err)
+	server := nbd.NewServer(d.Disk)
+	go func() { _ = server.Serve(listener) }()
+	client, err := nbdclient.Dial(dir + "/nbd")
+	must(t, err)
+	_, err = client.WriteAt(ramp(512), 0)
+	must(t, err)
+	gone := make(chan struct{})
+	dev.set(func() {
+		dev.intercept = func(*request) (answer, bool) {
+			client.Close()
+			close(gone)
+			dev.intercept = nil
+			return poweredOn, true
+		}
+	})
+	_ = client.Flush()
+	<-gone
+	if must(t, server.Shutdown(t.Context())); d.failedFlushes(d.join()) != 1 {
+		t.Error("the client did not hear of it when it came back")
 	}
 }
 
@@ -88,7 +121,7 @@ func TestCloseReportsALossThatAWriterNeverHeardOf(t *testing.T) {
 	must(t, d.write(0, ramp(512)))
 	losePower(t, d, dev)
 	d.failedFlushes(other)
-	if d.Leave(writer, true); d.Close(t.Context()) == nil {
+	if d.Leave(writer, nbd.Departure{Wrote: true}); d.Close(t.Context()) == nil {
 		t.Error("Close() = nil")
 	}
 }

@@ -17,6 +17,8 @@ const (
 	plugCheck = 500 * time.Millisecond
 	// plugGrace is how long the answer may take before the plug is taken for the cause.
 	plugGrace = time.Second
+	// plugLife keeps the tasks that wait behind the send from counting as hung, which they do after 120 s.
+	plugLife = time.Minute
 )
 
 // plug is a socket that is full from the start, and takes no request.
@@ -36,8 +38,8 @@ type plug struct {
 	goodbye chan struct{} // closed if the driver sends NBD_CMD_DISC
 }
 
-// plugUntil keeps the driver waiting until drained is closed. It fails if the
-// device ends first.
+// plugUntil keeps the driver waiting until drained is closed, or until it needs another
+// plug. It fails if the device ends first.
 func (d *Device) plugUntil(drained <-chan struct{}) error {
 	p := &plug{goodbye: make(chan struct{})}
 	err := d.persist(func() (err error) {
@@ -49,7 +51,7 @@ func (d *Device) plugUntil(drained <-chan struct{}) error {
 	}
 	defer p.remove()
 	defer context.AfterFunc(d.ctx, p.pull)() // Detach may be what holds up confirm
-	for {
+	for began := time.Now(); time.Since(began) < d.server.plugLife; {
 		select {
 		case <-drained:
 			return nil
@@ -61,10 +63,13 @@ func (d *Device) plugUntil(drained <-chan struct{}) error {
 		}
 		slow := time.AfterFunc(plugGrace, p.pull)
 		err := d.confirm()
-		if slow.Stop(); errors.Is(err, ErrNoDevice) {
+		if pulled := !slow.Stop(); errors.Is(err, ErrNoDevice) {
 			return err
+		} else if pulled && err == nil { // it was no disconnect that held the driver up
+			break
 		}
 	}
+	return nil
 }
 
 func (p *plug) fill(pair *socketPair) error {

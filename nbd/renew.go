@@ -31,18 +31,17 @@ const (
 func (d *Device) serve() error {
 	c, out := d.conn.Load(), d.out
 	defer out.join()()
-	for wasStalled := false; ; {
+	for meter := new(stallMeter); ; {
 		stopped, drained := make(chan struct{}), make(chan struct{})
 		go func(c *conn) {
 			defer close(drained)
 			_ = c.transmit(out, func() { close(stopped) }) // c.ctx has the reason
 		}(c)
-		d.watch(c, out, wasStalled)
+		d.watch(c, out, meter)
 		<-stopped
 
 		reason := context.Cause(c.ctx)
-		wasStalled = errors.Is(reason, errDiskStalled)
-		broke := !wasStalled && !errors.Is(reason, errScheduler) && d.ctx.Err() == nil
+		broke := !errors.Is(reason, errDiskStalled) && !errors.Is(reason, errScheduler) && d.ctx.Err() == nil
 		next, err := d.renew(c, drained)
 		if err != nil {
 			d.cancel(err)
@@ -106,11 +105,15 @@ func (d *Device) outwait(c *conn, drained <-chan struct{}) error {
 	}
 	c.sock.Cut()
 	c.awaitQuiet()
-	select {
-	case <-drained:
-		return nil
-	default:
-		return d.plugUntil(drained)
+	for {
+		select {
+		case <-drained:
+			return nil
+		default:
+		}
+		if err := d.plugUntil(drained); err != nil {
+			return err
+		}
 	}
 }
 

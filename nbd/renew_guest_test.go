@@ -108,6 +108,7 @@ func TestGuestNewSocketWaitsForTheOldWrites(t *testing.T) {
 	opts := options(t)
 	opts.DeadConnTimeout = 2 * time.Second
 	r, dev := attach(t, plain, opts)
+	r.plugLife = time.Second // so that one plug follows another
 	f := openDirect(t, dev)
 	seen := len(r.disk.requests())
 	old, waiting := plugged(t, r, dev, f)
@@ -228,6 +229,23 @@ func TestGuestStalledDiskDoesNotFloodTheKernelsLog(t *testing.T) {
 		if !bytes.Equal(r.disk.bytes(i*8192, 4096), noise(uint64(i), 4096)) {
 			t.Fatalf("write %d did not reach the disk", i)
 		}
+	}
+}
+
+func TestGuestSocketStaysIfIOWouldNotWaitForTheNext(t *testing.T) {
+	opts := options(t)
+	opts.DeadConnTimeout = 0
+	r, dev := attach(t, plain, opts)
+	f := openDirect(t, dev)
+	r.disk.hold()
+	var load errgroup.Group
+	for i := range stallLines {
+		load.Go(func() error { return <-writeAt(f, noise(1, 4096), int64(i)*8192) })
+	}
+	time.Sleep((stallTicks + 3) * requestTimer) // the absence of an event is the point
+	r.disk.release()
+	if must(t, within(t, background(load.Wait))); len(r.renewals) > 0 {
+		t.Error("the device got a new socket")
 	}
 }
 

@@ -74,7 +74,7 @@ func (r *replier) join() (leave func()) {
 		return func() {}
 	}
 	shared.Join(r)
-	return func() { shared.Leave(r, Departure{Wrote: r.wrote, MissedFlush: !r.conn.kernel && r.owesFlushError()}) }
+	return func() { shared.Leave(r, Departure{Wrote: r.wrote, MissedFlush: r.owesFlushError()}) }
 }
 
 // progress counts requests.

@@ -45,6 +45,7 @@ type Server struct {
 	lender           *lender
 	handshakeTimeout time.Duration
 	stallTimeout     time.Duration
+	plugLife         time.Duration
 	socketBuffer     int
 
 	closing context.Context // ends when Shutdown begins
@@ -69,6 +70,7 @@ func NewServer(disk Disk) *Server {
 		disk:             disk,
 		handshakeTimeout: handshakeTimeout,
 		stallTimeout:     stallTimeout,
+		plugLife:         plugLife,
 		socketBuffer:     socketBuffer,
 		idle:             make(chan struct{}),
 		peers:            make(map[peer]struct{}),

@@ -1,6 +1,7 @@
 package nbd
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -149,6 +150,13 @@ func TestShutdownAnswersPendingRequestsAndTakesNoMore(t *testing.T) {
 	c.expectReplies(1, 1<<20)
 	c.expectClosed()
 	must(t, within(t, done))
+}
+
+func TestShutdownDoesNotWaitForEverForAStoppedClient(t *testing.T) {
+	r := newRig(t, sized(1<<20), impatient)
+	r.client().send(bytes.Repeat(read(1, 0, 1<<20), 20))
+	r.disk.awaitStarted(10)
+	must(t, within(t, background(func() error { return r.Shutdown(context.Background()) })))
 }
 
 func TestShutdownEndsAWaitForMemory(t *testing.T) {

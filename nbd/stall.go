@@ -65,7 +65,10 @@ func (c *conn) watch(period time.Duration) (stop func()) {
 			case <-quit:
 				return
 			case <-time.After(period):
-				c.shed(c.lateSince(&last))
+				late := c.lateSince(&last)
+				if c.shed(late); late.reply && c.ctx.Err() != nil { // or its last replies would hold up a shutdown for ever
+					c.cut(errStalled)
+				}
 			}
 		}
 	}()

@@ -10,6 +10,10 @@ import (
 const (
 	stallTicks = 3
 	stallLines = 64
+	// calmTicks is how long a socket must last before earlier stalls are forgotten.
+	calmTicks = 600
+	// minDeadConnTimeout outlasts the moments between two sockets.
+	minDeadConnTimeout = 2 * time.Second
 )
 
 // Why we end a device's socket ourselves.
@@ -19,11 +23,30 @@ var (
 		`that costs memory, so have udev and tuning tools leave the scheduler at "none"`)
 )
 
+// stallMeter tells when a Disk has stalled. The requests of a stalled Disk are run twice,
+// and it may only have been slow. So each stall doubles the silence that makes the next.
+type stallMeter struct {
+	stalls            int
+	last              progress
+	age, ticks, lines int // age is the socket's
+}
+
+// tick follows a turn of the request timer, and reports a stall.
+func (m *stallMeter) tick(now progress, inFlight func() int) bool {
+	if m.age++; m.age > calmTicks && now.pending == 0 {
+		m.stalls = 0
+	}
+	if now.answered != m.last.answered || m.last.pending == 0 {
+		m.ticks, m.lines = 0, 0
+	} else {
+		m.ticks, m.lines = m.ticks+1, m.lines+max(now.pending, inFlight())
+	}
+	m.last = now
+	return m.ticks >= stallTicks<<m.stalls && m.lines >= stallLines
+}
+
 // watch returns when c has stopped, and stops it if the device needs another socket.
-//
-// The requests of a stalled Disk are run twice. So after one stall the next counts
-// only once some request was answered, or a slow Disk would never get to that.
-func (d *Device) watch(c *conn, out *replier, wasStalled bool) {
+func (d *Device) watch(c *conn, out *replier, m *stallMeter) {
 	select {
 	case <-d.attached:
 	case <-c.ctx.Done():
@@ -31,33 +54,31 @@ func (d *Device) watch(c *conn, out *replier, wasStalled bool) {
 	}
 	tick := time.NewTicker(requestTimer)
 	defer tick.Stop()
-	var ticks, lines int
-	for before := out.progress(); ; {
+	for *m = (stallMeter{stalls: m.stalls, last: out.progress()}); ; {
 		select {
 		case <-c.ctx.Done():
 			return
 		case <-tick.C:
 		}
-		now := out.progress()
-		if now.answered != before.answered {
-			wasStalled = false
-		}
-		if now.answered != before.answered || before.pending == 0 || wasStalled {
-			ticks, lines = 0, 0
-		} else {
-			ticks, lines = ticks+1, lines+max(now.pending, d.node.inFlight())
-		}
-		before = now
-
-		if !d.resizing.TryLock() {
+		stalled := m.tick(out.progress(), d.node.inFlight)
+		if !stalled && (c.roomy || !d.node.hasScheduler()) || !d.resizing.TryLock() {
 			continue
 		}
 		switch {
-		case ticks >= stallTicks && lines >= stallLines:
-			c.stop(errDiskStalled)
-		case !c.roomy && d.node.hasScheduler():
+		case !d.canRenew():
+		case !stalled:
 			c.stop(errScheduler)
+		case out.progress().answered == m.last.answered: // the driver may have been slow to answer canRenew
+			m.stalls++
+			c.stop(errDiskStalled)
 		}
 		d.resizing.Unlock()
 	}
+}
+
+// canRenew reports whether a socket that works may be ended. I/O has to wait for the
+// next, we have to be allowed to offer it, and the driver has to repeat requests on it,
+// which some that have no backend identifier do not.
+func (d *Device) canRenew() bool {
+	return d.opts.DeadConnTimeout >= minDeadConnTimeout && d.tenure.backend != "" && d.confirm() == nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/iserctl/iserctl/nbd"
 )
 
-var errCacheLost = errors.New("writes that the target had acknowledged may be lost: it was powered on before they were flushed, or failed to store them")
+var errCacheLost = errors.New("writes may be lost: the target was powered on before they were flushed, or failed to store them")
 
 // cache tracks whether the target holds writes of ours that are not durable yet.
 // If it loses power with some, each client's next flush must fail: it cannot keep
@@ -35,7 +35,7 @@ type cache struct {
 type client struct {
 	number  uint64 // from 1, in the order of joining
 	unaware bool   // it has yet to hear of a loss
-	told    bool   // a flush of its has failed for one
+	told    bool   // a flush has failed for one, whose reply it may never get; none has succeeded since
 }
 
 func (c *cache) join(owner nbd.Owner) {
@@ -107,26 +107,27 @@ func (c *cache) hasLoss() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, who := range c.clients {
-		if who.unaware {
+		if who.unaware || who.told {
 			return true
 		}
 	}
 	return c.lost
 }
 
-// takeLoss reports a loss to the owner of a flush, once.
-func (c *cache) takeLoss(owner nbd.Owner) (lost bool) {
+// takeLoss reports a loss to the owner of a flush, once, and whether that is news for hasLoss.
+func (c *cache) takeLoss(owner nbd.Owner) (lost, news bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	who := c.clients[owner]
 	if who == nil {
 		who = &c.others
 	}
-	lost, who.told, who.unaware = who.unaware, who.unaware || who.told, false
+	lost, news = who.unaware, who.unaware || who.told
+	who.told, who.unaware = lost, false
 	if lost && (c.tellAfter == 0 || who.number > c.tellAfter) {
 		c.lost, c.tellAfter, c.others.unaware = false, 0, false
 	}
-	return lost
+	return lost, news
 }
 
 // dirty reports whether the target holds writes that no flush has covered.

@@ -79,7 +79,7 @@ func (d *Disk) settleDown(ctx context.Context) error {
 		err = context.Cause(ctx)
 	}
 	if err != nil && !d.cache.clean() || errors.Is(err, errCacheLost) {
-		return fmt.Errorf("the last flush failed, so recent writes may be lost: %w", err)
+		return fmt.Errorf("the last flush failed: %w", err)
 	}
 	return nil
 }

@@ -70,8 +70,7 @@ func (d *Disk) flushedByDo(t *iscsi.Task, covers uint64) error {
 	if !slices.ContainsFunc(t.CDB.Bytes()[1:], func(b byte) bool { return b != 0 }) {
 		d.cache.synced(covers)
 	}
-	if d.cache.takeLoss(nil) {
-		d.changes.note()
+	if d.takeLoss(nil) {
 		return fmt.Errorf("flush: %w", errCacheLost)
 	}
 	return nil

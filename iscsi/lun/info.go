@@ -19,7 +19,7 @@ type Info struct {
 
 	ReadOnly   bool // by request, or because the LUN is write-protected
 	WriteCache bool // a write can be acknowledged before it is durable
-	// WritesLost says that acknowledged writes may be gone, and some client has yet to see a flush fail for that.
+	// WritesLost says that acknowledged writes may be gone, and some client may not have seen a flush fail for that yet.
 	WritesLost bool
 	// Fenced says that the Disk is closed and has left no write in doubt.
 	Fenced bool

@@ -114,6 +114,23 @@ func TestFlushWhoseClientHasGoneDoesNotUseUpTheLoss(t *testing.T) {
 	}
 }
 
+func TestLossStaysInInfoWhileItsReportMayBeOnItsWay(t *testing.T) {
+	for _, missed := range []bool{false, true} {
+		dev := newDevice()
+		d := open(t, dev)
+		client := d.join()
+		must(t, d.write(0, ramp(512)))
+		losePower(t, d, dev)
+		d.Submit(&nbd.Request{Op: nbd.OpFlush, Owner: client})
+		if d.Kick(); <-client == nil || !d.Info().WritesLost {
+			t.Error("a takeover now would let the same flush succeed")
+		}
+		if d.Leave(client, nbd.Departure{MissedFlush: missed}); d.Info().WritesLost != missed {
+			t.Errorf("missed %v: WritesLost is %v", missed, !missed)
+		}
+	}
+}
+
 func TestCloseReportsALossThatAWriterNeverHeardOf(t *testing.T) {
 	dev := newDevice()
 	d := open(t, dev)

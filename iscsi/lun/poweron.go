@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/nbd"
 )
 
 // "Power on occurred" is the evidence that a target has lost its cache. But some
@@ -114,6 +115,15 @@ func (d *Disk) keepLoss(sense scsi.Sense) {
 	if d.noticeLoss(sense); d.cache.losses.Load() != before {
 		d.changes.tell()
 	}
+}
+
+// takeLoss reports whether a flush must fail.
+func (d *Disk) takeLoss(owner nbd.Owner) bool {
+	lost, news := d.cache.takeLoss(owner)
+	if news {
+		d.changes.note()
+	}
+	return lost
 }
 
 func (d *Disk) lostWrites(why error) {

@@ -1,7 +1,6 @@
 package lun
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -162,7 +161,7 @@ func (q *queue) settle(j *job) {
 	d, r := q.disk, j.req
 	switch {
 	case j.err != nil:
-	case r.Op == nbd.OpFlush && d.cache.takeLoss(r.Owner), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
+	case r.Op == nbd.OpFlush && d.takeLoss(r.Owner), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
 		// The parts of a write that were acknowledged before the loss may be among what is gone.
 		if r.Op != nbd.OpFlush && j.repeats < maxLosses {
 			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), started: j.started, repeats: j.repeats + 1}
@@ -235,20 +234,16 @@ func (q *queue) deliver() {
 		q.checkEmptied()
 		q.mu.Unlock()
 
-		owners, toldOfLoss := ownerSpace[:0], false
+		owners := ownerSpace[:0]
 		for _, done := range batch[:n] {
 			owner := done.req.Owner
 			if !slices.Contains(owners, owner) {
 				owners = append(owners, owner)
 			}
-			toldOfLoss = toldOfLoss || errors.Is(done.err, errCacheLost)
 			owner.Complete(done.req, done.err)
 		}
 		for _, owner := range owners {
 			owner.BatchEnd()
-		}
-		if toldOfLoss { // only now, so that a takeover fails the flush again if its reply never left
-			q.disk.changes.note()
 		}
 	}
 }

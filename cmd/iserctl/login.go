@@ -10,6 +10,7 @@ import (
 	"github.com/iserctl/iserctl/internal/daemon"
 	"github.com/iserctl/iserctl/internal/pressure"
 	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/stockid"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -74,6 +75,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 		}
 		if *foreground {
 			return daemon.Serve(untilSignal(), site.Runtime, opts, os.Stderr, func(s daemon.Status) error {
+				warnOfStockPaths(opts, s)
 				if *persist {
 					if _, err := site.Save(asked, opts, s); err != nil {
 						return err
@@ -99,6 +101,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 		if err != nil {
 			return err
 		}
+		warnOfStockPaths(opts, result)
 		return printLogin(result, *asJSON)
 	}
 	return cmd
@@ -132,6 +135,14 @@ func warnOfNoTakeover(s daemon.Status) {
 	}
 }
 
+// warnOfStockPaths remarks on paths that only their user can know to be one volume.
+func warnOfStockPaths(opts daemon.Options, s daemon.Status) {
+	if scheme := stockid.Of("", s.Identity, s.Serial); scheme != nil && len(opts.Portals) > 0 {
+		note("warning: %s gives this LUN's identity to other installations too, so a --portal of another server may go unnoticed; "+
+			"give the LUN its own %s", scheme.Target, scheme.Setting)
+	}
+}
+
 // warnOfTwins remarks on a volume that is attached through another URL as well.
 // It refuses nothing, because some targets give all their first LUNs one identity.
 func warnOfTwins(attached ...daemon.Status) {
@@ -142,10 +153,12 @@ func warnOfTwins(attached ...daemon.Status) {
 	all := dir.Recorded()
 	for _, s := range attached {
 		for _, other := range all {
-			if s.Identity != "" && other.Identity == s.Identity && other.Serial == s.Serial && other.Log != s.Log {
-				note("warning: %s has the same identity as %s, and writing to one volume through both can destroy data; "+
-					"a second portal belongs in --portal", s.Device, other.Name())
+			if s.Identity == "" || other.Identity != s.Identity || other.Serial != s.Serial || other.Device == s.Device ||
+				stockid.Of("", s.Identity, s.Serial) != nil && other.Size != s.Size {
+				continue
 			}
+			note("warning: %s has the same identity as %s, and writing to one volume through both can destroy data; "+
+				"if they are one, a second portal belongs in --portal", s.Device, other.Name())
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/iserctl/iserctl/internal/exit"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -40,10 +41,18 @@ func (s *Status) CheckTakeover() error {
 		"if its process dies, unmount it and log in again", s.Device)
 }
 
-// findDevice returns the device that the slot's last process attached, or fails with nbd.ErrNoDevice.
+// errUnsure is for a device whose pid file has changed. Another program may have it
+// now, or else the file shows the freed memory of our dead process.
+var errUnsure = errors.New("is still connected, and this kernel cannot say whether it is the dead process's")
+
+// findDevice returns the device that the slot's last process attached, or fails with nbd.ErrNoDevice or errUnsure.
 func (s slot) findDevice() (string, error) {
-	if r, err := s.load(); err == nil && r.DeviceOwner != "" && r.DeviceOwner == anonymousOwner(r.Device) {
-		return r.Device, nil
+	if r, err := s.load(); err == nil && r.DeviceOwner != "" {
+		if owner := anonymousOwner(r.Device); owner == r.DeviceOwner {
+			return r.Device, nil
+		} else if owner != "" {
+			return "", exit.Errorf(exit.Busy, `%s %w; if so, disconnect it with "nbd-client -d %[1]s", and else use "iserctl logout --force"`, r.Device, errUnsure)
+		}
 	}
 	return nbd.FindDevice(s.backendID())
 }

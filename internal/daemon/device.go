@@ -91,7 +91,7 @@ func within(ctx context.Context, f func() error) error {
 // disconnectOrphan removes the device that the slot's dead process left, if any.
 func (s slot) disconnectOrphan(force bool) error {
 	path, err := s.findDevice()
-	if errors.Is(err, nbd.ErrNoDevice) {
+	if errors.Is(err, nbd.ErrNoDevice) || force && errors.Is(err, errUnsure) {
 		return nil
 	} else if err != nil {
 		return err

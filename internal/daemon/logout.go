@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func (e Entry) logout(ctx context.Context) error {
 	// Ask first: a stopped process would carry out a logout whenever it woke up.
 	switch e, _ = e.slot.inspect(ctx, askTimeout); {
 	case e.State == "" || e.State == Dead:
-		return e.slot.bury(ctx, false)
+		return cmp.Or(e.slot.bury(ctx, false), e.unheardLoss())
 	case !e.answered():
 		return e.unreachable(e.State)
 	}
@@ -120,7 +121,15 @@ func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 			return !held
 		})
 	}
-	return warning, errors.Join(err, e.slot.bury(ctx, true))
+	return errors.Join(warning, e.unheardLoss()), errors.Join(err, e.slot.bury(ctx, true))
+}
+
+// unheardLoss reports lost writes in a record that goes without its process.
+func (e Entry) unheardLoss() error {
+	if !e.WritesLost {
+		return nil
+	}
+	return exit.Errorf(exit.Transport, "%s is detached, but the target has lost writes that were not flushed, and its users may not have heard of that", e.Name())
 }
 
 func (e Entry) hasDevice() bool {

@@ -90,22 +90,30 @@ func (p *Plan) addVolume(r *route, o daemon.Options, info lun.Info) {
 			"use another portal or LUN number for it", o.URL.LUN, p.attachments[i].paths[0].Path, o.URL))
 		return
 	}
-	for _, a := range p.attachments {
-		have := a.record.Options.URL
-		if !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(have, o.URL) {
-			continue
-		}
-		advice := "if the two are one volume, remove one record, since writing through both destroys data"
-		if sameLUN(have, o.URL) && info.Identity != "" {
-			advice += ", and add its portal to the other's portals"
-		}
-		if info.Identity != "" {
-			advice += "; if they are two, mount them by UUID or /dev/disk/by-path, since they share their links in by-id"
-		}
-		p.warnf("%s is kept apart from %s, which names itself alike: %s; %s", o.URL, have, cmp.Or(a.unlike(o.URL, info), a.doubt()), advice)
-		break
-	}
+	p.warnOfNamesakes(o, info)
 	p.attachments = append(p.attachments, &attachment{record: saved.Record{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
+}
+
+// warnOfNamesakes remarks on an attachment with the identity of a new one, and first on one that may be the same volume.
+func (p *Plan) warnOfNamesakes(o daemon.Options, info lun.Info) {
+	namesakes := slices.DeleteFunc(slices.Clone(p.attachments), func(a *attachment) bool {
+		return !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(a.record.Options.URL, o.URL)
+	})
+	if len(namesakes) == 0 {
+		return
+	}
+	a := namesakes[max(slices.IndexFunc(namesakes, func(a *attachment) bool { return a.unlike(o.URL, info) == "" }), 0)]
+	have, why := a.record.Options.URL, a.unlike(o.URL, info)
+	if why == "" {
+		why = a.doubt() + "; if the two are one volume, remove one record, since writing through both destroys data"
+		if sameLUN(have, o.URL) && info.Identity != "" {
+			why += ", and add its portal to the other's portals"
+		}
+	}
+	if info.Identity != "" {
+		why += "; two such volumes share their links in by-id, so mount them by UUID or /dev/disk/by-path"
+	}
+	p.warnf("%s is kept apart from %s, which names itself alike: %s", o.URL, have, why)
 }
 
 // refuse notes that r leads to a LUN that is not imported.

@@ -247,9 +247,33 @@ func TestServersWithOneIdentityAndTwoSizesAreNotOneDisk(t *testing.T) {
 	small, large := tgttest.Start(t, tgttest.Disk(t, 16<<20)), tgttest.Start(t, tgttest.Disk(t, 32<<20))
 	a := r.LoginSocket(small.URL(1), "--portal", strings.Split(large.URL(1), "/")[2], "--recovery-timeout", "1s")
 	harness.Await(t, "the second path to be foreign", func() bool { return strings.HasSuffix(fmt.Sprint(a.Status().Paths), "foreign}]") })
+	if again := r.Must("login", small.URL(1), "--portal", large.Addr, "--recovery-timeout", "1s", "--nbd-socket", a.Device); !strings.Contains(again.Stderr, "scsi_id") {
+		t.Errorf("login did not warn of the identity: %s", again.Stderr)
+	}
 	small.Kill()
 	a.Open().ExpectError(syscall.EIO, 0, 512)
 	a.Logout("--force")
+}
+
+func killAfterALoss(t *testing.T, a *harness.Attachment) {
+	a.Kill()
+	path := strings.TrimSuffix(a.LogFile, ".log") + ".json"
+	record, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.WriteFile(path, append([]byte(`{"writes_lost": true,`), record[1:]...), 0o600))
+}
+
+func TestLogoutOfADeadProcessReportsItsLostWrites(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	url := r.StartTarget(harness.DefaultFormat, busySize).URL
+	for flag, code := range map[string]int{"--force=false": 4, "--force": 0} {
+		a := r.LoginSocket(url)
+		killAfterALoss(t, a)
+		if got := r.Run("logout", flag, a.Device); got.Code != code || !strings.Contains(got.Stderr, "lost writes") || len(r.List()) > 0 {
+			t.Errorf("%s: it exited %d: %s", flag, got.Code, got.Stderr)
+		}
+	}
 }
 
 func TestLostWritesFollowTheVolumeWhateverTheOptions(t *testing.T) {
@@ -258,11 +282,7 @@ func TestLostWritesFollowTheVolumeWhateverTheOptions(t *testing.T) {
 		r := harness.New(t)
 		target := r.StartLastingTarget(harness.DefaultFormat, busySize)
 		a := r.LoginSocket(target.URL)
-		a.Kill()
-		path := strings.TrimSuffix(a.LogFile, ".log") + ".json"
-		record, err := os.ReadFile(path)
-		must(t, err)
-		must(t, os.WriteFile(path, append([]byte(`{"writes_lost": true,`), record[1:]...), 0o600))
+		killAfterALoss(t, a)
 		if !sameVolume {
 			target.Stop()
 			r.StartTarget(target.Format, busySize, "--listen", target.Portal())

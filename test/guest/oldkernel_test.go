@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,5 +49,11 @@ func TestGuestKernelWithoutBackendIdentifierLeavesNoDeadDevice(t *testing.T) {
 	kill(a)
 	a.TakeOver(url, "--device", device) // a new device, which needs the dead one's place
 	kill(a)
+	pid := filepath.Join("/sys/block", filepath.Base(device), "pid")
+	check(t, errors.Join(os.Rename(pid, pid+".kept"), os.WriteFile(pid, []byte("1\n"), 0o644)))
+	if got := r.Run("logout", device); got.Code == 0 || !strings.Contains(got.Stderr, "nbd-client -d "+device) {
+		t.Errorf("with another pid, logout exited %d: %s", got.Code, got.Stderr)
+	}
+	check(t, os.Rename(pid+".kept", pid))
 	a.Logout()
 }

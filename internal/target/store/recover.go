@@ -20,8 +20,12 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	if err != nil {
 		return err
 	}
+	if l.past.replaced && l.tuples != nil {
+		logf("the image is another file than at the last start, so blocks that differ fail their check; "+
+			"if its data is right, stop the target and remove %s%s and %[1]s%[3]s", l.image.Name(), tuplesSuffix, metaSuffix)
+	}
 	if len(marked) > 0 && !l.past.powerLost {
-		logf("writing %d regions again, because a sync failed", len(marked))
+		logf("writing the marked regions again, because a sync failed: %d", len(marked))
 		if err := l.rewrite(marked); err != nil {
 			logf("blocks that were being written then may fail their check: %v", err)
 		}

@@ -23,7 +23,7 @@ type reguarder struct {
 }
 
 func (l *LUN) reguardAll(marked []extent, logf func(string, ...any)) error {
-	logf("checking %d regions that were being written when the machine went down", len(marked))
+	logf("checking the regions that were being written when the machine went down: %d", len(marked))
 	step := min(MaxTransfer/uint64(l.blockSize), marked[0].end-marked[0].lba)
 	size := int(l.offset(step))
 	g := reguarder{LUN: l, dataBuf: make([]byte, size), tuplesBuf: make([]byte, l.TuplesLen(size))}

@@ -54,6 +54,7 @@ type past struct {
 	unclean   bool // its writes may not be synced
 	cacheLost bool // and they may be gone
 	powerLost bool // because the machine or the file system went down, or these files are a snapshot
+	replaced  bool // the image is another file than the one that it served
 	lostEarly bool // it knew of an earlier loss, in this boot
 }
 
@@ -66,7 +67,8 @@ func parseServing(b []byte, boot string, now cache) past {
 	differs := func(was, is string) bool { return last.Open && was != "" && is != "" && was != is }
 	powerLost := last.Open && !sameBoot || differs(last.Meta, now.Meta) || differs(last.Mount, now.Mount)
 	return past{
-		unclean: last.Open || last.Failed, lostEarly: last.Lost && sameBoot,
+		replaced: last.Image != "" && now.Image != "" && last.Image != now.Image && last.Meta == now.Meta,
+		unclean:  last.Open || last.Failed, lostEarly: last.Lost && sameBoot,
 		// An image that was replaced alone has lost its writes, and none of its blocks is torn.
 		cacheLost: last.Failed || powerLost || differs(last.Image, now.Image), powerLost: powerLost,
 	}

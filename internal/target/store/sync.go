@@ -84,5 +84,6 @@ func (l *LUN) syncFile(f vfs.File, size int64) error {
 }
 
 func errMisplaced(path string, why error) error {
-	return fmt.Errorf("%s: %w while it was served, so its writes would be gone at the next start; put it back, or restart the target", path, why)
+	return fmt.Errorf("%s: %w while it was served, so its writes would be gone at the next start; "+
+		"put it back, or if it is deleted copy the LUN out through an initiator before the target stops", path, why)
 }

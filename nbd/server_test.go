@@ -1,7 +1,6 @@
 package nbd
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -153,9 +152,10 @@ func TestShutdownAnswersPendingRequestsAndTakesNoMore(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitForEverForAStoppedClient(t *testing.T) {
-	r := newRig(t, sized(1<<20), impatient)
-	r.client().send(bytes.Repeat(read(1, 0, 1<<20), 20))
-	r.disk.awaitStarted(10)
+	r := newRig(t, sized(1<<20), impatient, smallBuffers)
+	c := r.client()
+	c.send(read(1, 0, 1<<20))
+	c.expect(reply(0, 1))
 	must(t, within(t, background(func() error { return r.Shutdown(context.Background()) })))
 }
 

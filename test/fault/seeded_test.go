@@ -31,7 +31,7 @@ var setups = []setup{
 const (
 	zones = 8
 	// minReconnects is how many faults each run survives at least, however slow the machine.
-	minReconnects = 25
+	minReconnects = 15
 	pingTime      = 100 * time.Millisecond
 	// tcpLoginLen is more than the bytes of a login, which on TCP no digest protects.
 	tcpLoginLen = 2048

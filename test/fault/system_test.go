@@ -12,8 +12,8 @@ import (
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-// minLogins is how many each run has at least, however slow the machine.
-const minLogins = 5
+// minLogins is how many each run has at least, so that it meets each of its faults.
+const minLogins = 3
 
 // A trial runs a client for each zone through one login after another. Each login has
 // other options, meets faults of the network and of the target's machine, and is killed

@@ -24,11 +24,12 @@ GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 ipro
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
 PKG := ./...
 export RUN
+HEAVY := ^TestHeavy
 # Property tests are repeatable. 0 picks a new seed each time.
 export RAPID_SEED ?= 1
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
-.PHONY: build demo install uninstall package lint compat baseline test test-unit test-e2e test-guest soak fuzz \
+.PHONY: build demo install uninstall package lint compat baseline test test-unit test-e2e test-heavy test-guest soak fuzz \
 	bench bench-guest clean host-tools host-packages nfpm guest-tools
 
 build:
@@ -77,7 +78,7 @@ compat baseline: host-packages
 # The longest packages start first, so that none is left to run alone at the end.
 test: PKG := ./test/e2e ./test/fault ./cmd/... ./test/... ./...
 test: lint compat host-tools
-	$(run-tests) -on host $(PKG)
+	$(run-tests) -on host $(if $(RUN),,-skip '$(HEAVY)') $(PKG)
 
 test-unit: host-tools
 	$(run-tests) -on host $$(go list $(PKG) | grep -v /test/e2e)
@@ -85,7 +86,12 @@ test-unit: host-tools
 test-e2e: host-tools
 	$(run-tests) -on host ./test/e2e
 
-test-guest: guest-tools
+test-heavy: RUN := $(HEAVY)
+test-heavy: host-tools
+	$(run-tests) -on host $(PKG)
+
+# All that "make test" leaves out, unless RUN or PKG picks guest tests.
+test-guest: guest-tools $(if $(RUN)$(filter command,$(origin PKG)),,test-heavy)
 	$(run-tests) -on guest $(PKG)
 
 SEED := 0

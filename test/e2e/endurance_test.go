@@ -28,7 +28,7 @@ func holdingsOf(t *testing.T, a *harness.Attachment, target *harness.Target) hol
 	return holdings{descriptors: descriptors(a.PID), targetDescriptors: descriptors(target.PID()), goroutines: a.Status().Goroutines}
 }
 
-func TestAThousandCutsCostNoDataAndLeakNothing(t *testing.T) {
+func TestHeavyAThousandCutsCostNoDataAndLeakNothing(t *testing.T) {
 	harness.Need(t, "fio")
 	t.Parallel()
 	const size, warmUp, cuts = 4 << 20, 100, 1000
@@ -95,7 +95,7 @@ func stamp(b []byte, lba int, version uint32) []byte {
 
 // With no recovery timeout, a write that a kill cuts short fails and is not sent
 // again. A second copy would mend whatever the kill had torn.
-func TestTwoHundredKillsOfTheTargetLoseNoAcknowledgedWrite(t *testing.T) {
+func TestHeavyTwoHundredKillsOfTheTargetLoseNoAcknowledgedWrite(t *testing.T) {
 	t.Parallel()
 	const kills, workers, share = 200, 8, 256 // each worker has a share of blocks
 	const blocks = workers * share

@@ -28,7 +28,7 @@ func damageBlock(g *harness.Target, lba int64, n int) harness.BadBlock {
 	return harness.BadBlock{LBA: lba, Field: "guard", Expected: uint32(pi.Guard(b.Data())), Actual: uint32(b.Tuple().Guard)}
 }
 
-func TestScrubFindsExactlyTheSpoiledBlocksInConstantMemory(t *testing.T) {
+func TestHeavyScrubFindsExactlyTheSpoiledBlocksInConstantMemory(t *testing.T) {
 	t.Parallel()
 	const size, written = 1 << 30, 4 << 20
 	r := harness.NewWithoutRaceDetector(t)

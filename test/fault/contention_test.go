@@ -127,7 +127,7 @@ func contend(t *testing.T, d nbd.Disk, rounds int) (unknown []string) {
 	return unknown
 }
 
-func TestQueuesContendOnlyForTheArenaAndTheReplier(t *testing.T) {
+func TestHeavyQueuesContendOnlyForTheArenaAndTheReplier(t *testing.T) {
 	for _, s := range []setup{
 		{name: "iser", piType: pi.Type1, queues: 4},
 		{name: "tcp", tcp: true, piType: pi.Type1, queues: 4},

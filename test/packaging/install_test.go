@@ -7,7 +7,7 @@ import (
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-func TestMakeInstallWorksAndUninstallLeavesNoFile(t *testing.T) {
+func TestHeavyMakeInstallWorksAndUninstallLeavesNoFile(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "mandoc")
 	m := newMachine(t)
@@ -41,7 +41,7 @@ func TestMakeInstallWorksAndUninstallLeavesNoFile(t *testing.T) {
 
 // The module's path leads to a local repository of the checkout's files, and all else comes from Go's module cache.
 // With fixed dates and without the paths of this run, Go's build cache serves the next one.
-func TestGoInstallFromAGitURLWorksAndKnowsItsCommit(t *testing.T) {
+func TestHeavyGoInstallFromAGitURLWorksAndKnowsItsCommit(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.rig.Env = append(m.rig.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+m.home+"/gitconfig", "GIT_ALLOW_PROTOCOL=file",

@@ -11,7 +11,7 @@ import (
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-func TestMakePackage(t *testing.T) {
+func TestHeavyMakePackage(t *testing.T) {
 	t.Parallel()
 	for _, tool := range []string{"dpkg", "rpm", "qemu-aarch64", "qemu-x86_64"} {
 		harness.Need(t, tool)

@@ -24,6 +24,7 @@ import (
 type job struct {
 	packages []string
 	pattern  string
+	skip     string
 	timeout  time.Duration
 }
 
@@ -32,6 +33,7 @@ func main() {
 	on := flag.String("on", "host", "where to run tests: host or guest")
 	verbose := flag.Bool("v", false, "show the output of passing tests too")
 	flag.StringVar(&j.pattern, "run", "", "run only the tests that match this `pattern`, as for go test")
+	flag.StringVar(&j.skip, "skip", "", "on the host, leave out the tests that match this `pattern`")
 	flag.DurationVar(&j.timeout, "timeout", 30*time.Minute, "the limit for each package on the host, and for each guest with all of its boots")
 	flag.Parse()
 	if j.packages = flag.Args(); len(j.packages) == 0 {
@@ -87,7 +89,7 @@ func (j job) inGuests(ctx context.Context, t *tally) {
 // onHost runs the tests that have no build tag, under the race detector. "make lint" does the vetting.
 func (j job) onHost(ctx context.Context, t *tally) error {
 	atOnce := strconv.Itoa(runtime.GOMAXPROCS(0) + 1) // some tests wait for timers
-	args := []string{"test", "-json", "-race", "-vet=off", "-count=1", "-p", atOnce, "-timeout", j.timeout.String(), "-run", j.pattern}
+	args := []string{"test", "-json", "-race", "-vet=off", "-count=1", "-p", atOnce, "-timeout", j.timeout.String(), "-run", j.pattern, "-skip", j.skip}
 	cmd := command(ctx, "go", append(args, j.packages...)...)
 	// Each test binary would sleep for a second before it exits.
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=50 "+os.Getenv("GORACE"))

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-func TestArm64UnderQEMU(t *testing.T) {
+func TestHeavyArm64UnderQEMU(t *testing.T) {
 	if _, err := exec.LookPath("qemu-aarch64"); err != nil {
 		t.Skip("qemu-aarch64 is missing; Debian has it in qemu-user")
 	}

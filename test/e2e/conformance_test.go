@@ -62,7 +62,7 @@ func runConformance(t *testing.T, target *harness.Target, selection string) (tes
 }
 
 // The tool has no room for the 32-byte CDBs of type 2, and some of its tests take a block for 512 bytes.
-func TestLibiscsiFindsNoFaultInACommandThatWeClaim(t *testing.T) {
+func TestHeavyLibiscsiFindsNoFaultInACommandThatWeClaim(t *testing.T) {
 	harness.Need(t, "iscsi-test-cu")
 	t.Parallel()
 	for piType := range 2 {

@@ -6,7 +6,7 @@ import (
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-func TestFioVerifiesOverTCPWithPI(t *testing.T) {
+func TestHeavyFioVerifiesOverTCPWithPI(t *testing.T) {
 	harness.Need(t, "fio")
 	const size = 64 << 20
 	for f, options := range map[harness.Format]string{{BlockSize: 512, PIType: 1}: withDigests, {BlockSize: 4096, PIType: 2}: ""} {

@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -118,9 +119,9 @@ func (c *cache) hasLoss() bool {
 func (c *cache) takeLoss(owner nbd.Owner) (lost, news bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	who := c.clients[owner]
-	if who == nil {
-		who = &c.others
+	who := &c.others
+	if len(c.clients) > 0 { // a lone owner need not be comparable, and even an empty map would panic on it
+		who = cmp.Or(c.clients[owner], who)
 	}
 	lost, news = who.unaware, who.unaware || who.told
 	who.told, who.unaware = lost, false

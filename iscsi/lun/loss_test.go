@@ -131,6 +131,18 @@ func TestLossStaysInInfoWhileItsReportMayBeOnItsWay(t *testing.T) {
 	}
 }
 
+type ownerFunc func(error)
+
+func (f ownerFunc) Complete(_ *nbd.Request, err error) { f(err) }
+func (ownerFunc) BatchEnd()                            {}
+
+func TestLoneFlushNeedsNoComparableOwner(t *testing.T) {
+	d, done := open(t, newDevice()), make(result, 1)
+	d.Submit(&nbd.Request{Op: nbd.OpFlush, Owner: ownerFunc(func(err error) { done <- err })})
+	d.Kick()
+	must(t, <-done)
+}
+
 func TestCloseReportsALossThatAWriterNeverHeardOf(t *testing.T) {
 	dev := newDevice()
 	d := open(t, dev)

@@ -2,6 +2,7 @@ package nbd
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -40,16 +41,23 @@ type plug struct {
 
 // plugUntil keeps the driver waiting until drained is closed, or until it needs another
 // plug. It fails if the device ends first.
-func (d *Device) plugUntil(drained <-chan struct{}) error {
+func (d *Device) plugUntil(drained <-chan struct{}) (err error) {
 	p := &plug{goodbye: make(chan struct{})}
-	err := d.persist(func() (err error) {
+	err = d.persist(func() (err error) {
 		p.pair, err = d.offer(p.fill)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	defer p.remove()
+	defer func() {
+		p.remove() // it reads what the driver has sent to the end
+		select {
+		case <-p.goodbye:
+			err = cmp.Or(err, errFinished)
+		default:
+		}
+	}()
 	defer context.AfterFunc(d.ctx, p.pull)() // Detach may be what holds up confirm
 	for began := time.Now(); time.Since(began) < d.server.plugLife; {
 		select {
@@ -65,7 +73,7 @@ func (d *Device) plugUntil(drained <-chan struct{}) error {
 		err := d.confirm()
 		if pulled := !slow.Stop(); errors.Is(err, ErrNoDevice) {
 			return err
-		} else if pulled && err == nil { // it was no disconnect that held the driver up
+		} else if pulled && err == nil { // unless a disconnect held the driver up, it needs another
 			break
 		}
 	}

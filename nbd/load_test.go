@@ -47,18 +47,24 @@ func TestMixedLoadKeepsEveryByte(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, sized(clients*depth*region), func(s *Server) { s.socketBuffer = buffer })
 			r.disk.set(func() { r.disk.memory = 2 * region })
-			var g errgroup.Group
-			for i := range clients {
-				c, err := nbdclient.Dial(r.path)
-				must(t, err)
-				defer c.Close()
-				for j := range depth {
-					g.Go(func() error { return churn(c, int64(i*depth+j)*region, region, 60) })
-				}
-			}
-			must(t, within(t, background(g.Wait)))
+			churnAll(t, r, clients, depth, region, 60)
 		})
 	}
+}
+
+// churnAll has each client churn depth regions of its own at once.
+func churnAll(t *testing.T, r *rig, clients, depth, region, rounds int) {
+	t.Helper()
+	var g errgroup.Group
+	for i := range clients {
+		c, err := nbdclient.Dial(r.path)
+		must(t, err)
+		defer c.Close()
+		for j := range depth {
+			g.Go(func() error { return churn(c, int64((i*depth+j)*region), region, rounds) })
+		}
+	}
+	must(t, within(t, background(g.Wait)))
 }
 
 // nullDisk moves no data and allocates nothing. It serves one connection, and

@@ -10,9 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/iserctl/iserctl/internal/nbdclient"
 	"github.com/iserctl/iserctl/mem"
 )
 
@@ -299,14 +296,5 @@ func TestSheddingAtAnyMomentKeepsEveryByte(t *testing.T) {
 	const clients, depth, region = 3, 4, 1 << 20
 	r := newRig(t, sized(clients*depth*region), smallBuffers, func(s *Server) { s.stallTimeout = 200 * time.Microsecond })
 	r.disk.set(func() { r.disk.memory = 3 * region })
-	var g errgroup.Group
-	for i := range clients {
-		c, err := nbdclient.Dial(r.path)
-		must(t, err)
-		defer c.Close()
-		for j := range depth {
-			g.Go(func() error { return churn(c, int64(i*depth+j)*region, region, 40) })
-		}
-	}
-	must(t, within(t, background(g.Wait)))
+	churnAll(t, r, clients, depth, region, 40)
 }

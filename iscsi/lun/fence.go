@@ -126,10 +126,11 @@ func (d *Disk) endCommands(ctx context.Context, l *link, missed error) error {
 // before it ended. tgt answers a new login, and its commands, while those still run.
 func (d *Disk) awaitOlderCommands(ctx context.Context, l *link) error {
 	u := unit{session: l.sessions[0], address: l.found.address, notice: d.notice}
-	if err := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady(), Ordered: true, Slow: true}); isLost(err) || hasStatus(err, scsi.StatusTaskAborted) {
-		return fmt.Errorf("wait for the writes of an earlier session: %w", err)
+	err := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady(), Ordered: true, Slow: true})
+	if err == nil || isFinalRefusal(err) { // a target that refuses it for good has no such wait to offer
+		return nil
 	}
-	return nil // a target that refuses it has no such wait to offer
+	return fmt.Errorf("wait for the writes of an earlier session: %w", err)
 }
 
 // replace ends the old sessions in p's portal group, but for those that are spared.

@@ -1,6 +1,7 @@
 package lun_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/iserctl/iserctl/internal/iscsitest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // logins returns the journal without its logouts, which overlap them.
@@ -192,5 +194,69 @@ func TestLostConnectionsThatLieApartBlameNoRival(t *testing.T) {
 		if d.sawEvent(lun.EventSessionContested, "") {
 			t.Error("a rival was blamed")
 		}
+	})
+}
+
+// answerOrdered gives every ORDERED command one answer.
+func (d *device) answerOrdered(a answer) {
+	d.set(func() {
+		d.intercept = func(r *request) (answer, bool) { return a, r.Flags()&0x07 == pdu.FlagOrdered }
+	})
+}
+
+func TestFenceHoldsOnlyOnceTheOrderedCommandIsSettled(t *testing.T) {
+	for name, tc := range map[string]struct {
+		answer answer
+		holds  bool
+	}{
+		"good":                 {answer{}, true},
+		"no such attribute":    {badField, true},
+		"reservation conflict": {answer{Status: scsi.StatusReservationConflict}, true},
+		"busy":                 {answer{Status: scsi.StatusBusy}, false},
+		"task set full":        {answer{Status: scsi.StatusTaskSetFull}, false},
+		"task aborted":         {answer{Status: scsi.StatusTaskAborted}, false},
+		"aborted command":      {answer{Sense: scsi.Sense{Key: scsi.KeyAbortedCommand}}, false},
+		"becoming ready":       {notYet, false},
+		"no answer":            {unanswered, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				dev := newDevice()
+				f := newFabric(dev, "1")
+				d := f.open(t)
+				dev.answerOrdered(tc.answer)
+				cfg := f.config()
+				cfg.Resume = new(d.Info())
+				if _, err := tryOpen(t, cfg); (err == nil) != tc.holds {
+					t.Errorf("Open with Resume: %v", err)
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+				defer cancel()
+				if err := d.Fence(ctx, lun.Earlier{Sessions: d.Info().Sessions}); (err == nil) != tc.holds {
+					t.Errorf("Fence: %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestRecoverySendsNoWriteWhileTheOrderedCommandIsPutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t)
+		dev.script(0x8a, unanswered)
+		written := make(chan error, 1)
+		go func() { written <- d.write(0, ramp(512)) }()
+		synctest.Wait()
+		f.take()
+		dev.answerOrdered(answer{Status: scsi.StatusBusy})
+		f.ports[0].set(func() {})
+		time.Sleep(time.Minute)
+		if saw := f.take(); strings.Contains(saw, "write") {
+			t.Errorf("the target saw %q", saw)
+		}
+		dev.answerOrdered(answer{})
+		must(t, <-written)
 	})
 }

@@ -51,6 +51,14 @@ func (r *retrier) next(err error) (pause time.Duration, again bool) {
 	return pause, r.waited <= patience
 }
 
+// isFinalRefusal reports whether err is an answer of the target that another try would not change.
+func isFinalRefusal(err error) bool {
+	_, hasSense := errors.AsType[scsi.Sense](err)
+	_, hasStatus := errors.AsType[iscsi.StatusError](err)
+	_, again := new(retrier).next(err)
+	return (hasSense || hasStatus) && !again
+}
+
 // isNews reports whether sense is about something other than the command, which did not run.
 func isNews(sense scsi.Sense) bool { return sense.Key == scsi.KeyUnitAttention || sense.Deferred }
 

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -82,6 +83,50 @@ func TestDoWritesOnlyToAConfirmedVolume(t *testing.T) {
 			dev.script(0x8a, news)
 			if d.Do(t.Context(), writeTask(false)) == nil || dev.stored[1] != nil {
 				t.Errorf("after sense %04x, the other volume was written to", code)
+			}
+		})
+	}
+}
+
+// swapping is a portal that holds a write back. It gives the next command the news
+// that the volume has changed, and then the write its success.
+func swapping(dev *device) *iscsitest.Portal {
+	return &iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+		var write *request
+		c.AcceptLogin()
+		c.Run(func(r *request) bool {
+			switch {
+			case r.CDB[0] == 0x8a:
+				write = r
+			case write != nil:
+				dev.set(func() { dev.naa = 2 })
+				c.Respond(r, answer{Sense: scsi.Sense{Key: 6, Code: 0x3f0e}})
+				dev.respond(c, write)
+				write = nil
+			default:
+				dev.respond(c, r)
+			}
+			return true
+		})
+	}}
+}
+
+func TestNoWriteSucceedsAfterDoHasBeenToldOfAnotherVolume(t *testing.T) {
+	for round := range 20 { // the scheduler has a say
+		synctest.Test(t, func(t *testing.T) {
+			d, err := tryOpen(t, config(swapping(newDevice())))
+			must(t, err)
+			written := make(result, 1)
+			go func() {
+				if round%2 == 0 {
+					written <- d.Do(t.Context(), writeTask(false))
+				} else {
+					written <- d.write(0, ramp(512))
+				}
+			}()
+			synctest.Wait()
+			if d.Do(t.Context(), &iscsi.Task{CDB: scsi.TestUnitReady()}) == nil || <-written == nil {
+				t.Errorf("round %d: a command that may have reached another volume succeeded", round)
 			}
 		})
 	}

@@ -20,7 +20,7 @@ type unit struct {
 	// notice hears of each refusal, since a unit attention is told only once.
 	notice func(scsi.Sense)
 	// shared says that the session carries requests too, so that a context which
-	// ends must not close it.
+	// ends must not close it, and notice must not block.
 	shared bool
 	// greeting, if set, gets the session's first answer in place of notice, should that be a power-on.
 	greeting *greeting
@@ -36,21 +36,13 @@ func (e heldError) Unwrap() error { return e.error }
 // do runs t, and repeats it while the target says "later".
 func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 	t.LUN = u.address
-	sent := ctx
-	if u.shared {
-		sent = context.WithoutCancel(ctx)
-	}
 	var r retrier
 	for {
-		err := u.session.Do(sent, t)
-		sense, refused := errors.AsType[scsi.Sense](err)
-		greeted := (err == nil || refused) && u.greeting.hear(t.CDB.Opcode(), sense)
+		err := u.try(ctx, t)
 		if err == nil {
 			return nil
 		}
-		if refused && !greeted && u.notice != nil {
-			u.notice(sense)
-		}
+		sense, _ := errors.AsType[scsi.Sense](err)
 		pause, again := r.next(err)
 		if !again || u.shared && spoilsLink(sense) {
 			return err
@@ -63,6 +55,35 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		if u.holding != nil && u.holding() {
 			return heldError{err}
 		}
+	}
+}
+
+// try sends t once.
+func (u unit) try(ctx context.Context, t *iscsi.Task) error {
+	if !u.shared {
+		err := u.session.Do(ctx, t)
+		u.hear(t, err)
+		return err
+	}
+	// A unit attention must be heard before the next response on the session counts.
+	done := make(chan struct{})
+	t.Done = func(t *iscsi.Task) {
+		u.hear(t, t.Err)
+		close(done)
+	}
+	if err := u.session.Submit(t); err != nil {
+		return err
+	}
+	u.session.Kick()
+	<-done
+	return t.Err
+}
+
+func (u unit) hear(t *iscsi.Task, err error) {
+	sense, refused := errors.AsType[scsi.Sense](err)
+	greeted := (err == nil || refused) && u.greeting.hear(t.CDB.Opcode(), sense)
+	if refused && !greeted && u.notice != nil {
+		u.notice(sense)
 	}
 }
 

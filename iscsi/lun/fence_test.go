@@ -96,7 +96,10 @@ func TestFenceWaitsForATargetThatEndsTheOldSessionAfterTheLogin(t *testing.T) {
 		dev, start := newDevice(), time.Now()
 		d, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
 			if c.AcceptLogin(); c.ISID[5] == 1 {
-				time.Sleep(5 * time.Second)
+				select {
+				case <-time.After(5 * time.Second):
+				case <-c.Closed():
+				}
 			}
 			c.Run(func(r *request) bool { return dev.respond(c, r) })
 		}}))

@@ -377,31 +377,34 @@ func TestLossReachesChangedWhileEventsAreDropped(t *testing.T) {
 }
 
 func TestLossIsKeptBeforeTheTargetSeesThatItWasHeard(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var kept atomic.Bool
-		dev := newDevice()
-		f := newFabric(dev, "1")
-		d := f.open(t, func(c *lun.Config) {
-			c.Changed = func(info lun.Info) {
-				time.Sleep(time.Millisecond)
-				kept.Store(info.WritesLost)
-			}
-		})
-		must(t, d.write(0, ramp(512)))
-		told := false
-		dev.set(func() {
-			dev.intercept = func(r *request) (answer, bool) {
-				if told && !kept.Load() {
-					t.Errorf("command %#x came first", r.CDB[0])
+	deferred := answer{Sense: scsi.Sense{Key: 3, Code: 0x0c00, Deferred: true}}
+	for _, loss := range []answer{poweredOn, deferred} {
+		synctest.Test(t, func(t *testing.T) {
+			var kept atomic.Bool
+			dev := newDevice()
+			f := newFabric(dev, "1")
+			d := f.open(t, func(c *lun.Config) {
+				c.Changed = func(info lun.Info) {
+					time.Sleep(time.Millisecond)
+					kept.Store(info.WritesLost)
 				}
-				first := !told && r.CDB[0] == 0x00
-				told = told || first
-				return poweredOn, first
+			})
+			must(t, d.write(0, ramp(512)))
+			told := false
+			dev.set(func() {
+				dev.intercept = func(r *request) (answer, bool) {
+					if told && !kept.Load() {
+						t.Errorf("command %#x came first", r.CDB[0])
+					}
+					first := !told && r.CDB[0] == 0x00
+					told = told || first
+					return loss, first
+				}
+			})
+			f.ports[0].setDown(false)
+			if time.Sleep(time.Second); !kept.Load() {
+				t.Error("the loss was not kept")
 			}
 		})
-		f.ports[0].setDown(false)
-		if time.Sleep(time.Second); !kept.Load() {
-			t.Error("the loss was not kept")
-		}
-	})
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -20,9 +21,15 @@ type contender struct {
 func (c contender) String() string { return c.name }
 
 var contenders = []contender{
-	{"pi-on", "iserctl over iSER to its own target, PI type 1 checked at both ends",
+	{"pi-on", "iserctl over iSER to its own target, PI type 1 checked at both ends", startOursWithPI},
+	{"other", "pi-on with the binary of -other at both ends",
 		func(ctx context.Context, s *site) (*exec.Cmd, error) {
-			return startOurs(ctx, s, s.protected(), 1, "require")
+			if s.other == "" {
+				return nil, errors.New("name its binary with -other")
+			}
+			defer func(ours string) { s.iserctl = ours }(s.iserctl)
+			s.iserctl = s.other
+			return startOursWithPI(ctx, s)
 		}},
 	{"pi-off", "the same with --pi off; the target still makes and checks tuples",
 		func(ctx context.Context, s *site) (*exec.Cmd, error) {
@@ -41,6 +48,10 @@ var contenders = []contender{
 }
 
 var urlLine = regexp.MustCompile(`(?m)^(iser://\S+)\n`)
+
+func startOursWithPI(ctx context.Context, s *site) (*exec.Cmd, error) {
+	return startOurs(ctx, s, s.protected(), 1, "require")
+}
 
 func startOurs(ctx context.Context, s *site, file string, piType int, piMode string) (*exec.Cmd, error) {
 	return startOursAt(ctx, s, file, diskSize, piType, piMode)

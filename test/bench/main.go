@@ -18,12 +18,12 @@ import (
 
 // A plan is what the command line asks for.
 type plan struct {
-	iserctl, parent string
-	rounds          int
-	runtime         time.Duration
-	loads           []load
-	contenders      []contender
-	footprint, many bool
+	iserctl, other, parent string
+	rounds                 int
+	runtime                time.Duration
+	loads                  []load
+	contenders             []contender
+	footprint, many        bool
 }
 
 func main() {
@@ -41,6 +41,7 @@ func main() {
 
 func parseFlags() (p plan, err error) {
 	flag.StringVar(&p.iserctl, "iserctl", "bin/iserctl", "the `binary` to measure")
+	flag.StringVar(&p.other, "other", "", "the `binary` of the contender \"other\", such as an earlier release")
 	flag.StringVar(&p.parent, "dir", "/dev/shm", "a tmpfs `folder` with room for three disks of 256 MiB")
 	flag.IntVar(&p.rounds, "rounds", 5, "how often each contender runs each load")
 	seconds := flag.Int("seconds", 3, "the length of one run")
@@ -90,7 +91,7 @@ func (p plan) run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	s := &site{iserctl: p.iserctl, dir: dir}
+	s := &site{iserctl: p.iserctl, other: p.other, dir: dir}
 	if p.loads != nil || p.footprint {
 		if err := s.makeDisks(ctx); err != nil {
 			return fmt.Errorf("fill the disks: %w", err)

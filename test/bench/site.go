@@ -13,8 +13,8 @@ import (
 
 // A site is the folder in which the contenders take turns, and the processes of the current turn.
 type site struct {
-	iserctl, dir string
-	running      []*exec.Cmd
+	iserctl, other, dir string
+	running             []*exec.Cmd
 }
 
 func (s *site) socket() string { return filepath.Join(s.dir, "nbd.sock") }
@@ -27,7 +27,7 @@ func (s *site) plain() string     { return filepath.Join(s.dir, "plain.img") }
 // makeDisks writes every block with PI, because a block never written escapes the checks and is a hole in tmpfs.
 func (s *site) makeDisks(ctx context.Context) (err error) {
 	defer s.stopAll(&err)
-	if _, err := startOurs(ctx, s, s.protected(), 1, "require"); err != nil {
+	if _, err := startOursWithPI(ctx, s); err != nil {
 		return err
 	}
 	if _, err := s.fio(ctx, load{"fill", "write", 1 << 20, 8}, "--refill_buffers", "--end_fsync=1"); err != nil {
@@ -83,7 +83,7 @@ func (s *site) serveNBD(ctx context.Context, name string, args ...string) (*exec
 func (s *site) stopAll(err *error) {
 	for _, cmd := range slices.Backward(s.running) {
 		stop := syscall.SIGKILL // tgtd ignores SIGTERM, and no other contender has anything to save
-		if cmd.Args[0] == s.iserctl {
+		if cmd.Args[0] == s.iserctl || cmd.Args[0] == s.other {
 			stop = syscall.SIGTERM
 		}
 		_ = cmd.Process.Signal(stop)

@@ -102,8 +102,10 @@ func (fs *busyExt4) betweenCommands(fault func()) {
 		check(t, errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close()))
 		fault()
 	}()
+	// The file "inflight" leaves out the requests that wait for a socket.
+	const inProgress = 8
 	harness.Await(t, "requests to wait", func() bool {
-		return bytes.ContainsAny(readFile(t, filepath.Join("/sys/block", filepath.Base(fs.device), "inflight")), "123456789")
+		return strings.Fields(string(readFile(t, filepath.Join("/sys/block", filepath.Base(fs.device), "stat"))))[inProgress] != "0"
 	})
 }
 

@@ -60,7 +60,7 @@ func TestGuestExt4LivesThroughLIOBeingDisabled(t *testing.T) {
 			if n := a.Reconnects(); n < faults {
 				t.Errorf("there were only %d reconnects", n)
 			}
-			fs.betweenCommands(func() { a.Signal(syscall.SIGKILL) })
+			fs.betweenCommands(a.Kill)
 			harness.CheckDeadline(t, "from login to I/O", resumeWithin, fs.timeToResume(func() { a.TakeOver(url, "--provider", tc.provider) }))
 			fs.finish(image)
 		})

@@ -53,7 +53,7 @@ func (a *Attachment) TakeOver(url string, args ...string) {
 	if a.rig.JSON(&now, append([]string{"login", url}, args...)...); now.Device != a.Device || now.PID == a.PID {
 		a.rig.t.Fatalf("login gave %s and process %d, after %s and process %d", now.Device, now.PID, a.Device, a.PID)
 	}
-	a.PID = now.PID
+	a.PID, a.loggedOut = now.PID, false
 }
 
 // StartLastingTarget is StartTarget on a port that stays free for Revive.

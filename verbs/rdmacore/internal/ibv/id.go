@@ -16,14 +16,16 @@ import (
 // ID is an identifier of the connection manager, with an event channel of its
 // own. One goroutine at a time may use it.
 type ID struct {
-	id      *C.struct_rdma_cm_id
-	channel *C.struct_rdma_event_channel
-	events  waiter
-	removed bool // its device is going away
+	id       *C.struct_rdma_cm_id
+	channel  *C.struct_rdma_event_channel
+	events   waiter
+	removed  bool // its device is going away
+	wildcard bool // it listens on every device, future ones too
 }
 
 // NewID returns an ID for a reliable connection.
 func NewID() (*ID, error) {
+	C.shim_find_devices()
 	id := new(ID)
 	err := id.openChannel()
 	if err == nil {
@@ -89,6 +91,7 @@ func (id *ID) Bind(addr netip.AddrPort) error {
 
 // Listen makes a bound ID receive ConnectRequest events.
 func (id *ID) Listen(backlog int) error {
+	id.wildcard = !id.HasDevice()
 	result, errno := C.call_rdma_listen(id.id, C.int(backlog))
 	return check("rdma_listen", result, errno)
 }
@@ -193,6 +196,9 @@ const removalCheck = time.Second
 func (id *ID) Next(ctx context.Context) (Event, error) {
 	var raw *C.struct_rdma_cm_event
 	err := id.events.await(ctx, func() error {
+		if id.wildcard {
+			C.shim_find_devices()
+		}
 		result, errno := C.call_rdma_get_cm_event(id.channel, &raw)
 		switch {
 		case result == 0 || !errors.Is(errno, syscall.EAGAIN):

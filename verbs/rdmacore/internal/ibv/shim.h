@@ -17,6 +17,12 @@ enum { LIBRARY_VERBS, LIBRARY_CM, LIBRARY_MLX5 };
 // shim_load returns NULL, or a message that the caller frees.
 char *shim_load(int library, const char *path);
 
+// shim_find_devices has libibverbs look for new devices, always on the same thread, so that
+// malloc puts them close together. Before version 52, librdmacm sorts devices by the low
+// 32 bits of their addresses' difference. If they lie in different threads' heaps, it can
+// forget the others for good when one is replaced. It reports any failure itself, later.
+void shim_find_devices(void);
+
 // shim_connect is rdma_connect with this thread's signals blocked. A signal, such as the
 // one with which Go preempts, makes the soft iWARP driver drop the TCP connection that it
 // has just made, and make another. A listener on that driver takes the end of a connection

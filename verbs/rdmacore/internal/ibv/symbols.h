@@ -6,6 +6,8 @@
 struct _compat_ibv_port_attr;
 
 #define VERBS_SYMBOLS(X) \
+	X(struct ibv_device **, ibv_get_device_list, (int *a), (a)) \
+	X(void, ibv_free_device_list, (struct ibv_device **a), (a)) \
 	X(struct ibv_context *, ibv_open_device, (struct ibv_device *a), (a)) \
 	X(int, ibv_close_device, (struct ibv_context *a), (a)) \
 	X(int, ibv_query_device, (struct ibv_context *a, struct ibv_device_attr *b), (a, b)) \

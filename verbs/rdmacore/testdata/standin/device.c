@@ -206,6 +206,11 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned n) { ((struct cq *)cq)->unacknowledged -= n; }
 
+// The stand-in's connection manager knows its device without a list.
+struct ibv_device **ibv_get_device_list(int *n) { return calloc(1, sizeof(struct ibv_device *)); }
+
+void ibv_free_device_list(struct ibv_device **list) { free(list); }
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	FAILS(NULL);

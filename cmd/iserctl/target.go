@@ -76,6 +76,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		if err := pressure.Become(); err != nil {
 			return err
 		}
+		_ = pressure.PinProgram() // a target needs no privileges, so their lack is no news
 		sock.FitProcess(math.MaxInt, true)
 		// SIGHUP does not end this command, and nor does losing the reader of its log.
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

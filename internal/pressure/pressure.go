@@ -63,7 +63,13 @@ func Become() error {
 
 // Pin keeps the process's pages in memory from their first use on, and the OOM
 // killer away from it. The error lists what is missing of this package's steps.
-func Pin() error {
+func Pin() error { return pin(unix.MCL_FUTURE) }
+
+// PinProgram is Pin for a process that maps large files later: it locks only
+// what is mapped now, which is the program and its libraries.
+func PinProgram() error { return pin(0) }
+
+func pin(future int) error {
 	var errs []error
 	if !isFlusher() {
 		errs = append(errs, errors.New("it is not marked as an I/O flusher (needs CAP_SYS_RESOURCE)"))
@@ -74,7 +80,7 @@ func Pin() error {
 	// Under a limit, a lock on all future memory would turn growth into a crash.
 	if !mayLockAll() {
 		errs = append(errs, errors.New("its memory is not locked (needs CAP_IPC_LOCK)"))
-	} else if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_FUTURE | unix.MCL_ONFAULT); err != nil {
+	} else if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_ONFAULT | future); err != nil {
 		errs = append(errs, fmt.Errorf("its memory is not locked: %w", err))
 	}
 	return errors.Join(errs...)

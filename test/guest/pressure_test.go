@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -31,17 +32,47 @@ func checkFlusher(t *testing.T, pid int) {
 	}
 }
 
-// checkShielded checks all that an attachment's process does against a lack of memory.
-func checkShielded(t *testing.T, pid int) {
+// checkSpared checks that a process is an I/O flusher, which the OOM killer leaves alone.
+func checkSpared(t *testing.T, pid int) {
 	t.Helper()
 	checkFlusher(t, pid)
 	if score := string(readFile(t, harness.Proc(pid, "oom_score_adj"))); score != "-1000\n" {
-		t.Errorf("oom_score_adj is %q", score)
+		t.Errorf("process %d has the oom_score_adj %q", pid, score)
 	}
+}
+
+// isLocked reports whether a process has locked its first mapping of the file whose path ends in suffix.
+func isLocked(t *testing.T, pid int, suffix string) bool {
+	t.Helper()
+	_, mapping, found := strings.Cut(string(readFile(t, harness.Proc(pid, "smaps"))), suffix+"\n")
+	if !found {
+		t.Fatalf("process %d has not mapped %s", pid, suffix)
+	}
+	_, flags, _ := strings.Cut(mapping, "VmFlags:")
+	flags, _, _ = strings.Cut(flags, "\n")
+	return slices.Contains(strings.Fields(flags), "lo")
+}
+
+// checkShielded checks all that an attachment's process does against a lack of memory.
+func checkShielded(t *testing.T, pid int) {
+	t.Helper()
+	checkSpared(t, pid)
 	rollup := harness.Proc(pid, "smaps_rollup")
 	// Both figures count a page that is shared only in part. The kernel's own few pages cannot be locked.
 	if resident, locked := harness.Memory(t, rollup, "Pss"), harness.Memory(t, rollup, "Locked"); locked < resident*9/10 {
 		t.Errorf("%d of %d resident bytes are locked", locked, resident)
+	}
+}
+
+// On tmpfs the tuples are mapped, and a large LUN's must be free to go to swap.
+func TestGuestTargetLocksItsProgramButNotItsTuples(t *testing.T) {
+	pid := harness.New(t).StartTarget(harness.Format{BlockSize: 4096, PIType: 1}, 1<<20).PID()
+	checkSpared(t, pid)
+	if !isLocked(t, pid, "/iserctl") {
+		t.Error("the target's program is not locked")
+	}
+	if isLocked(t, pid, ".protection") {
+		t.Error("the target's tuples are locked")
 	}
 }
 
@@ -73,7 +104,7 @@ func TestGuestSmallMemoryTakesBufferedWritesOfFourTimesItsSize(t *testing.T) {
 		size/mib, time.Since(start).Round(time.Second), usable/mib,
 		harness.Memory(t, harness.Proc(a.PID, "status"), "VmRSS")/mib, harness.Memory(t, harness.Proc(target.PID(), "status"), "VmRSS")/mib)
 	checkShielded(t, a.PID)
-	checkFlusher(t, target.PID())
+	checkSpared(t, target.PID())
 	if log := takeKernelLog(t); strings.Contains(log, "oom-kill") || strings.Contains(log, "allocation failure") {
 		t.Errorf("memory ran out:\n%s", log)
 	}

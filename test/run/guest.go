@@ -22,7 +22,7 @@ type machine struct {
 
 var (
 	plainGuest   = machine{"the guest", "TestGuest", nil}
-	smallGuest   = machine{"the small guest", "TestGuestSmall", []string{"LAB_MEMORY=160", "LAB_DRIVE=1024"}}
+	smallGuest   = machine{"the small guest", "TestGuestSmall", []string{"LAB_MEMORY=208", "LAB_DRIVE=1024"}}
 	systemdGuest = machine{"the guest with systemd", "TestGuestSystemd", []string{"LAB_INIT=systemd"}}
 )
 

@@ -53,7 +53,7 @@ linters:
       rules:
         logging:
           list-mode: lax
-          files: ["$all", "!${config-path}/cmd/**", "!${config-path}/internal/daemon/**"]
+          files: ["$all", "!${config-path}/cmd/**", "!${config-path}/internal/attach/daemon/**"]
           deny:
             - pkg: github.com/sirupsen/logrus
               desc: only cmd/iserctl and internal/daemon log; return an error or call a hook
@@ -67,7 +67,7 @@ linters:
           list-mode: lax
           files: ["!$test", "!${config-path}/cmd/**", "!${config-path}/internal/**", "!${config-path}/test/**"]
           deny:
-            - {pkg: github.com/iserctl/iserctl/internal/daemon, desc: &down calls go down the layers}
+            - {pkg: github.com/iserctl/iserctl/internal/attach, desc: &down calls go down the layers}
             - {pkg: github.com/iserctl/iserctl/internal/stack, desc: *down}
             - {pkg: github.com/iserctl/iserctl/internal/target, desc: *down}
         nbd:

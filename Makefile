@@ -7,7 +7,7 @@ RELEASE_FLAGS := -trimpath
 # Of the .deb and the .rpm. Another than this machine's needs a cross compiler in CC.
 PACKAGE_ARCH = $(shell go env GOHOSTARCH)
 
-VERSION_PACKAGE := github.com/iserctl/iserctl/internal/version
+VERSION_PACKAGE := github.com/iserctl/iserctl/internal/base/version
 stamp = -X $(VERSION_PACKAGE).stampedVersion=$(word 1,$(1)) -X $(VERSION_PACKAGE).stampedCommit=$(word 2,$(1))
 go-build = go build -buildvcs=false -ldflags '$(1) $(call stamp,$(shell packaging/version))'
 

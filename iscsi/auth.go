@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/chap"
-	"github.com/iserctl/iserctl/internal/portal"
+	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/internal/wire/portal"
 )
 
 // Status classes (RFC 7143, 11.13.5).

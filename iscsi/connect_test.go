@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 )
 
 // Credentials are one side's CHAP name and secret. The zero value has neither.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

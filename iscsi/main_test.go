@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )

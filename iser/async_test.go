@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/verbs"

@@ -3,7 +3,7 @@ package iser
 import (
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/mem"

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/verbs"

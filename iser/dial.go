@@ -7,7 +7,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/verbs"

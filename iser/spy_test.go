@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/verbs"

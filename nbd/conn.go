@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/sock"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
 // errFinished ends a connection in good order.

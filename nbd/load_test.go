@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 )
 
 type readerWriterAt interface {

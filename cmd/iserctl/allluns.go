@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
 )
 
 // loginsAtOnce keeps a target from being rushed. Some take one login at a time.
@@ -18,7 +18,7 @@ const loginsAtOnce = 8
 
 // withAnyLUN completes a URL that ends with the target's name.
 func withAnyLUN(url string) string {
-	if _, err := stack.ParseURL(url); err == nil {
+	if _, err := connect.ParseURL(url); err == nil {
 		return url
 	}
 	path, options, _ := strings.Cut(strings.TrimSpace(url), "?")
@@ -41,7 +41,7 @@ func loginAll(ctx context.Context, opts daemon.Options, asJSON bool, login func(
 	} else if len(disks) == 0 {
 		return listing
 	}
-	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u stack.URL) (daemon.Status, error) {
+	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u connect.URL) (daemon.Status, error) {
 		one := opts
 		if one.URL = u; one.Socket != "" {
 			one.Socket = filepath.Join(one.Socket, fmt.Sprintf("lun%d.sock", u.LUN))

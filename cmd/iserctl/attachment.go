@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
 )
 
 // selectAttachments returns the attachment that args names, or all if it is empty.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/bench"
-	"github.com/iserctl/iserctl/internal/size"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/tool/bench"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -27,11 +27,11 @@ or an interrupt ends the run early: it prints what it measured, and exits 1.`,
   iserctl bench iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pattern read --block-size 1MiB --depth 8 --json`,
 		Args: operands("URL"),
 	}
-	var opts stack.Options
+	var opts connect.Options
 	conn := connectFlags(cmd, &opts)
 	load := bench.Load{BlockSize: 4 << 10}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.PI, "pi", stack.PIAuto, "protection information: `auto|require|off`")
+	flags.StringVar(&opts.PI, "pi", connect.PIAuto, "protection information: `auto|require|off`")
 	flags.StringVar(&load.Pattern, "pattern", "randread", "the `NAME` of the load, as in fio: "+bench.Patterns)
 	flags.IntVar(&load.MixReads, "read-percent", 50, "make `N` percent of rw or randrw reads")
 	flags.Var(&load.BlockSize, "block-size", "the data in one request")

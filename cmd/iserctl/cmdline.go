@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/connect"
 )
 
 // hideSecretsFromPS blots them out of /proc/self/cmdline, which every user can
@@ -14,6 +14,6 @@ import (
 func hideSecretsFromPS() {
 	for i, arg := range os.Args {
 		os.Args[i] = strings.Clone(arg)
-		stack.Blot(unsafe.Slice(unsafe.StringData(arg), len(arg)))
+		connect.Blot(unsafe.Slice(unsafe.StringData(arg), len(arg)))
 	}
 }

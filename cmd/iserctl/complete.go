@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/iserctl/iserctl/internal/printable"
-	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 

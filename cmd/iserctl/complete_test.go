@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/saved"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/connect"
 )
 
 func output(t *testing.T, root *cobra.Command, args ...string) string {
@@ -42,8 +42,8 @@ func TestShellIsOfferedValuesDevicesAndRecords(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	u, _ := stack.ParseURL(strings.Replace(url, "//", "//user%the-secret@", 1))
-	name, err := saved.Dir(config).Put(saved.Record{Options: daemon.Options{Options: stack.Options{URL: u}}})
+	u, _ := connect.ParseURL(strings.Replace(url, "//", "//user%the-secret@", 1))
+	name, err := saved.Dir(config).Put(saved.Record{Options: daemon.Options{Options: connect.Options{URL: u}}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,23 +6,23 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // connection is the flags of a command that logs in to a target.
 type connection struct {
-	opts  *stack.Options
+	opts  *connect.Options
 	flags *pflag.FlagSet
 }
 
 // connectFlags gives cmd the flags that say how to reach a target. They set opts.
-func connectFlags(cmd *cobra.Command, opts *stack.Options) connection {
+func connectFlags(cmd *cobra.Command, opts *connect.Options) connection {
 	flags := cmd.Flags()
 	flags.StringVar(&opts.InitiatorName, "initiator-name", "", "log in as `IQN` (default: open-iscsi's name, else a generated one)")
 	flags.StringVar(&opts.CHAPFile, "chap-file", "", "read the CHAP user and secret from `FILE`")
-	flags.StringVar(&opts.Provider, "provider", stack.ProviderAuto, "RDMA provider: `auto|iwarp|rdma-core`")
-	flags.StringVar(&opts.Registration, "registration", stack.RegistrationAuto, "how rdma-core lends memory to the target: `auto|window|per-io|standing`")
+	flags.StringVar(&opts.Provider, "provider", connect.ProviderAuto, "RDMA provider: `auto|iwarp|rdma-core`")
+	flags.StringVar(&opts.Registration, "registration", connect.RegistrationAuto, "how rdma-core lends memory to the target: `auto|window|per-io|standing`")
 	flags.BoolVar(&opts.PIOffload, "pi-offload", false, "let an mlx5 adapter do the PI work (has not run on hardware)")
 	flags.Var(&opts.MaxTransfer, "max-transfer", "the most data in one command, from 4KiB to 512KiB")
 	flags.Lookup("max-transfer").DefValue = "0" // which the help leaves out
@@ -39,7 +39,7 @@ func (c connection) resolve(url string, check func() ([]string, error)) (err err
 	if c.flags.Changed("max-transfer") && c.opts.MaxTransfer == 0 {
 		return usagef("--max-transfer is 0")
 	}
-	if c.opts.URL, err = stack.ParseURL(url); err != nil {
+	if c.opts.URL, err = connect.ParseURL(url); err != nil {
 		return err
 	}
 	warnings, err := check()
@@ -55,7 +55,7 @@ func (c connection) open(ctx context.Context, url string, events func(lun.Event)
 	if err := c.resolve(url, c.opts.Resolve); err != nil {
 		return nil, err
 	}
-	return stack.Open(ctx, *c.opts, stack.ThrowawayISID(), events)
+	return connect.Open(ctx, *c.opts, connect.ThrowawayISID(), events)
 }
 
 // refuseEmpty keeps a script's unset variable from selecting a flag's default.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/demo"
+	"github.com/iserctl/iserctl/internal/tool/demo"
 )
 
 func newDemoCommand() *cobra.Command {

@@ -6,13 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/printable"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/printable"
+	"github.com/iserctl/iserctl/internal/connect"
 )
 
 func newDiscoverCommand() *cobra.Command {
-	var d stack.Discovery
+	var d connect.Discovery
 	cmd := &cobra.Command{
 		Use:   "discover PORTAL-URL",
 		Short: "List the disks behind a portal, as URLs for login",
@@ -64,7 +64,7 @@ type foundDisk struct {
 	LUN    int    `json:"lun"`
 }
 
-func printDisks(disks []stack.URL, asJSON bool) error {
+func printDisks(disks []connect.URL, asJSON bool) error {
 	found := make([]foundDisk, len(disks))
 	for i, u := range disks {
 		found[i] = foundDisk{u.Shareable(), u.Portal, printable.Line(u.Target), u.LUN}

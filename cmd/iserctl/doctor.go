@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/iserctl/iserctl/internal/doctor"
-	"github.com/iserctl/iserctl/internal/size"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/tool/doctor"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -37,7 +37,7 @@ disturbs no attachment. It exits 0 unless a check failed; a warning is no failur
 	var request doctor.Request
 	conn := connectFlags(cmd, &request.Options)
 	flags := cmd.Flags()
-	flags.StringVar(&request.PI, "pi", stack.PIAuto, "`auto|require|off`; with require, a LUN without PI is a failure")
+	flags.StringVar(&request.PI, "pi", connect.PIAuto, "`auto|require|off`; with require, a LUN without PI is a failure")
 	flags.StringVar(&request.SessionCHAPFile, "discovery-chap-file", "", "ask a portal for its targets with the CHAP secrets in `FILE`")
 	flags.BoolVar(&request.NoSessionAuth, "no-discovery-auth", false, "ask a portal for its targets without CHAP")
 	asJSON := jsonFlag(cmd)
@@ -50,7 +50,7 @@ disturbs no attachment. It exits 0 unless a check failed; a warning is no failur
 		var printErr error
 		err := doctor.Run(untilSignal(), &request, func(f doctor.Finding) {
 			for _, text := range []*string{&f.Detail, &f.Advice, &f.Fix} {
-				*text = stack.Redact(*text, os.Args[1:])
+				*text = connect.Redact(*text, os.Args[1:])
 			}
 			if report = append(report, f); !*asJSON && printErr == nil {
 				_, printErr = fmt.Print(f)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
 )
 
 // These commands are for other processes to run, which may be of an older version.

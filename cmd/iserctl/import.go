@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/importer"
-	"github.com/iserctl/iserctl/internal/openiscsi"
-	"github.com/iserctl/iserctl/internal/printable"
-	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/printable"
+	"github.com/iserctl/iserctl/internal/tool/importer"
+	"github.com/iserctl/iserctl/internal/tool/importer/openiscsi"
 )
 
 func newImportCommand() *cobra.Command {

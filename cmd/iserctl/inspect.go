@@ -3,10 +3,10 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/inspect"
-	"github.com/iserctl/iserctl/internal/scrub"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/tool/inspect"
+	"github.com/iserctl/iserctl/internal/tool/scrub"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -21,15 +21,15 @@ it finds. It uses a session of its own, so the LUN may be attached.`,
   iserctl inspect iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --lba 4242 --json`,
 		Args: operands("URL"),
 	}
-	var opts stack.Options
+	var opts connect.Options
 	conn := connectFlags(cmd, &opts)
-	cmd.Flags().StringVar(&opts.PI, "pi", stack.PIAuto, "`auto|require|off`; off describes a LUN whose PI cannot be used")
+	cmd.Flags().StringVar(&opts.PI, "pi", connect.PIAuto, "`auto|require|off`; off describes a LUN whose PI cannot be used")
 	lba := blockFlag(cmd, "lba", "also show the block at `LBA`")
 	asJSON := jsonFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		oneBlock := cmd.Flags().Changed("lba")
-		if oneBlock && opts.PI == stack.PIOff {
+		if oneBlock && opts.PI == connect.PIOff {
 			return usagef("--lba reads a tuple, which --pi off forbids")
 		}
 		ctx := untilSignal()

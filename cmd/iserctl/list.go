@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/pi"
 )
 

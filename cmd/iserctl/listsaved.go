@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 // listedRecord is an element of what list --saved --json prints. Scripts rely on it.

@@ -6,13 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/stack"
-	"github.com/iserctl/iserctl/internal/trace"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/trace"
 )
 
 // traceFlag gives --trace to a command that logs in.
-func traceFlag(cmd *cobra.Command, opts *stack.Options) {
+func traceFlag(cmd *cobra.Command, opts *connect.Options) {
 	cmd.Flags().BoolVar(&opts.Trace, "trace", false, "print each PDU on standard error, without secrets or data")
 	cmd.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		// In the foreground the trace is part of the log, which goes to standard error already.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/pressure"
-	"github.com/iserctl/iserctl/internal/stack"
-	"github.com/iserctl/iserctl/internal/stockid"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/pressure"
+	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -22,7 +22,7 @@ func newLoginCommand() *cobra.Command {
 		Long: `Login attaches a LUN, waits until the disk works, and prints its path. A process
 of its own serves the disk until logout. The URL is
 
-  ` + stack.URLForm + `
+  ` + connect.URLForm + `
 
 Repeating a login prints the same path. With other options it exits 15. If the
 process has died, it takes the same device over, and pending I/O goes on.`,
@@ -34,13 +34,13 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Device, "device", "", "use this `/dev/nbdX` instead of any free one")
 	flags.StringVar(&opts.Socket, "nbd-socket", "", "serve NBD on a Unix socket at `PATH`, which needs no root")
-	flags.StringVar(&opts.PI, "pi", stack.PIAuto, "protection information: `auto|require|off`")
+	flags.StringVar(&opts.PI, "pi", connect.PIAuto, "protection information: `auto|require|off`")
 	conn := connectFlags(cmd, &opts.Options)
 	flags.StringVar(&opts.ISID, "isid", "", "the session's ISID in 12 `HEX` digits, for machines that share a machine id and an initiator name")
 	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse writes")
 	flags.StringArrayVar(&opts.Portals, "portal", nil, "another `ADDR` of the same target, to fail over to; may be repeated")
 	flags.IntVar(&opts.Queues, "queues", 1, "spread the I/O over `N` sessions, to use more cores")
-	flags.DurationVar(&opts.RecoveryTimeout, "recovery-timeout", stack.DefaultRecoveryTimeout, "how long I/O waits for a lost connection before it fails")
+	flags.DurationVar(&opts.RecoveryTimeout, "recovery-timeout", connect.DefaultRecoveryTimeout, "how long I/O waits for a lost connection before it fails")
 	logFlags(cmd, &opts)
 	tuningFlags(cmd, &opts.Options)
 	flags.BoolVar(&opts.Force, "force", false, "attach a LUN although the kernel's initiator has it too")

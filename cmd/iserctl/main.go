@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 func main() {

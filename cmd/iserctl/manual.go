@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/manpage"
+	"github.com/iserctl/iserctl/internal/tool/manpage"
 )
 
 func newManualCommand() *cobra.Command {

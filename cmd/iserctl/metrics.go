@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/metrics"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/tool/metrics"
 )
 
 func newMetricsCommand() *cobra.Command {

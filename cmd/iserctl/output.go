@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/printable"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/base/printable"
+	"github.com/iserctl/iserctl/internal/connect"
 )
 
 // note writes one line to standard error. Every message goes through here, so
 // none can hold a control character or a secret from the command line.
 func note(format string, args ...any) {
-	message := stack.Redact(fmt.Sprintf(format, args...), os.Args[1:])
+	message := connect.Redact(fmt.Sprintf(format, args...), os.Args[1:])
 	fmt.Fprintln(os.Stderr, "iserctl:", printable.Line(strings.ReplaceAll(message, "\n", "; ")))
 }
 

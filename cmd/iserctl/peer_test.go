@@ -13,7 +13,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 )
 
 var behaviours = map[string]func(net.Conn){

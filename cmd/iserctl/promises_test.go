@@ -17,14 +17,17 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
 )
 
 const (
 	moduleRoot   = "../.."
 	baselineFile = moduleRoot + "/test/compat/testdata/command-line.txt"
 )
+
+// formerNames gives a type that has moved or been renamed the name that it has in the baseline.
+var formerNames = strings.NewReplacer("connect.Settings", "stack.Settings")
 
 // Each line of the baseline is one promise to scripts, units and running processes.
 // $BASELINE is as for test/compat/api, but without it an addition passes.
@@ -141,7 +144,7 @@ func filePromises(file *ast.File) (lines []string) {
 			owner = node.Name.Name
 		case *ast.StructType:
 			for _, field := range jsonFields(node) {
-				lines = append(lines, fmt.Sprintf("json %s.%s %s", file.Name, owner, field))
+				lines = append(lines, formerNames.Replace(fmt.Sprintf("json %s.%s %s", file.Name, owner, field)))
 			}
 		case *ast.ValueSpec:
 			if file.Name.Name == "exit" && node.Type != nil && types.ExprString(node.Type) == "Code" {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/size"
 )
 
 func newRescanCommand() *cobra.Command {

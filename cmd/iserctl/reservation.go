@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/reservation"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 

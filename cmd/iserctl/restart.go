@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
 )
 
 func newRestartCommand() *cobra.Command {

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/boot"
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/pressure"
-	"github.com/iserctl/iserctl/internal/saved"
+	"github.com/iserctl/iserctl/internal/attach/boot"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/host/pressure"
 )
 
 // restoresAtOnce is large, so that the disks of a dead target do not hold up the rest.

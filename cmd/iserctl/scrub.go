@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/scrub"
-	"github.com/iserctl/iserctl/internal/size"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/tool/scrub"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -33,7 +33,7 @@ use. It exits 1 if it finds a bad block. Interrupted, it reports what it did.`,
   iserctl scrub iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --lba 4096 --blocks 256 --json`,
 		Args: operands("URL"),
 	}
-	opts := stack.Options{PI: stack.PIAuto, ReadOnly: true}
+	opts := connect.Options{PI: connect.PIAuto, ReadOnly: true}
 	conn := connectFlags(cmd, &opts)
 	lba := blockFlag(cmd, "lba", "start at `LBA`")
 	blocks := blockFlag(cmd, "blocks", "stop after `N` blocks instead of at the end")

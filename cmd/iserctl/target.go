@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/daemon"
-	"github.com/iserctl/iserctl/internal/pressure"
-	"github.com/iserctl/iserctl/internal/size"
-	"github.com/iserctl/iserctl/internal/sock"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/target/store"
-	"github.com/iserctl/iserctl/internal/targetcmd"
+	"github.com/iserctl/iserctl/internal/tool/targetcmd"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -44,7 +44,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 	flags.StringVar(&opts.Listen, "listen", targetcmd.DefaultListen, "listen for iSER at `ADDR`; port 0 picks a free port")
 	flags.StringVar(&opts.TCPListen, "tcp-listen", "", "also listen for plain iSCSI at `ADDR`")
 	flags.StringVar(&opts.Name, "name", targetcmd.DefaultName, "the target's `IQN`")
-	flags.StringVar(&opts.Provider, "provider", stack.ProviderIWARP, "RDMA provider: `iwarp|rdma-core`")
+	flags.StringVar(&opts.Provider, "provider", connect.ProviderIWARP, "RDMA provider: `iwarp|rdma-core`")
 	flags.StringVar(&opts.CHAPFile, "chap-file", "", "demand CHAP, with the secrets in `FILE`")
 	flags.BoolVar(&opts.NoAuth, "no-auth", false, "allow an address beyond loopback, where anyone may log in")
 	var logFormat string
@@ -91,7 +91,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 }
 
 // printURLs uses one write, so that a script that has seen one URL sees them all.
-func printURLs(urls []stack.URL) error {
+func printURLs(urls []connect.URL) error {
 	var text []byte
 	for _, u := range urls {
 		text = fmt.Appendln(text, u)

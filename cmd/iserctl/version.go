@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/stack"
-	"github.com/iserctl/iserctl/internal/version"
+	"github.com/iserctl/iserctl/internal/base/version"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/verbs/rdmacore"
 )
 
@@ -23,12 +23,12 @@ type build struct {
 }
 
 func thisBuild() build {
-	b := build{Providers: []string{stack.ProviderIWARP}, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	b := build{Providers: []string{connect.ProviderIWARP}, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	b.Version, b.Commit = version.Get()
 	if rdmacore.BuiltIn {
-		b.Providers = append(b.Providers, stack.ProviderRDMACore)
+		b.Providers = append(b.Providers, connect.ProviderRDMACore)
 	}
-	b.Providers = append(b.Providers, stack.ProviderTCP)
+	b.Providers = append(b.Providers, connect.ProviderTCP)
 	return b
 }
 

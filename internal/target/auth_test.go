@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/verbs/iwarp"
 )
 

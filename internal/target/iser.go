@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/internal/target/rdmarw"
 	"github.com/iserctl/iserctl/internal/target/session"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/printable"
+	"github.com/iserctl/iserctl/internal/base/printable"
 )
 
 // topic is a kind of event. Each has a rate of its own, so that a storm of one

@@ -13,10 +13,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/target/session"
 	"github.com/iserctl/iserctl/internal/target/simdisk"
 	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/iwarp"

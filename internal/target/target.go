@@ -18,11 +18,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/chap"
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/internal/target/session"
 	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/verbs"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/iscsitest"
+	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/stockid"
+	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/pi"
 )
 

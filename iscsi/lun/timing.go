@@ -3,7 +3,7 @@ package lun
 import (
 	"time"
 
-	"github.com/iserctl/iserctl/internal/histogram"
+	"github.com/iserctl/iserctl/internal/base/histogram"
 	"github.com/iserctl/iserctl/nbd"
 )
 

@@ -3,8 +3,8 @@ package tcp
 import (
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/tcpwire"
-	"github.com/iserctl/iserctl/internal/wirebuf"
+	"github.com/iserctl/iserctl/internal/wire/tcpwire"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )

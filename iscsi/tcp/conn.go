@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/iserctl/iserctl/internal/tcpwire"
+	"github.com/iserctl/iserctl/internal/wire/tcpwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )

@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/iserctl/iserctl/internal/tcpwire"
+	"github.com/iserctl/iserctl/internal/wire/tcpwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )

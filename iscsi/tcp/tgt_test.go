@@ -8,7 +8,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/tgttest"
+	"github.com/iserctl/iserctl/internal/testkit/tgttest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/bench"
-	"github.com/iserctl/iserctl/internal/sock"
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/tool/bench"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
 )
@@ -65,10 +65,10 @@ func BenchmarkCostOfARead(b *testing.B) {
 	check(b, os.WriteFile(image, harness.Random(1, 4<<20), 0o600))
 	lio := peer.StartLIO(b, peer.FileStore(b, image))
 	for _, host := range []string{peer.RXE(b), peer.SIW(b)} {
-		url, err := stack.ParseURL("iser://" + lio.AddPortal(host) + "/" + lio.Name + "/0")
+		url, err := connect.ParseURL("iser://" + lio.AddPortal(host) + "/" + lio.Name + "/0")
 		check(b, err)
-		o := stack.Options{URL: url, InitiatorName: peer.Initiator, Provider: stack.ProviderRDMACore, PI: stack.PIAuto}
-		disk, err := stack.Open(b.Context(), o, stack.ThrowawayISID(), nil)
+		o := connect.Options{URL: url, InitiatorName: peer.Initiator, Provider: connect.ProviderRDMACore, PI: connect.PIAuto}
+		disk, err := connect.Open(b.Context(), o, connect.ThrowawayISID(), nil)
 		check(b, err)
 		for _, depth := range []int{1, 32} {
 			stop, cgoBefore := countSystemCalls(b), runtime.NumCgoCall()

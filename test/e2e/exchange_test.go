@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
@@ -77,7 +77,7 @@ func must(t *testing.T, err error) {
 // startSession logs in, and takes the unit attention that greets a new session.
 func startSession(t *testing.T, d iscsi.Dialer, target string) *iscsi.Session {
 	s, err := iscsi.Login(t.Context(), d, iscsi.Config{
-		InitiatorName: "iqn.2026-12.test:signature", TargetName: target, ISID: stack.ThrowawayISID(),
+		InitiatorName: "iqn.2026-12.test:signature", TargetName: target, ISID: connect.ThrowawayISID(),
 	})
 	must(t, err)
 	t.Cleanup(func() { s.Close(errors.New("the test is over")) })

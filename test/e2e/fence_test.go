@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/tgttest"
+	"github.com/iserctl/iserctl/internal/testkit/tgttest"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/relay"
 )

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/tgttest"
+	"github.com/iserctl/iserctl/internal/testkit/tgttest"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/relay"
 )

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -30,10 +30,10 @@ var knownLocks = []struct {
 	name    string
 	holders *regexp.Regexp
 }{
-	{"within one queue", regexp.MustCompile(`^(iscsi/lun\.\(\*queue\)|(iscsi|iscsi/tcp|iser|verbs/iwarp|internal/(sock|tcpwire))\.\(\*)`)},
+	{"within one queue", regexp.MustCompile(`^(iscsi/lun\.\(\*queue\)|(iscsi|iscsi/tcp|iser|verbs/iwarp|internal/wire/(sock|tcpwire))\.\(\*)`)},
 	{"shared: the arena", regexp.MustCompile(`^mem\.\(\*Arena\)`)},
 	{"shared: the NBD replier", regexp.MustCompile(`^nbd\.\(\*replier\)`)},
-	{"the test's client", regexp.MustCompile(`^internal/nbdclient\.`)},
+	{"the test's client", regexp.MustCompile(`^internal/testkit/nbdclient\.`)},
 }
 
 const unknownLock = "unknown: "

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"

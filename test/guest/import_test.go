@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/tgttest"
+	"github.com/iserctl/iserctl/internal/testkit/tgttest"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
 )

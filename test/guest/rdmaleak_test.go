@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/iserctl/iserctl/internal/stack"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
 )
@@ -49,13 +49,13 @@ func awaitHeld(t *testing.T, want string) {
 // The logins share one process, where a leak adds up; the end of a process would hide it.
 func TestGuestHundredLoginsLeaveNothing(t *testing.T) {
 	r := harness.New(t)
-	var all []stack.Options
+	var all []connect.Options
 	for _, host := range []string{peer.RXE(t), peer.SIW(t)} {
-		url, err := stack.ParseURL(serveOurs(r, "rdma-core", host).url)
+		url, err := connect.ParseURL(serveOurs(r, "rdma-core", host).url)
 		check(t, err)
 		// Small transfers mean little memory to pin. Choosing the provider opens the device, which librdmacm never closes.
-		o := stack.Options{URL: url, InitiatorName: peer.Initiator, Provider: stack.ProviderAuto, PI: stack.PIRequire, MaxTransfer: 4096}
-		if _, err := o.Resolve(); err != nil || o.Provider != stack.ProviderRDMACore {
+		o := connect.Options{URL: url, InitiatorName: peer.Initiator, Provider: connect.ProviderAuto, PI: connect.PIRequire, MaxTransfer: 4096}
+		if _, err := o.Resolve(); err != nil || o.Provider != connect.ProviderRDMACore {
 			t.Fatalf("auto chose %s; %v", o.Provider, err)
 		}
 		all = append(all, o)
@@ -66,7 +66,7 @@ func TestGuestHundredLoginsLeaveNothing(t *testing.T) {
 	for _, o := range all {
 		logins.Go(func() error {
 			for i := range 100 / len(all) {
-				disk, err := stack.Open(t.Context(), o, stack.ThrowawayISID(), nil)
+				disk, err := connect.Open(t.Context(), o, connect.ThrowawayISID(), nil)
 				if err == nil {
 					err = disk.Close(t.Context())
 				}

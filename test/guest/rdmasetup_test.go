@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
 	"github.com/iserctl/iserctl/verbs/rdmacore"

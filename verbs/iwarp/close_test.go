@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/sock"
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/verbs"
 )
 

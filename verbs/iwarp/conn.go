@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/sock"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/verbs"
 )
 

@@ -3,7 +3,7 @@ package iwarp
 import (
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/sock"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
 // token says who may stage and write. It lets anyone transmit without a

@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 )
 
 const loopback = "127.0.0.1:0"

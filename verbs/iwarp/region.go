@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/iserctl/iserctl/internal/wirebuf"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )

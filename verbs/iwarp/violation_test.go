@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/verbs"
 )
 

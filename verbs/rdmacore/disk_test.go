@@ -17,7 +17,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iser"

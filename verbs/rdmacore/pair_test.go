@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/verbs"
 )
 

@@ -5,7 +5,7 @@ package rdmacore
 import (
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/fifo"
+	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/verbs"
 )
 

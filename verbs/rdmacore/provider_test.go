@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"

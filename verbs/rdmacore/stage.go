@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/iserctl/iserctl/internal/wirebuf"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )

@@ -6,7 +6,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/verbstest"
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )

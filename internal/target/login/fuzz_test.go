@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

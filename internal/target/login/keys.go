@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/iserctl/iserctl/internal/loginkeys"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

@@ -5,7 +5,7 @@ package login
 import (
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/chap"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

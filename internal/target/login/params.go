@@ -1,7 +1,7 @@
 package login
 
 import (
-	"github.com/iserctl/iserctl/internal/loginkeys"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

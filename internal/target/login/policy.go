@@ -4,7 +4,7 @@ import (
 	"maps"
 	"strconv"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

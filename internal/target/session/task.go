@@ -3,8 +3,8 @@ package session
 import (
 	"slices"
 
-	"github.com/iserctl/iserctl/internal/iserwire"
 	"github.com/iserctl/iserctl/internal/target/device"
+	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )

@@ -3,8 +3,8 @@ package session
 import (
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/loginkeys"
 	"github.com/iserctl/iserctl/internal/target/login"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

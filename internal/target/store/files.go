@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/exit"
-	"github.com/iserctl/iserctl/internal/size"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/pi"
 )
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/iserctl/iserctl/internal/exit"
+	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/iserctl/iserctl/internal/target/session"
-	"github.com/iserctl/iserctl/internal/tcpwire"
+	"github.com/iserctl/iserctl/internal/wire/tcpwire"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/internal/target/session"
-	"github.com/iserctl/iserctl/internal/tcpwire"
+	"github.com/iserctl/iserctl/internal/wire/tcpwire"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/session"
-	"github.com/iserctl/iserctl/internal/tcpwire"
-	"github.com/iserctl/iserctl/internal/wirebuf"
+	"github.com/iserctl/iserctl/internal/wire/tcpwire"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/pi"
 )

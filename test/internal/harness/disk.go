@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 )
 
 // A Disk does blocking, uncached I/O. Each call is one request, as far as the kernel allows.

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/tgttest"
+	"github.com/iserctl/iserctl/internal/testkit/tgttest"
 )
 
 // A Status is the part of "iserctl list" that faults change.

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/nbdclient"
+	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 )
 
 // A Scrub is what "iserctl scrub --json" printed.

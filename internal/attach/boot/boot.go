@@ -1,0 +1,145 @@
+// Package boot joins saved records, attachments and systemd: it saves an
+// attachment, brings saved ones back, and forgets them.
+//
+// The records alone say what comes back. No unit is ever enabled for one:
+// iserctl.service starts an instance of iserctl@.service for each.
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+)
+
+// Site is a user's folders.
+type Site struct {
+	Runtime daemon.Dir
+	Records saved.Dir
+	// Warn may be called from several goroutines at once.
+	Warn func(string)
+}
+
+// DefaultSite returns that of the current user. After an error, a folder that was not found is empty.
+func DefaultSite(warn func(string)) (Site, error) {
+	runtime, err1 := daemon.DefaultDir()
+	records, err2 := saved.DefaultDir()
+	return Site{runtime, records, warn}, errors.Join(err1, err2)
+}
+
+// Lookup returns the records that name stands for: a record's own name, or its URL, device or socket.
+func (s Site) Lookup(name string) ([]saved.Record, error) {
+	var found []saved.Record
+	if connect.IsURL(name) {
+		u, err := connect.ParseURL(name)
+		if err != nil {
+			return nil, err
+		}
+		found, name = s.Records.Find(u), u.String()
+	} else if r, err := s.Records.Load(strings.TrimSuffix(name, saved.Suffix)); err == nil {
+		return []saved.Record{r}, nil
+	} else if saved.IsName(name) && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	} else if path, err := filepath.Abs(name); err == nil {
+		all, _ := s.Records.List()
+		found = slices.DeleteFunc(all, func(r saved.Record) bool { return r.Options.Device != path && r.Options.Socket != path })
+	}
+	if len(found) == 0 {
+		return nil, exit.Errorf(exit.NoSession, `%s is not saved; "iserctl list --saved" shows what is (in %s)`, name, s.Records)
+	}
+	return found, nil
+}
+
+// Save records an attachment. asked is what the user gave, and resolved what that came to.
+func (s Site) Save(asked, resolved daemon.Options, status daemon.Status) (name string, err error) {
+	// The secrets go into the record, since their file or variable may not be there at boot.
+	asked.URL, asked.CHAPFile = resolved.URL, ""
+	asked.Socket, asked.Portals, asked.Volume = resolved.Socket, resolved.Portals, status.Volume()
+	asked.Trace = false
+	r, earlier := saved.Record{Options: asked}, s.Records.Find(asked.URL)
+	if name, err = s.Records.Put(r); err != nil {
+		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)
+	}
+	if len(earlier) > 0 {
+		if keys := earlier[0].Differences(r); keys != nil {
+			s.Warn(fmt.Sprintf("replaced the saved attachment %s, which differed in %s", name, strings.Join(keys, ", ")))
+		}
+	}
+	if asked.Force {
+		s.Warn("--force is saved too, so the LUN is attached at boot even if the kernel's initiator has it")
+	}
+	if !s.hasUnits() {
+		s.Warn(fmt.Sprintf(`saved as %s, but no systemd unit restores it; have "iserctl restore" run at boot`, s.Records.Path(name)))
+	}
+	return name, nil
+}
+
+// Persist logs in, saves the attachment, and hands it to its unit, so that it is
+// restarted if it dies and outlives its filesystems at shutdown.
+func (s Site) Persist(ctx context.Context, asked, resolved daemon.Options) (daemon.Status, error) {
+	hasClients := s.servesSocket(ctx, resolved.URL)
+	status, err := daemon.Login(ctx, s.Runtime, resolved)
+	if err != nil {
+		return status, err
+	}
+	name, err := s.Save(asked, resolved, status)
+	if err != nil || !s.hasUnits() || hasClients {
+		return status, err
+	}
+	if status, err = s.startUnit(ctx, name, resolved.URL); err != nil {
+		err = fmt.Errorf("saved as %s, but %w", name, err)
+	}
+	return status, err
+}
+
+// servesSocket reports whether the LUN is attached as a socket, whose clients a hand-over would drop.
+func (s Site) servesSocket(ctx context.Context, u connect.URL) bool {
+	e, err := s.Runtime.Find(ctx, u.String())
+	return err == nil && e.IsSocket && e.State != daemon.Dead
+}
+
+// NamesOf returns the records of attachments.
+func (s Site) NamesOf(entries []daemon.Entry) (names []string) {
+	if len(entries) == 0 {
+		return nil
+	}
+	records, problems := s.Records.List()
+	for _, problem := range problems {
+		s.Warn(problem.Error())
+	}
+	for _, e := range entries {
+		if e.SavedAs != "" { // its record may have become unreadable
+			names = append(names, e.SavedAs)
+		}
+		for _, r := range records {
+			if e.Is(r.Options.URL) && r.Name != e.SavedAs {
+				names = append(names, r.Name)
+			}
+		}
+	}
+	return names
+}
+
+// Dismiss keeps the units of records from attaching them again, and with forget removes the records.
+func (s Site) Dismiss(ctx context.Context, names []string, forget bool) error {
+	var errs []error
+	var units []string
+	for _, name := range names {
+		if units = append(units, unitOf(name)); forget {
+			errs = append(errs, s.Records.Remove(name))
+		}
+	}
+	if units != nil && s.hasUnits() {
+		errs = append(errs, systemctl(ctx, append([]string{"stop"}, units...)...))
+		_ = systemctl(ctx, append([]string{"reset-failed"}, units...)...) // it fails for a unit that has not
+	}
+	return errors.Join(errs...)
+}

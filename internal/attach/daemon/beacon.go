@@ -1,0 +1,66 @@
+package daemon
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+)
+
+// A lock whose file was deleted keeps nobody out. So its holder also listens on an
+// abstract socket, which has no file. Whoever finds no lock file connects there first,
+// and the holder hangs up once it has put its files back. Nothing is read or written,
+// so a stranger at either end can do no harm.
+
+func (s slot) beacon() *net.UnixAddr {
+	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@iserctl-%x", sha256.Sum256([]byte(s)))}
+}
+
+// rouse returns once a process that has lost the slot's lock file, if any, has it again.
+func (s slot) rouse() error {
+	if s.hasLockFile() {
+		return nil
+	}
+	conn, err := net.DialUnix("unix", nil, s.beacon())
+	if err != nil {
+		return nil // there is none
+	}
+	defer conn.Close()
+	pid, ours := peer(conn)
+	if !ours {
+		return nil
+	}
+	_ = conn.SetDeadline(time.Now().Add(askTimeout))
+	if _, err := conn.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
+		return exit.Errorf(exit.NoDaemon, "process %d has this LUN attached, but its files in %s are gone and it does not answer; "+
+			"resume it with \"kill -CONT %[1]d\", or end it", pid, s.dir())
+	}
+	return nil
+}
+
+// peer returns the process at the other end, and whether it is this user's.
+func peer(conn *net.UnixConn) (pid int, ours bool) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			pid, ours = int(cred.Pid), int(cred.Uid) == os.Geteuid()
+		}
+	})
+	return pid, ours
+}
+
+// isTaken reports whether another process has the slot, or may have it.
+func (s slot) isTaken() bool {
+	err := s.rouse()
+	_, held := s.holder()
+	return held || err != nil
+}

@@ -1,0 +1,81 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+)
+
+// claimTimeout outlasts another login to the same LUN, if that has the usual time.
+const claimTimeout = connect.OpenTimeout + 3*time.Second
+
+// startTimeout outlasts the login of this attachment.
+func (e Entry) startTimeout() time.Duration {
+	return claimTimeout + max(e.Settings.LoginTimeout-connect.OpenTimeout, 0)
+}
+
+var errInterrupted = errors.New("interrupted; nothing was attached")
+
+// claim takes the slot's lock, or else returns the attachment that holds it.
+// It waits for one that is starting or stopping, to see how that ends.
+func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
+	var e Entry
+	began := time.Now()
+	await(ctx, claimTimeout+connect.MaxTimer, func() bool {
+		if l, err = s.tryLock(); !errors.Is(err, errLocked) {
+			return true
+		}
+		e, _ = s.inspect(ctx, listTimeout)
+		return e.State.serves() || e.State == Stopped || time.Since(began) > e.startTimeout()
+	})
+	switch {
+	case !errors.Is(err, errLocked):
+		return l, nil, err
+	case ctx.Err() != nil:
+		return l, nil, errInterrupted
+	case e.State == Running || e.State == Recovering:
+		return l, &e, nil
+	case e.State == Failed:
+		err = exit.Errorf(exit.Transport, "%s is attached but has lost its connection, and keeps trying to log in (its log is %s)", e.Name(), e.Log)
+	case e.State == Stopped || e.State == Unresponsive:
+		err = e.unreachable(e.State)
+	default:
+		err = exit.Errorf(exit.Busy, "another login or logout of this LUN is still under way; try again")
+	}
+	return l, nil, err
+}
+
+// repeatLogin answers a login to a LUN that is attached already.
+func repeatLogin(have *Entry, want *Options, ready func(Status) error) error {
+	if names := want.differences(have.record); names != nil {
+		return exit.Errorf(exit.LoggedIn, "%s is already attached as %s, which differs in %s; log out first to change that",
+			have.URL, have.Device, strings.Join(names, ", "))
+	}
+	have.Paths, have.Goroutines = nil, 0 // a repeated login prints what the first one did
+	return ready(have.Status)
+}
+
+// removeOrphans takes away the device or the socket that the slot's last process
+// left when it died. The caller holds the lock.
+func (s slot) removeOrphans(ctx context.Context, force bool) error {
+	r, err := s.load()
+	switch {
+	case errors.Is(err, fs.ErrNotExist): // the record comes before either
+		return nil
+	case errors.Is(err, errNewerRecord) && !force:
+		return fmt.Errorf("%w; use that version, or \"iserctl logout --force\" with the URL", err)
+	}
+	if err := s.rescueSessions(r); err != nil && !force {
+		return err
+	}
+	if r.IsSocket {
+		return s.removeOrphanSocket(ctx, r.Device)
+	}
+	return s.disconnectOrphan(force)
+}

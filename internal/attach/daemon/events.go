@@ -1,0 +1,88 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/iserctl/iserctl/internal/attach/reservation"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/pi"
+)
+
+func (a *attachment) logAttached() {
+	r, _ := a.snapshot()
+	a.log.WithFields(logrus.Fields{
+		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
+		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
+		"initiator_name": r.InitiatorName, "isid": r.ISID,
+		"taken_over": a.heritage != nil,
+	}).Info("attached")
+}
+
+// onEvent runs on the disk's event goroutine, and waits for nothing but the log.
+func (a *attachment) onEvent(e lun.Event) {
+	if e.Kind == lun.EventReconnected { // a growth may have had to wait
+		a.resizer.wake()
+	}
+	a.logEvent(e)
+}
+
+// logEvent is the only place where the reason for an I/O error shows: NBD
+// carries little but EIO.
+func (a *attachment) logEvent(e lun.Event) {
+	bad, isPI := errors.AsType[*lun.PIError](e.Err)
+	switch {
+	case e.Kind == lun.EventResized: // logged once the export has the size
+	case e.Kind == lun.EventReconnected:
+		a.log.WithField("portal", e.Portal).Info("reconnected")
+	case e.Kind == lun.EventReconnectFailed:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed")
+	case e.Kind == lun.EventWritesLost:
+		a.log.WithError(e.Err).Error("acknowledged writes may be lost, so the next flush will fail")
+	case e.Kind == lun.EventSessionContested:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Error("another initiator seems to use this session; " +
+			"give one of the two its own --isid or --initiator-name")
+	case e.Kind == lun.EventFencedByReset:
+		a.log.WithError(e.Err).Warn("a login could not end the sessions of an earlier attachment, so the LUN is reset")
+	case e.Kind == lun.EventGaveUp:
+		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
+	case e.Kind == lun.EventPathChanged && e.Err != nil:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("path lost")
+	case e.Kind == lun.EventPathChanged:
+		a.log.WithField("portal", e.Portal).Info("path is up, or has another access state")
+	case isPI:
+		a.log.WithFields(piFields(bad)).Error("PI error")
+	case e.Kind == lun.EventConnectionLost:
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Error("connection lost")
+	case reservation.IsConflict(e.Err):
+		a.log.WithError(e.Err).Error("reservation conflict; iserctl reservation show names the holder")
+	case errors.Is(e.Err, nbd.ErrNoSpace):
+		a.log.WithError(e.Err).Error("the thin LUN is full")
+	default:
+		a.log.WithError(e.Err).Error("command failed")
+	}
+}
+
+func piFields(e *lun.PIError) logrus.Fields {
+	fields := logrus.Fields{"lba": e.LBA, "field": e.Field, "op": "read", "found_by": "initiator"}
+	if e.Write {
+		fields["op"] = "write"
+	}
+	if e.ByTarget {
+		fields["found_by"] = "target"
+	}
+	if e.HasValues {
+		format := "0x%04x"
+		if e.Field == pi.FieldRefTag {
+			format = "0x%08x"
+		}
+		fields["expected"], fields["actual"] = fmt.Sprintf(format, e.Expected), fmt.Sprintf(format, e.Actual)
+		if e.Actual == 0 {
+			fields["note"] = "the tuple may be all zeros, as some targets leave it on blocks never written"
+		}
+	}
+	return fields
+}

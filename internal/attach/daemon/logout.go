@@ -1,0 +1,173 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// A forced logout takes each of these steps at most once, and so ends within 5 s.
+const (
+	forceSyncTimeout = 500 * time.Millisecond
+	forceAskTimeout  = forceTimeout + time.Second
+	exitTimeout      = time.Second
+)
+
+// Logout drains and flushes the attachments side by side, and returns once their
+// processes and files are gone. It refuses a device that is mounted or held.
+//
+// With force it refuses nothing and waits for nobody. What would have been an
+// error then comes back in warnings. detached has those that are gone, even if with an error.
+func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry, warnings, err error) {
+	warns, errs := make([]error, len(entries)), make([]error, len(entries))
+	gone := make([]bool, len(entries))
+	var running sync.WaitGroup
+	for i, e := range entries {
+		running.Go(func() {
+			if force {
+				warns[i], errs[i] = e.forceLogout(ctx)
+			} else {
+				errs[i] = e.logout(ctx)
+			}
+			_, err := e.slot.load()
+			if gone[i] = errs[i] == nil || errors.Is(err, os.ErrNotExist); gone[i] {
+				e.dropLinks()
+			}
+		})
+	}
+	running.Wait()
+	for i, e := range entries {
+		if gone[i] {
+			detached = append(detached, e)
+		}
+	}
+	return detached, errors.Join(warns...), errors.Join(errs...)
+}
+
+func (e Entry) logout(ctx context.Context) error {
+	// Ask first: a stopped process would carry out a logout whenever it woke up.
+	switch e, _ = e.slot.inspect(ctx, askTimeout); {
+	case e.State == "" || e.State == Dead:
+		return cmp.Or(e.slot.bury(ctx, false), e.unheardLoss())
+	case !e.answered():
+		return e.unreachable(e.State)
+	}
+	if takeover := e.State == Starting && e.Device != "" && !e.IsSocket; takeover {
+		// To end it and only then find the device in use would leave that without a process.
+		claim, err := nbd.Claim(e.Device)
+		if err != nil {
+			return deviceError(fmt.Errorf("%w, or use --force", err))
+		}
+		_ = claim.Close() // bury claims it again
+	}
+	if e.hasDevice() {
+		// The claim keeps the device from being mounted until it is gone.
+		claim, err := nbd.Claim(e.Device)
+		if err != nil {
+			return deviceError(fmt.Errorf("%w, or use --force", err))
+		}
+		defer claim.Close()
+		switch e.State {
+		case Running:
+			err = claim.Sync()
+		case Recovering:
+			err = writeBack(claim)
+		}
+		if err != nil {
+			return exit.Errorf(exit.Transport, "%w; it stays attached, and --force detaches it without the flush", err)
+		}
+	}
+	outcome, err := e.askToEnd(ctx, drainTimeout+askTimeout, false)
+	if err != nil {
+		return exit.Errorf(exit.NoDaemon, "the process of %s did not finish the logout: %w; use --force", e.Name(), err)
+	}
+	return outcome
+}
+
+func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
+	if e.State == Running && e.hasDevice() {
+		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, errNoAnswer)
+		defer cancel()
+		if err := within(ctx, func() error { return syncFile(e.Device) }); err != nil {
+			warning = fmt.Errorf("%s was not flushed: %w", e.Device, err)
+		}
+	}
+	if e.State != Stopped {
+		if outcome, err := e.askToEnd(ctx, forceAskTimeout, true); err == nil && exit.CodeOf(outcome) != exit.Busy {
+			return errors.Join(warning, outcome), nil
+		}
+	}
+	// The id comes from the lock, not the record, so it is no stranger's.
+	if pid, _ := e.slot.holder(); pid > 0 {
+		if err := unix.Kill(pid, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+			return warning, fmt.Errorf("kill process %d of %s: %w", pid, e.Name(), err)
+		}
+		warning = fmt.Errorf("process %d of %s did not answer and was killed; its last writes may not be durable", pid, e.Name())
+		// A thread that waits for the device dies only with the device.
+		if !e.IsSocket {
+			err = e.slot.disconnectOrphan(true)
+		}
+		await(ctx, exitTimeout, func() bool {
+			_, held := e.slot.holder()
+			return !held
+		})
+	}
+	return errors.Join(warning, e.unheardLoss()), errors.Join(err, e.slot.bury(ctx, true))
+}
+
+// unheardLoss reports lost writes in a record that goes without its process.
+func (e Entry) unheardLoss() error {
+	if !e.WritesLost {
+		return nil
+	}
+	return exit.Errorf(exit.Transport, "%s is detached, but the target has lost writes that were not flushed, and its users may not have heard of that", e.Name())
+}
+
+func (e Entry) hasDevice() bool {
+	return !e.IsSocket && e.State.serves()
+}
+
+// askToEnd returns the outcome of the logout, or an error if the process did not answer.
+func (e Entry) askToEnd(ctx context.Context, limit time.Duration, force bool) (outcome, err error) {
+	pid, _ := e.slot.holder()
+	r, err := e.slot.call(ctx, limit, request{Op: opLogout, Force: force})
+	if err != nil {
+		return nil, err
+	}
+	await(ctx, exitTimeout, func() bool { return hasExited(pid) })
+	if outcome = r.Failure.err(); outcome == nil && e.State == Starting {
+		outcome = e.slot.bury(ctx, force) // a takeover that gives up leaves what it found
+	}
+	return outcome, nil
+}
+
+// bury removes what a dead process left.
+func (s slot) bury(ctx context.Context, force bool) error {
+	l, err := s.tryLock()
+	if errors.Is(err, errLocked) {
+		return exit.Errorf(exit.Busy, "a process still holds %s; try again", s.lockPath())
+	} else if err != nil {
+		return err
+	}
+	if err = s.removeOrphans(ctx, force); err == nil {
+		err = s.clear()
+	}
+	return errors.Join(err, l.release())
+}
+
+func syncFile(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

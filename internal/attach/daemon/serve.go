@@ -1,0 +1,259 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/wire/sock"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// export is the side of an attachment that faces the user. It is reserved before
+// the login, so that a mistake in it shows at once.
+type export interface {
+	// start returns the path of the working disk, and calls lost if that goes away.
+	start(server *nbd.Server, lost func(error)) (path string, err error)
+	// flush passes on what was written to the export and has not reached the server.
+	flush(ctx context.Context) error
+	// resize may wait for every pending request.
+	resize(size int64) error
+	// close ends the export. With leave, a kernel device stays and waits for a takeover.
+	close(leave bool) error
+}
+
+// attachment is one LUN and its export. The goroutine in Serve owns it; the
+// control socket's goroutines and the resizer's use only ending and resizer, the
+// fields under mu, and what was set before the record said Running.
+type attachment struct {
+	slot    slot
+	files   *keeper
+	log     *logrus.Logger
+	ending  *ending
+	resizer resizer
+	export  export
+	server  *nbd.Server
+	// heritage is the record of the process that this one takes over from, or nil.
+	heritage *record
+	// replaced is that of a dead process whose socket had other options, or nil.
+	replaced     *record
+	sessionsPath string // of the session file, once it is written
+
+	saving   sync.Mutex // keeps the saves of the record in order
+	mu       sync.Mutex
+	tookOver bool // the record is no longer heritage, whose legacy is under mu too
+	record   record
+	disk     *lun.Disk
+}
+
+// Serve attaches a LUN in this process and calls ready once the disk works. It
+// returns after a logout, or when ctx has ended and the disk is drained and
+// flushed. If the LUN is attached already, it returns right after ready.
+// console, if not nil, gets a copy of the log.
+func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready func(Status) error) error {
+	return serve(ctx, dir, opts, console, false, ready)
+}
+
+func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restarted bool, ready func(Status) error) error {
+	dir, err := dir.create()
+	if err != nil {
+		return err
+	}
+	s := dir.slot(opts.URL)
+	lock, holder, err := s.claim(ctx)
+	if err != nil {
+		return err
+	}
+	if holder != nil {
+		if !opts.isService() || opts.differences(holder.record) != nil {
+			return repeatLogin(holder, &opts, ready)
+		}
+		if lock, err = s.evict(ctx, holder); err != nil {
+			return err
+		}
+	}
+	last, _ := s.load()
+	heritage, err := s.inherit(ctx, &opts)
+	if err != nil || restarted && heritage == nil { // a logout came between the two programs
+		return errors.Join(err, lock.release())
+	}
+	isid, err := s.identify(&opts, heritage)
+	if err != nil {
+		return errors.Join(err, lock.release())
+	}
+
+	// Each queue keeps two goroutines busy: one takes requests, and one completions.
+	// Only iWARP on a socket is quick enough to be worth a spin.
+	sock.FitProcess(2*max(opts.Queues, 1), opts.Provider == connect.ProviderIWARP)
+	a := &attachment{
+		slot: s, files: newKeeper(s, lock), ending: newEnding(ctx), resizer: newResizer(),
+		record: newRecord(s, &opts, isid), heritage: heritage,
+	}
+	if heritage == nil && last.IsSocket && last.BlockSize > 0 {
+		a.replaced = &last
+	}
+	defer a.ending.release()
+	defer a.watchForRelease()()
+	served := false
+	control, err := serveControl(s, a.handle)
+	if err == nil {
+		defer control.wait()
+		a.files.add(control.listener.Renew)
+		served, err = a.run(&opts, isid, console, ready)
+		err = errors.Join(err, control.stopListening())
+	}
+
+	program, restarting := a.ending.restart()
+	// If nobody hears of a failure, the log and the record stay as its trace.
+	unheard := served && err != nil && console == nil && !a.ending.awaited.Load()
+	switch {
+	case !served && a.replaced != nil && a.replaced.WritesLost: // the next login must hear of that
+		err = errors.Join(err, a.files.write(s.recordPath(), a.replaced.encode()))
+	case !unheard && !a.leavesExport(served):
+		err = errors.Join(err, a.files.clear())
+	}
+	if served && !restarting && !a.ending.awaited.Load() { // a logout still has the device open
+		a.record.dropLinks()
+	}
+	if heritage != nil && !served {
+		err = takeoverFailed(heritage, err)
+	}
+	err = errors.Join(err, a.files.lock.release())
+	if a.ending.finish(err); opts.isService() && a.ending.awaited.Load() && !restarting {
+		return nil
+	} else if program == "" {
+		return err
+	}
+	control.wait()
+	return replaceProgram(program, dir, handover{opts, console != nil, ctx.Err() != nil})
+}
+
+// leavesExport reports whether the device and the record are to outlive this program.
+func (a *attachment) leavesExport(served bool) bool {
+	_, restarting := a.ending.restart()
+	return restarting || a.heritage != nil && !served
+}
+
+func newRecord(s slot, o *Options, isid [6]byte) record {
+	return record{
+		Version: recordVersion,
+		Status: Status{
+			URL: o.URL.String(), Device: o.Socket, PID: os.Getpid(), State: Starting, Provider: o.Provider,
+			PIMode: o.PI, InitiatorName: o.InitiatorName, ISID: fmt.Sprintf("%x", isid), Log: s.logPath(),
+			Queues: max(o.Queues, 1),
+		},
+		SavedAs:       o.SavedAs,
+		IsSocket:      o.Socket != "",
+		AskedReadOnly: o.ReadOnly,
+		Settings:      o.Settings(),
+	}
+}
+
+// run starts the attachment, waits for its end and takes it down.
+// served reports whether the start succeeded.
+func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready func(Status) error) (served bool, err error) {
+	log, err := a.startLog(opts, console)
+	if err != nil {
+		return false, err
+	}
+	defer log.Close()
+	defer a.files.upkeep(func(err error) { a.log.WithError(err).Warn("the files in the runtime folder cannot be put back") })()
+
+	if err = a.start(opts, isid); err == nil {
+		r, _ := a.snapshot()
+		err = ready(r.Status)
+	}
+	if err != nil {
+		if a.ending.asked.Err() != nil {
+			err = errInterrupted
+		}
+		a.ending.hurry()
+		a.log.WithError(err).Error("not attached")
+		_ = a.stop(false) // err is what matters
+		return false, err
+	}
+	a.logAttached()
+	if err := a.record.CheckTakeover(); err != nil {
+		a.log.Warn(err)
+	}
+	if lowered := opts.MemlockNote(a.record.Depth, a.record.MaxTransfer); lowered != "" {
+		a.log.Warn(lowered)
+	}
+	go a.resizer.run(a.ending.asked, a.resize)
+
+	<-a.ending.asked.Done()
+	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
+	_, restarting := a.ending.restart()
+	if restarting {
+		<-a.resizer.done // a resize that waits for a request would lock the next program out
+	}
+	err = errors.Join(a.ending.accident(), a.stop(true))
+	<-a.resizer.done // stop has ended the requests that it may have waited for
+	if restarting {
+		if err != nil {
+			a.log.WithError(err).Error("the flush before the restart failed")
+		}
+		// The next flush has to fail in place of ours.
+		return true, a.amend(func() { a.record.WritesLost = err != nil || a.disk.Info().WritesLost })
+	} else if err != nil {
+		a.log.WithError(err).Error("detached with an error")
+	}
+	return true, err
+}
+
+// stop takes down as much as start built, from the top: each layer drains into
+// the one below while that still works.
+func (a *attachment) stop(served bool) error {
+	r, _ := a.snapshot()
+	a.update(func() { a.record.State = Stopping })
+	ctx, cancel := context.WithTimeoutCause(a.ending.patience, drainTimeout, errNoAnswer)
+	defer cancel()
+	var errs []error
+	if a.export != nil {
+		if r.State == Running && a.ending.bySignal() {
+			errs = append(errs, a.export.flush(ctx))
+		}
+		errs = append(errs, a.export.close(a.leavesExport(served)))
+	}
+	if a.disk != nil {
+		// A client that does not take its replies must not use up the time for the flush.
+		drain, cancel := context.WithTimeout(ctx, clientTimeout)
+		defer cancel()
+		_ = a.server.Shutdown(drain)
+		if d, ok := a.export.(*deviceExport); ok && a.leavesExport(served) {
+			errs = append(errs, d.checkHandover())
+		}
+		if err := a.disk.Close(ctx); err != nil {
+			errs = append(errs, exit.With(exit.Transport, err))
+		}
+		// A device that waits for a takeover may hold the state folder.
+		if a.sessionsPath != "" && a.disk.Info().Fenced && (r.IsSocket || !a.leavesExport(served)) && !a.files.displaced() {
+			a.removeSessions(a.sessionsPath)
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("%s is detached, but may have lost writes: %w", r.Name(), err)
+	}
+	return nil
+}
+
+func (a *attachment) update(change func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change()
+}
+
+// snapshot returns the record as it is now, and the disk, which is nil at first.
+func (a *attachment) snapshot() (record, *lun.Disk) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.record, a.disk
+}

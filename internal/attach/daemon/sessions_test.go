@@ -1,0 +1,76 @@
+package daemon
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+func keptRecord(t *testing.T) record {
+	r, err := parseRecord(readFile(t, "testdata/record-v1-device.json"))
+	must(t, err)
+	return r
+}
+
+func TestKeptSessionFileTellsWhatToFence(t *testing.T) {
+	kept := readFile(t, "testdata/sessions-v1.json")
+	_, got, err := parseSessions(kept)
+	must(t, err)
+	want := connect.Earlier{
+		Sessions: lun.Sessions{InitiatorName: "iqn.2003-01.com.example:host", ISID: [6]byte{0x80, 0xa1, 0xb2, 0xc3, 0xd4, 0xe5}, Queues: 2},
+		Scheme:   connect.SchemeISER, Provider: connect.ProviderRDMACore, Portals: []string{"192.0.2.7:3260", "192.0.2.8:3260"},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+	path, err := slot("/run/iserctl/0123456789abcdef").sessionsOf(keptRecord(t)).write(t.TempDir())
+	if must(t, err); filepath.Base(path) != "480aed5c0c76d7c8-40452b00be7f6b67.sessions" || !bytes.Equal(readFile(t, path), kept) {
+		t.Errorf("wrote %s:\n%s", path, readFile(t, path))
+	}
+}
+
+func FuzzSessionFile(f *testing.F) {
+	f.Add(readFile(f, "testdata/sessions-v1.json"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		_, old, err := parseSessions(text)
+		if err == nil && (old.Queues < 1 || old.Queues > lun.MaxQueues || old.ISID == [6]byte{} || len(old.Portals) > lun.MaxPaths) {
+			t.Fatalf("got %+v", old)
+		}
+	})
+}
+
+func TestStateFolderFollowsTheUserAndTheEnvironment(t *testing.T) {
+	for _, tc := range []struct {
+		uid                  int
+		own, xdg, home, want string
+	}{
+		{0, "/own", "/xdg", "/home", "/own"},
+		{0, "", "/xdg", "/home", "/var/lib/iserctl"},
+		{1000, "", "/xdg", "/home", "/xdg/iserctl"},
+		{1000, "", "relative", "/home", "/home/.local/state/iserctl"},
+		{1000, "", "", "", ""},
+	} {
+		env := map[string]string{StateDirEnv: tc.own, "XDG_STATE_HOME": tc.xdg, "HOME": tc.home}
+		if got := stateDir(func(name string) string { return env[name] }, tc.uid); got != tc.want {
+			t.Errorf("%+v: got %s", tc, got)
+		}
+	}
+}
+
+func TestLogoutKeepsTheSessionsOfAnOlderVersionsDeadProcess(t *testing.T) {
+	for _, fenced := range []bool{false, true} {
+		s, r := newSlot(t), keptRecord(t)
+		r.Fenced, r.IsSocket, r.Device = fenced, true, filepath.Join(s.dir(), "gone.sock")
+		must(t, s.save(r))
+		must(t, s.bury(t.Context(), false))
+		left, err := os.ReadDir(s.dir())
+		if must(t, err); (len(left) == 0) != fenced {
+			t.Errorf("fenced %v: %v is left", fenced, left)
+		}
+	}
+}

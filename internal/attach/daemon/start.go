@@ -1,0 +1,109 @@
+package daemon
+
+import (
+	"context"
+	"path/filepath"
+
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/pressure"
+	"github.com/iserctl/iserctl/internal/host/udev"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// start builds the attachment from the bottom up. After an error, stop takes down what it has built.
+func (a *attachment) start(opts *Options, isid [6]byte) error {
+	ctx := a.ending.asked
+	was := a.heritage.resume()
+	// A record comes first, so that whatever a crash leaves can be found.
+	err := a.amend(func() {
+		if a.heritage != nil {
+			a.record.Device, a.heritage.Fenced, a.heritage.Flushed = a.heritage.Device, false, false
+		}
+	})
+	// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
+	if err != nil && (was == nil || was.Fenced) {
+		return err
+	}
+	if err := a.reserve(ctx, opts); err != nil {
+		return err
+	}
+	disk, err := a.logIn(opts, isid, was)
+	if err != nil {
+		return err
+	}
+	info := disk.Info()
+	a.update(func() { a.disk = disk })
+	a.server = nbd.NewServer(disk)
+	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
+	a.server.OnRenew = func(why error) { a.log.WithField("reason", why).Warn("the device has a new socket") }
+	if err := a.admit(opts, info); err != nil {
+		return err
+	}
+	path, err := a.open(opts, disk)
+	if err != nil {
+		return err
+	}
+	if opts.isService() {
+		if err := a.files.keepOptions(opts); err != nil {
+			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	kept := a.sessionsPath != "" && filepath.Dir(a.sessionsPath) != a.slot.dir()
+	err = a.amend(func() {
+		r := &a.record
+		r.State, r.Device, r.Transport, r.SessionsKept = Running, path, info.Transport, kept
+		r.Registration, r.Depth, r.MaxTransfer = connect.Registration(info.Transport), info.Depth, info.MaxTransfer
+		r.describe(info)
+		r.DeviceOwner, a.tookOver = anonymousOwner(path), true
+	})
+	switch {
+	case err != nil && a.heritage == nil:
+		return err
+	case err != nil:
+		a.log.WithError(err).Warn("the record is out of date")
+	case opts.Socket == "" && a.heritage == nil: // udev saw the device before the record said what it is
+		if err := udev.Refresh(ctx, path); err != nil {
+			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
+		}
+	}
+	return nil
+}
+
+// open lets I/O in, once no older write can land and the next login can tell the same.
+func (a *attachment) open(opts *Options, disk *lun.Disk) (path string, err error) {
+	r, _ := a.snapshot()
+	r.describe(disk.Info())
+	done, err := a.fenceEarlier(a.ending.asked, opts, disk)
+	if err != nil {
+		return "", err
+	}
+	if a.heritage == nil {
+		a.keepSessions(r, done)
+	}
+	// A takeover has its record meanwhile, and the state folder may lie on the waiting device.
+	if path, err = a.export.start(a.server, a.ending.ask); err == nil && a.heritage != nil {
+		a.keepSessions(r, done)
+	}
+	return path, err
+}
+
+func (a *attachment) reserve(ctx context.Context, opts *Options) error {
+	var e export
+	var err error
+	if opts.Socket != "" {
+		e, err = reserveSocket(ctx, a.files, opts.Socket)
+	} else {
+		e, err = reserveDevice(a.slot, opts, a.heritage != nil)
+		if unsafe := pressure.Pin(); err == nil && unsafe != nil {
+			a.log.WithError(unsafe).Warn("the disk can hang when memory is short")
+		}
+	}
+	if err == nil {
+		a.export = e
+	}
+	return err
+}

@@ -1,0 +1,150 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+)
+
+// inherit returns the record of the slot's last process if opts is to take its
+// disk over. Otherwise it removes what that process left, and returns nil.
+// The caller holds the lock.
+func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
+	r, err := s.load()
+	if errors.Is(err, fs.ErrNotExist) && opts.Socket == "" {
+		// The runtime folder may have been emptied under a device.
+		if err = s.disconnectOrphan(false); err != nil {
+			// Without a record, logout would not find the device.
+			path, _ := nbd.FindDevice(s.backendID())
+			err = errors.Join(err, s.save(record{Version: recordVersion, Status: Status{URL: opts.URL.String(), Device: path}}))
+		}
+		return nil, err
+	}
+	if _, noISID := connect.ParseISID(r.ISID); err != nil || noISID != nil || r.BlockSize == 0 { // nothing says which volume it had
+		return nil, s.removeOrphans(ctx, false)
+	}
+	differences := opts.differences(r)
+	if opts.isService() { // the record may have been edited, and a mounted disk must not wait for that to be undone
+		differences = slices.DeleteFunc(differences, r.canChange)
+	}
+	if r.IsSocket {
+		if len(differences) > 0 {
+			return nil, s.removeOrphans(ctx, false)
+		}
+		return &r, s.removeOrphanSocket(ctx, r.Device)
+	}
+	switch _, err := nbd.FindDevice(s.backendID()); {
+	case errors.Is(err, nbd.ErrNoDevice):
+		return nil, s.removeOrphans(ctx, false) // there is a device if the kernel has no backend identifier
+	case err != nil:
+		return nil, err
+	case len(differences) > 0:
+		return nil, exit.Errorf(exit.LoggedIn, "the process of %s is dead, and this login differs from its own in %s; "+
+			"repeat that one to take the device over, or log out first", r.Device, strings.Join(differences, ", "))
+	}
+	return &r, nil
+}
+
+// canChange reports whether a takeover is safe although it differs in that option.
+func (r *record) canChange(option string) bool {
+	switch option {
+	case "--nbd-socket", "--device", "--pi", "--read-only", "force_usn":
+		return false
+	case "--initiator-name", "--isid", "--queues", "--portal": // the same sessions are the surest fence
+		return r.Fenced
+	}
+	return true
+}
+
+// describe copies into the record what a listing or a takeover needs of info.
+func (r *record) describe(info lun.Info) {
+	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
+	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
+	r.Identity, r.Serial = info.Identity, info.Serial
+}
+
+func legacyOf(info lun.Info) legacy {
+	return legacy{info.WriteCache, info.WritesLost, info.Fenced, info.Flushed, info.Portal, info.PortalGroup}
+}
+
+// resume is the reverse of describe and legacyOf. It returns nil for a nil record.
+func (r *record) resume() *lun.Info {
+	if r == nil {
+		return nil
+	}
+	isid, _ := connect.ParseISID(r.ISID) // inherit has checked it
+	return &lun.Info{
+		Sessions: lun.Sessions{InitiatorName: r.InitiatorName, ISID: isid, Queues: max(r.Queues, 1)},
+		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
+		Identity: r.Identity, Serial: r.Serial,
+		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Flushed: r.Flushed,
+		Portal: r.Portal, PortalGroup: r.PortalGroup,
+	}
+}
+
+// logIn opens the LUN, as a takeover from was if that is set. The clients of a
+// socket come back whatever its options are now, so lost writes follow the volume.
+func (a *attachment) logIn(opts *Options, isid [6]byte, was *lun.Info) (*lun.Disk, error) {
+	hooks := connect.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange}
+	if a.replaced != nil {
+		hooks.Resume = a.replaced.resume()
+		hooks.Resume.Fenced = true // its session file sees to that
+		if disk, err := connect.Attach(a.ending.asked, opts.Options, isid, hooks); !errors.Is(err, lun.ErrDifferentLUN) {
+			return disk, err
+		}
+		hooks.Resume = nil
+	}
+	return connect.Attach(a.ending.asked, opts.Options, isid, hooks)
+}
+
+// takeoverFailed says what a failed takeover has left.
+func takeoverFailed(r *record, err error) error {
+	return fmt.Errorf("take over %s: %w; it stays as it was, until another login or \"iserctl logout %[1]s\"", r.Device, err)
+}
+
+// onChange saves what a takeover must know as soon as it changes.
+func (a *attachment) onChange(info lun.Info) {
+	a.resizer.wake()
+	err := a.amend(func() {
+		now := legacyOf(info)
+		loggedIn := a.record.Portal == "" && now.Portal != ""
+		// A loss that the Disk's last flush takes has reached no client.
+		now.WritesLost = now.WritesLost || a.record.WritesLost && a.record.State == Stopping
+		a.record.legacy = now
+		// The target tells it once, even to a takeover that then fails. Only one that
+		// has just got through its login knows better.
+		if last := cmp.Or(a.heritage, a.replaced); last != nil && (now.WritesLost || loggedIn) {
+			last.WritesLost = now.WritesLost
+		}
+	})
+	if err != nil {
+		a.log.WithError(err).Warn("the record is out of date")
+	}
+}
+
+// amend makes a change under a.mu, and saves the record. Until a takeover has
+// succeeded, that is the record of the last process.
+func (a *attachment) amend(change func()) error {
+	a.saving.Lock()
+	defer a.saving.Unlock()
+	a.mu.Lock()
+	change()
+	r := a.record
+	if a.heritage != nil && !a.tookOver {
+		r = *a.heritage
+	}
+	a.mu.Unlock()
+	if err := a.files.write(a.slot.recordPath(), r.encode()); err != nil {
+		return fmt.Errorf("save the attachment's record: %w", err)
+	}
+	return nil
+}

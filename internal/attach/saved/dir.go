@@ -1,0 +1,146 @@
+// Package saved keeps the attachments that are to outlive a reboot, one TOML
+// file each. docs/files.md describes the format.
+package saved
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/textfile"
+	"github.com/iserctl/iserctl/internal/connect"
+)
+
+const (
+	// DirEnv names the variable that overrides the folder.
+	DirEnv = "ISERCTL_CONFIG_DIR"
+	// SystemDir is root's folder, and the one that the systemd units read.
+	SystemDir Dir = "/etc/iserctl"
+
+	// Suffix ends the name of a record's file.
+	Suffix = ".toml"
+)
+
+// Dir is the absolute path of a folder of records, which need not exist yet.
+type Dir string
+
+// DefaultDir returns the folder of the current user.
+func DefaultDir() (Dir, error) {
+	path := os.Getenv(DirEnv)
+	if path == "" && os.Geteuid() == 0 {
+		return SystemDir, nil
+	} else if path == "" {
+		base, err := os.UserConfigDir()
+		if err != nil {
+			return "", fmt.Errorf("find the folder of saved attachments: %w; set %s", err, DirEnv)
+		}
+		path = filepath.Join(base, "iserctl")
+	}
+	path, err := filepath.Abs(path)
+	return Dir(path), err
+}
+
+// Path returns the file of the record with that name.
+func (d Dir) Path(name string) string { return filepath.Join(string(d), name+Suffix) }
+
+// Load reads one record. Its errors name the file, and the line if there is one.
+func (d Dir) Load(name string) (Record, error) {
+	path := d.Path(name)
+	if !IsName(name) {
+		return Record{}, exit.Errorf(exit.BadArgument, "%s: a record's name is up to 200 letters, digits, dots, _ and -, and begins with a letter or digit", path)
+	}
+	content, mode, err := textfile.Read(path)
+	if err != nil {
+		return Record{}, err
+	}
+	r, err := decode(path, content)
+	r.Name, r.Exposed = name, mode&0o077 != 0 && r.Options.URL.CHAP.Secret.IsSet()
+	return r, exit.With(exit.BadArgument, err)
+}
+
+// List returns the records in d by name, and what is wrong with the other files.
+func (d Dir) List() (records []Record, problems []error) {
+	files, err := os.ReadDir(string(d))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, []error{err}
+	}
+	for _, f := range files {
+		name, ok := strings.CutSuffix(f.Name(), Suffix)
+		if !ok || strings.HasPrefix(name, ".") { // a draft, or an editor's file
+			continue
+		}
+		if r, err := d.Load(name); err == nil {
+			records = append(records, r)
+		} else {
+			problems = append(problems, err)
+		}
+	}
+	return records, problems
+}
+
+// Find returns the records of the LUN at u. Only a copy made by hand makes that more than one.
+func (d Dir) Find(u connect.URL) []Record {
+	records, _ := d.List()
+	return slices.DeleteFunc(records, func(r Record) bool { return r.Options.URL.Key() != u.Key() })
+}
+
+// Put saves r, in place of any record of the same LUN, and returns its name.
+// After a crash the file is whole, with either the old content or the new.
+func (d Dir) Put(r Record) (name string, err error) {
+	name = nameFor(r.Options.URL)
+	if same := d.Find(r.Options.URL); len(same) > 0 {
+		name = same[0].Name
+	} else if _, err := os.Lstat(d.Path(name)); err == nil {
+		if _, err = d.Load(name); err == nil {
+			err = fmt.Errorf("%s is the record of another LUN", d.Path(name))
+		}
+		return "", fmt.Errorf("%w; it was not replaced, so mend, rename or remove it first", err)
+	}
+	content, err := encode(r)
+	if err != nil {
+		return "", err
+	}
+	if err := d.replace(d.Path(name), content); err != nil {
+		return "", fmt.Errorf("save the attachment: %w", err)
+	}
+	return name, nil
+}
+
+func (d Dir) replace(path string, content []byte) error {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(string(d), ".draft-")
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(content)
+	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
+	}
+	return d.sync()
+}
+
+// Remove forgets a record.
+func (d Dir) Remove(name string) error {
+	if err := os.Remove(d.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.sync()
+}
+
+func (d Dir) sync() error {
+	f, err := os.Open(string(d))
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

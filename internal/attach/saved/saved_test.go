@@ -1,0 +1,180 @@
+package saved
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/wire/chap"
+)
+
+// everyKey is what testdata/version-1.toml holds. That file never changes.
+var everyKey = Record{Manual: true, Options: daemon.Options{
+	Options: connect.Options{
+		URL: connect.URL{
+			Scheme: "iscsi", Portal: "192.0.2.7:3260", Target: "iqn.2003-01.com.example:disks", LUN: 4, Auth: chap.SHA256, HeaderDigest: true,
+			CHAP:       chap.Credentials{User: "alice", Secret: chap.NewSecret("it's \"odd\" # %@?\n")},
+			TargetCHAP: chap.Credentials{User: "array", Secret: chap.NewSecret("correct-horse-battery")},
+		},
+		InitiatorName: "iqn.2003-01.com.example:host", CHAPFile: "/etc/iserctl/array.chap",
+		Provider: "rdma-core", Registration: "window", PIOffload: true, MaxTransfer: 65536, PI: "require", ReadOnly: true,
+		Portals: []string{"192.0.2.8:3260", "[2001:db8::1]:3260"}, Queues: 2, Depth: 32,
+		LoginTimeout: 15 * time.Second, PingInterval: 10 * time.Second, PingTimeout: time.Minute,
+	},
+	Device: "/dev/nbd3", Socket: "/run/disk.sock", LogFormat: "json", Force: true,
+	Volume: daemon.Volume{Identity: "naa.60014051234567890123456789abcdef", Serial: "SN 1", PIType: 1},
+}}
+
+func sample(t testing.TB) string {
+	t.Helper()
+	b, err := os.ReadFile("testdata/version-1.toml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(b)
+}
+
+func TestVersion1OpensHoweverItWasSaved(t *testing.T) {
+	text := sample(t)
+	for name, variant := range map[string]string{
+		"as written": text,
+		"CRLF":       strings.ReplaceAll(text, "\n", "\r\n"),
+		"BOM":        "\uFEFF" + text,
+		"spacing":    strings.NewReplacer(" = ", "\t=", "\n", " \n\n  ").Replace(text),
+		"comments":   strings.ReplaceAll(text, "\n", " # queues = 9\n"),
+	} {
+		if got, err := decode("f", []byte(variant)); err != nil || !reflect.DeepEqual(got, everyKey) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestMistakesAreNamedWithTheirLineAndNoSecret(t *testing.T) {
+	const head = "version = 1\nurl = 'iser://h/t/0'\n"
+	for text, want := range map[string]string{
+		"":                                         `^f: version must be 1`,
+		"version = 3\nurl = 5":                     `^f:1: version is 3.*upgrade`,
+		"version = 1":                              `^f: url is a bad URL`,
+		"version = 1\nurl = 'iser://u%horse@h'":    `^f:2: url names no target`,
+		head + "depht = 1":                         `^f:3: unknown key "depht"`,
+		head + "[chap]\npassword = 'horse'":        `^f:4: unknown key "chap.password"`,
+		head + "[chap]\nsecret = 12horse":          `^f:4: .*quotes`,
+		head + "queues = 1\nqueues = 2":            `^f:4: .*once`,
+		head + "recovery_timeout = 120":            `^f:3: .*quotes`,
+		head + "recovery_timeout = '120'":          `^f:3: recovery_timeout .*unit`,
+		head + "startup = 'yes'":                   `^f:3: startup must be`,
+		head + "max_transfer = 'big'":              `^f:3: max_transfer is no size`,
+		head + "nbd_socket = 'disk.sock'":          `^f:3: nbd_socket must be an absolute`,
+		head + "[volume]\npi_type = 'type horse1'": `^f:4: `,
+	} {
+		_, err := decode("f", []byte(text))
+		if err == nil || !regexp.MustCompile(want).MatchString(err.Error()) || strings.Contains(err.Error(), "horse") {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestAnyTextComesBackAndStaysInItsFile(t *testing.T) {
+	text := rapid.OneOf(rapid.StringN(1, 50, 200), rapid.StringMatching(`[./%'"\\ \n\r=\[\]a-]{1,20}`)).
+		Filter(func(s string) bool { return connect.CheckName(s) == nil })
+	dir := Dir(t.TempDir())
+	rapid.Check(t, func(t *rapid.T) {
+		want := everyKey
+		o := &want.Options
+		o.URL.Target, o.Volume.Serial = text.Draw(t, "target"), text.Draw(t, "serial")
+		o.URL.CHAP.Secret = chap.NewSecret(text.Draw(t, "secret"))
+		var err error
+		if want.Name, err = dir.Put(want); err != nil {
+			t.Fatal(err)
+		}
+		got, problems := dir.List()
+		if problems != nil || !reflect.DeepEqual(got, []Record{want}) {
+			t.Fatalf("got %+v, %v", got, problems)
+		}
+		if err := dir.Remove(want.Name); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestSecretThatIsNoTextIsRefused(t *testing.T) {
+	r := everyKey
+	r.Options.URL.CHAP.Secret = chap.NewSecret("\xff")
+	if _, err := Dir(t.TempDir()).Put(r); exit.CodeOf(err) != exit.BadArgument {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPutKeepsARenamedRecordsName(t *testing.T) {
+	dir := Dir(t.TempDir())
+	write(t, dir.Path("mine"), sample(t))
+	if name, err := dir.Put(everyKey); name != "mine" || err != nil {
+		t.Errorf("got %q, %v", name, err)
+	}
+}
+
+func TestPutSparesARecordThatItCannotRead(t *testing.T) {
+	dir := Dir(t.TempDir())
+	path := dir.Path(nameFor(everyKey.Options.URL))
+	write(t, path, "version = 2\n")
+	_, err := dir.Put(everyKey)
+	if now, _ := os.ReadFile(path); err == nil || string(now) != "version = 2\n" {
+		t.Errorf("got %v, and the file is %q", err, now)
+	}
+}
+
+// A crash can leave a draft, and nothing else: the record's own file is never written to.
+func TestSavingNeverChangesAFileInPlace(t *testing.T) {
+	dir := Dir(t.TempDir())
+	old := filepath.Join(string(dir), ".old.toml")
+	write(t, dir.Path("mine"), sample(t))
+	if err := os.Link(dir.Path("mine"), old); err != nil {
+		t.Fatal(err)
+	}
+	write(t, filepath.Join(string(dir), ".draft-1"), sample(t)[:100])
+	changed := everyKey
+	changed.Options.Queues = 3
+	if _, err := dir.Put(changed); err != nil {
+		t.Fatal(err)
+	}
+	if was, _ := os.ReadFile(old); string(was) != sample(t) {
+		t.Errorf("the old file became %q", was)
+	}
+	if got, problems := dir.List(); problems != nil || len(got) != 1 || got[0].Options.Queues != 3 {
+		t.Errorf("got %+v, %v", got, problems)
+	}
+}
+
+func write(t *testing.T, path, text string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(sample(f))
+	f.Add("version=1\nurl='iser://u%s@h/t/0?force_usn=1'")
+	f.Fuzz(func(t *testing.T, text string) {
+		r, err := decode("f", []byte(text))
+		if err != nil {
+			return
+		}
+		saved, err := encode(r)
+		if err != nil {
+			return
+		}
+		if again, err := decode("f", saved); err != nil || again.Options.URL.Key() != r.Options.URL.Key() {
+			t.Errorf("%q was saved as %q: %v", text, saved, err)
+		}
+	})
+}

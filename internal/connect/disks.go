@@ -1,0 +1,53 @@
+package connect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// listLimits is enough for one command at a time, and for REPORT LUNS of
+// every LUN number. It locks little memory.
+var listLimits = iscsi.Limits{Depth: 1, MaxTransfer: 256 << 10}
+
+// Disks returns o.URL once for each disk of its target, by rising LUN and whatever
+// LUN it has itself. It asks the first of the portals that answers, on a session
+// that disturbs no attachment. Disks that come with an error are all but the one it names.
+func (o Options) Disks(ctx context.Context) ([]URL, error) {
+	var failures []error
+	for _, portal := range slices.Concat([]string{o.URL.Portal}, o.Portals) {
+		disks, err := o.disksAt(ctx, portal)
+		if err == nil || len(disks) > 0 || ctx.Err() != nil {
+			return disks, err
+		}
+		failures = append(failures, err)
+	}
+	return nil, errors.Join(failures...)
+}
+
+func (o *Options) disksAt(ctx context.Context, portal string) (disks []URL, err error) {
+	ctx, cancel := o.limitLogin(ctx)
+	defer cancel()
+	cfg := o.session(ThrowawayISID())
+	cfg.Limits = listLimits
+	session, err := iscsi.Login(ctx, o.dialer(portal), cfg)
+	if err != nil {
+		return nil, o.loginFailed(ctx, err)
+	}
+	addresses, err := lun.List(ctx, session)
+	_ = session.Logout(ctx) // nothing was written
+	for _, address := range addresses {
+		disk, ok := o.URL, false
+		if disk.LUN, ok = address.Number(); ok {
+			disks = append(disks, disk)
+		} else {
+			err = fmt.Errorf("skipped LUN %v, whose address has no number that a URL could hold", address)
+		}
+	}
+	slices.SortFunc(disks, func(a, b URL) int { return a.LUN - b.LUN })
+	return slices.Compact(disks), err
+}

@@ -1,0 +1,84 @@
+// Package connect goes from a URL to an open LUN: it parses the URL, chooses the
+// names and the provider, and joins the layers. Its errors carry exit codes.
+package connect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// OpenTimeout bounds connecting, logging in and probing the LUN together, unless
+// Options.LoginTimeout is set.
+const OpenTimeout = 10 * time.Second
+
+var errTimedOut = errors.New("timed out")
+
+// Open logs in and opens the LUN. ctx bounds only the opening. isid comes from
+// ISID for an attachment, and from ThrowawayISID for anything else.
+func Open(ctx context.Context, o Options, isid [6]byte, events func(lun.Event)) (*lun.Disk, error) {
+	return Attach(ctx, o, isid, Hooks{Events: events})
+}
+
+// Hooks are the fields of lun.Config that tie an attachment to its record and its log.
+type Hooks struct {
+	Resume  *lun.Info
+	Events  func(lun.Event)
+	Changed func(lun.Info)
+}
+
+// Attach is Open for an attachment.
+func Attach(ctx context.Context, o Options, isid [6]byte, hooks Hooks) (*lun.Disk, error) {
+	paths := []iscsi.Dialer{o.dialer(o.URL.Portal)}
+	for _, portal := range o.Portals {
+		paths = append(paths, o.dialer(portal))
+	}
+	ctx, cancel := o.limitLogin(ctx)
+	defer cancel()
+	disk, err := lun.Open(ctx, lun.Config{
+		Paths:    paths,
+		Session:  o.session(isid),
+		LUN:      o.URL.LUN,
+		PI:       piModes[o.PI],
+		ReadOnly: o.ReadOnly,
+
+		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout,
+		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed,
+	})
+	if err != nil {
+		return nil, o.loginFailed(ctx, err)
+	}
+	if serial := disk.Info().Serial; o.URL.Serial != "" && serial != o.URL.Serial {
+		_ = disk.Close(ctx) // nothing was written
+		return nil, exit.Errorf(exit.FatalLogin, "the LUN's serial number is %q, but force_usn asks for %q", serial, o.URL.Serial)
+	}
+	return disk, nil
+}
+
+// limitLogin returns the context for one login and the questions that follow it.
+func (o *Options) limitLogin(ctx context.Context) (context.Context, context.CancelFunc) {
+	limit := cmp.Or(o.LoginTimeout, OpenTimeout)
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %v", errTimedOut, limit))
+}
+
+// loginFailed explains an error that came under a context from limitLogin.
+func (o *Options) loginFailed(ctx context.Context, err error) error {
+	late := timedOut(ctx)
+	if late && !errors.Is(err, errTimedOut) {
+		<-ctx.Done() // its deadline has passed
+		err = fmt.Errorf("%w: %w", context.Cause(ctx), err)
+	}
+	return explain(err, *o, late)
+}
+
+// timedOut goes by the clock, because a socket can see the deadline before ctx does.
+func timedOut(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && !time.Now().Before(deadline) && !errors.Is(ctx.Err(), context.Canceled)
+}

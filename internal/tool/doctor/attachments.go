@@ -1,0 +1,90 @@
+package doctor
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+)
+
+func (e *exam) attachments(context.Context) (findings []Finding) {
+	if !e.listed {
+		return skipped("the runtime folder cannot be used").only()
+	}
+	for _, a := range e.entries {
+		findings = append(findings, e.ailments(a)...)
+	}
+	for _, r := range e.records {
+		if !r.Manual && !slices.ContainsFunc(e.entries, func(a daemon.Entry) bool { return isOf(a, r) }) {
+			findings = append(findings, warning("%s is saved to start by itself, and is not attached", r.Options.URL).
+				fix("Attach it", e.iserctl("restore", r.Name)))
+		}
+	}
+	if findings == nil {
+		return ok("%s", count(len(e.entries), "attachment")).only()
+	}
+	return findings
+}
+
+func isOf(a daemon.Entry, r saved.Record) bool {
+	u, err := connect.ParseURL(a.URL)
+	return err == nil && u.Key() == r.Options.URL.Key()
+}
+
+func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
+	pid := strconv.Itoa(a.PID)
+	why := func(f Finding, url string) Finding {
+		return f.fix("Find the cause, with the provider and the secrets of its login", e.iserctl("doctor", url))
+	}
+	switch a.State {
+	case daemon.Dead:
+		return e.revive(a, failed(exit.NoDaemon, "the process of %s is dead; its log is %s", a.Name(), a.Log)).only()
+	case daemon.Stopped:
+		return failed(exit.NoDaemon, "the process of %s is stopped, and I/O waits", a.Name()).fix("Let it go on", e.asUs("kill", "-CONT", pid)).only()
+	case daemon.Unresponsive:
+		return warning("the process of %s did not answer in time", a.Name()).fix("Wait longer for it", e.iserctl("stats", a.Name())).only()
+	case daemon.Failed:
+		return why(failed(exit.Transport, "%s has lost its target, and I/O fails", a.Name()), a.URL).only()
+	case daemon.Recovering:
+		return why(warning("%s has lost its target, and I/O waits", a.Name()), a.URL).only()
+	}
+	if !a.IsSocket {
+		findings = e.deviceAilments(&a.Status)
+	}
+	for _, p := range a.Paths {
+		if u, err := connect.ParseURL(a.URL); err == nil && p.Error != "" {
+			u.Portal = p.Portal
+			findings = append(findings, why(warning("the path of %s through %s is down: %s", a.Name(), p.Portal, p.Error), u.String()))
+		}
+	}
+	return findings
+}
+
+// revive adds the command that takes a dead process's disk over.
+func (e *exam) revive(a daemon.Entry, f Finding) Finding {
+	if i := slices.IndexFunc(e.records, func(r saved.Record) bool { return isOf(a, r) }); i >= 0 {
+		return f.fix("Take the disk over", e.iserctl("restore", e.records[i].Name))
+	}
+	if a.PIMode == "" { // its record is lost
+		if a.Device == "" {
+			return f.fix("Repeat its login, which the log names", e.asUs("tail", a.Log))
+		}
+		return f.fix("Unmount it, then remove it", e.iserctl("logout", a.Device))
+	}
+	args := []string{"login", a.URL}
+	add := func(unusual bool, flag string) {
+		if unusual {
+			args = append(args, flag)
+		}
+	}
+	add(a.IsSocket, "--nbd-socket="+a.Device)
+	add(a.PIMode != connect.PIAuto, "--pi="+a.PIMode)
+	add(a.AskedReadOnly, "--read-only")
+	add(a.Provider != connect.ProviderTCP, "--provider="+a.Provider)
+	add(a.InitiatorName != e.name.name || e.name.given, "--initiator-name="+a.InitiatorName)
+	return f.fix("Take the disk over, adding any secrets and other options that its login had", e.iserctl(args...))
+}

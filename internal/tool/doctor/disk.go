@@ -1,0 +1,129 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/attach/reservation"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/shell"
+	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/kerneldisk"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/pi"
+)
+
+const (
+	// commandTimeout ends before a session's pings would, so that a silent target has one verdict.
+	commandTimeout = 8 * time.Second
+	logoutTimeout  = 2 * time.Second
+)
+
+// open leaves the demands of --pi to the check for PI.
+func (e *exam) open(ctx context.Context) (err error) {
+	o := e.Options
+	if o.PI == connect.PIRequire {
+		o.PI = connect.PIAuto
+	}
+	e.disk, err = connect.Open(ctx, o, connect.ThrowawayISID(), nil)
+	if o.PI == connect.PIAuto && exit.CodeOf(err) == exit.Login { // perhaps its kind of PI is what we cannot use
+		o.PI = connect.PIOff
+		var again error
+		if e.disk, again = connect.Open(ctx, o, connect.ThrowawayISID(), nil); again == nil {
+			if e.disk.Info().FormattedPI != pi.None {
+				e.piErr = err
+			}
+			return nil
+		}
+	}
+	return err
+}
+
+// closeDisk also ends a command that the target does not answer.
+func (e *exam) closeDisk() {
+	if e.disk != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), logoutTimeout)
+		defer cancel()
+		_ = e.disk.Close(ctx) // nothing was written
+	}
+}
+
+// boundDisk closes the disk if ctx ends, or commandTimeout passes, before the result is called.
+func (e *exam) boundDisk(ctx context.Context) (bounded context.Context, done func()) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	stop := context.AfterFunc(ctx, e.closeDisk)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+func (e *exam) lun(ctx context.Context) []Finding {
+	if err := e.open(ctx); err != nil {
+		if exit.CodeOf(err) == exit.FatalLogin {
+			return failure(err).fix(e.listDisks()).only()
+		}
+		return failure(err).fix(e.targetLog()).only()
+	}
+	info := e.disk.Info()
+	findings := ok("%s %s, %v in blocks of %d bytes", info.Vendor, info.Product, size.Bytes(info.Size), info.BlockSize).only()
+	if info.Identity == "" {
+		findings = append(findings, warning("the LUN has no designator, so it gets no link in /dev/disk/by-id and can have only one path"))
+	}
+	if note := e.MemlockNote(info.Depth, info.MaxTransfer); note != "" {
+		findings = append(findings, warning("%s", note).fix(e.raiseMemlock()))
+	}
+	if held := kerneldisk.Find(os.DirFS(e.path("/sys")), e.URL.Target, info); held != nil {
+		findings = append(findings, warning("the kernel's initiator has this LUN as %s, so login refuses it a second device", strings.Join(held, ", ")).
+			fix("See what uses it, before you log it out with iscsiadm", shell.Command(append([]string{"lsblk"}, held...)...)))
+	}
+	return findings
+}
+
+// read takes the way of an attachment's reads.
+func (e *exam) read(ctx context.Context) []Finding {
+	ctx, done := e.boundDisk(ctx)
+	defer done()
+	err := readFirstBlock(ctx, e.disk)
+	stats := e.disk.Stats()
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return failed(exit.Timeout, "the target did not answer a read in %v", commandTimeout).fix(e.targetLog()).only()
+	case reservation.IsConflict(err):
+		return warning("a reservation keeps this session from reading; an attachment that holds it is not affected").
+			fix("See who holds it, through an attachment of the LUN", e.iserctl("reservation", "show", e.URL.String())).only()
+	case errors.As(err, new(*lun.PIError)):
+		return failure(err).fix("List all damaged blocks, to restore them from a backup", e.again("scrub", e.URL, "--pi=")).only()
+	case err != nil:
+		return failure(err).fix(e.targetLog()).only()
+	case stats.PIBlocksVerified > 0:
+		return ok("block 0 arrived, and its tuple is right").only()
+	case stats.PIBlocksUnchecked > 0:
+		return ok("block 0 arrived; it has no tuple to check until it is written").only()
+	}
+	return ok("block 0 arrived").only()
+}
+
+func readFirstBlock(ctx context.Context, disk *lun.Disk) error {
+	buf, err := disk.Borrow(ctx, disk.Info().BlockSize)
+	if err != nil {
+		return err
+	}
+	defer disk.Return(buf)
+	result := make(waiter, 1)
+	disk.Submit(&nbd.Request{Op: nbd.OpRead, Size: int64(len(buf)), Buf: buf, Owner: result})
+	disk.Kick()
+	return <-result
+}
+
+// waiter owns one request, and has room for its result.
+type waiter chan error
+
+func (w waiter) Complete(_ *nbd.Request, err error) { w <- err }
+
+func (waiter) BatchEnd() {}

@@ -1,0 +1,204 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// multipathRecovery is the longest recovery timeout that looks meant for dm-multipath.
+const multipathRecovery = 15 * time.Second
+
+// merge makes one attachment of each volume. The routes that are used at boot have
+// the first word, and among those the ones over iSER.
+func (p *Plan) merge(routes []*route) {
+	rank := func(r *route) (n int) {
+		if !r.AtBoot() {
+			n += 2
+		}
+		if r.Options.URL.Scheme != connect.SchemeISER {
+			n++
+		}
+		return n
+	}
+	slices.SortStableFunc(routes, func(a, b *route) int {
+		return cmp.Or(cmp.Compare(strings.ToLower(a.Options.URL.Target), strings.ToLower(b.Options.URL.Target)), rank(a)-rank(b))
+	})
+	for _, r := range routes {
+		for _, warning := range slices.Concat(r.Remarks, r.warnings) {
+			p.warnf("%s", warning)
+		}
+		for _, f := range r.luns {
+			if f.err == nil {
+				p.add(r, f)
+			}
+		}
+	}
+	for _, r := range routes { // last, so that a login tries the portals that answer first
+		if r.err != nil {
+			p.addUnseen(r, r.err, func(int) bool { return true })
+		}
+		for _, f := range r.luns {
+			if f.err != nil {
+				p.addUnseen(r, fmt.Errorf("LUN %d: %w", f.number, f.err), func(n int) bool { return n == f.number })
+			}
+		}
+	}
+	for _, a := range p.attachments {
+		if o := a.record.Options; len(o.Portals) > 0 && o.RecoveryTimeout <= multipathRecovery {
+			p.warnf("%s: I/O will fail once all portals are down for %v; if multipath made it wait longer, raise recovery_timeout in the saved records",
+				a.paths[0].Path, o.RecoveryTimeout)
+		}
+	}
+}
+
+// add makes r a path to the volume that it showed as f.
+func (p *Plan) add(r *route, f found) {
+	o := daemon.Options{Options: r.Options, Volume: volumeOf(f.info)}
+	o.URL.LUN = f.number
+	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.is(o.URL, f.info) })
+	if i < 0 {
+		p.addVolume(r, o, f.info)
+		return
+	}
+	a := p.attachments[i]
+	have := a.record.Options.URL
+	if sameLUN(have, o.URL) {
+		if why := p.join(a, r); why != "" {
+			a.spares = append(a.spares, r)
+			p.warnf("%s is left out as a path beside %s: %s", r.Path, a.paths[0].Path, why)
+		}
+		return
+	}
+	a.spares, a.record.Manual = append(a.spares, r), a.record.Manual && !r.AtBoot()
+	p.warnf("%s: LUN %d is left out, since it names itself as the volume at %s does; if it is another one, save it with \"iserctl login --persist\"",
+		r.Path, f.number, have)
+}
+
+// addVolume makes an attachment of a LUN that is not known to be another's volume.
+func (p *Plan) addVolume(r *route, o daemon.Options, info lun.Info) {
+	if i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.record.Options.URL.Key() == o.URL.Key() }); i >= 0 {
+		p.refuse(r, fmt.Errorf("LUN %d is another volume than the one that %s finds at %s, and a URL has one saved record; "+
+			"use another portal or LUN number for it", o.URL.LUN, p.attachments[i].paths[0].Path, o.URL))
+		return
+	}
+	p.warnOfNamesakes(o, info)
+	p.attachments = append(p.attachments, &attachment{record: saved.Record{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
+}
+
+// warnOfNamesakes remarks on an attachment with the identity of a new one, and first on one that may be the same volume.
+func (p *Plan) warnOfNamesakes(o daemon.Options, info lun.Info) {
+	namesakes := slices.DeleteFunc(slices.Clone(p.attachments), func(a *attachment) bool {
+		return !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(a.record.Options.URL, o.URL)
+	})
+	if len(namesakes) == 0 {
+		return
+	}
+	a := namesakes[max(slices.IndexFunc(namesakes, func(a *attachment) bool { return a.unlike(o.URL, info) == "" }), 0)]
+	have, why := a.record.Options.URL, a.unlike(o.URL, info)
+	if why == "" {
+		why = a.doubt() + "; if the two are one volume, remove one record, since writing through both destroys data"
+		if sameLUN(have, o.URL) && info.Identity != "" {
+			why += ", and add its portal to the other's portals"
+		}
+	}
+	if info.Identity != "" {
+		why += "; two such volumes share their links in by-id, so mount them by UUID or /dev/disk/by-path"
+	}
+	p.warnf("%s is kept apart from %s, which names itself alike: %s", o.URL, have, why)
+}
+
+// refuse notes that r leads to a LUN that is not imported.
+func (p *Plan) refuse(r *route, err error) {
+	r.partial = true
+	p.Problems = append(p.Problems, fmt.Errorf("%s: %w", r.Path, err))
+}
+
+// nameIsShared reports whether the records have shown two targets with that name.
+func (p *Plan) nameIsShared(target string) bool {
+	seen := map[int]bool{}
+	for _, a := range p.attachments {
+		if u := a.record.Options.URL; strings.EqualFold(u.Target, target) {
+			if seen[u.LUN] {
+				return true
+			}
+			seen[u.LUN] = true
+		}
+	}
+	return false
+}
+
+// addUnseen makes r a path to those LUNs of its target that it could not show, where another
+// route has shown them. That is safe where a path can prove the volume, as each must before it gets any I/O.
+func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
+	var joined, covered, doubtful bool
+	theirs := r.Options.URL
+	shared := p.nameIsShared(theirs.Target)
+	for _, a := range p.attachments {
+		u := a.record.Options.URL
+		if !strings.EqualFold(u.Target, theirs.Target) || !wanted(u.LUN) {
+			continue
+		}
+		if u.Portal != theirs.Portal && (shared || a.doubt() != "") {
+			doubtful = true
+			continue
+		}
+		// Not a portal that refuses us: it would be asked for ever, and may be another array's.
+		code := exit.CodeOf(err)
+		joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r) == "" || joined
+		covered = covered || !r.AtBoot() && !a.record.Manual
+	}
+	switch {
+	case doubtful:
+		p.refuse(r, fmt.Errorf("%w; it may be another server with that target name, so import it when it works", err))
+	case joined:
+		p.warnf("%s is kept as a further portal, although it does not work now: %v", r.Path, err)
+	case covered:
+		p.warnf("%s is left out, since open-iscsi does not use it at boot and it does not work now: %v", r.Path, err)
+	default:
+		p.refuse(r, err)
+	}
+}
+
+// join adds the portal of r to a, or says why it cannot.
+func (p *Plan) join(a *attachment, r *route) (whyNot string) {
+	o, first := &a.record.Options, a.paths[0]
+	ours, theirs := first.Options.URL, r.Options.URL
+	known := theirs.Portal == ours.Portal || slices.Contains(o.Portals, theirs.Portal)
+	settings, other := settingsOf(first.Options), settingsOf(r.Options)
+	switch {
+	case first.AtBoot() && !r.AtBoot():
+		return "open-iscsi does not use it at boot"
+	case theirs.Scheme != ours.Scheme:
+		return "an attachment is either iSER or TCP"
+	case !strings.EqualFold(first.Options.InitiatorName, r.Options.InitiatorName):
+		return "an attachment has one initiator name"
+	case settings.CHAP != other.CHAP || settings.TargetCHAP != other.TargetCHAP:
+		return "an attachment has one set of CHAP secrets"
+	case known:
+	case len(o.Portals) == lun.MaxPaths-1:
+		return fmt.Sprintf("an attachment has at most %d paths", lun.MaxPaths)
+	default:
+		o.Portals = append(o.Portals, theirs.Portal)
+	}
+	a.paths, a.record.Manual = append(a.paths, r), a.record.Manual && !r.AtBoot()
+	if differences := settings.Differences(other); differences != nil {
+		p.warnf("%s differs in %s from %s, whose settings hold for both", r.Path, strings.Join(differences, ", "), first.Path)
+	}
+	return ""
+}
+
+// settingsOf returns settings that can be compared with those of a login to another URL.
+func settingsOf(o connect.Options) connect.Settings {
+	o.URL.Scheme, o.URL.Portal, o.URL.Target, o.URL.LUN = "", "", "", 0 // they are part of a secret's fingerprint
+	o.Portals = nil
+	return o.Settings()
+}

@@ -1,0 +1,222 @@
+package importer
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/tool/importer/openiscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/pi"
+)
+
+const (
+	atBoot   = "node.startup = automatic"
+	overISER = "iface.transport_name = iser"
+)
+
+// via returns a record of the target t at host, whose LUNs from 0 up have these identities.
+func via(t *testing.T, host, identities string, lines ...string) *route {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "record")
+	text := "node.conn[0].address = " + host + "\n" + strings.Join(lines, "\n")
+	if !strings.Contains(text, "node.name") {
+		text += "\nnode.name = t"
+	}
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	nodes, problems := openiscsi.Read(path)
+	if problems != nil {
+		t.Fatal(problems)
+	}
+	r := &route{Node: nodes[0]}
+	r.Path = host
+	for n, id := range strings.Split(identities, ",") {
+		switch id {
+		case "dead":
+			r.err = exit.Errorf(exit.Transport, "dead")
+		case "refused":
+			r.err = exit.Errorf(exit.NotAllowed, "refused")
+		case "standby":
+			r.luns = append(r.luns, found{number: n, err: exit.Errorf(exit.Login, "standby")})
+		default:
+			r.luns = append(r.luns, found{number: n, info: infoOf(id)})
+		}
+	}
+	return r
+}
+
+// infoOf takes an identity, and after a + what else is special.
+func infoOf(text string) lun.Info {
+	id, special, _ := strings.Cut(text, "+")
+	info := lun.Info{Identity: id, Size: 1 << 20, BlockSize: 512}
+	if id == "tgt" {
+		info.Identity, info.Serial = "naa.60000000000000000e00000000010001", "beaf11"
+	}
+	switch special {
+	case "size":
+		info.Size *= 2
+	case "block":
+		info.BlockSize = 4096
+	case "pi":
+		info.FormattedPI = pi.Type1
+	}
+	return info
+}
+
+func planOf(dir saved.Dir, routes ...*route) *Plan {
+	p := &Plan{dir: dir}
+	p.merge(routes)
+	p.compare()
+	return p
+}
+
+func TestEachVolumeBecomesOneAttachment(t *testing.T) {
+	const apart = "iscsi://a:3260/t/0 [] manual; iscsi://b:3260/t/0 [] manual; "
+	for _, tc := range []struct {
+		name       string
+		routes     []*route
+		want, says string
+	}{
+		{"two portals", []*route{via(t, "a", "x,y"), via(t, "b", "x,y")},
+			"iscsi://a:3260/t/0 [b:3260] manual; iscsi://a:3260/t/1 [b:3260] manual; ", ""},
+		{"two interfaces", []*route{via(t, "a", "x"), via(t, "a", "x")}, "iscsi://a:3260/t/0 [] manual; ", ""},
+		{"two arrays with one name", []*route{via(t, "a", "x"), via(t, "b", "y")},
+			"iscsi://a:3260/t/0 [] manual; iscsi://b:3260/t/0 [] manual; ", ""},
+		{"a portal that is turned off", []*route{via(t, "a", "x"), via(t, "b", "x", atBoot)},
+			"iscsi://b:3260/t/0 [] automatic; ", "a is left out as a path beside b: open-iscsi does not use it at boot"},
+		{"both transports", []*route{via(t, "a", "x"), via(t, "b", "x", overISER)}, "iser://b:3260/t/0 [] manual; ", "either iSER or TCP"},
+		{"two initiators", []*route{via(t, "a", "x"), via(t, "b", "x", "iface.initiatorname = i")},
+			"iscsi://a:3260/t/0 [] manual; ", "one initiator name"},
+		{"two secrets", []*route{via(t, "a", "x"), via(t, "b", "x", "node.session.auth.username = u", "node.session.auth.password = p")},
+			"iscsi://a:3260/t/0 [] manual; ", "one set of CHAP secrets"},
+		{"two depths", []*route{via(t, "a", "x"), via(t, "b", "x", "node.session.queue_depth = 4")},
+			"iscsi://a:3260/t/0 [b:3260] manual; ", "b differs in --depth from a"},
+		{"no designator", []*route{via(t, "a", ","), via(t, "b", ",")},
+			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; iscsi://b:3260/t/0 [] manual; iscsi://b:3260/t/1 [] manual; ", "no designator"},
+		{"two sizes", []*route{via(t, "a", "x"), via(t, "b", "x+size")}, apart, "it has 2MiB, not 1MiB"},
+		{"two block sizes", []*route{via(t, "a", "x"), via(t, "b", "x+block")}, apart, "4096 bytes, not 512"},
+		{"two PI types", []*route{via(t, "a", "x"), via(t, "b", "x+pi")}, apart, "PI type is 1, not 0"},
+		{"PI that TCP hides", []*route{via(t, "a", "x"), via(t, "b", "x+pi", overISER)}, "iser://b:3260/t/0 [] manual; ", "either iSER or TCP"},
+		{"a stock identity", []*route{via(t, "a", "tgt"), via(t, "b", "tgt")}, apart, "its own scsi_id"},
+		{"a stock identity under two target names", []*route{via(t, "a", "tgt"), via(t, "b", "tgt", "node.name = u")},
+			"iscsi://a:3260/t/0 [] manual; iscsi://b:3260/u/0 [] manual; ", "kept apart"},
+		{"a stock identity at one portal", []*route{via(t, "a", "tgt"), via(t, "a", "tgt"), via(t, "a", "tgt", overISER)},
+			"iser://a:3260/t/0 [] manual; ", "either iSER or TCP"},
+		{"a dead portal beside a stock identity", []*route{via(t, "a", "dead"), via(t, "b", "tgt", atBoot)},
+			"iscsi://b:3260/t/0 [] automatic; ", "[] [a: dead; it may be another server"},
+		{"a dead portal beside two arrays", []*route{via(t, "a", "x"), via(t, "b", "y"), via(t, "c", "dead")}, apart, "[] [c: dead; it may be"},
+		{"a standby LUN of another array", []*route{via(t, "a", "x,z"), via(t, "b", "y,standby")},
+			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; iscsi://b:3260/t/0 [] manual; ", "[] [b: LUN 1: standby; it may be"},
+		{"two volumes at one URL", []*route{via(t, "a", "x"), via(t, "a", "y", "iface.initiatorname = i")},
+			"iscsi://a:3260/t/0 [] manual; ", "[] [a: LUN 0 is another volume"},
+		{"two target names", []*route{via(t, "a", "x"), via(t, "b", "x", "node.name = u", atBoot)},
+			"iscsi://a:3260/t/0 [] automatic; ", "b: LUN 0 is left out"},
+		{"a dead portal", []*route{via(t, "a", "dead"), via(t, "b", "x")}, "iscsi://b:3260/t/0 [a:3260] manual; ", "a is kept as a further portal"},
+		{"a dead portal that is turned off", []*route{via(t, "a", "dead"), via(t, "b", "x", atBoot)},
+			"iscsi://b:3260/t/0 [] automatic; ", "a is left out"},
+		{"a dead target", []*route{via(t, "a", "dead", "node.name = u"), via(t, "b", "x")}, "iscsi://b:3260/t/0 [] manual; ", "[] [a: dead]"},
+		{"a portal that refuses", []*route{via(t, "a", "refused"), via(t, "b", "x")}, "iscsi://b:3260/t/0 [] manual; ", "[] [a: refused]"},
+		{"a standby path", []*route{via(t, "a", "x,standby"), via(t, "b", "standby,y")},
+			"iscsi://a:3260/t/0 [b:3260] manual; iscsi://b:3260/t/1 [a:3260] manual; ", "kept as a further portal"},
+		{"timers for multipath", []*route{via(t, "a", "x", "node.session.timeo.replacement_timeout = 5"), via(t, "b", "x")},
+			"iscsi://a:3260/t/0 [b:3260] manual; ", "all portals are down for 5s"},
+	} {
+		p, got := planOf(saved.Dir(t.TempDir()), tc.routes...), ""
+		for _, a := range p.attachments {
+			got += fmt.Sprintf("%s %s %s; ", a.record.Options.URL, a.record.Options.Portals, a.entry().Startup)
+		}
+		if said := fmt.Sprint(p.warnings, p.Problems); got != tc.want || !strings.Contains(said, tc.says) || tc.says == "" && said != "[] []" {
+			t.Errorf("%s: got %s and %s", tc.name, got, said)
+		}
+	}
+}
+
+func TestSavedRecordIsNeitherReplacedNorDoubled(t *testing.T) {
+	dir := saved.Dir(t.TempDir())
+	if n := planOf(dir, via(t, "a", "x", atBoot), via(t, "b", "x", atBoot)).Save(); n != 1 {
+		t.Fatalf("saved %d", n)
+	}
+	for _, tc := range []struct {
+		name, differs string
+		routes        []*route
+	}{
+		{"the first portal is down", "", []*route{via(t, "a", "dead", atBoot), via(t, "b", "x", atBoot)}},
+		{"open-iscsi was turned off", "", []*route{via(t, "a", "x"), via(t, "b", "x")}},
+		{"another portal", "the portals", []*route{via(t, "c", "x")}},
+		{"another volume", "the volume", []*route{via(t, "b", "y"), via(t, "a", "y")}},
+		{"another timer", "--login-timeout", []*route{via(t, "a", "x", "node.conn[0].timeo.login_timeout = 9"), via(t, "b", "x")}},
+	} {
+		p := planOf(dir, tc.routes...)
+		if n := p.Save(); n != 0 || (p.Problems == nil) != (tc.differs == "") || p.Problems != nil && !strings.Contains(p.Problems[0].Error(), "differs in "+tc.differs+";") {
+			t.Errorf("%s: saved %d, with %v", tc.name, n, p.Problems)
+		}
+	}
+}
+
+func TestVolumesThatNameThemselvesAlikeHaveARecordEach(t *testing.T) {
+	for _, ids := range [][2]string{{"tgt", "tgt"}, {"", ""}, {"x", "x+size"}} {
+		dir := saved.Dir(t.TempDir())
+		planOf(dir, via(t, "a", ids[0])).Save()
+		for _, want := range []int{1, 0} {
+			p := planOf(dir, via(t, "a", ids[0]), via(t, "b", ids[1]))
+			if n := p.Save(); n != want || p.Problems != nil {
+				t.Errorf("%q: saved %d, want %d; %v", ids, n, want, p.Problems)
+			}
+		}
+	}
+}
+
+func TestStockIdentityIsSavedAlreadyOnlyAtItsOwnPortal(t *testing.T) {
+	dir := saved.Dir(t.TempDir())
+	joined := planOf(dir, via(t, "a", "tgt")).attachments[0].record
+	joined.Options.Portals = []string{"b:3260"}
+	if _, err := dir.Put(joined); err != nil {
+		t.Fatal(err)
+	}
+	for _, tc := range []struct {
+		route *route
+		want  outcome
+	}{{via(t, "b", "tgt"), conflicts}, {via(t, "a", "tgt", overISER), conflicts}, {via(t, "c", "tgt"), isNew}} {
+		if got := planOf(dir, tc.route).attachments[0]; got.outcome != tc.want {
+			t.Errorf("%s is %q, want %q", got.record.Options.URL, got.outcome, tc.want)
+		}
+	}
+}
+
+func TestRecordThatAppearsWhileTheOperatorThinksIsKept(t *testing.T) {
+	dir := saved.Dir(t.TempDir())
+	slow := planOf(dir, via(t, "a", "x"))
+	planOf(dir, via(t, "a", "x", "node.session.queue_depth = 4")).Save()
+	slow.Save()
+	if records, _ := dir.List(); len(records) != 1 || records[0].Options.Depth != 4 || len(slow.Problems) != 1 {
+		t.Errorf("got %+v, with %v", records, slow.Problems)
+	}
+}
+
+func TestPortalIsGivenUpOnlyAfterTimeoutsInARow(t *testing.T) {
+	var p patience
+	asked := 0
+	for _, code := range []exit.Code{8, 8, 24, 8, 8, 8, 24, 24} {
+		_ = p.try(func() error {
+			asked++
+			return exit.Errorf(code, "failed")
+		})
+	}
+	if asked != 6 {
+		t.Errorf("asked %d times", asked)
+	}
+}
+
+func TestOpenISCSIKeepsATargetThatIsOnlyPartlyImported(t *testing.T) {
+	for identities, want := range map[string]int{"x,y": 1, "x,standby": 0} {
+		if got := planOf(saved.Dir(t.TempDir()), via(t, "a", identities, atBoot)).bootCommands(); len(got) != want {
+			t.Errorf("with the LUNs %s, the commands are %q", identities, got)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package openiscsi
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/base/textfile"
+)
+
+// unset is how iscsiadm writes an empty value.
+const unset = "<empty>"
+
+var (
+	validKey        = regexp.MustCompile(`^[A-Za-z][\w.\[\]-]{0,99}$`)
+	quoted          = regexp.MustCompile(`^(?:"(.*)"|'(.*)')$`)
+	trailingComment = regexp.MustCompile(`(^|\s)#.*`)
+)
+
+// record is the settings of one file. Asking for a value never fails: the first
+// bad one is kept in err, and comes back as if it were unset.
+type record struct {
+	path     string
+	settings map[string]setting
+	remarks  []remark
+	err      error
+}
+
+type setting struct {
+	value string
+	line  int
+}
+
+type remark struct {
+	line int
+	text string
+}
+
+// parse reads lines of key = value. Its errors quote no value, because that may be a secret.
+func parse(path string, content []byte) (*record, error) {
+	r := &record{path: path, settings: map[string]setting{}}
+	for i, line := range textfile.Lines(content) {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
+			continue
+		}
+		key, value, ok := strings.Cut(line, "=")
+		if key = strings.TrimSpace(key); !ok || !validKey.MatchString(key) {
+			return nil, fmt.Errorf("%s:%d: want key = value, or # and a comment", path, i+1)
+		}
+		value = bare(key, value)
+		// The last value counts, as in open-iscsi. For these keys that would mix two records.
+		if old, ok := r.settings[key]; ok && old.value != value && (key == keyName || key == keyAddress || key == keyTransport) {
+			return nil, fmt.Errorf("%s:%d: %s has another value on line %d; a file holds one record", path, i+1, key, old.line)
+		}
+		r.settings[key] = setting{value, i + 1}
+	}
+	return r, nil
+}
+
+// bare returns a value without what an editor may have put around it. A name can
+// hold quotes, and a secret anything, so there those stay.
+func bare(key, value string) string {
+	isCredential := slices.Contains(credentialKeys, key)
+	if !isCredential {
+		value = trailingComment.ReplaceAllString(value, "")
+	}
+	if value = strings.TrimSpace(value); !isCredential && key != keyName && key != keyInitiator {
+		value = quoted.ReplaceAllString(value, "$1$2")
+	}
+	if value == unset {
+		return ""
+	}
+	return value
+}
+
+// remarkOn notes something about a key, in words that follow its name.
+func (r *record) remarkOn(key, format string, args ...any) {
+	r.remarks = append(r.remarks, remark{r.settings[key].line, r.about(key) + fmt.Sprintf(format, args...)})
+}
+
+// refuse is like remarkOn, for what makes the record useless.
+func (r *record) refuse(key, format string, args ...any) {
+	r.err = cmp.Or(r.err, fmt.Errorf("%s%w", r.about(key), fmt.Errorf(format, args...)))
+}
+
+func (r *record) about(key string) string {
+	if s, ok := r.settings[key]; ok {
+		return fmt.Sprintf("%s:%d: %s ", r.path, s.line, key)
+	}
+	return fmt.Sprintf("%s: %s ", r.path, key)
+}
+
+func (r *record) text(key string) string { return r.settings[key].value }
+
+// number returns the value of key, or def if there is none.
+func (r *record) number(key string, def int) int {
+	if r.text(key) == "" {
+		return def
+	}
+	n, err := strconv.ParseInt(r.text(key), 10, 32)
+	if err != nil {
+		r.refuse(key, "must be a whole number, without a unit")
+		return def
+	}
+	return int(n)
+}
+
+// list returns the words of a value, best first, in the spelling of choices.
+func (r *record) list(key string, choices ...string) (words []string) {
+	for word := range strings.FieldsSeq(strings.ReplaceAll(r.text(key), ",", " ")) {
+		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, word) })
+		if i < 0 {
+			r.refuse(key, "takes only %s", strings.Join(choices, ", "))
+			return nil
+		}
+		words = append(words, choices[i])
+	}
+	return words
+}
+
+// choice returns the one word of a value, in the spelling of choices.
+func (r *record) choice(key string, choices ...string) string {
+	words := r.list(key, choices...)
+	if len(words) > 1 {
+		r.refuse(key, "must be one of %s", strings.Join(choices, ", "))
+	}
+	return cmp.Or(words...)
+}

@@ -1,0 +1,135 @@
+package importer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/base/exit"
+)
+
+// outcome is how an attachment stands to the folder of records. Scripts rely on its values.
+type outcome string
+
+const (
+	isNew     outcome = "new"
+	wasSaved  outcome = "saved"
+	unchanged outcome = "unchanged"
+	conflicts outcome = "conflict"
+	failed    outcome = "failed"
+)
+
+// compare finds the records that exist already, for each attachment that is new so far.
+func (p *Plan) compare() {
+	records, broken := p.dir.List()
+	for _, err := range broken {
+		p.warnf("a saved record cannot be compared with these: %v", err)
+	}
+	for _, a := range p.attachments {
+		if a.outcome != isNew {
+			continue
+		}
+		want := a.record.Options
+		i := p.recordOf(a, records)
+		if i < 0 {
+			continue
+		}
+		a.outcome, a.record.Name = unchanged, records[i].Name
+		if names := differences(records[i], a.record); names != nil {
+			a.outcome = conflicts
+			p.Problems = append(p.Problems, exit.Errorf(exit.LoggedIn, "%s is saved already, and differs in %s; to import it, first remove %s",
+				want.URL, strings.Join(names, ", "), p.dir.Path(a.record.Name)))
+		}
+	}
+}
+
+// recordOf returns the index of the record that has a's LUN, or else a's volume, or -1.
+func (p *Plan) recordOf(a *attachment, records []saved.Record) int {
+	key := a.record.Options.URL.Key()
+	if i := slices.IndexFunc(records, func(r saved.Record) bool { return r.Options.URL.Key() == key }); i >= 0 {
+		return i
+	}
+	if i := slices.IndexFunc(records, a.sharesAPath); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(records, func(r saved.Record) bool {
+		another := slices.ContainsFunc(p.attachments, func(b *attachment) bool { return b.sharesAPath(r) })
+		return !another && a.namedAs(r.Options.Volume) && (a.doubt() == "" || samePlace(a.record.Options.URL, r.Options.URL))
+	})
+}
+
+func (a *attachment) sharesAPath(r saved.Record) bool {
+	ours := keysOf(a.record.Options)
+	return slices.ContainsFunc(keysOf(r.Options), func(key string) bool { return slices.Contains(ours, key) })
+}
+
+// differences names what an import would change. It passes over what node records
+// have no word for, and over the order of the portals, which depends on who answered.
+func differences(have, want saved.Record) []string {
+	h, w := have.Options, want.Options
+	portals := func(first string, rest []string) []string {
+		return slices.Compact(slices.Sorted(slices.Values(append([]string{first}, rest...))))
+	}
+	var names []string
+	compare := func(name string, same bool) {
+		if !same {
+			names = append(names, name)
+		}
+	}
+	compare("the volume", h.Volume.Identity+h.Volume.Serial == "" || sameName(h.Volume, w.Volume))
+	compare("the URL", h.URL.Scheme == w.URL.Scheme && sameLUN(h.URL, w.URL))
+	compare("the portals", slices.Equal(portals(h.URL.Portal, h.Portals), portals(w.URL.Portal, w.Portals)))
+	compare("--initiator-name", strings.EqualFold(h.InitiatorName, w.InitiatorName))
+	// The other way round is what a move leaves behind: the node record was turned to manual.
+	compare("startup", !have.Manual || want.Manual)
+	w.Registration, w.PIOffload, w.MaxTransfer = h.Registration, h.PIOffload, h.MaxTransfer
+	return append(names, settingsOf(h.Options).Differences(settingsOf(w.Options))...)
+}
+
+// Pending returns how many attachments Save would write.
+func (p *Plan) Pending() (n int) {
+	for _, a := range p.attachments {
+		if a.outcome == isNew {
+			n++
+		}
+	}
+	return n
+}
+
+// Save writes the attachments that have no record, and returns how many. It adds its failures to p.Problems.
+func (p *Plan) Save() (n int) {
+	p.compare() // the operator may have taken long to answer
+	for _, a := range p.attachments {
+		if a.outcome != isNew {
+			continue
+		}
+		var err error
+		if a.record.Name, err = p.dir.Put(a.record); err != nil {
+			a.outcome = failed
+			p.Problems = append(p.Problems, fmt.Errorf("%s: %w", a.record.Options.URL, err))
+			continue
+		}
+		a.outcome = wasSaved
+		n++
+	}
+	return n
+}
+
+// bootCommands returns the commands that keep open-iscsi from logging in at boot to
+// the targets that iserctl attaches then. One with a LUN that is not imported still needs it.
+func (p *Plan) bootCommands() []string {
+	commands := []string{}
+	var needed []string
+	for _, a := range p.attachments {
+		for _, r := range slices.Concat(a.paths, a.spares) {
+			command := r.ManualCommand()
+			if r.partial || a.outcome == conflicts || a.outcome == failed {
+				needed = append(needed, command)
+			} else if r.AtBoot() && !slices.Contains(commands, command) {
+				commands = append(commands, command)
+			}
+		}
+	}
+	return slices.DeleteFunc(commands, func(command string) bool { return slices.Contains(needed, command) })
+}

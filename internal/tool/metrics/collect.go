@@ -1,0 +1,129 @@
+package metrics
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/histogram"
+	"github.com/iserctl/iserctl/internal/base/printable"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// Dashboards and alerts rely on the names, labels and buckets in this file.
+const (
+	prefix = "iserctl_"
+	// The buckets double from the first to the last, which is 134 s: above the
+	// default recovery timeout. An attachment's own buckets end at these too.
+	firstBucket, lastBucket = 16 * time.Microsecond, 1 << 27 * time.Microsecond
+)
+
+var states = []daemon.State{
+	daemon.Starting, daemon.Running, daemon.Recovering, daemon.Failed,
+	daemon.Stopping, daemon.Stopped, daemon.Unresponsive, daemon.Dead,
+}
+
+// scrape is a prometheus.Collector for one look at all attachments.
+type scrape []daemon.Sample
+
+// Describe names nothing, which tells the registry that the series can come and go.
+func (scrape) Describe(chan<- *prometheus.Desc) {}
+
+func (samples scrape) Collect(out chan<- prometheus.Metric) {
+	series{out: out}.gauge("attachments", "Attachments, in any state.", float64(len(samples)))
+	for _, s := range samples {
+		if s.URL == "" { // its record is lost, and the labels must still be its own
+			s.Device = s.Name()
+		}
+		attachment := series{out: out}.with("device", s.Device).with("url", s.URL)
+		attachment.status(&s.Status)
+		if s.Answered {
+			attachment.counters(&s.Stats)
+		}
+		if !s.Timing.Started.IsZero() {
+			attachment.timing(&s.Timing)
+		}
+	}
+}
+
+func (m series) status(s *daemon.Status) {
+	m.gauge("up", "1 if the disk works, which is in the state running.", oneIf(s.State == daemon.Running))
+	for _, state := range states {
+		m.with("state", string(state)).gauge("state", "1 for the state that the attachment is in.", oneIf(s.State == state))
+	}
+	if s.BlockSize == 0 { // no login has succeeded
+		return
+	}
+	m.with("provider", s.Provider).with("pi_type", fmt.Sprint(s.PIType)).with("identity", s.Identity).with("serial", s.Serial).
+		gauge("attachment_info", "What is attached, and how.", 1)
+	m.gauge("size_bytes", "The size of the disk.", float64(s.Size))
+	for _, p := range s.Paths {
+		m.with("portal", p.Portal).gauge("path_up", "1 unless the path is down.", oneIf(p.State != lun.PathDown.String()))
+	}
+}
+
+func (m series) counters(s *daemon.Stats) {
+	m.counter("reads_total", "Reads that succeeded.", float64(s.Reads))
+	m.counter("writes_total", "Writes that succeeded.", float64(s.Writes))
+	m.counter("flushes_total", "Flushes that succeeded.", float64(s.Flushes))
+	m.counter("read_bytes_total", "Bytes in reads that succeeded.", float64(s.ReadBytes))
+	m.counter("write_bytes_total", "Bytes in writes that succeeded.", float64(s.WriteBytes))
+	m.counter("errors_total", "Requests that failed.", float64(s.Errors))
+	m.counter("retries_total", "Commands that were sent again.", float64(s.Retries))
+	m.counter("reconnects_total", "Logins after the first.", float64(s.Reconnects))
+	m.counter("pi_errors_total", "Commands that failed a PI check at either end.", float64(s.PIErrors))
+	m.counter("pi_blocks_verified_total", "Blocks that were read and passed their PI checks.", float64(s.PIBlocksVerified))
+	m.counter("pi_blocks_unchecked_total", "Blocks that were read with a tuple that turns the checks off.", float64(s.PIBlocksUnchecked))
+	m.counter("pi_blocks_failed_total", "Blocks that failed a PI check at either end.", float64(s.PIBlocksFailed))
+	m.counter("dropped_events_total", "Errors that came faster than the log could take them.", float64(s.DroppedEvents))
+	m.gauge("in_flight", "Requests that are pending now.", float64(s.InFlight))
+}
+
+func (m series) timing(t *daemon.Timing) {
+	m.gauge("start_time_seconds", "When the counters were zero, in Unix time.", float64(t.Started.UnixMilli())/1000)
+	m.counter("pending_seconds_total", "Time that requests have been pending. Its rate is the mean depth.", t.PendingSeconds)
+	for op, h := range map[string]histogram.Snapshot{"read": t.Read, "write": t.Write, "flush": t.Flush} {
+		buckets := map[float64]uint64{}
+		for top := firstBucket; top <= lastBucket; top *= 2 {
+			buckets[float64(top.Microseconds())/1e6] = h.AtMost(top)
+		}
+		desc := m.with("op", op).desc("request_duration_seconds", "Latency of the requests that succeeded.")
+		m.out <- prometheus.MustNewConstHistogram(desc, h.Count(), h.Seconds, buckets)
+	}
+}
+
+func oneIf(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+// series sends metrics that have the same labels.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+// with adds a label. Any value will do: the library refuses only invalid UTF-8,
+// which is escaped here, along with what a terminal would act on.
+func (m series) with(name, value string) series {
+	labels := prometheus.Labels{name: printable.Line(value)}
+	maps.Copy(labels, m.labels)
+	return series{m.out, labels}
+}
+
+func (m series) desc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(prefix+name, help, nil, m.labels)
+}
+
+func (m series) gauge(name, help string, value float64) {
+	m.out <- prometheus.MustNewConstMetric(m.desc(name, help), prometheus.GaugeValue, value)
+}
+
+func (m series) counter(name, help string, value float64) {
+	m.out <- prometheus.MustNewConstMetric(m.desc(name, help), prometheus.CounterValue, value)
+}

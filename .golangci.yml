@@ -53,7 +53,7 @@ linters:
       rules:
         logging:
           list-mode: lax
-          files: ["$all", "!${config-path}/cmd/**", "!${config-path}/internal/attach/daemon/**"]
+          files: ["$all", "!${config-path}/cmd/**", "!${config-path}/internal/attach/daemon/**", "!${config-path}/internal/host/logging/**"]
           deny:
             - pkg: github.com/sirupsen/logrus
               desc: only cmd/iserctl and internal/daemon log; return an error or call a hook
@@ -77,6 +77,7 @@ linters:
             - {pkg: github.com/iserctl/iserctl/, desc: the layer graph in .golangci.yml has no such edge}
           allow:
             - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/block
             - github.com/iserctl/iserctl/nbd
         lun:
           list-mode: lax
@@ -87,6 +88,7 @@ linters:
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/pdu
             - github.com/iserctl/iserctl/iscsi/scsi
+            - github.com/iserctl/iserctl/block
             - github.com/iserctl/iserctl/mem
             - github.com/iserctl/iserctl/nbd
             - github.com/iserctl/iserctl/pi

@@ -9,6 +9,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/trace"
+	"github.com/iserctl/iserctl/internal/host/logging"
 )
 
 // traceFlag gives --trace to a command that logs in.
@@ -29,5 +30,5 @@ func logFlags(cmd *cobra.Command, opts *daemon.Options) {
 }
 
 func logFormatFlag(cmd *cobra.Command, format *string) {
-	cmd.Flags().StringVar(format, "log-format", daemon.LogText, "the form of the log's lines: `text|json`")
+	cmd.Flags().StringVar(format, "log-format", logging.Text, "the form of the log's lines: `text|json`")
 }

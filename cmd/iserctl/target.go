@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/internal/host/pressure"
+	"github.com/iserctl/iserctl/internal/host/threads"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/internal/tool/targetcmd"
-	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -67,7 +67,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		if flags.Changed("pi-type") {
 			opts.Format.PIType = new(pi.Type(*piType))
 		}
-		logf, flushLog, err := daemon.StderrLog(logFormat)
+		logf, flushLog, err := logging.Stderr(logFormat)
 		if err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 			return err
 		}
 		_ = pressure.PinProgram() // a target needs no privileges, so their lack is no news
-		sock.FitProcess(math.MaxInt, true)
+		threads.Fit(math.MaxInt, true)
 		// SIGHUP does not end this command, and nor does losing the reader of its log.
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/threads"
 	"github.com/iserctl/iserctl/internal/tool/bench"
-	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
 )
@@ -37,10 +37,10 @@ func countSystemCalls(b *testing.B) (stop func() uint64) {
 	check(b, err)
 	id, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 	check(b, err)
-	threads, err := os.ReadDir("/proc/self/task")
+	tasks, err := os.ReadDir("/proc/self/task")
 	check(b, err)
 	var counters []int
-	for _, thread := range threads {
+	for _, thread := range tasks {
 		tid, _ := strconv.Atoi(thread.Name())
 		fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id, Bits: unix.PerfBitInherit}, tid, -1, -1, 0)
 		check(b, err)
@@ -60,7 +60,7 @@ func countSystemCalls(b *testing.B) (stop func() uint64) {
 
 // BenchmarkCostOfARead counts what the rdma-core provider does for a 4 KiB read from LIO, without NBD.
 func BenchmarkCostOfARead(b *testing.B) {
-	sock.FitProcess(2, false) // as an attachment does
+	threads.Fit(2, false) // as an attachment does
 	image := harness.New(b).Path("lio.img")
 	check(b, os.WriteFile(image, harness.Random(1, 4<<20), 0o600))
 	lio := peer.StartLIO(b, peer.FileStore(b, image))

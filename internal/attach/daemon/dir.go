@@ -14,6 +14,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/logging"
 )
 
 // DirEnv names the variable that overrides the runtime folder.
@@ -128,7 +129,7 @@ func (s slot) logPath() string     { return string(s) + ".log" }
 func (s slot) clear() error {
 	var errs []error
 	for _, path := range []string{
-		s.socketPath(), s.logPath(), s.logPath() + olderSuffix,
+		s.socketPath(), s.logPath(), s.logPath() + logging.OlderSuffix,
 		s.optionsPath() + draftSuffix, s.optionsPath(), s.recordPath() + draftSuffix, s.recordPath(),
 	} {
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

@@ -3,10 +3,13 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/internal/attach/reservation"
+	"github.com/iserctl/iserctl/internal/connect/trace"
+	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
@@ -85,4 +88,24 @@ func piFields(e *lun.PIError) logrus.Fields {
 		}
 	}
 	return fields
+}
+
+// startLog sets a.log, until stop is called. console, if not nil, gets a copy.
+func (a *attachment) startLog(opts *Options, console io.Writer) (stop func(), err error) {
+	log, err := logging.Open(a.slot.logPath(), opts.LogFormat, console, logrus.Fields{"url": opts.URL.String()})
+	if err != nil {
+		return nil, err
+	}
+	a.files.add(log.PutBack)
+	a.log = log.Logger
+	stopTrace := func() {}
+	if opts.Trace {
+		stopTrace = trace.Start(func(l trace.Line) {
+			a.log.WithTime(l.Time).WithFields(logrus.Fields{"conn": l.Conn, "line": l.Text}).Debug("trace")
+		})
+	}
+	return func() {
+		stopTrace()
+		_ = log.Close()
+	}, nil
 }

@@ -3,7 +3,6 @@ package daemon
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -96,27 +96,6 @@ func FuzzRecord(f *testing.F) {
 	})
 }
 
-func TestLogIsBoundedAndKeepsTheNewestLines(t *testing.T) {
-	s := newSlot(t)
-	log, err := openLog(s.logPath())
-	must(t, err)
-	const lineLen, lines = 4000, 3 * maxLogHalf / 4000
-	for i := range lines {
-		_, err := fmt.Fprintf(log, "%*d\n", lineLen-1, i)
-		must(t, err)
-	}
-	must(t, log.Close())
-	kept := strings.Fields(string(readFile(t, s.logPath()+olderSuffix)) + string(readFile(t, s.logPath())))
-	if size := len(kept) * lineLen; size < maxLogHalf || size > 2*maxLogHalf {
-		t.Fatalf("the log holds %d bytes", size)
-	}
-	if first, last := kept[0], kept[len(kept)-1]; first != fmt.Sprint(lines-len(kept)) || last != fmt.Sprint(lines-1) {
-		t.Errorf("the log has %d lines, from %s to %s", len(kept), first, last)
-	}
-	must(t, s.clear())
-	must(t, os.Remove(s.dir()))
-}
-
 func TestEachEventIsOnePrintableLine(t *testing.T) {
 	for want, err := range map[string]error{
 		`msg="PI error" actual=0x00000009 expected=0x00000007 field=ref_tag found_by=initiator lba=7 op=read`: &lun.PIError{
@@ -128,7 +107,7 @@ func TestEachEventIsOnePrintableLine(t *testing.T) {
 		`msg="command failed" error="a\nb\x1b"`: errors.New("a\nb\x1b"),
 	} {
 		var out bytes.Buffer
-		a := attachment{log: newLogger(&out, LogText)}
+		a := attachment{log: logging.New(&out, logging.Text)}
 		a.log.Formatter.(*logrus.TextFormatter).DisableTimestamp = true
 		a.logEvent(lun.Event{Err: err})
 		if got := out.String(); got != "level=error "+want+"\n" {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/iserctl/iserctl/internal/base/safefile"
 )
 
 // upkeepInterval is how often an attachment looks for its files.
@@ -32,7 +34,7 @@ func newKeeper(s slot, l lock) *keeper {
 
 // own makes sure that the lock file is ours. The caller holds k.mu.
 func (k *keeper) own() error {
-	if stillNamed(k.lock.file) {
+	if safefile.StillNamed(k.lock.file) {
 		return nil
 	}
 	if _, err := Dir(k.slot.dir()).create(); err != nil {
@@ -132,7 +134,7 @@ func (k *keeper) displaced() bool {
 
 // clear removes the files, if they are ours. Nothing may write or put them back after it.
 func (k *keeper) clear() error {
-	if !stillNamed(k.lock.file) {
+	if !safefile.StillNamed(k.lock.file) {
 		return nil
 	}
 	return k.slot.clear()

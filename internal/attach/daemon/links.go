@@ -45,7 +45,7 @@ func (s *Status) names() (udev.Names, error) {
 	if err != nil {
 		return udev.Names{}, fmt.Errorf("the record of %s: %w", s.Device, err)
 	}
-	return udev.NamesOf(u, s.Identity), nil
+	return udev.NamesOf(u.Portal, u.Target, u.LUN, s.Identity), nil
 }
 
 // Links returns the stable names that lead to the attachment's device now.

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/safefile"
 )
 
 // lock is the right to a slot. It is a POSIX record lock, because the kernel
@@ -32,7 +34,7 @@ func (s slot) lockFile() (lock, error) {
 			return lock{}, err
 		}
 		err = unix.FcntlFlock(f.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
-		if err == nil && stillNamed(f) {
+		if err == nil && safefile.StillNamed(f) {
 			return lock{f}, nil
 		}
 		_ = f.Close()
@@ -44,16 +46,9 @@ func (s slot) lockFile() (lock, error) {
 	}
 }
 
-// stillNamed is false if f was removed after we opened it.
-func stillNamed(f *os.File) bool {
-	opened, err1 := f.Stat()
-	named, err2 := os.Lstat(f.Name())
-	return err1 == nil && err2 == nil && os.SameFile(opened, named)
-}
-
 // release removes the file, unless another has taken its place.
 func (l lock) release() (err error) {
-	if stillNamed(l.file) {
+	if safefile.StillNamed(l.file) {
 		err = os.Remove(l.file.Name())
 	}
 	return errors.Join(err, l.file.Close())

@@ -7,6 +7,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/internal/host/unixsock"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -35,7 +36,7 @@ func (o *Options) Resolve() (warnings []string, err error) {
 	if warnings, err = o.Options.Resolve(); err != nil {
 		return nil, err
 	}
-	if err := checkLogFormat(o.LogFormat); err != nil {
+	if err := logging.CheckFormat(o.LogFormat); err != nil {
 		return nil, err
 	}
 	switch {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
-	"github.com/iserctl/iserctl/internal/wire/sock"
+	"github.com/iserctl/iserctl/internal/host/threads"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -92,7 +92,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 
 	// Each queue keeps two goroutines busy: one takes requests, and one completions.
 	// Only iWARP on a socket is quick enough to be worth a spin.
-	sock.FitProcess(2*max(opts.Queues, 1), opts.Provider == connect.ProviderIWARP)
+	threads.Fit(2*max(opts.Queues, 1), opts.Provider == connect.ProviderIWARP)
 	a := &attachment{
 		slot: s, files: newKeeper(s, lock), ending: newEnding(ctx), resizer: newResizer(),
 		record: newRecord(s, &opts, isid), heritage: heritage,
@@ -160,11 +160,11 @@ func newRecord(s slot, o *Options, isid [6]byte) record {
 // run starts the attachment, waits for its end and takes it down.
 // served reports whether the start succeeded.
 func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready func(Status) error) (served bool, err error) {
-	log, err := a.startLog(opts, console)
+	stopLog, err := a.startLog(opts, console)
 	if err != nil {
 		return false, err
 	}
-	defer log.Close()
+	defer stopLog()
 	defer a.files.upkeep(func(err error) { a.log.WithError(err).Warn("the files in the runtime folder cannot be put back") })()
 
 	if err = a.start(opts, isid); err == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -16,7 +17,7 @@ func newAttachment(t *testing.T, heritage *record) *attachment {
 	must(t, err)
 	t.Cleanup(func() { must(t, l.release()) })
 	return &attachment{
-		slot: s, files: newKeeper(s, l), log: newLogger(io.Discard, LogText), resizer: newResizer(),
+		slot: s, files: newKeeper(s, l), log: logging.New(io.Discard, logging.Text), resizer: newResizer(),
 		record: record{Version: recordVersion}, heritage: heritage,
 	}
 }

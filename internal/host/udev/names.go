@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"github.com/iserctl/iserctl/internal/connect"
 )
 
 // maxName leaves room for a partition's suffix, and for udev's own: it makes a
@@ -21,10 +19,10 @@ const maxName = 180
 // and in a udev property. Only Path is always set.
 type Names struct{ Path, ID, WWN string }
 
-// NamesOf returns those of the LUN at u, whose lun.Info has that identity.
-func NamesOf(u connect.URL, identity string) Names {
-	host, port, _ := net.SplitHostPort(u.Portal)
-	n := Names{Path: fileName(fmt.Sprintf("ip-%s:%s-iscsi-%s-lun-%s", host, port, u.Target, lunName(u.LUN)))}
+// NamesOf returns those of a target's LUN at a portal, whose lun.Info has that identity.
+func NamesOf(portal, target string, lun int, identity string) Names {
+	host, port, _ := net.SplitHostPort(portal)
+	n := Names{Path: fileName(fmt.Sprintf("ip-%s:%s-iscsi-%s-lun-%s", host, port, target, lunName(lun)))}
 	// The digit after "scsi-" is the designator's type.
 	switch kind, value, _ := strings.Cut(identity, "."); {
 	case identity == "":

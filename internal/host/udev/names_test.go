@@ -6,8 +6,6 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
-
-	"github.com/iserctl/iserctl/internal/connect"
 )
 
 func TestNamesAreThoseOfTheKernelsInitiator(t *testing.T) {
@@ -23,8 +21,7 @@ func TestNamesAreThoseOfTheKernelsInitiator(t *testing.T) {
 		{16640, "iqn.2003-01.com.example:a,L,0x1", Names{path + "0x4100000000000000", `iserctl-iqn.2003-01.com.example:a\x2cL\x2c0x1`, ""}},
 		{1, "", Names{Path: path + "1"}},
 	} {
-		u := connect.URL{Portal: "192.0.2.7:3260", Target: "iqn.2003-01.com.example:a", LUN: tc.lun}
-		if got := NamesOf(u, tc.identity); got != tc.want {
+		if got := NamesOf("192.0.2.7:3260", "iqn.2003-01.com.example:a", tc.lun, tc.identity); got != tc.want {
 			t.Errorf("got %+v, want %+v", got, tc.want)
 		}
 	}
@@ -34,13 +31,13 @@ func TestAnyTextStaysOneSafeNameOfItsOwn(t *testing.T) {
 	safe := regexp.MustCompile(`^(ISERCTL_[A-Z]+=([a-z][\w#+.:=@\\-]{1,179})?\n){3}$`)
 	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[./%'"$ \n]{1,220}`))
 	rapid.Check(t, func(t *rapid.T) {
-		u := connect.URL{Portal: "[fe80::1%eth0]:3260", Target: text.Draw(t, "target")}
+		portal, target := "[fe80::1%eth0]:3260", text.Draw(t, "target")
 		identity := rapid.SampledFrom([]string{"", "naa.", "t10."}).Draw(t, "kind") + text.Draw(t, "identity")
-		names := NamesOf(u, identity)
+		names := NamesOf(portal, target, 0, identity)
 		if !safe.MatchString(names.Properties()) || strings.Contains(names.Properties(), `\\`) {
 			t.Fatalf("got %q", names.Properties())
 		}
-		if u.LUN++; NamesOf(u, identity).Path == names.Path {
+		if NamesOf(portal, target, 1, identity).Path == names.Path {
 			t.Fatalf("two LUNs are %s", names.Path)
 		}
 	})

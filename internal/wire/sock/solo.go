@@ -1,7 +1,6 @@
 package sock
 
 import (
-	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -13,13 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Where cores are few, a request costs more in wake-ups than in work: each hop
-// rouses an idle core, and Go rouses a second thread to look for work besides.
-
 const (
-	// coresPerThread leaves cores to the application, the kernel and a local target.
-	coresPerThread = 2
-
 	// spinTime outlasts the round trip of a small request on one machine.
 	spinTime = 150 * time.Microsecond
 	// After a spin that found nothing, the next is left out for twice as many
@@ -38,21 +31,9 @@ var solo struct {
 	rest, left int
 }
 
-// cores is what the runtime chose before FitProcess first lowered that.
-var cores = firstGOMAXPROCS()
-
-func firstGOMAXPROCS() func() int { return sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) }) }
-
-// FitProcess limits the process to as many running threads as it has busy
-// goroutines, and to a share of the cores, unless GOMAXPROCS is set. If that
-// leaves one and spin is true, Receive polls for a moment before it sleeps, which
-// trades CPU time for latency. It is for a program's main, not for a library.
-func FitProcess(busy int, spin bool) {
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(max(min(busy, cores()/coresPerThread), 1))
-	}
-	solo.spins.Store(spin && runtime.GOMAXPROCS(0) == 1 && runtime.NumCPU() > 1)
-}
+// SetSpin has Receive poll for a moment before it sleeps. It is for a process that
+// runs one thread.
+func SetSpin(on bool) { solo.spins.Store(on) }
 
 // enlist makes a spin end when fd has input, until the returned function is called.
 func enlist(fd uintptr) (leave func()) {

@@ -1,12 +1,14 @@
-package daemon
+package logging
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,20 +16,22 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/sirupsen/logrus"
+	"go.uber.org/goleak"
 
-	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
 
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
 func TestJSONLogHasWordsForCodesAndKeepsNumbers(t *testing.T) {
 	var out bytes.Buffer
-	newLogger(&out, logJSON).WithFields(piFields(&lun.PIError{LBA: 7, Field: pi.FieldGuard})).WithError(errors.New("a\n\u009b\xff")).Error("PI error")
+	New(&out, JSON).WithFields(logrus.Fields{"lba": uint64(7), "field": pi.FieldGuard}).WithError(errors.New("a\n\u009b\xff")).Error("PI error")
 	var got map[string]any
 	must(t, json.Unmarshal(out.Bytes(), &got))
 	_, err := time.Parse(time.RFC3339, got["time"].(string))
 	must(t, err)
 	delete(got, "time")
-	want := map[string]any{"level": "error", "msg": "PI error", "lba": 7.0, "field": "guard", "op": "read", "found_by": "initiator", "error": `a\n\u009b\xff`}
+	want := map[string]any{"level": "error", "msg": "PI error", "lba": 7.0, "field": "guard", "error": `a\n\u009b\xff`}
 	if !maps.Equal(got, want) || strings.Count(out.String(), "\n") != 1 {
 		t.Errorf("got %s", &out)
 	}
@@ -65,7 +69,7 @@ func relayed(resume <-chan struct{}) (*logrus.Logger, *relay, map[string]uint64)
 			seen[e.Message]++
 		}
 	})
-	log := newLogger(io.Discard, LogText)
+	log := New(io.Discard, Text)
 	log.AddHook(r)
 	return log, r, seen
 }
@@ -115,4 +119,34 @@ func TestStalledReaderHoldsUpNothingAndATraceLeavesRoom(t *testing.T) {
 			t.Errorf("got %v, want %v", seen, want)
 		}
 	})
+}
+
+func TestLogIsBoundedAndKeepsTheNewestLines(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
+	log, err := openLog(path)
+	must(t, err)
+	const lineLen, lines = 4000, 3 * maxLogHalf / 4000
+	for i := range lines {
+		_, err := fmt.Fprintf(log, "%*d\n", lineLen-1, i)
+		must(t, err)
+	}
+	must(t, log.Close())
+	older, err := os.ReadFile(path + OlderSuffix)
+	must(t, err)
+	newer, err := os.ReadFile(path)
+	must(t, err)
+	kept := strings.Fields(string(older) + string(newer))
+	if size := len(kept) * lineLen; size < maxLogHalf || size > 2*maxLogHalf {
+		t.Fatalf("the log holds %d bytes", size)
+	}
+	if first, last := kept[0], kept[len(kept)-1]; first != fmt.Sprint(lines-len(kept)) || last != fmt.Sprint(lines-1) {
+		t.Errorf("the log has %d lines, from %s to %s", len(kept), first, last)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

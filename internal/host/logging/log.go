@@ -1,4 +1,6 @@
-package daemon
+// Package logging writes the log of a serving process: to a file of bounded size,
+// to a terminal and to the journal. Nothing that logs waits for a reader.
+package logging
 
 import (
 	"fmt"
@@ -9,32 +11,32 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/printable"
-	"github.com/iserctl/iserctl/internal/connect/trace"
 )
 
 // The values of --log-format.
 const (
-	LogText = "text"
-	logJSON = "json"
+	Text = "text"
+	JSON = "json"
 )
 
 const timestampFormat = "2006-01-02T15:04:05.000Z07:00"
 
-func checkLogFormat(format string) error {
-	if format != "" && format != LogText && format != logJSON {
-		return exit.Errorf(exit.BadArgument, "--log-format %q: want %s or %s", format, LogText, logJSON)
+// CheckFormat refuses an unknown format. The empty one is Text.
+func CheckFormat(format string) error {
+	if format != "" && format != Text && format != JSON {
+		return exit.Errorf(exit.BadArgument, "--log-format %q: want %s or %s", format, Text, JSON)
 	}
 	return nil
 }
 
-// newLogger returns a logger that writes one line for each entry, with control
+// New returns a logger that writes one line for each entry, with control
 // characters escaped.
-func newLogger(w io.Writer, format string) *logrus.Logger {
+func New(w io.Writer, format string) *logrus.Logger {
 	log := logrus.New()
 	log.SetOutput(w)
 	log.SetLevel(logrus.DebugLevel) // which only a trace uses
 	log.SetFormatter(&logrus.TextFormatter{DisableColors: true, TimestampFormat: timestampFormat})
-	if format == logJSON {
+	if format == JSON {
 		log.SetFormatter(&jsonFormatter{logrus.JSONFormatter{TimestampFormat: timestampFormat, DisableHTMLEscape: true}})
 	}
 	return log
@@ -55,13 +57,13 @@ func (f *jsonFormatter) Format(e *logrus.Entry) ([]byte, error) {
 	return f.JSONFormatter.Format(&logrus.Entry{Time: e.Time, Level: e.Level, Message: e.Message, Data: fields})
 }
 
-// StderrLog returns the log of a command that has no file for one. It goes to the
+// Stderr returns the log of a command that has no file for one. It goes to the
 // journal if standard error does. flush follows the last entry.
-func StderrLog(format string) (logf func(string, ...any), flush func(), err error) {
-	if err := checkLogFormat(format); err != nil {
+func Stderr(format string) (logf func(string, ...any), flush func(), err error) {
+	if err := CheckFormat(format); err != nil {
 		return nil, nil, err
 	}
-	log := newLogger(os.Stderr, format)
+	log := New(os.Stderr, format)
 	if !isJournal(os.Stderr) {
 		return log.Infof, func() {}, nil
 	}
@@ -71,30 +73,41 @@ func StderrLog(format string) (logf func(string, ...any), flush func(), err erro
 	return log.Infof, r.stop, nil
 }
 
-// startLog sets a.log. console, if not nil, gets a copy of the log, or the
-// journal does if console leads there.
-func (a *attachment) startLog(opts *Options, console io.Writer) (io.Closer, error) {
-	file, err := openLog(a.slot.logPath())
+// Log is a logger with a file.
+type Log struct {
+	*logrus.Logger
+	file  *logFile
+	relay *relay // nil without a console
+}
+
+// Open appends to the log at path. console, if not nil, gets a copy. If it leads to
+// the journal, that gets the copy, with the common fields in each entry.
+func Open(path, format string, console io.Writer, common logrus.Fields) (*Log, error) {
+	file, err := openLog(path)
 	if err != nil {
 		return nil, err
 	}
-	a.files.add(file.putBack)
-	a.log = newLogger(unfailing{file}, opts.LogFormat)
-	outputs := &logOutputs{file: file}
+	l := &Log{Logger: New(unfailing{file}, format), file: file}
 	if console != nil {
-		deliver := toConsole(console, a.log.Formatter)
+		deliver := toConsole(console, l.Formatter)
 		if isJournal(console) {
-			deliver = toJournal(console, logrus.Fields{"url": opts.URL.String()})
+			deliver = toJournal(console, common)
 		}
-		outputs.relay = startRelay(deliver)
-		a.log.AddHook(outputs.relay)
+		l.relay = startRelay(deliver)
+		l.AddHook(l.relay)
 	}
-	if opts.Trace {
-		outputs.stopTrace = trace.Start(func(l trace.Line) {
-			a.log.WithTime(l.Time).WithFields(logrus.Fields{"conn": l.Conn, "line": l.Text}).Debug("trace")
-		})
+	return l, nil
+}
+
+// PutBack gives a file that was deleted its name again, with what it held.
+func (l *Log) PutBack() error { return l.file.putBack() }
+
+// Close follows the last entry.
+func (l *Log) Close() error {
+	if l.relay != nil {
+		l.relay.stop()
 	}
-	return outputs, nil
+	return l.file.Close()
 }
 
 // unfailing hides a full runtime folder from logrus, which would complain of each
@@ -112,21 +125,4 @@ func toConsole(console io.Writer, f logrus.Formatter) func(*logrus.Entry) {
 			_, _ = console.Write(line) // its reader may be gone, and the file has the entry
 		}
 	}
-}
-
-// logOutputs is what startLog has started. All but the file may be nil.
-type logOutputs struct {
-	stopTrace func()
-	relay     *relay
-	file      *logFile
-}
-
-func (o *logOutputs) Close() error {
-	if o.stopTrace != nil {
-		o.stopTrace()
-	}
-	if o.relay != nil {
-		o.relay.stop()
-	}
-	return o.file.Close()
 }

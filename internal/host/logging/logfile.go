@@ -1,4 +1,4 @@
-package daemon
+package logging
 
 import (
 	"errors"
@@ -6,13 +6,16 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+
+	"github.com/iserctl/iserctl/internal/base/safefile"
 )
 
 const (
 	// maxLogHalf bounds each of the two log files. The runtime folder is in
 	// memory, and a bad disk can fail every read.
-	maxLogHalf  = 1 << 20
-	olderSuffix = ".1"
+	maxLogHalf = 1 << 20
+	// OlderSuffix follows a log's path in that of its older half.
+	OlderSuffix = ".1"
 )
 
 // logFile is a log of bounded size.
@@ -54,7 +57,7 @@ func (l *logFile) open() error {
 func (l *logFile) putBack() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if stillNamed(l.file) {
+	if safefile.StillNamed(l.file) {
 		return nil
 	}
 	held, err := io.ReadAll(io.NewSectionReader(l.file, 0, l.size))
@@ -70,10 +73,10 @@ func (l *logFile) Write(line []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.size+int64(len(line)) > maxLogHalf {
-		if !stillNamed(l.file) { // the name may be another's now
+		if !safefile.StillNamed(l.file) { // the name may be another's now
 			return 0, os.ErrNotExist
 		}
-		if err := os.Rename(l.path, l.path+olderSuffix); err != nil {
+		if err := os.Rename(l.path, l.path+OlderSuffix); err != nil {
 			return 0, err
 		}
 		if err := l.open(); err != nil {

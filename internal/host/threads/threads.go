@@ -1,0 +1,35 @@
+// Package threads decides how many threads a serving process runs.
+//
+// Where cores are few, a request costs more in wake-ups than in work: each hop
+// rouses an idle core, and Go rouses a second thread to look for work besides.
+package threads
+
+import (
+	"os"
+	"runtime"
+	"sync"
+
+	"github.com/iserctl/iserctl/internal/wire/sock"
+)
+
+// coresPerThread leaves cores to the application, the kernel and a local target.
+const coresPerThread = 2
+
+// cores is what the runtime chose before Fit first lowered that.
+var cores = firstGOMAXPROCS()
+
+func firstGOMAXPROCS() func() int { return sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) }) }
+
+// Fit limits the process to as many running threads as it has busy goroutines,
+// and to a share of the cores, unless GOMAXPROCS is set. If that leaves one and
+// spin is true, sockets are polled for a moment before it sleeps, which trades
+// CPU time for latency. It is for a program's main, not for a library.
+func Fit(busy int, spin bool) { sock.SetSpin(limit(busy) && spin) }
+
+// limit reports whether the process is left with one thread among several cores.
+func limit(busy int) (alone bool) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(max(min(busy, cores()/coresPerThread), 1))
+	}
+	return runtime.GOMAXPROCS(0) == 1 && runtime.NumCPU() > 1
+}

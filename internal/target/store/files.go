@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 )
@@ -120,18 +121,13 @@ func publish(fsys vfs.FS, path string, fill func(vfs.File) error) error {
 	if err != nil {
 		return err
 	}
-	if err = fill(f); err == nil {
-		err = fileError("sync", f, f.Sync())
-	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = fsys.Rename(f.Name(), path)
-	}
-	if err != nil {
-		_ = fsys.Remove(f.Name()) // err says more
-		return err
-	}
-	return fsys.SyncDir(path)
+	return safefile.Publish(fsys, draft{f}, path, func() error { return fill(f) })
 }
+
+// draft adds the file's name to the error of a sync.
+type draft struct{ vfs.File }
+
+func (d draft) Sync() error { return fileError("sync", d.File, d.File.Sync()) }
 
 // publishBytes writes page by page, or writeback would take a large folio for each
 // small change later.

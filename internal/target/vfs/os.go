@@ -10,12 +10,14 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/safefile"
 )
 
 // OS is the machine that the process runs on.
 var OS FS = osFS{}
 
-type osFS struct{}
+type osFS struct{ safefile.OS }
 
 func (osFS) Open(path string, flags int) (File, error) {
 	file, err := os.OpenFile(path, flags, 0o600)
@@ -48,24 +50,6 @@ func (osFS) Resolve(path string) (string, error) {
 		return filepath.EvalSymlinks(path)
 	}
 	return path, nil
-}
-
-func (osFS) Remove(path string) error {
-	if err := unix.Unlink(path); err != nil {
-		return &fs.PathError{Op: "remove", Path: path, Err: err}
-	}
-	return nil
-}
-
-func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
-
-func (osFS) SyncDir(path string) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }
 
 func (osFS) BootID() string {

@@ -2,7 +2,11 @@
 // boot id. [OS] is the real one, and package simdisk has one that fails.
 package vfs
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/iserctl/iserctl/internal/base/safefile"
+)
 
 // Errors that callers branch on, beside the system's own.
 var (
@@ -12,16 +16,13 @@ var (
 
 // FS is a file system. Its errors name the path.
 type FS interface {
+	safefile.FS
 	// Open takes the flags of open(2). A new file has mode 0600.
 	Open(path string, flags int) (File, error)
 	// Size returns the size of a regular file.
 	Size(path string) (int64, error)
 	// Resolve follows path if it is a symbolic link.
 	Resolve(path string) (string, error)
-	Remove(path string) error
-	Rename(from, to string) error
-	// SyncDir makes the names in the folder of path durable.
-	SyncDir(path string) error
 	Identify(path string) Identity
 	// BootID is empty if the kernel does not tell.
 	BootID() string

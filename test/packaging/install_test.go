@@ -39,23 +39,21 @@ func TestHeavyMakeInstallWorksAndUninstallLeavesNoFile(t *testing.T) {
 	}
 }
 
-// The module's path leads to a local repository of the checkout's files, and all else comes from Go's module cache.
+// The clone is of a repository of the checkout's files, so it has those that are not committed yet.
 // With fixed dates and without the paths of this run, Go's build cache serves the next one.
-func TestHeavyGoInstallFromAGitURLWorksAndKnowsItsCommit(t *testing.T) {
+func TestHeavyGoInstallInACloneWorksAndKnowsItsCommit(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	m.rig.Env = append(m.rig.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+m.home+"/gitconfig", "GIT_ALLOW_PROTOCOL=file",
+	m.rig.Env = append(m.rig.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+m.home+"/gitconfig",
 		"GIT_AUTHOR_DATE=2026-01-01T00:00:00Z", "GIT_COMMITTER_DATE=2026-01-01T00:00:00Z")
 	want := m.run(
-		`git config --global url."file://$HERE/repository".insteadOf https://github.com/iserctl/iserctl`,
 		`git init --quiet --bare --initial-branch=main repository`,
 		`export GIT_DIR=$HERE/repository GIT_WORK_TREE=$CHECKOUT`,
 		`cd "$CHECKOUT"`, `git add --all`, `git -c user.name=test -c user.email=test@example.com commit --quiet -m test`,
-		`git rev-parse --short=12 HEAD`)
+		`git rev-parse HEAD`)
 	m.run(
-		`go -C "$CHECKOUT" mod download`,
-		`export GOPROXY=file://$(go env GOMODCACHE)/cache/download GOPRIVATE=github.com/iserctl/iserctl GOSUMDB=off`,
-		`export GOMODCACHE=$HERE/modules GOFLAGS="-modcacherw -trimpath" GOBIN=$ROOT/bin`,
+		`git clone --quiet repository clone`, `cd clone`,
+		`export GOFLAGS=-trimpath GOBIN=$ROOT/bin`,
 		installCommand(t, "go install"))
 	if commit := expectWorking(t, m.root+"/bin/iserctl"); commit+"\n" != want {
 		t.Errorf("the commit is %q, want %q", commit, want)

@@ -1,4 +1,5 @@
-// Package packaging runs the commands of the README, and checks what they install.
+// Package packaging runs the commands of the README and the first guide, checks
+// what they install, and follows the manual's links.
 package packaging
 
 import (
@@ -30,7 +31,7 @@ func readme(t *testing.T) map[string][]string {
 	t.Helper()
 	commands := map[string][]string{}
 	heading, fenced := "", false
-	for line := range strings.SplitSeq(readFile(t, "../../README.md"), "\n") {
+	for line := range strings.SplitSeq(readFile(t, readmePath), "\n") {
 		switch {
 		case strings.HasPrefix(line, "```"):
 			fenced = !fenced

@@ -11,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // loginsAtOnce keeps a target from being rushed. Some take one login at a time.
@@ -18,7 +19,7 @@ const loginsAtOnce = 8
 
 // withAnyLUN completes a URL that ends with the target's name.
 func withAnyLUN(url string) string {
-	if _, err := connect.ParseURL(url); err == nil {
+	if _, err := option.ParseURL(url); err == nil {
 		return url
 	}
 	path, options, _ := strings.Cut(strings.TrimSpace(url), "?")
@@ -26,7 +27,7 @@ func withAnyLUN(url string) string {
 }
 
 // loginAll attaches each disk of the target that opts names.
-func loginAll(ctx context.Context, opts daemon.Options, asJSON bool, login func(context.Context, daemon.Options) (daemon.Status, error)) error {
+func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(context.Context, option.Login) (daemon.Status, error)) error {
 	if opts.URL.Serial != "" {
 		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
 	}
@@ -35,7 +36,7 @@ func loginAll(ctx context.Context, opts daemon.Options, asJSON bool, login func(
 			return usagef("with --all-luns, --nbd-socket is the folder for the sockets, and %s is no folder", opts.Socket)
 		}
 	}
-	disks, listing := opts.Disks(ctx)
+	disks, listing := option.Disks(ctx, opts.Options)
 	if len(disks) == 0 && listing == nil {
 		return exit.Errorf(exit.NothingHere, "the target shows no disk to %s", opts.InitiatorName)
 	} else if len(disks) == 0 {

@@ -31,7 +31,7 @@ or an interrupt ends the run early: it prints what it measured, and exits 1.`,
 	conn := connectFlags(cmd, &opts)
 	load := bench.Load{BlockSize: 4 << 10}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.PI, "pi", connect.PIAuto, "protection information: `auto|require|off`")
+	conn.add("pi", "")
 	flags.StringVar(&load.Pattern, "pattern", "randread", "the `NAME` of the load, as in fio: "+bench.Patterns)
 	flags.IntVar(&load.MixReads, "read-percent", 50, "make `N` percent of rw or randrw reads")
 	flags.Var(&load.BlockSize, "block-size", "the data in one request")

@@ -12,6 +12,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 func output(t *testing.T, root *cobra.Command, args ...string) string {
@@ -43,7 +44,7 @@ func TestShellIsOfferedValuesDevicesAndRecords(t *testing.T) {
 		}
 	}
 	u, _ := connect.ParseURL(strings.Replace(url, "//", "//user%the-secret@", 1))
-	name, err := saved.Dir(config).Put(saved.Record{Options: daemon.Options{Options: connect.Options{URL: u}}})
+	name, err := saved.Dir(config).Put(saved.Attachment{Options: option.Login{Options: connect.Options{URL: u}}})
 	if err != nil {
 		t.Fatal(err)
 	}

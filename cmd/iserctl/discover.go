@@ -9,6 +9,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 func newDiscoverCommand() *cobra.Command {
@@ -34,10 +35,10 @@ a portal or target that fails, with a warning. If it finds no disk it exits 21.`
 		if err := refuseEmpty(flags, "discovery-chap-file"); err != nil {
 			return err
 		}
-		if err := conn.resolve(args[0], d.Resolve); err != nil {
+		if err := conn.resolve(args[0], func() ([]string, error) { return option.ResolveDiscovery(&d) }); err != nil {
 			return err
 		}
-		disks, problems, err := d.Discover(cmd.Context())
+		disks, problems, err := option.Discover(cmd.Context(), &d)
 		if err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ disturbs no attachment. It exits 0 unless a check failed; a warning is no failur
 	var request doctor.Request
 	conn := connectFlags(cmd, &request.Options)
 	flags := cmd.Flags()
-	flags.StringVar(&request.PI, "pi", connect.PIAuto, "`auto|require|off`; with require, a LUN without PI is a failure")
+	conn.add("pi", "`auto|require|off`; with require, a LUN without PI is a failure")
 	flags.StringVar(&request.SessionCHAPFile, "discovery-chap-file", "", "ask a portal for its targets with the CHAP secrets in `FILE`")
 	flags.BoolVar(&request.NoSessionAuth, "no-discovery-auth", false, "ask a portal for its targets without CHAP")
 	asJSON := jsonFlag(cmd)
@@ -64,8 +64,8 @@ disturbs no attachment. It exits 0 unless a check failed; a warning is no failur
 	return cmd
 }
 
-func resolveDoctor(conn connection, request *doctor.Request, args []string) (err error) {
-	conn.flags.Visit(func(f *pflag.Flag) {
+func resolveDoctor(conn *connection, request *doctor.Request, args []string) (err error) {
+	conn.cmd.Flags().Visit(func(f *pflag.Flag) {
 		value := f.Value.String()
 		if bytes, ok := f.Value.(*size.Bytes); ok { // which rounds
 			value = fmt.Sprint(int64(*bytes))
@@ -78,7 +78,7 @@ func resolveDoctor(conn connection, request *doctor.Request, args []string) (err
 			request.Flags = append(request.Flags, "--"+f.Name+"="+value)
 		}
 	})
-	if err = cmp.Or(err, refuseEmpty(conn.flags, "initiator-name", "discovery-chap-file")); err != nil {
+	if err = cmp.Or(err, refuseEmpty(conn.cmd.Flags(), "initiator-name", "discovery-chap-file")); err != nil {
 		return err
 	}
 	if len(args) == 0 {

@@ -23,7 +23,7 @@ it finds. It uses a session of its own, so the LUN may be attached.`,
 	}
 	var opts connect.Options
 	conn := connectFlags(cmd, &opts)
-	cmd.Flags().StringVar(&opts.PI, "pi", connect.PIAuto, "`auto|require|off`; off describes a LUN whose PI cannot be used")
+	conn.add("pi", "`auto|require|off`; off describes a LUN whose PI cannot be used")
 	lba := blockFlag(cmd, "lba", "also show the block at `LBA`")
 	asJSON := jsonFlag(cmd)
 

@@ -34,6 +34,9 @@ func listSaved(attached []daemon.Entry, asJSON bool) error {
 		if j := slices.IndexFunc(attached, func(e daemon.Entry) bool { return e.Is(r.Options.URL) }); j >= 0 {
 			l.State, l.Device = attached[j].State, attached[j].Device
 		}
+		if r.Problem != nil {
+			problems = append(problems, r.Problem)
+		}
 		list[i], rows = l, append(rows, []any{l.Name, l.Startup, l.State, cmp.Or(l.Device, "-"), l.URL})
 	}
 	switch {

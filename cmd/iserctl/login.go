@@ -9,13 +9,14 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/pi"
 )
 
 func newLoginCommand() *cobra.Command {
-	var opts daemon.Options
+	var opts option.Login
 	cmd := &cobra.Command{
 		Use:   "login URL",
 		Short: "Attach a LUN as /dev/nbdX or as an NBD socket",
@@ -31,31 +32,18 @@ process has died, it takes the same device over, and pending I/O goes on.`,
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock`,
 		Args: operands("URL"),
 	}
+	conn := loginFlags(cmd, &opts)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Device, "device", "", "use this `/dev/nbdX` instead of any free one")
-	flags.StringVar(&opts.Socket, "nbd-socket", "", "serve NBD on a Unix socket at `PATH`, which needs no root")
-	flags.StringVar(&opts.PI, "pi", connect.PIAuto, "protection information: `auto|require|off`")
-	conn := connectFlags(cmd, &opts.Options)
-	flags.StringVar(&opts.ISID, "isid", "", "the session's ISID in 12 `HEX` digits, for machines that share a machine id and an initiator name")
-	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse writes")
-	flags.StringArrayVar(&opts.Portals, "portal", nil, "another `ADDR` of the same target, to fail over to; may be repeated")
-	flags.IntVar(&opts.Queues, "queues", 1, "spread the I/O over `N` sessions, to use more cores")
-	flags.DurationVar(&opts.RecoveryTimeout, "recovery-timeout", connect.DefaultRecoveryTimeout, "how long I/O waits for a lost connection before it fails")
-	logFlags(cmd, &opts)
-	tuningFlags(cmd, &opts.Options)
-	flags.BoolVar(&opts.Force, "force", false, "attach a LUN although the kernel's initiator has it too")
 	persist := flags.Bool("persist", false, "save the attachment, so that it comes back at boot")
 	allLUNs := flags.Bool("all-luns", false, "attach every disk of the target; the URL needs no LUN, and --nbd-socket is a folder")
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := refuseEmpty(flags, "device", "nbd-socket", "isid"); err != nil {
+		if err := conn.checkGiven(); err != nil {
 			return err
 		}
 		switch {
-		case opts.Queues == 0:
-			return usagef("--queues is 0")
 		case *allLUNs && (*foreground || opts.Device != "" || opts.ISID != ""):
 			return usagef("--foreground, --device and --isid are for one LUN, so they cannot go with --all-luns")
 		case *allLUNs:
@@ -84,7 +72,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 				return printLogin(s, *asJSON)
 			})
 		}
-		login := func(ctx context.Context, opts daemon.Options) (daemon.Status, error) {
+		login := func(ctx context.Context, opts option.Login) (daemon.Status, error) {
 			if *persist {
 				return site.Persist(ctx, asked, opts)
 			}
@@ -136,7 +124,7 @@ func warnOfNoTakeover(s daemon.Status) {
 }
 
 // warnOfStockPaths remarks on paths that only their user can know to be one volume.
-func warnOfStockPaths(opts daemon.Options, s daemon.Status) {
+func warnOfStockPaths(opts option.Login, s daemon.Status) {
 	if scheme := stockid.Of("", s.Identity, s.Serial); scheme != nil && len(opts.Portals) > 0 {
 		note("warning: %s gives this LUN's identity to other installations too, so a --portal of another server may go unnoticed; "+
 			"give the LUN its own %s", scheme.Target, scheme.Setting)

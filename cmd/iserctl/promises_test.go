@@ -19,6 +19,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/attach/saved"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 const (
@@ -27,12 +28,12 @@ const (
 )
 
 // formerNames gives a type that has moved or been renamed the name that it has in the baseline.
-var formerNames = strings.NewReplacer("connect.Settings", "stack.Settings")
+var formerNames = strings.NewReplacer("option.Settings", "stack.Settings")
 
 // Each line of the baseline is one promise to scripts, units and running processes.
 // $BASELINE is as for test/compat/api, but without it an addition passes.
 func TestCommandLineKeepsItsPromises(t *testing.T) {
-	now := slices.Concat(commandPromises(newRootCommand()), sourcePromises(t),
+	now := slices.Concat(commandPromises(newRootCommand()), sourcePromises(t), tablePromises(),
 		[]string{"variable " + daemon.DirEnv, "variable " + daemon.StateDirEnv, "variable " + saved.DirEnv})
 	slices.Sort(now)
 	now = slices.Compact(now)
@@ -109,6 +110,19 @@ func commandPromises(cmd *cobra.Command) []string {
 	})
 	for _, child := range cmd.Commands() {
 		lines = append(lines, commandPromises(child)...)
+	}
+	return lines
+}
+
+// tablePromises has the stored keys that come from a table, and so have no struct tag.
+func tablePromises() (lines []string) {
+	for _, o := range option.Table {
+		if o.JSON != "" {
+			lines = append(lines, fmt.Sprintf("json stack.Settings %s,omitzero %T", o.JSON, o.Setting(new(option.Login))))
+		}
+		if o.TOML != "" {
+			lines = append(lines, fmt.Sprintf("toml %s %v", o.TOML, o.In(new(option.Login)).Type()))
+		}
 	}
 	return lines
 }

@@ -50,8 +50,8 @@ runs as iserctl@NAME.service.`,
 			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no automatic record; "iserctl login --persist" saves one`, site.Records))
 		}
 		// The others could take the numbers that these ask for.
-		pinned := slices.DeleteFunc(slices.Clone(records), func(r saved.Record) bool { return r.Options.Device == "" })
-		others := slices.DeleteFunc(records, func(r saved.Record) bool { return r.Options.Device != "" })
+		pinned := slices.DeleteFunc(slices.Clone(records), func(r saved.Attachment) bool { return r.Options.Device == "" })
+		others := slices.DeleteFunc(records, func(r saved.Attachment) bool { return r.Options.Device != "" })
 		ctx := untilSignal()
 		first, failures := attachAll(ctx, restoresAtOnce, pinned, site.Restore)
 		rest, more := attachAll(ctx, restoresAtOnce, others, site.Restore)
@@ -60,10 +60,10 @@ runs as iserctl@NAME.service.`,
 	return cmd
 }
 
-func selectRecords(site boot.Site, names []string) (records []saved.Record, problems []error) {
+func selectRecords(site boot.Site, names []string) (records []saved.Attachment, problems []error) {
 	if len(names) == 0 {
 		records, problems = site.Records.List()
-		return slices.DeleteFunc(records, func(r saved.Record) bool { return r.Manual }), problems
+		return slices.DeleteFunc(records, func(r saved.Attachment) bool { return r.Manual }), problems
 	}
 	for _, name := range names {
 		if found, err := site.Lookup(name); err == nil {

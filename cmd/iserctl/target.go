@@ -12,6 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/host/threads"
@@ -47,8 +48,8 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 	flags.StringVar(&opts.Provider, "provider", connect.ProviderIWARP, "RDMA provider: `iwarp|rdma-core`")
 	flags.StringVar(&opts.CHAPFile, "chap-file", "", "demand CHAP, with the secrets in `FILE`")
 	flags.BoolVar(&opts.NoAuth, "no-auth", false, "allow an address beyond loopback, where anyone may log in")
-	var logFormat string
-	logFormatFlag(cmd, &logFormat)
+	var log option.Login
+	optionFlag(cmd, option.ByFlag("log-format"), &log)
 
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if lunSize == 0 || *blockSize == 0 { // which the store takes for "not given"
@@ -67,7 +68,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		if flags.Changed("pi-type") {
 			opts.Format.PIType = new(pi.Type(*piType))
 		}
-		logf, flushLog, err := logging.Stderr(logFormat)
+		logf, flushLog, err := logging.Stderr(log.LogFormat)
 		if err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func serve(t *testing.T, piMode string) net.Conn {
 	o := connect.Options{Provider: connect.ProviderIWARP, PI: piMode, InitiatorName: "iqn.2026-01.test:initiator"}
 	o.URL, err = connect.ParseURL("iser://" + tgt.Addr().String() + "/" + name + "/0")
 	check(t, err)
-	disk, err := connect.Open(t.Context(), o, connect.ISID(dir, o.URL), nil)
+	disk, err := connect.Open(t.Context(), o, connect.Hooks{})
 	check(t, err)
 	l, err := net.Listen("unix", filepath.Join(dir, "s"))
 	check(t, err)

@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 )
 
-// EnvPrefix begins the names of the variables that hold CHAP credentials.
-const EnvPrefix = "LIBISCSI_CHAP_"
+// Secrets are the credentials of the initiator, and for mutual CHAP those of the target.
+type Secrets struct{ CHAP, TargetCHAP chap.Credentials }
 
 // parseCredentials reads "user", "user%secret" or "user:secret". The colon
 // divides only if there is no %, because user names are often iSCSI names.
@@ -26,14 +23,16 @@ func parseCredentials(text string) chap.Credentials {
 	return chap.Credentials{User: user, Secret: chap.NewSecret(secret)}
 }
 
-// resolveCredentials completes those of the URL: from the file, and then from the environment.
-func (o *Options) resolveCredentials() (warnings []string, err error) {
+// resolveCredentials completes those of the URL: from the file, and then from spare.
+func (o *Options) resolveCredentials(spare Secrets) (warnings []string, err error) {
 	if o.CHAPFile != "" {
 		if o.URL, warnings, err = o.URL.withFile(o.CHAPFile); err != nil {
 			return nil, err
 		}
 	}
-	if o.URL, err = o.URL.withEnv(os.Getenv); err != nil {
+	fill(&o.URL.CHAP, spare.CHAP)
+	fill(&o.URL.TargetCHAP, spare.TargetCHAP)
+	if err := o.URL.checkCredentials(); err != nil {
 		return nil, err
 	}
 	return append(warnings, o.URL.secretWarnings()...), nil
@@ -46,20 +45,16 @@ func (u URL) secretWarnings() []string { return append(u.CHAP.Warnings(), u.Targ
 func (u URL) withFile(path string) (URL, []string, error) {
 	f, warnings, err := chap.ReadFile(path)
 	if err != nil {
-		code := exit.BadArgument
-		if errors.Is(err, fs.ErrPermission) {
-			code = exit.Permission
-		}
-		return URL{}, nil, exit.Errorf(code, "read the CHAP secrets: %w", err)
+		return URL{}, nil, errorf(BadInput, "read the CHAP secrets: %w", err)
 	}
 	switch i := slices.IndexFunc(f.Users, func(c chap.Credentials) bool { return c.User == u.CHAP.User }); {
 	case u.CHAP.Secret.IsSet():
 	case i >= 0:
 		u.CHAP = f.Users[i]
 	case u.CHAP.User != "":
-		return URL{}, nil, exit.Errorf(exit.BadArgument, "%s does not list the user that the URL names", path)
+		return URL{}, nil, errorf(BadInput, "%s does not list the user that the URL names", path)
 	case len(f.Users) > 1:
-		return URL{}, nil, exit.Errorf(exit.BadArgument, "%s lists %d users; pick one with USER@ before the host in the URL", path, len(f.Users))
+		return URL{}, nil, errorf(BadInput, "%s lists %d users; pick one with USER@ before the host in the URL", path, len(f.Users))
 	default:
 		u.CHAP = f.Users[0]
 	}
@@ -71,32 +66,30 @@ func fill(c *chap.Credentials, from chap.Credentials) {
 	c.User, c.Secret = cmp.Or(c.User, from.User), cmp.Or(c.Secret, from.Secret)
 }
 
-// withEnv returns u with the credentials that it lacks taken from libiscsi's
-// variables. Half a pair is an error, since it would turn CHAP off unnoticed.
-func (u URL) withEnv(getenv func(string) string) (URL, error) {
-	for prefix, c := range map[string]*chap.Credentials{EnvPrefix: &u.CHAP, EnvPrefix + "TARGET_": &u.TargetCHAP} {
-		fill(c, chap.Credentials{User: getenv(prefix + "USERNAME"), Secret: chap.NewSecret(getenv(prefix + "PASSWORD"))})
-	}
+// checkCredentials refuses half a pair, since it would turn CHAP off unnoticed.
+func (u URL) checkCredentials() error {
 	switch {
 	case u.CHAP.User != "" && !u.CHAP.Secret.IsSet():
-		return URL{}, badURL("the CHAP user has no secret: write user%secret@, set " + EnvPrefix + "PASSWORD or give --chap-file")
+		return badURL(errorf(BadInput, "the CHAP user has no secret: write user%%secret@, or use %s", SecretSource))
 	case u.CHAP.User == "" && u.CHAP.Secret.IsSet():
-		return URL{}, badURL("the CHAP secret has no user: write user@ or set " + EnvPrefix + "USERNAME")
+		return badURL(errorf(BadInput, "the CHAP secret has no user: write user@ or set %s", UserSource))
 	case (u.TargetCHAP.User != "") != u.TargetCHAP.Secret.IsSet():
-		return URL{}, badURL("mutual CHAP needs both target_user and target_password, from the URL or from " +
-			EnvPrefix + "TARGET_USERNAME and " + EnvPrefix + "TARGET_PASSWORD")
+		return badURL(errorf(BadInput, "mutual CHAP needs both target_user and target_password, from the URL or from %s", TargetCHAPSource))
 	case u.TargetCHAP.IsSet() && !u.CHAP.IsSet():
-		return URL{}, badURL("mutual CHAP needs the initiator's user and secret too")
+		return badURL(errors.New("mutual CHAP needs the initiator's user and secret too"))
 	case u.Auth != 0 && !u.CHAP.IsSet():
-		return URL{}, badURL("auth names a CHAP algorithm, but there is no user and secret")
+		return badURL(errors.New("auth names a CHAP algorithm, but there is no user and secret"))
 	case u.CHAP.SameSecret(u.TargetCHAP):
-		return URL{}, exit.With(exit.BadArgument, chap.ErrSameSecret)
+		return errorf(BadInput, "%w", chap.ErrSameSecret)
 	}
-	return u, exit.With(exit.BadArgument, cmp.Or(u.CHAP.Check(), u.TargetCHAP.Check()))
+	if err := cmp.Or(u.CHAP.Check(), u.TargetCHAP.Check()); err != nil {
+		return errorf(BadInput, "%w", err)
+	}
+	return nil
 }
 
-// fingerprint tells credentials apart without giving them away.
-func fingerprint(c chap.Credentials, u URL) string {
+// Fingerprint tells credentials for u apart without giving them away.
+func (u URL) Fingerprint(c chap.Credentials) string {
 	if !c.IsSet() {
 		return ""
 	}

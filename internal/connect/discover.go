@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/internal/wire/portal"
 	"github.com/iserctl/iserctl/iscsi"
@@ -29,14 +28,14 @@ type Discovery struct {
 }
 
 // Resolve is like Options.Resolve.
-func (d *Discovery) Resolve() (warnings []string, err error) {
+func (d *Discovery) Resolve(spare Secrets) (warnings []error, err error) {
 	switch {
 	case d.URL.Target != "" || d.URL.Serial != "":
-		return nil, exit.Errorf(exit.BadArgument, "the URL names a LUN; give only its portal, as in %s://%s", d.URL.Scheme, d.URL.Portal)
+		return nil, errorf(BadInput, "the URL names a LUN; give only its portal, as in %s://%s", d.URL.Scheme, d.URL.Portal)
 	case d.SessionCHAPFile != "" && d.NoSessionAuth:
-		return nil, exit.Errorf(exit.BadArgument, "give --discovery-chap-file or --no-discovery-auth, not both")
+		return nil, errorf(BadInput, "give %s or %s, not both", termCHAPFile, termNoAuth)
 	}
-	if warnings, err = d.resolveConnection(); err != nil {
+	if warnings, err = d.resolveConnection(spare); err != nil {
 		return nil, err
 	}
 	if d.sessionURL = d.URL; d.SessionCHAPFile != "" || d.NoSessionAuth {
@@ -47,7 +46,7 @@ func (d *Discovery) Resolve() (warnings []string, err error) {
 	}
 	var exposed []string
 	d.sessionURL, exposed, err = d.sessionURL.withFile(d.SessionCHAPFile)
-	return slices.Concat(warnings, exposed, d.sessionURL.secretWarnings()), err
+	return slices.Concat(warnings, asErrors(exposed), asErrors(d.sessionURL.secretWarnings())), err
 }
 
 // Discover asks the portal for its targets, and each of those for its disks, on
@@ -91,12 +90,12 @@ func (d *Discovery) sendTargets(ctx context.Context) ([]iscsi.Target, error) {
 	o.URL, o.Provider = d.sessionURL, o.providerFor(o.URL.Portal)
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	targets, err := iscsi.Discover(ctx, o.dialer(o.URL.Portal), o.session(ThrowawayISID()))
+	targets, err := iscsi.Discover(ctx, o.dialer(o.URL.Portal), o.session(throwawayISID()))
 	if err == nil {
 		return targets, nil
 	}
-	if err = o.loginFailed(ctx, err); exit.CodeOf(err) == exit.NotAllowed {
-		err = fmt.Errorf("%w; for a portal with other rules for discovery there are --discovery-chap-file and --no-discovery-auth", err)
+	if err = o.loginFailed(ctx, err); KindOf(err) == NotAllowed {
+		err = errorf(NotAllowed, "%w; for a portal with other rules for discovery there are %s and %s", err, termCHAPFile, termNoAuth)
 	}
 	return nil, err
 }

@@ -2,9 +2,7 @@ package connect
 
 import (
 	"errors"
-	"fmt"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -13,77 +11,78 @@ import (
 	"github.com/iserctl/iserctl/verbs"
 )
 
-// explain adds the exit code, and what the operator can do.
+// explain gives a failed login its kind, and adds what the user can do.
 func explain(err error, o Options, timedOut bool) error {
-	code, advice := exit.Login, ""
 	refusal, refused := errors.AsType[*iscsi.LoginError](err)
 	switch {
 	case errors.Is(err, iscsi.ErrInitiatorProof):
-		code, advice = exit.NotAllowed, "check the user and the secret"
+		advice := "check the user and the secret"
 		if o.URL.Auth == chap.SHA256 {
 			advice += ", or try without the auth option, since tgt takes sha-256 for SHA-1"
 		}
 		if o.URL.TargetCHAP.IsSet() {
 			advice += "; a target that has no secret of its own for mutual CHAP gives the same answer"
 		}
+		return errorf(NotAllowed, "%w; %s", err, advice)
 	case errors.Is(err, iscsi.ErrTargetProof):
-		code, advice = exit.NotAllowed, "check the target's user and secret at both ends, and that this is the right portal"
+		return errorf(NotAllowed, "%w; check the target's user and secret at both ends, and that this is the right portal", err)
 	case errors.Is(err, iscsi.ErrNoCHAPHash):
-		code, advice = exit.NotAllowed, "check the target's CHAP settings, and any auth option in the URL"
+		return errorf(NotAllowed, "%w; check the target's CHAP settings, and any auth option in the URL", err)
 	case refused:
-		code, advice = explainRefusal(refusal.Status, o)
+		return explainRefusal(err, refusal.Status, o)
 	case errors.Is(err, lun.ErrDifferentLUN):
-		code = exit.FatalLogin
+		return errorf(Refused, "%w", err)
 	case errors.Is(err, lun.ErrNoLUN):
-		code, advice = exit.FatalLogin, "check the number at the end of the URL"
+		return errorf(Refused, "%w; check the number at the end of the URL", err)
 	case errors.Is(err, lun.ErrNoPI):
-		code, advice = exit.FatalLogin, "--pi require refuses such a LUN, and --pi auto attaches it unprotected"
+		return errorf(Refused, "%w; %s require refuses such a LUN, and %[2]s auto attaches it unprotected", err, termPI)
 	case errors.Is(err, tcp.ErrDigestDeclined):
-		code, advice = exit.FatalLogin, "turn it on at the target, or take it out of the URL"
+		return errorf(Refused, "%w; turn it on at the target, or take it out of the URL", err)
 	case errors.Is(err, errPlainISCSI):
-		code, advice = exit.Transport, "use iscsi://, or turn on iSER for that portal; "+otherProvider[ProviderIWARP]
+		return orOtherProvider(Unreachable, err, "use iscsi://, or turn on iSER for that portal; ", ProviderIWARP)
 	case timedOut:
-		code, advice = exit.Timeout, "check the address, any firewall and the target's log; "+otherProvider[o.Provider]
+		return orOtherProvider(TimedOut, err, "check the address, any firewall and the target's log; ", o.Provider)
 	case errors.Is(err, tcp.ErrUnreachable):
-		code, advice = exit.Transport, "check the address and that the target is running"
+		return errorf(Unreachable, "%w; check the address and that the target is running", err)
 	case errors.Is(err, tcp.ErrNotISCSI):
-		code, advice = exit.Transport, "check the port, and that the portal has a target; "+otherProvider[ProviderTCP]
+		return orOtherProvider(Unreachable, err, "check the port, and that the portal has a target; ", ProviderTCP)
 	case errors.Is(err, verbs.ErrUnreachable):
-		code, advice = exit.Transport, "check the address and that the target is running; "+otherProvider[o.Provider]
+		return orOtherProvider(Unreachable, err, "check the address and that the target is running; ", o.Provider)
 	case errors.Is(err, verbs.ErrNotRDMA):
-		code, advice = exit.Transport, "check that the port is an iSER portal, and not one for plain iSCSI over TCP; "+otherProvider[o.Provider]
+		return orOtherProvider(Unreachable, err, "check that the port is an iSER portal, and not one for plain iSCSI over TCP; ", o.Provider)
 	case errors.Is(err, verbs.ErrRejected), errors.Is(err, verbs.ErrNoDevice):
-		code, advice = exit.Transport, otherProvider[o.Provider]
+		return orOtherProvider(Unreachable, err, "", o.Provider)
 	case errors.As(err, new(*iscsi.LostError)):
-		code, advice = exit.Transport, "check the target's log; some hang up like this on a wrong name, or when they need CHAP, "+
-			"and all do when another host or container logs in with the same initiator name and ISID, which --isid mends"
+		return errorf(Unreachable, "%w; check the target's log; some hang up like this on a wrong name, or when they need CHAP, "+
+			"and all do when another host or container logs in with the same initiator name and ISID, which %s mends", err, termISID)
 	}
-	if advice != "" {
-		err = fmt.Errorf("%w; %s", err, advice)
-	}
-	return exit.With(code, err)
+	return errorf(LoginFailed, "%w", err)
 }
 
-// otherProvider is what else to try after a provider could not connect.
-var otherProvider = map[string]string{
-	ProviderIWARP:    "this was the iwarp provider, and an InfiniBand or RoCE port needs --provider rdma-core",
-	ProviderRDMACore: "this was the rdma-core provider, and --provider iwarp reaches an iWARP portal without a device",
-	ProviderTCP:      "an iSER portal needs iser://",
+// orOtherProvider follows advice with what else to try after provider could not connect.
+func orOtherProvider(kind Kind, err error, advice, provider string) error {
+	switch provider {
+	case ProviderIWARP:
+		return errorf(kind, "%w; %sthis was the iwarp provider, and an InfiniBand or RoCE port needs %s rdma-core", err, advice, termProvider)
+	case ProviderRDMACore:
+		return errorf(kind, "%w; %sthis was the rdma-core provider, and %s iwarp reaches an iWARP portal without a device", err, advice, termProvider)
+	}
+	return errorf(kind, "%w; %san iSER portal needs iser://", err, advice)
 }
 
-func explainRefusal(status pdu.LoginStatus, o Options) (code exit.Code, advice string) {
+func explainRefusal(err error, status pdu.LoginStatus, o Options) error {
 	const classFinal = 2
 	switch {
 	case status == pdu.LoginAuthFailed && !o.URL.CHAP.IsSet():
-		return exit.NotAllowed, fmt.Sprintf("if it needs CHAP, give a user and a secret with --chap-file, %s* or the URL; "+
-			"otherwise check that it admits %s", EnvPrefix, o.InitiatorName)
+		return errorf(NotAllowed, "%w; if it needs CHAP, give a user and a secret with %s or the URL; otherwise check that it admits %s",
+			err, CHAPSource, o.InitiatorName)
 	case status == pdu.LoginAuthFailed, status == pdu.LoginForbidden:
-		return exit.NotAllowed, fmt.Sprintf("check that the target admits %s, or give another --initiator-name", o.InitiatorName)
+		return errorf(NotAllowed, "%w; check that the target admits %s, or give another %s", err, o.InitiatorName, termInitiatorName)
 	case status == pdu.LoginNotFound && o.URL.Target != "":
 		// Some targets also say this to an initiator that is not on their list.
-		return exit.FatalLogin, fmt.Sprintf("check that the portal has a target named %s, and that it admits %s", o.URL.Target, o.InitiatorName)
+		return errorf(Refused, "%w; check that the portal has a target named %s, and that it admits %s", err, o.URL.Target, o.InitiatorName)
 	case status.Class() == classFinal:
-		return exit.FatalLogin, ""
+		return errorf(Refused, "%w", err)
 	}
-	return exit.Login, ""
+	return errorf(LoginFailed, "%w", err)
 }

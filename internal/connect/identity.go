@@ -11,8 +11,6 @@ import (
 	"os"
 	"regexp"
 	"strings"
-
-	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 // isidRandom begins an ISID of the random format (RFC 7143, 11.12.5). open-iscsi,
@@ -45,7 +43,7 @@ func (o *Options) resolveISID() error {
 	}
 	isid, err := ParseISID(o.ISID)
 	if err != nil {
-		return exit.Errorf(exit.BadArgument, "--isid: %w", err)
+		return errorf(BadInput, "%s: %w", termISID, err)
 	}
 	o.ISID = hex.EncodeToString(isid[:])
 	return nil
@@ -63,9 +61,9 @@ func ISID(scope string, u URL) [6]byte {
 	return isid
 }
 
-// ThrowawayISID returns a random session identifier, for a look at a target
+// throwawayISID returns a random session identifier, for a look at a target
 // that must not end any attachment's session.
-func ThrowawayISID() [6]byte {
+func throwawayISID() [6]byte {
 	isid := [6]byte{0: isidRandom}
 	rand.Read(isid[1:])
 	return isid

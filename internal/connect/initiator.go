@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/textfile"
 )
 
@@ -16,26 +15,26 @@ const initiatorFile = "/etc/iscsi/initiatorname.iscsi"
 // InitiatorName returns the name to log in with: the given one, else
 // open-iscsi's, which is the one in the arrays' access lists, else one that is
 // derived from the machine's identity.
-func InitiatorName(given string) (name string, warnings []string, err error) {
+func InitiatorName(given string) (name string, warnings []error, err error) {
 	if given == "" {
 		return defaultInitiatorName(initiatorFile)
 	}
 	if err := CheckName(given); err != nil {
-		return "", nil, exit.Errorf(exit.BadArgument, "--initiator-name %w", err)
+		return "", nil, errorf(BadInput, "%s %w", termInitiatorName, err)
 	}
-	return given, NameWarnings("initiator", given), nil
+	return given, asErrors(NameWarnings("initiator", given)), nil
 }
 
-func defaultInitiatorName(path string) (name string, warnings []string, err error) {
+func defaultInitiatorName(path string) (name string, warnings []error, err error) {
 	content, _, err := textfile.Read(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return generatedName(), nil, nil
 	case errors.Is(err, fs.ErrPermission):
 		name = generatedName()
-		return name, []string{fmt.Sprintf("no permission to read %s; logging in as %s (--initiator-name sets another name)", path, name)}, nil
+		return name, []error{errorf(Other, "no permission to read %s; logging in as %s (%s sets another name)", path, name, termInitiatorName)}, nil
 	case err != nil:
-		return "", nil, fmt.Errorf("%w; mend the file or give --initiator-name", err)
+		return "", nil, errorf(Other, "%w; mend the file or give %s", err, termInitiatorName)
 	}
 	written := findInitiatorName(content)
 	if written == "" {
@@ -43,13 +42,13 @@ func defaultInitiatorName(path string) (name string, warnings []string, err erro
 	}
 	name = bareName(written)
 	if err := CheckName(name); err != nil {
-		return "", nil, exit.Errorf(exit.BadArgument, "the name in %s %w; mend the file or give --initiator-name", path, err)
+		return "", nil, errorf(BadInput, "the name in %s %w; mend the file or give %s", path, err, termInitiatorName)
 	}
 	if name != written {
-		warnings = []string{fmt.Sprintf("%s has quotes or a comment with the name, which open-iscsi takes as part of it; "+
+		warnings = []error{fmt.Errorf("%s has quotes or a comment with the name, which open-iscsi takes as part of it; "+
 			"logging in as %s without them", path, name)}
 	}
-	return name, append(warnings, NameWarnings("initiator", name)...), nil
+	return name, append(warnings, asErrors(NameWarnings("initiator", name))...), nil
 }
 
 // findInitiatorName returns the first value of InitiatorName, as it is written.

@@ -11,7 +11,7 @@ import (
 
 const hostIQN = "iqn.1993-08.org.debian:01:4f2a"
 
-func nameFrom(t *testing.T, content string) (string, []string, error) {
+func nameFrom(t *testing.T, content string) (string, []error, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "initiatorname.iscsi")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
@@ -59,7 +59,7 @@ func TestNameIsGeneratedIfTheFileHasNone(t *testing.T) {
 
 func TestUnusableFileIsNotReplacedByAnotherName(t *testing.T) {
 	for _, content := range []string{"InitiatorName=a\x00b", strings.Repeat("#", textfile.MaxSize+1)} {
-		if name, _, err := nameFrom(t, content); err == nil || !strings.Contains(err.Error(), "--initiator-name") {
+		if name, _, err := nameFrom(t, content); err == nil || !strings.Contains(err.Error(), "give InitiatorName") {
 			t.Errorf("got %q, %v", name, err)
 		}
 	}

@@ -1,5 +1,6 @@
 // Package connect goes from a URL to an open LUN: it parses the URL, chooses the
-// names and the provider, and joins the layers. Its errors carry exit codes.
+// names and the provider, and joins the layers. It knows no flag, exit code or
+// environment variable; package option adds those for the command line.
 package connect
 
 import (
@@ -9,7 +10,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -20,12 +20,6 @@ const OpenTimeout = 10 * time.Second
 
 var errTimedOut = errors.New("timed out")
 
-// Open logs in and opens the LUN. ctx bounds only the opening. isid comes from
-// ISID for an attachment, and from ThrowawayISID for anything else.
-func Open(ctx context.Context, o Options, isid [6]byte, events func(lun.Event)) (*lun.Disk, error) {
-	return Attach(ctx, o, isid, Hooks{Events: events})
-}
-
 // Hooks are the fields of lun.Config that tie an attachment to its record and its log.
 type Hooks struct {
 	Resume  *lun.Info
@@ -33,8 +27,9 @@ type Hooks struct {
 	Changed func(lun.Info)
 }
 
-// Attach is Open for an attachment.
-func Attach(ctx context.Context, o Options, isid [6]byte, hooks Hooks) (*lun.Disk, error) {
+// Open logs in and opens the LUN. ctx bounds only the opening.
+func Open(ctx context.Context, o Options, hooks Hooks) (*lun.Disk, error) {
+	isid, _ := ParseISID(o.ISID) // Resolve has checked it, and without one it is zero
 	paths := []iscsi.Dialer{o.dialer(o.URL.Portal)}
 	for _, portal := range o.Portals {
 		paths = append(paths, o.dialer(portal))
@@ -56,7 +51,7 @@ func Attach(ctx context.Context, o Options, isid [6]byte, hooks Hooks) (*lun.Dis
 	}
 	if serial := disk.Info().Serial; o.URL.Serial != "" && serial != o.URL.Serial {
 		_ = disk.Close(ctx) // nothing was written
-		return nil, exit.Errorf(exit.FatalLogin, "the LUN's serial number is %q, but force_usn asks for %q", serial, o.URL.Serial)
+		return nil, errorf(Refused, "the LUN's serial number is %q, but force_usn asks for %q", serial, o.URL.Serial)
 	}
 	return disk, nil
 }

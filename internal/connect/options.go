@@ -2,11 +2,11 @@ package connect
 
 import (
 	"cmp"
+	"errors"
 	"math/bits"
 	"slices"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/wire/portal"
 	"github.com/iserctl/iserctl/iscsi"
@@ -14,7 +14,7 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// The values of --pi.
+// The values of Options.PI.
 const (
 	PIAuto    = "auto"
 	PIRequire = "require"
@@ -23,27 +23,22 @@ const (
 
 var piModes = map[string]lun.PIMode{PIAuto: lun.PIAuto, PIRequire: lun.PIRequire, PIOff: lun.PIOff}
 
-// The range of --max-transfer: from the largest block to what is used anyway.
-const (
-	minTransfer size.Bytes = 4 << 10
-	maxTransfer size.Bytes = 512 << 10
-)
-
-// Options says which LUN to open, and how.
+// Options says which LUN to open, and how. The caller keeps its numbers in range.
+// It is part of a gob format, as option.Login says.
 type Options struct {
 	URL           URL
 	InitiatorName string
 	// MadeUpName says that Resolve derived InitiatorName from the machine's identity.
 	MadeUpName bool
-	ISID       string // in hex, in place of the derived one
+	ISID       string // in hex; empty is a random one, which ends nobody's session
 	CHAPFile   string
 
-	Provider     string
+	Provider     string // empty is auto
 	Registration string // empty is auto
 	PIOffload    bool
 	MaxTransfer  size.Bytes // data bytes in one command, or 0 for the most
 
-	PI       string
+	PI       string // empty is auto
 	ReadOnly bool
 
 	Portals         []string // further paths, after the URL's
@@ -57,43 +52,42 @@ type Options struct {
 	Trace bool // report every PDU
 }
 
-// DefaultRecoveryTimeout is how long I/O waits for a connection, as with open-iscsi.
-const DefaultRecoveryTimeout = 120 * time.Second
+const (
+	// DefaultRecoveryTimeout is how long I/O waits for a connection, as with open-iscsi.
+	DefaultRecoveryTimeout = 120 * time.Second
+	// MaxDepth is the default and the limit of Options.Depth.
+	MaxDepth = 119
+	// DefaultPing is the default of both Options.PingInterval and Options.PingTimeout.
+	DefaultPing = 5 * time.Second
+)
 
-// Resolve checks o as the user gave it, without contacting the portal, and fills
-// in what comes from the environment and the machine. The other functions of
-// this package take only resolved Options.
-func (o *Options) Resolve() (warnings []string, err error) {
+// Resolve checks o without contacting the portal, and fills in what comes from the
+// machine. spare has the credentials for those that the URL and CHAPFile lack. The
+// other functions of this package take only resolved Options.
+func (o *Options) Resolve(spare Secrets) (warnings []error, err error) {
 	if o.URL.Target == "" {
-		return nil, badURL(`it names a portal, but no target and LUN, which "iserctl discover" lists`)
+		return nil, badURL(errors.New(`it names a portal, but no target and LUN, which "iserctl discover" lists`))
 	}
+	o.PI = cmp.Or(o.PI, PIAuto)
 	if _, ok := piModes[o.PI]; !ok {
-		return nil, exit.Errorf(exit.BadArgument, "--pi %q: want %s, %s or %s", o.PI, PIAuto, PIRequire, PIOff)
+		return nil, errorf(BadInput, "%s %q: want %s, %s or %s", termPI, o.PI, PIAuto, PIRequire, PIOff)
 	}
-	if err := cmp.Or(o.resolvePaths(), o.checkTuning(), o.resolveISID()); err != nil {
+	if err := cmp.Or(o.resolvePortals(), o.resolveISID()); err != nil {
 		return nil, err
 	}
-	if warnings, err = o.resolveConnection(); err != nil {
+	if warnings, err = o.resolveConnection(spare); err != nil {
 		return nil, err
 	}
 	o.Provider = o.providerFor(o.URL.Portal)
-	return append(warnings, NameWarnings("target", o.URL.Target)...), nil
+	return append(warnings, asErrors(NameWarnings("target", o.URL.Target))...), nil
 }
 
-func (o *Options) resolvePaths() error {
-	switch {
-	case o.Queues < 0 || o.Queues > lun.MaxQueues:
-		return exit.Errorf(exit.BadArgument, "--queues must be from 1 to %d", lun.MaxQueues)
-	case o.RecoveryTimeout < 0:
-		return exit.Errorf(exit.BadArgument, "--recovery-timeout cannot be negative; 0 fails I/O at once")
-	case len(o.Portals) >= lun.MaxPaths:
-		return exit.Errorf(exit.BadArgument, "--portal can be given at most %d times", lun.MaxPaths-1)
-	}
+func (o *Options) resolvePortals() error {
 	all := []string{o.URL.Portal}
 	for _, text := range o.Portals {
 		addr, err := portal.Parse(text)
 		if err != nil {
-			return exit.Errorf(exit.BadArgument, "--portal: %w; the form is host[:port]", err)
+			return errorf(BadInput, "%s: %w; the form is host[:port]", termPortals, err)
 		}
 		if !slices.Contains(all, addr) { // people list all of a target's portals, the URL's too
 			all = append(all, addr)
@@ -104,30 +98,35 @@ func (o *Options) resolvePaths() error {
 }
 
 // resolveConnection is the part of Resolve that holds for any target and portal.
-func (o *Options) resolveConnection() (warnings []string, err error) {
-	if o.MaxTransfer != 0 {
-		if o.MaxTransfer < minTransfer || o.MaxTransfer > maxTransfer {
-			return nil, exit.Errorf(exit.BadArgument, "--max-transfer must be from %v to %v", minTransfer, maxTransfer)
-		}
+func (o *Options) resolveConnection(spare Secrets) (warnings []error, err error) {
+	if o.MaxTransfer > 0 {
 		o.MaxTransfer = 1 << (bits.Len64(uint64(o.MaxTransfer)) - 1) // as requests are split
 	}
 	if err := o.resolveTransport(); err != nil {
 		return nil, err
 	}
-	weak, err := o.resolveCredentials()
+	weak, err := o.resolveCredentials(spare)
 	if err != nil {
 		return nil, err
 	}
 	given := o.InitiatorName != ""
 	o.InitiatorName, warnings, err = InitiatorName(o.InitiatorName)
 	o.MadeUpName = !given && o.InitiatorName == generatedName()
-	return slices.Concat(weak, warnings), err
+	return slices.Concat(asErrors(weak), warnings), err
+}
+
+func asErrors(warnings []string) (errs []error) {
+	for _, warning := range warnings {
+		errs = append(errs, errors.New(warning))
+	}
+	return errs
 }
 
 // session describes a login to the URL's target.
 func (o *Options) session(isid [6]byte) iscsi.Config {
 	const minBlockSize = 512
 	ours, theirs, data := o.URL.CHAP, o.URL.TargetCHAP, int(o.MaxTransfer)
+	depth := cmp.Or(o.Depth, MaxDepth) + 1 // a LUN keeps one command for its own questions
 	return iscsi.Config{
 		InitiatorName: o.InitiatorName, TargetName: o.URL.Target, ISID: isid,
 		CHAP:       iscsi.NewCredentials(ours.User, ours.Secret.Reveal()),
@@ -136,6 +135,6 @@ func (o *Options) session(isid [6]byte) iscsi.Config {
 
 		PingInterval: o.PingInterval, PingTimeout: o.PingTimeout,
 		// Without PI the room for tuples goes unused, since transfers are a power of two.
-		Limits: iscsi.Limits{Depth: o.sessionDepth(), MaxTransfer: data + data/minBlockSize*pi.TupleLen},
+		Limits: iscsi.Limits{Depth: depth, MaxTransfer: data + data/minBlockSize*pi.TupleLen},
 	}
 }

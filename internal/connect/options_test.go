@@ -2,16 +2,12 @@ package connect
 
 import (
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/iser"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore"
@@ -20,43 +16,6 @@ import (
 func optionsFor(t *testing.T, url string) Options {
 	t.Helper()
 	return Options{URL: mustParse(t, url), InitiatorName: hostIQN, Provider: ProviderAuto, PI: PIAuto}
-}
-
-func secretFile(t *testing.T, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "secrets")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func TestCredentialsComeFromTheURLThenTheFileThenTheEnvironment(t *testing.T) {
-	t.Setenv(EnvPrefix+"USERNAME", "env")
-	t.Setenv(EnvPrefix+"PASSWORD", "from-env")
-	one, two := secretFile(t, "user=a\nsecret=from-a"), secretFile(t, "user=a\nsecret=from-a\nuser=b\nsecret=from-b")
-	for _, tc := range []struct{ user, file, want string }{
-		{"", "", "env from-env"},
-		{"", one, "a from-a"},
-		{"b@", two, "b from-b"},
-		{"b%from-url@", two, "b from-url"},
-		{"", two, "lists 2 users"},
-		{"c@", two, "does not list the user"},
-		{"", one + ".missing", "no such file"},
-	} {
-		o := optionsFor(t, "iscsi://"+tc.user+"127.0.0.1/"+hostIQN+"/0")
-		o.CHAPFile = tc.file
-		warnings, err := o.Resolve()
-		got := o.URL.CHAP.User + " " + o.URL.CHAP.Secret.Reveal()
-		if err != nil && exit.CodeOf(err) == exit.BadArgument {
-			got = err.Error()
-		} else if len(warnings) != 1 || !strings.Contains(warnings[0], "shorter than 12 bytes") {
-			t.Errorf("%v: the warnings are %q", tc, warnings)
-		}
-		if !strings.Contains(got, tc.want) {
-			t.Errorf("%v: got %s", tc, got)
-		}
-	}
 }
 
 func TestAutoPicksTheProviderAndResolvingAgainChangesNothing(t *testing.T) {
@@ -72,11 +31,11 @@ func TestAutoPicksTheProviderAndResolvingAgainChangesNothing(t *testing.T) {
 	} {
 		o := optionsFor(t, tc.scheme+"://127.0.0.1/"+hostIQN+"/0")
 		o.Registration, o.PIOffload = tc.registration, tc.offload
-		if _, err := o.Resolve(); err != nil || o.Provider != tc.want {
+		if _, err := o.Resolve(Secrets{}); err != nil || o.Provider != tc.want {
 			t.Errorf("%v: got %s, %v", tc, o.Provider, err)
 		}
 		again := o
-		if _, err := again.Resolve(); err != nil || !reflect.DeepEqual(again, o) {
+		if _, err := again.Resolve(Secrets{}); err != nil || !reflect.DeepEqual(again, o) {
 			t.Errorf("%v became %v, %v", o, again, err)
 		}
 	}
@@ -93,31 +52,12 @@ func TestRegistrationAndOffloadReachTheProvider(t *testing.T) {
 func TestFailureToConnectNamesTheOtherProvider(t *testing.T) {
 	for provider, other := range map[string]string{ProviderIWARP: ProviderRDMACore, ProviderRDMACore: ProviderIWARP} {
 		for _, err := range []error{verbs.ErrUnreachable, verbs.ErrRejected, verbs.ErrNoDevice, verbs.ErrNotRDMA, errTimedOut} {
-			if got := explain(err, Options{Provider: provider}, errors.Is(err, errTimedOut)); !strings.Contains(got.Error(), "--provider "+other) {
+			if got := explain(err, Options{Provider: provider}, errors.Is(err, errTimedOut)); !strings.Contains(got.Error(), "Provider "+other) {
 				t.Errorf("%s: got %v", provider, got)
 			}
 		}
 	}
 }
-
-func TestOnlyALoweredDepthOnADeviceGetsTheMemlockNote(t *testing.T) {
-	var old unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old); err != nil {
-		t.Fatal(err)
-	}
-	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: old.Max}); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old) })
-	device, shallow, tcp := Options{Provider: ProviderRDMACore}, Options{Provider: ProviderRDMACore, Depth: 8}, Options{Provider: ProviderTCP}
-	if got := shallow.MemlockNote(3, 8192); !strings.Contains(got, "limit of 64KiB allows only 3 commands of 8KiB at a time, not 8") {
-		t.Errorf("got %q", got)
-	}
-	if got := device.MemlockNote(MaxDepth, 8192) + shallow.MemlockNote(8, 8192) + tcp.MemlockNote(3, 8192); got != "" {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestBlotLeavesNoSecretAndNothingElseOut(t *testing.T) {
 	for arg, want := range map[string]string{
 		"iser://u%hunter2@h/t/0":                 "iser://u%*******@h/t/0",
@@ -132,11 +72,21 @@ func TestBlotLeavesNoSecretAndNothingElseOut(t *testing.T) {
 	}
 }
 
-func TestSettingsHoldNoSecretButTellSecretsApart(t *testing.T) {
-	a, b := optionsFor(t, "iser://u%hunter2@h/t/0"), optionsFor(t, "iser://u%hunter3@h/t/0")
-	b.Registration = RegistrationAuto
-	if got := fmt.Sprint(a.Settings(), a.Settings().Differences(b.Settings())); strings.Contains(got, "hunter") ||
-		!strings.HasSuffix(got, " [the CHAP credentials]") {
-		t.Errorf("got %s", got)
+func TestOnlyALoweredDepthOnADeviceGetsTheMemlockNote(t *testing.T) {
+	var old unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old); err != nil {
+		t.Fatal(err)
+	}
+	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: old.Max}); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old) })
+	var device, shallow, tcp Options
+	device.Provider, shallow.Provider, shallow.Depth, tcp.Provider = ProviderRDMACore, ProviderRDMACore, 8, ProviderTCP
+	if got := shallow.MemlockNote(3, 8192); !strings.Contains(got, "limit of 64KiB allows only 3 commands of 8KiB at a time, not 8") {
+		t.Errorf("got %q", got)
+	}
+	if got := device.MemlockNote(MaxDepth, 8192) + shallow.MemlockNote(8, 8192) + tcp.MemlockNote(3, 8192); got != "" {
+		t.Errorf("got %q", got)
 	}
 }

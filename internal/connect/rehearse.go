@@ -30,7 +30,7 @@ func (d *Discovery) Rehearse(ctx context.Context) (r Rehearsal, err error) {
 	}
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	dialer, cfg := notingDialer{o.dialer(o.URL.Portal), &r.Transport}, o.session(ThrowawayISID())
+	dialer, cfg := notingDialer{o.dialer(o.URL.Portal), &r.Transport}, o.session(throwawayISID())
 	if o.URL.Target == "" {
 		r.Targets, err = iscsi.Discover(ctx, dialer, cfg)
 	} else {

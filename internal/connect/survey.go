@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 // loginsAtOnce is how many sessions a survey has at its portal.
@@ -66,6 +64,6 @@ func (s *survey) visitAll(ctx context.Context, visits []*visit) error {
 }
 
 func (v *visit) answered() bool {
-	code := exit.CodeOf(v.problem)
-	return code != exit.Transport && code != exit.Timeout
+	kind := KindOf(v.problem)
+	return kind != Unreachable && kind != TimedOut
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
@@ -19,7 +18,7 @@ import (
 	"github.com/iserctl/iserctl/verbs/rdmacore"
 )
 
-// The values of --provider, and what stands in their place for an iscsi:// URL.
+// The values of Options.Provider, and what stands in their place for an iscsi:// URL.
 const (
 	ProviderAuto     = "auto"
 	ProviderIWARP    = "iwarp"
@@ -27,13 +26,13 @@ const (
 	ProviderTCP      = "tcp"
 )
 
-// RegistrationAuto is the default of --registration.
+// RegistrationAuto is the default of Options.Registration.
 const RegistrationAuto = "auto"
 
 // routeTimeout bounds the search for the device that leads to a portal.
 const routeTimeout = 3 * time.Second
 
-// Provider returns the RDMA provider that --provider stands for, where there is
+// Provider returns the RDMA provider that name stands for, where there is
 // no portal to choose by.
 func Provider(name string) (verbs.Provider, error) {
 	switch name {
@@ -42,20 +41,21 @@ func Provider(name string) (verbs.Provider, error) {
 	case ProviderRDMACore:
 		return rdmacore.Provider{}, nil
 	}
-	return nil, exit.Errorf(exit.BadArgument, "--provider %q: want %s, %s or %s", name, ProviderAuto, ProviderIWARP, ProviderRDMACore)
+	return nil, errorf(BadInput, "%s %q: want %s, %s or %s", termProvider, name, ProviderAuto, ProviderIWARP, ProviderRDMACore)
 }
 
 // resolveTransport refuses what the transport cannot do: to carry on without it
 // would be a silent downgrade. It leaves ProviderAuto if the portal decides.
 func (o *Options) resolveTransport() error {
+	o.Provider = cmp.Or(o.Provider, ProviderAuto)
 	registration, err := o.registration()
 	if err != nil {
-		return exit.Errorf(exit.BadArgument, "--registration: %w", err)
+		return errorf(BadInput, "%s: %w", termRegistration, err)
 	}
 	needsDevice := registration != rdmacore.Auto || o.PIOffload
 	if o.URL.Scheme == SchemeTCP {
 		if needsDevice || o.Provider != ProviderAuto && o.Provider != ProviderTCP {
-			return exit.Errorf(exit.BadArgument, "--provider, --registration and --pi-offload are for RDMA; leave them out, or use an iser:// URL")
+			return errorf(BadInput, "%s, %s and %s are for RDMA; leave them out, or use an iser:// URL", termProvider, termRegistration, termPIOffload)
 		}
 		o.Provider = ProviderTCP
 		return nil
@@ -64,11 +64,11 @@ func (o *Options) resolveTransport() error {
 	case err != nil:
 		return err
 	case o.URL.HeaderDigest || o.URL.DataDigest:
-		return exit.Errorf(exit.BadArgument, "iSER has no header and data digests, since RDMA has a CRC of its own; leave them out, or use an iscsi:// URL")
+		return errorf(BadInput, "iSER has no header and data digests, since RDMA has a CRC of its own; leave them out, or use an iscsi:// URL")
 	case o.PIOffload && registration != rdmacore.Auto:
-		return exit.Errorf(exit.BadArgument, "--pi-offload has its own way to register memory; leave --registration out")
+		return errorf(BadInput, "%s has its own way to register memory; leave %s out", termPIOffload, termRegistration)
 	case needsDevice && o.Provider == ProviderIWARP:
-		return exit.Errorf(exit.BadArgument, "--registration and --pi-offload are for --provider %s", ProviderRDMACore)
+		return errorf(BadInput, "%s and %s are for %s %s", termRegistration, termPIOffload, termProvider, ProviderRDMACore)
 	case needsDevice:
 		o.Provider = ProviderRDMACore
 	}

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/internal/wire/portal"
 )
@@ -48,13 +47,13 @@ func IsURL(text string) bool { return strings.Contains(text, "://") }
 func ParseURL(text string) (URL, error) {
 	var u URL
 	if err := u.parse(strings.TrimSpace(text)); err != nil {
-		return URL{}, badURL(err.Error())
+		return URL{}, badURL(err)
 	}
 	return u, nil
 }
 
-func badURL(reason string) error {
-	return exit.Errorf(exit.BadArgument, "bad URL: %s; the form is %s", reason, URLForm)
+func badURL(reason error) error {
+	return errorf(BadInput, "bad URL: %w; the form is %s", reason, URLForm)
 }
 
 func (u *URL) parse(text string) error {
@@ -68,7 +67,7 @@ func (u *URL) parse(text string) error {
 		u.CHAP, rest = parseCredentials(credentials), after
 	}
 	if strings.Contains(rest, "@") || (!ok && strings.Contains(query, "@") && strings.Count(rest, "/") < 2) {
-		return errors.New("a secret that holds @ or ? must come from " + EnvPrefix + "PASSWORD or --chap-file")
+		return errorf(BadInput, "a secret that holds @ or ? must come from %s", SecretSource)
 	}
 	address, path, _ := strings.Cut(rest, "/")
 	var err error

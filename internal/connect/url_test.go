@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 )
@@ -87,8 +86,8 @@ var malformed = map[string]string{
 	"iser:///t/0":               "host is missing",
 	"iser://u%hunter2/t/0":      "neither a name",
 	"iser://u:hunter2/t/0":      "port",
-	"iser://u%a@hunter2@h/t/0":  "LIBISCSI_CHAP_PASSWORD",
-	"iser://u%a?hunter2@h/t/0":  "LIBISCSI_CHAP_PASSWORD",
+	"iser://u%a@hunter2@h/t/0":  string(SecretSource),
+	"iser://u%a?hunter2@h/t/0":  string(SecretSource),
 	"iser://h:0/t/0":            "port",
 	"iser://h:65536/t/0":        "port",
 	"iser://h:/t/0":             "port",
@@ -118,19 +117,10 @@ func TestBadURLNamesTheCauseAndTheFormButNoSecret(t *testing.T) {
 	for text, cause := range malformed {
 		_, err := ParseURL(text)
 		message := fmt.Sprint(err)
-		if exit.CodeOf(err) != exit.BadArgument || !strings.Contains(message, cause) ||
+		if KindOf(err) != BadInput || !strings.Contains(message, cause) ||
 			!strings.Contains(message, URLForm) || strings.Contains(message, "hunter2") {
 			t.Errorf("ParseURL(%q) = %v, want a bad argument that mentions %q", text, err, cause)
 		}
-	}
-}
-
-func TestURLWinsOverTheEnvironment(t *testing.T) {
-	getenv := func(name string) string { return strings.TrimPrefix(name, "LIBISCSI_CHAP_") }
-	got, err := mustParse(t, "iser://u@h/t/0?target_password=p").withEnv(getenv)
-	want := mustParse(t, "iser://u%PASSWORD@h/t/0?target_user=TARGET_USERNAME&target_password=p")
-	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %#v, %v", got, err)
 	}
 }
 
@@ -139,7 +129,7 @@ func TestIncompleteCredentialsAreRefused(t *testing.T) {
 		"iser://u@h/t/0", "iser://u%@h/t/0", "iser://%s@h/t/0", "iser://u%s@h/t/0?target_user=x",
 		"iser://u%s@h/t/0?target_password=x", "iser://h/t/0?target_user=x&target_password=y",
 	} {
-		if _, err := mustParse(t, text).withEnv(func(string) string { return "" }); exit.CodeOf(err) != exit.BadArgument {
+		if err := mustParse(t, text).checkCredentials(); KindOf(err) != BadInput {
 			t.Errorf("%s: error %v, want a bad argument", text, err)
 		}
 	}

@@ -68,7 +68,7 @@ func BenchmarkCostOfARead(b *testing.B) {
 		url, err := connect.ParseURL("iser://" + lio.AddPortal(host) + "/" + lio.Name + "/0")
 		check(b, err)
 		o := connect.Options{URL: url, InitiatorName: peer.Initiator, Provider: connect.ProviderRDMACore, PI: connect.PIAuto}
-		disk, err := connect.Open(b.Context(), o, connect.ThrowawayISID(), nil)
+		disk, err := connect.Open(b.Context(), o, connect.Hooks{})
 		check(b, err)
 		for _, depth := range []int{1, 32} {
 			stop, cgoBefore := countSystemCalls(b), runtime.NumCgoCall()

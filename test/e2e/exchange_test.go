@@ -2,13 +2,13 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
@@ -76,8 +76,10 @@ func must(t *testing.T, err error) {
 
 // startSession logs in, and takes the unit attention that greets a new session.
 func startSession(t *testing.T, d iscsi.Dialer, target string) *iscsi.Session {
+	isid := [6]byte{0: 0x80}
+	rand.Read(isid[1:])
 	s, err := iscsi.Login(t.Context(), d, iscsi.Config{
-		InitiatorName: "iqn.2026-12.test:signature", TargetName: target, ISID: connect.ThrowawayISID(),
+		InitiatorName: "iqn.2026-12.test:signature", TargetName: target, ISID: isid,
 	})
 	must(t, err)
 	t.Cleanup(func() { s.Close(errors.New("the test is over")) })

@@ -18,6 +18,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // Site is a user's folders.
@@ -36,21 +37,21 @@ func DefaultSite(warn func(string)) (Site, error) {
 }
 
 // Lookup returns the records that name stands for: a record's own name, or its URL, device or socket.
-func (s Site) Lookup(name string) ([]saved.Record, error) {
-	var found []saved.Record
+func (s Site) Lookup(name string) ([]saved.Attachment, error) {
+	var found []saved.Attachment
 	if connect.IsURL(name) {
-		u, err := connect.ParseURL(name)
+		u, err := option.ParseURL(name)
 		if err != nil {
 			return nil, err
 		}
 		found, name = s.Records.Find(u), u.String()
 	} else if r, err := s.Records.Load(strings.TrimSuffix(name, saved.Suffix)); err == nil {
-		return []saved.Record{r}, nil
+		return []saved.Attachment{r}, nil
 	} else if saved.IsName(name) && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	} else if path, err := filepath.Abs(name); err == nil {
 		all, _ := s.Records.List()
-		found = slices.DeleteFunc(all, func(r saved.Record) bool { return r.Options.Device != path && r.Options.Socket != path })
+		found = slices.DeleteFunc(all, func(r saved.Attachment) bool { return r.Options.Device != path && r.Options.Socket != path })
 	}
 	if len(found) == 0 {
 		return nil, exit.Errorf(exit.NoSession, `%s is not saved; "iserctl list --saved" shows what is (in %s)`, name, s.Records)
@@ -59,12 +60,11 @@ func (s Site) Lookup(name string) ([]saved.Record, error) {
 }
 
 // Save records an attachment. asked is what the user gave, and resolved what that came to.
-func (s Site) Save(asked, resolved daemon.Options, status daemon.Status) (name string, err error) {
+func (s Site) Save(asked, resolved option.Login, status daemon.Status) (name string, err error) {
 	// The secrets go into the record, since their file or variable may not be there at boot.
 	asked.URL, asked.CHAPFile = resolved.URL, ""
 	asked.Socket, asked.Portals, asked.Volume = resolved.Socket, resolved.Portals, status.Volume()
-	asked.Trace = false
-	r, earlier := saved.Record{Options: asked}, s.Records.Find(asked.URL)
+	r, earlier := saved.Attachment{Options: asked}, s.Records.Find(asked.URL)
 	if name, err = s.Records.Put(r); err != nil {
 		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)
 	}
@@ -84,7 +84,7 @@ func (s Site) Save(asked, resolved daemon.Options, status daemon.Status) (name s
 
 // Persist logs in, saves the attachment, and hands it to its unit, so that it is
 // restarted if it dies and outlives its filesystems at shutdown.
-func (s Site) Persist(ctx context.Context, asked, resolved daemon.Options) (daemon.Status, error) {
+func (s Site) Persist(ctx context.Context, asked, resolved option.Login) (daemon.Status, error) {
 	hasClients := s.servesSocket(ctx, resolved.URL)
 	status, err := daemon.Login(ctx, s.Runtime, resolved)
 	if err != nil {

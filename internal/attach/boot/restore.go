@@ -15,6 +15,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 )
 
 // Restore attaches a record, by its unit if it has one.
-func (s Site) Restore(ctx context.Context, r saved.Record) (daemon.Status, error) {
+func (s Site) Restore(ctx context.Context, r saved.Attachment) (daemon.Status, error) {
 	if s.hasUnits() && !s.servesSocket(ctx, r.Options.URL) {
 		return s.startUnit(ctx, r.Name, r.Options.URL)
 	}
@@ -41,8 +42,11 @@ func (s Site) Restore(ctx context.Context, r saved.Record) (daemon.Status, error
 	return status, err
 }
 
-func (s Site) resolve(r saved.Record) (daemon.Options, error) {
+func (s Site) resolve(r saved.Attachment) (option.Login, error) {
 	path := s.Records.Path(r.Name)
+	if r.Problem != nil {
+		return r.Options, r.Problem
+	}
 	warnings, err := r.Options.Resolve()
 	if err != nil {
 		return r.Options, fmt.Errorf("%s: %w", path, err)
@@ -61,7 +65,7 @@ func (s Site) resolve(r saved.Record) (daemon.Options, error) {
 func (s Site) Serve(ctx context.Context, name string, console io.Writer, ready func(daemon.Status) error) error {
 	waiting, stop := signal.NotifyContext(ctx, daemon.ReleaseSignal)
 	defer stop()
-	serve := func(opts daemon.Options) (served bool, err error) {
+	serve := func(opts option.Login) (served bool, err error) {
 		err = daemon.Serve(ctx, s.Runtime, opts, console, func(status daemon.Status) error {
 			served = true
 			if _, err := systemd.SdNotify(false, systemd.SdNotifyReady+"\nSTATUS=attached as "+status.Device); err != nil {
@@ -102,7 +106,7 @@ func onceEach(warn func(string)) func(string) {
 
 // try attaches the record as it is now. If that fails and its disk waits for a
 // takeover, it uses the options that worked: an edit must not strand a mounted disk.
-func (s Site) try(ctx context.Context, name string, serve func(daemon.Options) (served bool, err error)) (served bool, err error) {
+func (s Site) try(ctx context.Context, name string, serve func(option.Login) (served bool, err error)) (served bool, err error) {
 	last, waiting := s.Runtime.Orphan(ctx, name)
 	opts, err := s.load(name)
 	if err == nil && waiting && opts.URL.Key() != last.URL.Key() {
@@ -119,7 +123,7 @@ func (s Site) try(ctx context.Context, name string, serve func(daemon.Options) (
 }
 
 // load reads the record anew for each try, because the provider depends on devices that may have come since.
-func (s Site) load(name string) (daemon.Options, error) {
+func (s Site) load(name string) (option.Login, error) {
 	r, err := s.Records.Load(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r.Options, exit.With(exit.NoSession, err)

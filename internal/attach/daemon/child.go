@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 )
 
@@ -16,7 +17,7 @@ func ServeChild(ctx context.Context, dir Dir) error {
 		return exit.Errorf(exit.BadArgument, "%s is for \"iserctl login\" to run: %w", ChildCommand, err)
 	}
 	defer conn.Close()
-	var opts Options
+	var opts option.Login
 	if err := gob.NewDecoder(conn).Decode(&opts); err != nil {
 		return err
 	}

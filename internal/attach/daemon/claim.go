@@ -2,14 +2,15 @@ package daemon
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // claimTimeout outlasts another login to the same LUN, if that has the usual time.
@@ -17,7 +18,9 @@ const claimTimeout = connect.OpenTimeout + 3*time.Second
 
 // startTimeout outlasts the login of this attachment.
 func (e Entry) startTimeout() time.Duration {
-	return claimTimeout + max(e.Settings.LoginTimeout-connect.OpenTimeout, 0)
+	var limit time.Duration
+	_ = json.Unmarshal(e.Settings["login_timeout_ns"], &limit) // without one it is the usual
+	return claimTimeout + max(limit-connect.OpenTimeout, 0)
 }
 
 var errInterrupted = errors.New("interrupted; nothing was attached")
@@ -27,7 +30,7 @@ var errInterrupted = errors.New("interrupted; nothing was attached")
 func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
 	var e Entry
 	began := time.Now()
-	await(ctx, claimTimeout+connect.MaxTimer, func() bool {
+	await(ctx, claimTimeout+option.MaxTimer, func() bool {
 		if l, err = s.tryLock(); !errors.Is(err, errLocked) {
 			return true
 		}
@@ -52,10 +55,10 @@ func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
 }
 
 // repeatLogin answers a login to a LUN that is attached already.
-func repeatLogin(have *Entry, want *Options, ready func(Status) error) error {
-	if names := want.differences(have.record); names != nil {
+func repeatLogin(have *Entry, want *option.Login, ready func(Status) error) error {
+	if names := want.Differences(have.attached()); names != nil {
 		return exit.Errorf(exit.LoggedIn, "%s is already attached as %s, which differs in %s; log out first to change that",
-			have.URL, have.Device, strings.Join(names, ", "))
+			have.URL, have.Device, names)
 	}
 	have.Paths, have.Goroutines = nil, 0 // a repeated login prints what the first one did
 	return ready(have.Status)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -29,11 +30,11 @@ type deviceExport struct {
 // minTakeoverWait leaves time for a restart, however short the recovery timeout.
 const minTakeoverWait = 15 * time.Second
 
-func reserveDevice(s slot, opts *Options, adopt bool) (*deviceExport, error) {
+func reserveDevice(s slot, opts *option.Login, adopt bool) (*deviceExport, error) {
 	if err := nbd.CheckKernel(); err != nil {
 		return nil, deviceError(fmt.Errorf("%w; or serve the disk on a socket with --nbd-socket PATH, which needs neither the driver nor root", err))
 	}
-	return &deviceExport{adopt: adopt, unmount: opts.isService(), options: nbd.DeviceOptions{
+	return &deviceExport{adopt: adopt, unmount: opts.SavedAs != "", options: nbd.DeviceOptions{
 		Path: opts.Device, BackendID: s.backendID(), DeadConnTimeout: max(opts.RecoveryTimeout, minTakeoverWait),
 	}}, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/logging"
 )
 
@@ -48,7 +49,7 @@ func defaultPath(getenv func(string) string, uid int) string {
 
 // Environ returns the environment for a process that is to use d, without CHAP credentials.
 func (d Dir) Environ() []string {
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, connect.EnvPrefix) })
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, option.EnvPrefix) })
 	if state := os.Getenv(StateDirEnv); state != "" { // the process may have another working folder
 		state, _ = filepath.Abs(state)
 		env = append(env, StateDirEnv+"="+state)

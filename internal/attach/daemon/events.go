@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/internal/attach/reservation"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -91,7 +92,7 @@ func piFields(e *lun.PIError) logrus.Fields {
 }
 
 // startLog sets a.log, until stop is called. console, if not nil, gets a copy.
-func (a *attachment) startLog(opts *Options, console io.Writer) (stop func(), err error) {
+func (a *attachment) startLog(opts *option.Login, console io.Writer) (stop func(), err error) {
 	log, err := logging.Open(a.slot.logPath(), opts.LogFormat, console, logrus.Fields{"url": opts.URL.String()})
 	if err != nil {
 		return nil, err

@@ -5,12 +5,14 @@ import (
 	"context"
 	"encoding/gob"
 	"os"
+
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // A saved attachment's record can be edited, renamed or damaged while its disk is
 // in use. So its process keeps the options that worked, for the next one to fall back on.
 
-func (k *keeper) keepOptions(opts *Options) error {
+func (k *keeper) keepOptions(opts *option.Login) error {
 	var b bytes.Buffer
 	if err := gob.NewEncoder(&b).Encode(opts); err != nil {
 		return err
@@ -19,7 +21,7 @@ func (k *keeper) keepOptions(opts *Options) error {
 }
 
 // Orphan returns the options of the saved attachment with that name, if its disk waits for a takeover.
-func (d Dir) Orphan(ctx context.Context, name string) (opts Options, ok bool) {
+func (d Dir) Orphan(ctx context.Context, name string) (opts option.Login, ok bool) {
 	slots, _ := d.slots()
 	for _, s := range slots {
 		if r, err := s.load(); err != nil || r.SavedAs != name {

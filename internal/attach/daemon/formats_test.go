@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -16,7 +17,7 @@ import (
 // A process outlives upgrades, so a newer program meets the files in testdata as they are. They are never made anew.
 
 var keptHandover = handover{
-	Options: Options{
+	Options: option.Login{
 		Options: connect.Options{
 			URL: connect.URL{
 				Scheme: connect.SchemeISER, Portal: "192.0.2.7:3260", Target: "iqn.2003-01.com.example:disks", LUN: 300,
@@ -31,7 +32,7 @@ var keptHandover = handover{
 			Depth: 32, LoginTimeout: 20 * time.Second, PingInterval: 3 * time.Second, PingTimeout: 4 * time.Second, Trace: true,
 		},
 		Device: "/dev/nbd3", Socket: "/srv/disk.sock", LogFormat: "json", Force: true, SavedAs: "disks-lun300",
-		Volume: Volume{Identity: "naa.6001405000000001", Serial: "0001", PIType: pi.Type1},
+		Volume: option.Volume{Identity: "naa.6001405000000001", Serial: "0001", PIType: pi.Type1},
 	},
 	Console: true, Stop: true,
 }
@@ -61,13 +62,13 @@ func TestKeptRecordTellsWhatATakeoverNeeds(t *testing.T) {
 			Log: s.logPath(), Queues: 2,
 		},
 		legacy: legacy{WriteCache: true, WritesLost: true, Fenced: true, Portal: "192.0.2.8:3260", PortalGroup: "2"},
-		Settings: connect.Settings{
-			CHAP: "1f2e3d4c", TargetCHAP: "5b6a7988", Auth: "sha-256", Registration: "window", MaxTransfer: 65536,
-			Portals: "192.0.2.8:3260", ExtraQueues: 1, RecoveryTimeout: time.Minute,
-			Depth: 32, LoginTimeout: 20 * time.Second, PingInterval: 3 * time.Second, PingTimeout: 4 * time.Second,
-		},
 	}
-	if !reflect.DeepEqual(got.record, want) {
+	// Its credentials are fingerprints of another machine, and it has neither digests nor offload.
+	if d := keptHandover.Options.Differences(got.attached()).String(); d !=
+		"--nbd-socket, --read-only, the CHAP credentials, the target's CHAP credentials, header_digest, data_digest, --pi-offload" {
+		t.Errorf("it differs from the kept options in %s", d)
+	}
+	if got.Settings = nil; !reflect.DeepEqual(got.record, want) {
 		t.Errorf("got  %+v\nwant %+v", got.record, want)
 	}
 }

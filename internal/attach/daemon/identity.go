@@ -6,17 +6,18 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // identify returns the ISID for opts. A takeover keeps the ISID and the made-up
 // initiator name that it finds, because the machine's identity may have changed,
 // and both the fence and a reservation key hang on them.
-func (s slot) identify(opts *Options, heritage *record) ([6]byte, error) {
-	if heritage != nil && opts.hasName(heritage.InitiatorName) {
+func (s slot) identify(opts *option.Login, heritage *record) ([6]byte, error) {
+	if heritage != nil && opts.HasName(heritage.InitiatorName) {
 		opts.InitiatorName = heritage.InitiatorName
 	}
 	switch {
-	case heritage != nil && opts.ISID == heritage.Settings.ISID:
+	case heritage != nil && opts.ISID == heritage.Settings.Text("isid"):
 		return connect.ParseISID(heritage.ISID)
 	case opts.ISID == "":
 		return connect.ISID(s.dir(), opts.URL), nil
@@ -28,15 +29,10 @@ func (s slot) identify(opts *Options, heritage *record) ([6]byte, error) {
 	return isid, err
 }
 
-// hasName reports whether o asks for the initiator name that an attachment has.
-func (o *Options) hasName(name string) bool {
-	return strings.EqualFold(o.InitiatorName, name) || o.MadeUpName && connect.IsMadeUpName(name)
-}
-
 // checkISID refuses an --isid with which two attachments would end each other's sessions.
-func (s slot) checkISID(opts *Options, isid [6]byte) error {
+func (s slot) checkISID(opts *option.Login, isid [6]byte) error {
 	for _, other := range Dir(s.dir()).Recorded() {
-		u, urlErr := connect.ParseURL(other.URL)
+		u, urlErr := option.ParseURL(other.URL)
 		theirs, isidErr := connect.ParseISID(other.ISID)
 		if urlErr != nil || isidErr != nil || u.Key() == opts.URL.Key() || u.Portal != opts.URL.Portal ||
 			!strings.EqualFold(u.Target, opts.URL.Target) || !strings.EqualFold(other.InitiatorName, opts.InitiatorName) {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
-	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/udev"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -41,7 +41,7 @@ func (d Dir) NamesOf(device string) (udev.Names, error) {
 }
 
 func (s *Status) names() (udev.Names, error) {
-	u, err := connect.ParseURL(s.URL)
+	u, err := option.ParseURL(s.URL)
 	if err != nil {
 		return udev.Names{}, fmt.Errorf("the record of %s: %w", s.Device, err)
 	}

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -65,7 +67,7 @@ func (d Dir) Recorded() (all []Status) {
 func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 	var matches func(Entry) bool
 	if connect.IsURL(name) {
-		u, err := connect.ParseURL(name)
+		u, err := option.ParseURL(name)
 		if err != nil {
 			return Entry{}, err
 		}
@@ -77,7 +79,7 @@ func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 			return Entry{}, err
 		}
 		matches = func(e Entry) bool {
-			return e.Device != "" && samePath(e.Device, path) || e.SavedAs != "" && e.SavedAs == name
+			return e.Device != "" && safefile.SamePath(e.Device, path) || e.SavedAs != "" && e.SavedAs == name
 		}
 	}
 	entries, err := d.List(ctx)

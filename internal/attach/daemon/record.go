@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 const (
@@ -35,11 +35,11 @@ type record struct {
 	Version int `json:"version"`
 	Status
 	legacy
-	DeviceOwner   string           `json:"device_owner,omitzero"` // see anonymousOwner
-	SavedAs       string           `json:"saved_as,omitzero"`
-	IsSocket      bool             `json:"is_socket"`
-	AskedReadOnly bool             `json:"asked_read_only"`
-	Settings      connect.Settings `json:"settings,omitzero"`
+	DeviceOwner   string          `json:"device_owner,omitzero"` // see anonymousOwner
+	SavedAs       string          `json:"saved_as,omitzero"`
+	IsSocket      bool            `json:"is_socket"`
+	AskedReadOnly bool            `json:"asked_read_only"`
+	Settings      option.Settings `json:"settings,omitzero"`
 	// SessionsKept says that the process has written a session file in the state folder.
 	SessionsKept bool `json:"sessions_kept,omitzero"`
 }

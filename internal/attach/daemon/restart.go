@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -26,9 +27,9 @@ import (
 const ResumeFlag = "resume"
 
 // handover is what one version of the program tells the next, as gob. Fields may
-// be added to it and to Options, but never renamed or given another type.
+// be added to it and to option.Login, but never renamed or given another type.
 type handover struct {
-	Options Options
+	Options option.Login
 	Console bool // the log goes to standard error too
 	Stop    bool // a signal to end came during the restart
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/threads"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
@@ -58,11 +59,11 @@ type attachment struct {
 // returns after a logout, or when ctx has ended and the disk is drained and
 // flushed. If the LUN is attached already, it returns right after ready.
 // console, if not nil, gets a copy of the log.
-func Serve(ctx context.Context, dir Dir, opts Options, console io.Writer, ready func(Status) error) error {
+func Serve(ctx context.Context, dir Dir, opts option.Login, console io.Writer, ready func(Status) error) error {
 	return serve(ctx, dir, opts, console, false, ready)
 }
 
-func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restarted bool, ready func(Status) error) error {
+func serve(ctx context.Context, dir Dir, opts option.Login, console io.Writer, restarted bool, ready func(Status) error) error {
 	dir, err := dir.create()
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 		return err
 	}
 	if holder != nil {
-		if !opts.isService() || opts.differences(holder.record) != nil {
+		if opts.SavedAs == "" || opts.Differences(holder.attached()) != nil {
 			return repeatLogin(holder, &opts, ready)
 		}
 		if lock, err = s.evict(ctx, holder); err != nil {
@@ -127,7 +128,7 @@ func serve(ctx context.Context, dir Dir, opts Options, console io.Writer, restar
 		err = takeoverFailed(heritage, err)
 	}
 	err = errors.Join(err, a.files.lock.release())
-	if a.ending.finish(err); opts.isService() && a.ending.awaited.Load() && !restarting {
+	if a.ending.finish(err); opts.SavedAs != "" && a.ending.awaited.Load() && !restarting {
 		return nil
 	} else if program == "" {
 		return err
@@ -142,7 +143,7 @@ func (a *attachment) leavesExport(served bool) bool {
 	return restarting || a.heritage != nil && !served
 }
 
-func newRecord(s slot, o *Options, isid [6]byte) record {
+func newRecord(s slot, o *option.Login, isid [6]byte) record {
 	return record{
 		Version: recordVersion,
 		Status: Status{
@@ -159,7 +160,7 @@ func newRecord(s slot, o *Options, isid [6]byte) record {
 
 // run starts the attachment, waits for its end and takes it down.
 // served reports whether the start succeeded.
-func (a *attachment) run(opts *Options, isid [6]byte, console io.Writer, ready func(Status) error) (served bool, err error) {
+func (a *attachment) run(opts *option.Login, isid [6]byte, console io.Writer, ready func(Status) error) (served bool, err error) {
 	stopLog, err := a.startLog(opts, console)
 	if err != nil {
 		return false, err

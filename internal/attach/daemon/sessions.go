@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -45,7 +46,7 @@ type sessionFile struct {
 
 func (s slot) sessionsOf(r record) sessionFile {
 	return sessionFile{
-		Version: sessionsVersion, Slot: s, URL: r.URL, Portals: strings.Fields(r.Settings.Portals), Provider: r.Provider,
+		Version: sessionsVersion, Slot: s, URL: r.URL, Portals: strings.Fields(r.Settings.Text("portals")), Provider: r.Provider,
 		InitiatorName: r.InitiatorName, ISID: r.ISID, Queues: max(r.Queues, 1), Identity: r.Identity, Serial: r.Serial,
 	}
 }
@@ -54,7 +55,7 @@ func parseSessions(text []byte) (f sessionFile, old connect.Earlier, err error) 
 	if err := json.Unmarshal(text, &f); err != nil {
 		return f, old, err
 	}
-	u, urlErr := connect.ParseURL(f.URL)
+	u, urlErr := option.ParseURL(f.URL)
 	isid, isidErr := connect.ParseISID(f.ISID)
 	if err := errors.Join(urlErr, isidErr, connect.CheckName(f.InitiatorName)); err != nil {
 		return f, old, err
@@ -103,7 +104,7 @@ func (s slot) sessionsName(u connect.URL) string {
 
 // write needs no draft: the sessions of an older file have been fenced by now.
 func (f sessionFile) write(dir string) (path string, err error) {
-	u, err := connect.ParseURL(f.URL)
+	u, err := option.ParseURL(f.URL)
 	if err != nil {
 		return "", err
 	}
@@ -153,7 +154,7 @@ func (s slot) readSessionFiles(u connect.URL) map[string][]byte {
 const stateTimeout = 2 * time.Second
 
 // fenceEarlier ends the sessions that earlier attachments of the volume have left, and returns their files.
-func (a *attachment) fenceEarlier(ctx context.Context, opts *Options, disk *lun.Disk) (done []string, err error) {
+func (a *attachment) fenceEarlier(ctx context.Context, opts *option.Login, disk *lun.Disk) (done []string, err error) {
 	read := make(chan map[string][]byte, 1)
 	go func() { read <- a.slot.readSessionFiles(opts.URL) }()
 	var late <-chan time.Time
@@ -176,7 +177,7 @@ func (a *attachment) fenceEarlier(ctx context.Context, opts *Options, disk *lun.
 			continue
 		}
 		log := a.log.WithFields(logrus.Fields{"isid": fmt.Sprintf("%x", old.ISID), "queues": old.Queues, "file": path})
-		switch err := opts.Fence(ctx, disk, old); {
+		switch err := option.Explain(opts.Fence(ctx, disk, old)); {
 		case err == nil:
 			log.Info("fenced the sessions of an earlier attachment")
 			done = append(done, path)
@@ -190,7 +191,7 @@ func (a *attachment) fenceEarlier(ctx context.Context, opts *Options, disk *lun.
 }
 
 // toFence reports whether a session file names sessions to this volume that no process has.
-func (a *attachment) toFence(text []byte, ours bool, opts *Options, info lun.Info) (old connect.Earlier, applies bool) {
+func (a *attachment) toFence(text []byte, ours bool, opts *option.Login, info lun.Info) (old connect.Earlier, applies bool) {
 	f, old, err := parseSessions(text)
 	switch {
 	case err != nil && ours:

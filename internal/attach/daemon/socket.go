@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/host/unixsock"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -30,7 +31,7 @@ func reserveSocket(ctx context.Context, files *keeper, path string) (*socketExpo
 	})
 	switch {
 	case err == nil:
-		if realPath(filepath.Dir(path)) == s.dir() { // it goes with the folder
+		if safefile.RealPath(filepath.Dir(path)) == s.dir() { // it goes with the folder
 			files.add(e.listener.Renew)
 		}
 		return e, nil

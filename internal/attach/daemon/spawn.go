@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 )
@@ -42,7 +43,7 @@ type report struct {
 // The two talk through a socket pair, which keeps secrets off the command line.
 // Until the process has answered, the end of that stream tells it to give up,
 // so it does so whether ctx ends or the caller is killed.
-func Login(ctx context.Context, dir Dir, opts Options) (Status, error) {
+func Login(ctx context.Context, dir Dir, opts option.Login) (Status, error) {
 	cmd, conn, err := startChild(dir)
 	if err != nil {
 		return Status{}, fmt.Errorf("start the attachment's process: %w", err)

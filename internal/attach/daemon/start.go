@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/host/udev"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -12,7 +13,7 @@ import (
 )
 
 // start builds the attachment from the bottom up. After an error, stop takes down what it has built.
-func (a *attachment) start(opts *Options, isid [6]byte) error {
+func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 	ctx := a.ending.asked
 	was := a.heritage.resume()
 	// A record comes first, so that whatever a crash leaves can be found.
@@ -44,7 +45,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 	if err != nil {
 		return err
 	}
-	if opts.isService() {
+	if opts.SavedAs != "" {
 		if err := a.files.keepOptions(opts); err != nil {
 			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
 		}
@@ -74,7 +75,7 @@ func (a *attachment) start(opts *Options, isid [6]byte) error {
 }
 
 // open lets I/O in, once no older write can land and the next login can tell the same.
-func (a *attachment) open(opts *Options, disk *lun.Disk) (path string, err error) {
+func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path string, err error) {
 	r, _ := a.snapshot()
 	r.describe(disk.Info())
 	done, err := a.fenceEarlier(a.ending.asked, opts, disk)
@@ -91,7 +92,7 @@ func (a *attachment) open(opts *Options, disk *lun.Disk) (path string, err error
 	return path, err
 }
 
-func (a *attachment) reserve(ctx context.Context, opts *Options) error {
+func (a *attachment) reserve(ctx context.Context, opts *option.Login) error {
 	var e export
 	var err error
 	if opts.Socket != "" {

@@ -3,14 +3,15 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -18,7 +19,7 @@ import (
 // inherit returns the record of the slot's last process if opts is to take its
 // disk over. Otherwise it removes what that process left, and returns nil.
 // The caller holds the lock.
-func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
+func (s slot) inherit(ctx context.Context, opts *option.Login) (*record, error) {
 	r, err := s.load()
 	if errors.Is(err, fs.ErrNotExist) && opts.Socket == "" {
 		// The runtime folder may have been emptied under a device.
@@ -32,8 +33,8 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 	if _, noISID := connect.ParseISID(r.ISID); err != nil || noISID != nil || r.BlockSize == 0 { // nothing says which volume it had
 		return nil, s.removeOrphans(ctx, false)
 	}
-	differences := opts.differences(r)
-	if opts.isService() { // the record may have been edited, and a mounted disk must not wait for that to be undone
+	differences := opts.Differences(r.attached())
+	if opts.SavedAs != "" { // the record may have been edited, and a mounted disk must not wait for that to be undone
 		differences = slices.DeleteFunc(differences, r.canChange)
 	}
 	if r.IsSocket {
@@ -49,20 +50,22 @@ func (s slot) inherit(ctx context.Context, opts *Options) (*record, error) {
 		return nil, err
 	case len(differences) > 0:
 		return nil, exit.Errorf(exit.LoggedIn, "the process of %s is dead, and this login differs from its own in %s; "+
-			"repeat that one to take the device over, or log out first", r.Device, strings.Join(differences, ", "))
+			"repeat that one to take the device over, or log out first", r.Device, differences)
 	}
 	return &r, nil
 }
 
 // canChange reports whether a takeover is safe although it differs in that option.
-func (r *record) canChange(option string) bool {
-	switch option {
-	case "--nbd-socket", "--device", "--pi", "--read-only", "force_usn":
-		return false
-	case "--initiator-name", "--isid", "--queues", "--portal": // the same sessions are the surest fence
-		return r.Fenced
+func (r *record) canChange(o *option.Option) bool {
+	return o.Takeover == option.MayChange || o.Takeover == option.OnceFenced && r.Fenced
+}
+
+// attached returns what the record says of the attachment's options.
+func (r *record) attached() option.Attached {
+	return option.Attached{
+		Settings: r.Settings, Path: r.Device, IsSocket: r.IsSocket, ReadOnly: r.AskedReadOnly,
+		PI: r.PIMode, Provider: r.Provider, InitiatorName: r.InitiatorName, Serial: r.Serial,
 	}
-	return true
 }
 
 // describe copies into the record what a listing or a takeover needs of info.
@@ -93,17 +96,19 @@ func (r *record) resume() *lun.Info {
 
 // logIn opens the LUN, as a takeover from was if that is set. The clients of a
 // socket come back whatever its options are now, so lost writes follow the volume.
-func (a *attachment) logIn(opts *Options, isid [6]byte, was *lun.Info) (*lun.Disk, error) {
+func (a *attachment) logIn(opts *option.Login, isid [6]byte, was *lun.Info) (*lun.Disk, error) {
+	o := opts.Options
+	o.ISID = hex.EncodeToString(isid[:])
 	hooks := connect.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange}
 	if a.replaced != nil {
 		hooks.Resume = a.replaced.resume()
 		hooks.Resume.Fenced = true // its session file sees to that
-		if disk, err := connect.Attach(a.ending.asked, opts.Options, isid, hooks); !errors.Is(err, lun.ErrDifferentLUN) {
+		if disk, err := option.Open(a.ending.asked, o, hooks); !errors.Is(err, lun.ErrDifferentLUN) {
 			return disk, err
 		}
 		hooks.Resume = nil
 	}
-	return connect.Attach(a.ending.asked, opts.Options, isid, hooks)
+	return option.Open(a.ending.asked, o, hooks)
 }
 
 // takeoverFailed says what a failed takeover has left.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -22,10 +23,10 @@ func newAttachment(t *testing.T, heritage *record) *attachment {
 	}
 }
 
-func optionsOf(t *testing.T, r record) Options {
+func optionsOf(t *testing.T, r record) option.Login {
 	u, err := connect.ParseURL(r.URL)
 	must(t, err)
-	return Options{Options: connect.Options{URL: u, InitiatorName: r.InitiatorName}}
+	return option.Login{Options: connect.Options{URL: u, InitiatorName: r.InitiatorName}}
 }
 
 // The kept record is from another machine, as one is after a change of the host name or the machine id.

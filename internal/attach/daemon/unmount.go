@@ -7,6 +7,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/safefile"
 )
 
 // Unmount unmounts the filesystems on a device and its partitions, but for those
@@ -18,7 +20,7 @@ func Unmount(device string) {
 	for _, m := range slices.Backward(mounts) {
 		// Its path would lead into the mount that hides it.
 		hidden := slices.ContainsFunc(later, func(dir string) bool { return strings.HasPrefix(m.Mountpoint+"/", dir+"/") })
-		ours := strings.HasPrefix(m.Source, "/dev/") && source.MatchString(realPath(m.Source))
+		ours := strings.HasPrefix(m.Source, "/dev/") && source.MatchString(safefile.RealPath(m.Source))
 		if hidden || !ours || unix.Unmount(m.Mountpoint, unix.UMOUNT_NOFOLLOW) != nil {
 			later = append(later, m.Mountpoint)
 		}

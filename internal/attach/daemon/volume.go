@@ -5,23 +5,20 @@ import (
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/kerneldisk"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
 
-// Volume tells the storage behind a LUN number from other storage.
-type Volume struct {
-	Identity, Serial string
-	PIType           pi.Type // in use
+// Volume returns the one that the attachment has.
+func (s *Status) Volume() option.Volume {
+	return option.Volume{Identity: s.Identity, Serial: s.Serial, PIType: s.PIType}
 }
 
-// Volume returns the one that the attachment has.
-func (s *Status) Volume() Volume { return Volume{s.Identity, s.Serial, s.PIType} }
-
 // admit decides whether the LUN that was opened may be exported.
-func (a *attachment) admit(opts *Options, info lun.Info) error {
-	if err := opts.Volume.check(info); err != nil {
+func (a *attachment) admit(opts *option.Login, info lun.Info) error {
+	if err := checkVolume(opts.Volume, info); err != nil {
 		return err
 	}
 	if opts.Force || a.heritage != nil { // a disk in use needs its process, whatever has come since
@@ -34,8 +31,8 @@ func (a *attachment) admit(opts *Options, info lun.Info) error {
 	return nil
 }
 
-// check refuses a LUN that is not v. One that has gained PI is welcome.
-func (v Volume) check(info lun.Info) error {
+// checkVolume refuses a LUN that is not v. One that has gained PI is welcome.
+func checkVolume(v option.Volume, info lun.Info) error {
 	const advice = `if that is as it should be, take the [volume] table out of the saved attachment`
 	switch {
 	case v.Identity != "" && v.Identity != info.Identity:

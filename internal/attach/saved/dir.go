@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/base/textfile"
 	"github.com/iserctl/iserctl/internal/connect"
 )
@@ -49,14 +50,14 @@ func DefaultDir() (Dir, error) {
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name+Suffix) }
 
 // Load reads one record. Its errors name the file, and the line if there is one.
-func (d Dir) Load(name string) (Record, error) {
+func (d Dir) Load(name string) (Attachment, error) {
 	path := d.Path(name)
 	if !IsName(name) {
-		return Record{}, exit.Errorf(exit.BadArgument, "%s: a record's name is up to 200 letters, digits, dots, _ and -, and begins with a letter or digit", path)
+		return Attachment{}, exit.Errorf(exit.BadArgument, "%s: a record's name is up to 200 letters, digits, dots, _ and -, and begins with a letter or digit", path)
 	}
 	content, mode, err := textfile.Read(path)
 	if err != nil {
-		return Record{}, err
+		return Attachment{}, err
 	}
 	r, err := decode(path, content)
 	r.Name, r.Exposed = name, mode&0o077 != 0 && r.Options.URL.CHAP.Secret.IsSet()
@@ -64,7 +65,7 @@ func (d Dir) Load(name string) (Record, error) {
 }
 
 // List returns the records in d by name, and what is wrong with the other files.
-func (d Dir) List() (records []Record, problems []error) {
+func (d Dir) List() (records []Attachment, problems []error) {
 	files, err := os.ReadDir(string(d))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, []error{err}
@@ -84,14 +85,14 @@ func (d Dir) List() (records []Record, problems []error) {
 }
 
 // Find returns the records of the LUN at u. Only a copy made by hand makes that more than one.
-func (d Dir) Find(u connect.URL) []Record {
+func (d Dir) Find(u connect.URL) []Attachment {
 	records, _ := d.List()
-	return slices.DeleteFunc(records, func(r Record) bool { return r.Options.URL.Key() != u.Key() })
+	return slices.DeleteFunc(records, func(r Attachment) bool { return r.Options.URL.Key() != u.Key() })
 }
 
 // Put saves r, in place of any record of the same LUN, and returns its name.
 // After a crash the file is whole, with either the old content or the new.
-func (d Dir) Put(r Record) (name string, err error) {
+func (d Dir) Put(r Attachment) (name string, err error) {
 	name = nameFor(r.Options.URL)
 	if same := d.Find(r.Options.URL); len(same) > 0 {
 		name = same[0].Name
@@ -105,28 +106,13 @@ func (d Dir) Put(r Record) (name string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := d.replace(d.Path(name), content); err != nil {
+	if err = os.MkdirAll(string(d), 0o700); err == nil {
+		err = safefile.ReplaceDurably(d.Path(name), content)
+	}
+	if err != nil {
 		return "", fmt.Errorf("save the attachment: %w", err)
 	}
 	return name, nil
-}
-
-func (d Dir) replace(path string, content []byte) error {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(string(d), ".draft-")
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return d.sync()
 }
 
 // Remove forgets a record.

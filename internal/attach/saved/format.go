@@ -5,24 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strings"
+	"reflect"
 	"time"
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/base/textfile"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/pi"
 )
 
-// version rises when an older reader would misunderstand a record. A new key
+// version rises when an older reader would misunderstand a file. A new key
 // does not need that, since a reader refuses a key that it does not know.
 const version = 1
 
@@ -31,35 +29,13 @@ const (
 	header            = "# A saved attachment. Its keys are the flags of \"iserctl login\".\n"
 )
 
-// file is a record as it is stored. Keys may be added, but never change their meaning.
-type file struct {
-	Version int    `toml:"version"`
-	URL     string `toml:"url"`
-	Startup string `toml:"startup"`
-
-	Device          string   `toml:"device,omitempty"`
-	Socket          string   `toml:"nbd_socket,omitempty"`
-	PI              string   `toml:"pi,omitempty"`
-	ReadOnly        bool     `toml:"read_only,omitempty"`
-	Force           bool     `toml:"force,omitempty"`
-	InitiatorName   string   `toml:"initiator_name,omitempty"`
-	ISID            string   `toml:"isid,omitempty"`
-	Provider        string   `toml:"provider,omitempty"`
-	Registration    string   `toml:"registration,omitempty"`
-	PIOffload       bool     `toml:"pi_offload,omitempty"`
-	MaxTransfer     string   `toml:"max_transfer,omitempty"`
-	Portals         []string `toml:"portals,omitempty"`
-	Queues          int      `toml:"queues,omitempty"`
-	Depth           int      `toml:"depth,omitempty"`
-	RecoveryTimeout string   `toml:"recovery_timeout,omitempty"`
-	LoginTimeout    string   `toml:"login_timeout,omitempty"`
-	PingInterval    string   `toml:"ping_interval,omitempty"`
-	PingTimeout     string   `toml:"ping_timeout,omitempty"`
-	LogFormat       string   `toml:"log_format,omitempty"`
-	CHAPFile        string   `toml:"chap_file,omitempty"`
-
-	CHAP   secrets `toml:"chap,omitempty"`
-	Volume volume  `toml:"volume,omitempty"`
+// fixed has the keys that are not in the option table. Keys may be added, but never change their meaning.
+type fixed struct {
+	Version int     `toml:"version"`
+	URL     string  `toml:"url"`
+	Startup string  `toml:"startup"`
+	CHAP    secrets `toml:"chap,omitempty"`
+	Volume  volume  `toml:"volume,omitempty"`
 }
 
 type secrets struct {
@@ -75,133 +51,107 @@ type volume struct {
 	PIType   pi.Type `toml:"pi_type,omitempty"`
 }
 
-func encode(r Record) ([]byte, error) {
-	o, u := r.Options, r.Options.URL
-	timer := func(d time.Duration) string {
-		if d == 0 {
-			return ""
+// keys are the rows of the option table that a file has.
+var keys = option.Where(func(o *option.Option) bool { return o.TOML != "" })
+
+// newFile returns an empty file: a struct that embeds fixed, and has a field for
+// each of keys. Sizes and times are text in it.
+func newFile() (file reflect.Value, f *fixed) {
+	fields := []reflect.StructField{{Name: "Fixed", Type: reflect.TypeFor[fixed](), Anonymous: true}}
+	for _, o := range keys {
+		stored := o.In(new(option.Login)).Type()
+		if stored.Kind() == reflect.Int64 {
+			stored = reflect.TypeFor[string]()
 		}
-		return d.String()
+		fields = append(fields, reflect.StructField{Name: o.Field, Type: stored, Tag: reflect.StructTag(`toml:"` + o.TOML + `,omitempty"`)})
 	}
-	f := file{
-		Version: version, URL: u.Shareable(), Startup: r.Startup(),
-		Device: o.Device, Socket: o.Socket, PI: o.PI, ReadOnly: o.ReadOnly, Force: o.Force,
-		InitiatorName: o.InitiatorName, ISID: o.ISID, Provider: o.Provider, Registration: o.Registration, PIOffload: o.PIOffload,
-		Portals: o.Portals, Queues: o.Queues, Depth: o.Depth, RecoveryTimeout: o.RecoveryTimeout.String(),
-		LoginTimeout: timer(o.LoginTimeout), PingInterval: timer(o.PingInterval), PingTimeout: timer(o.PingTimeout),
-		LogFormat: o.LogFormat, CHAPFile: o.CHAPFile,
+	file = reflect.New(reflect.StructOf(fields)).Elem()
+	return file, file.Field(0).Addr().Interface().(*fixed)
+}
+
+func encode(a Attachment) ([]byte, error) {
+	u := a.Options.URL
+	file, f := newFile()
+	*f = fixed{
+		Version: version, URL: u.Shareable(), Startup: a.Startup(),
 		CHAP:   secrets{u.CHAP.User, u.CHAP.Secret.Reveal(), u.TargetCHAP.User, u.TargetCHAP.Secret.Reveal()},
-		Volume: volume(o.Volume),
+		Volume: volume(a.Options.Volume),
 	}
 	f.Volume.Serial = cmp.Or(f.Volume.Serial, u.Serial) // force_usn
-	if o.MaxTransfer != 0 {
-		f.MaxTransfer = fmt.Sprint(int64(o.MaxTransfer))
+	for _, o := range keys {
+		value, stored := o.In(&a.Options), file.FieldByName(o.Field)
+		if value.IsZero() && !o.HasZero() {
+			continue
+		}
+		switch v := value.Interface().(type) {
+		case time.Duration:
+			stored.SetString(v.String())
+		case size.Bytes:
+			stored.SetString(fmt.Sprint(int64(v)))
+		default:
+			stored.Set(value)
+		}
 	}
-	if !utf8.ValidString(fmt.Sprint(f)) {
-		return nil, exit.Errorf(exit.BadArgument, "a record is UTF-8 text, and a name or a secret of this attachment is not")
+	if !utf8.ValidString(fmt.Sprint(file)) {
+		return nil, exit.Errorf(exit.BadArgument, "a saved attachment is UTF-8 text, and a name or a secret of this one is not")
 	}
-	content, err := toml.Marshal(f)
+	content, err := toml.Marshal(file.Interface())
 	return append([]byte(header), content...), err
 }
 
-// source is a record's text, for errors that say where.
-type source struct {
-	path  string
-	lines []string
-}
-
-// errorAt blames the line that sets key, if there is one.
-func (s source) errorAt(key, format string, args ...any) error {
-	sets := regexp.MustCompile(`(?i)^\s*["']?` + key + `["']?\s*=`)
-	place := s.path
-	if i := slices.IndexFunc(s.lines, sets.MatchString); i >= 0 {
-		place = fmt.Sprintf("%s:%d", s.path, i+1)
-	}
-	return fmt.Errorf("%s: %s %w", place, key, fmt.Errorf(format, args...))
-}
-
-// parse fills f. Its errors quote no value, because that may be a secret.
-func (s source) parse(f *file) error {
-	text := strings.Join(s.lines, "\n")
-	// A newer version is the cause of whatever else looks wrong.
-	var head struct{ Version int }
-	if toml.Unmarshal([]byte(text), &head) == nil && head.Version > version {
-		return s.errorAt("version", "is %d, and this iserctl reads up to %d; upgrade it", head.Version, version)
-	}
-	err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(f)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("%s:%d: unknown key %q; mend or remove it, or upgrade iserctl", s.path, line, strings.Join(unknown.Errors[0].Key(), "."))
-	} else if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
-		return fmt.Errorf("%s:%d: want key = value, with each key once; text, sizes and times go in quotes, and numbers, true and false do not", s.path, line)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", s.path, err)
-	}
-	if f.Version != version {
-		return s.errorAt("version", "must be %d", version)
-	}
-	return nil
-}
-
-// decode checks the form of each value. Options.Resolve checks what they mean.
-func decode(path string, content []byte) (Record, error) {
+// decode refuses a file of the wrong form. A value that a login would refuse is the Attachment's Problem.
+func decode(path string, content []byte) (Attachment, error) {
 	s := source{path, textfile.Lines(content)}
-	var f file
-	if err := s.parse(&f); err != nil {
-		return Record{}, err
+	file, f := newFile()
+	if err := s.parse(file.Addr().Interface()); err != nil {
+		return Attachment{}, err
 	}
-	u, err := connect.ParseURL(f.URL)
+	u, err := option.ParseURL(f.URL)
 	switch {
+	case f.Version != version:
+		return Attachment{}, s.errorAt("version", "must be %d", version)
 	case err != nil:
-		return Record{}, s.errorAt("url", "is a %w", err)
+		return Attachment{}, s.errorAt("url", "is a %w", err)
 	case u.Target == "":
-		return Record{}, s.errorAt("url", "names no target and LUN; the form is %s", connect.URLForm)
+		return Attachment{}, s.errorAt("url", "names no target and LUN; the form is %s", connect.URLForm)
 	case f.Startup != "" && f.Startup != automatic && f.Startup != manual:
-		return Record{}, s.errorAt("startup", "must be %q or %q", automatic, manual)
-	case f.Socket != "" && !filepath.IsAbs(f.Socket):
-		return Record{}, s.errorAt("nbd_socket", "must be an absolute path")
-	case f.CHAPFile != "" && !filepath.IsAbs(f.CHAPFile):
-		return Record{}, s.errorAt("chap_file", "must be an absolute path")
-	}
-	if _, err := connect.ParseISID(f.ISID); f.ISID != "" && err != nil {
-		return Record{}, s.errorAt("isid", "is wrong: %w", err)
+		return Attachment{}, s.errorAt("startup", "must be %q or %q", automatic, manual)
 	}
 	u.CHAP = credentials(u.CHAP, f.CHAP.User, f.CHAP.Secret)
 	u.TargetCHAP = credentials(u.TargetCHAP, f.CHAP.TargetUser, f.CHAP.TargetSecret)
-	o := daemon.Options{
-		Options: connect.Options{
-			URL: u, InitiatorName: f.InitiatorName, ISID: f.ISID, CHAPFile: f.CHAPFile,
-			Provider: cmp.Or(f.Provider, connect.ProviderAuto), Registration: f.Registration, PIOffload: f.PIOffload,
-			PI: cmp.Or(f.PI, connect.PIAuto), ReadOnly: f.ReadOnly, Portals: f.Portals, Queues: f.Queues, Depth: f.Depth,
-			RecoveryTimeout: connect.DefaultRecoveryTimeout,
-		},
-		Device: f.Device, Socket: f.Socket, LogFormat: f.LogFormat, Force: f.Force, Volume: daemon.Volume(f.Volume),
-	}
-	if f.MaxTransfer != "" {
-		var n size.Bytes
-		if err := n.Set(f.MaxTransfer); err != nil {
-			return Record{}, s.errorAt("max_transfer", "is no size: %w", err)
+	a := Attachment{Options: option.Defaults(), Manual: f.Startup == manual}
+	a.Options.URL, a.Options.Volume = u, option.Volume(f.Volume)
+	for _, o := range keys {
+		if err := load(o, &a.Options, file.FieldByName(o.Field)); err != nil {
+			return Attachment{}, s.errorAt(o.TOML, "%w", err)
 		}
-		o.MaxTransfer = n
-	}
-	for _, timer := range []struct {
-		key, text string
-		value     *time.Duration
-	}{
-		{"recovery_timeout", f.RecoveryTimeout, &o.RecoveryTimeout},
-		{"login_timeout", f.LoginTimeout, &o.LoginTimeout},
-		{"ping_interval", f.PingInterval, &o.PingInterval},
-		{"ping_timeout", f.PingTimeout, &o.PingTimeout},
-	} {
-		if timer.text == "" {
-			continue
-		}
-		if *timer.value, err = time.ParseDuration(timer.text); err != nil {
-			return Record{}, s.errorAt(timer.key, `must be a time with its unit, such as "15s" or "2m"`)
+		if a.Problem == nil && o.Check(&a.Options, o.TOML) != nil {
+			a.Problem = exit.Errorf(exit.BadArgument, "%s: %w", s.place(o.TOML), o.Check(&a.Options, o.TOML))
 		}
 	}
-	return Record{Options: o, Manual: f.Startup == manual}, nil
+	return a, nil
+}
+
+// load sets an option from its stored form, unless that is empty.
+func load(o *option.Option, l *option.Login, stored reflect.Value) (err error) {
+	if stored.IsZero() {
+		return nil
+	}
+	switch field := o.In(l).Addr().Interface().(type) {
+	case *time.Duration:
+		if *field, err = time.ParseDuration(stored.String()); err != nil {
+			return errors.New(`must be a time with its unit, such as "15s" or "2m"`)
+		}
+	case *size.Bytes:
+		if err := field.Set(stored.String()); err != nil {
+			return fmt.Errorf("is no size: %w", err)
+		}
+	default:
+		if o.In(l).Set(stored); o.IsPath && !filepath.IsAbs(stored.String()) {
+			return errors.New("must be an absolute path")
+		}
+	}
+	return nil
 }
 
 // credentials completes those of a URL, which win as they do on the command line.

@@ -1,24 +1,26 @@
 package saved
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 )
 
 // everyKey is what testdata/version-1.toml holds. That file never changes.
-var everyKey = Record{Manual: true, Options: daemon.Options{
+var everyKey = Attachment{Manual: true, Options: option.Login{
 	Options: connect.Options{
 		URL: connect.URL{
 			Scheme: "iscsi", Portal: "192.0.2.7:3260", Target: "iqn.2003-01.com.example:disks", LUN: 4, Auth: chap.SHA256, HeaderDigest: true,
@@ -31,7 +33,7 @@ var everyKey = Record{Manual: true, Options: daemon.Options{
 		LoginTimeout: 15 * time.Second, PingInterval: 10 * time.Second, PingTimeout: time.Minute,
 	},
 	Device: "/dev/nbd3", Socket: "/run/disk.sock", LogFormat: "json", Force: true,
-	Volume: daemon.Volume{Identity: "naa.60014051234567890123456789abcdef", Serial: "SN 1", PIType: 1},
+	Volume: option.Volume{Identity: "naa.60014051234567890123456789abcdef", Serial: "SN 1", PIType: 1},
 }}
 
 func sample(t testing.TB) string {
@@ -83,6 +85,73 @@ func TestMistakesAreNamedWithTheirLineAndNoSecret(t *testing.T) {
 	}
 }
 
+func TestVersion1IsWrittenAsItWasRead(t *testing.T) {
+	if got, err := encode(everyKey); err != nil || string(got) != sample(t) {
+		t.Errorf("got %v:\n%s", err, got)
+	}
+}
+
+func TestValueThatALoginWouldRefuseIsNamedWithItsLine(t *testing.T) {
+	long := strings.Repeat("x", 100_000)
+	for line, want := range map[string]string{
+		"pi = 'requre'":                    "pi: want auto, require or off",
+		"PI = 'horse'":                     "pi: want",
+		"provider = 'tcp'":                 "provider: want auto, iwarp or rdma-core",
+		"registration = '" + long + "'":    "registration: ",
+		"log_format = 'xml'":               "log_format: want text or json",
+		"queues = 17":                      "queues must be from 1 to 16",
+		"depth = -1":                       "depth must be from 1 to 119",
+		"max_transfer = '1MiB'":            "max_transfer must be from 4KiB to 512KiB",
+		"recovery_timeout = '-1s'":         "recovery_timeout cannot be negative",
+		"ping_timeout = '1ms'":             "ping_timeout must be from 100ms to 24h",
+		"isid = '80'":                      "isid: an ISID is 12 hex digits",
+		"device = '" + long + "'":          "device: ",
+		"portals = ['h', '" + long + ":']": "portals: ",
+		"initiator_name = '" + long + "'":  "initiator_name is longer",
+		`nbd_socket = "/a\n"`:              "nbd_socket ",
+	} {
+		a, err := decode("f", []byte("version = 1\nurl = 'iser://h/t/0'\n"+line))
+		got := fmt.Sprint(a.Problem)
+		if err != nil || !strings.HasPrefix(got, "f:3: "+want) || len(got) > 400 || strings.Contains(got, "horse") || exit.CodeOf(a.Problem) != exit.BadArgument {
+			t.Errorf("%.40s: got %v, %.500s", line, err, got)
+		}
+	}
+}
+
+func TestManyKeysAreRefusedAndAHugeOneIsNotEchoed(t *testing.T) {
+	each := func(format string) string {
+		var b strings.Builder
+		for i := range 10_000 {
+			fmt.Fprintf(&b, format, i)
+		}
+		return b.String()
+	}
+	huge := strings.Repeat("k", 500_000)
+	for _, tc := range [][2]string{
+		{each("k%d = 1\n"), "more than 500 keys"},
+		{each("[t%d]\n"), "more than 500 keys"},
+		{"t = {" + each("k%d = 1, ") + "k = 1}", "more than 500 keys"},
+		{"t = [" + each("{k%d = 1}, ") + "]", "more than 500 keys"},
+		{each("k%d.") + "k = 1", "more than 500 keys"},
+		{huge + " = 1", `f:3: unknown key "kkk`},
+		{"[" + huge + "]\n[" + huge + "]", "f:4: "},
+		{each("# k%d = 1\n") + "pi = 1", "f:10003: "},
+	} {
+		_, err := decode("f", []byte("version = 1\nurl = 'iser://h/t/0'\n"+tc[0]))
+		if got := fmt.Sprint(err); !strings.Contains(got, tc[1]) || len(got) > 300 {
+			t.Errorf("%.40s: got %.500s", tc[0], got)
+		}
+	}
+}
+
+func TestDefaultThatIsSpelledOutIsNoDifference(t *testing.T) {
+	bare, spelled := everyKey, everyKey
+	bare.Options.Queues, spelled.Options.Queues, spelled.Options.RecoveryTimeout = 0, 1, connect.DefaultRecoveryTimeout
+	if got := bare.Differences(spelled); !slices.Equal(got, []string{"recovery_timeout"}) {
+		t.Errorf("they differ in %v", got)
+	}
+}
+
 func TestAnyTextComesBackAndStaysInItsFile(t *testing.T) {
 	text := rapid.OneOf(rapid.StringN(1, 50, 200), rapid.StringMatching(`[./%'"\\ \n\r=\[\]a-]{1,20}`)).
 		Filter(func(s string) bool { return connect.CheckName(s) == nil })
@@ -97,7 +166,7 @@ func TestAnyTextComesBackAndStaysInItsFile(t *testing.T) {
 			t.Fatal(err)
 		}
 		got, problems := dir.List()
-		if problems != nil || !reflect.DeepEqual(got, []Record{want}) {
+		if problems != nil || !reflect.DeepEqual(got, []Attachment{want}) {
 			t.Fatalf("got %+v, %v", got, problems)
 		}
 		if err := dir.Remove(want.Name); err != nil {

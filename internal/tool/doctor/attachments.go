@@ -9,6 +9,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 func (e *exam) attachments(context.Context) (findings []Finding) {
@@ -30,8 +31,8 @@ func (e *exam) attachments(context.Context) (findings []Finding) {
 	return findings
 }
 
-func isOf(a daemon.Entry, r saved.Record) bool {
-	u, err := connect.ParseURL(a.URL)
+func isOf(a daemon.Entry, r saved.Attachment) bool {
+	u, err := option.ParseURL(a.URL)
 	return err == nil && u.Key() == r.Options.URL.Key()
 }
 
@@ -56,7 +57,7 @@ func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
 		findings = e.deviceAilments(&a.Status)
 	}
 	for _, p := range a.Paths {
-		if u, err := connect.ParseURL(a.URL); err == nil && p.Error != "" {
+		if u, err := option.ParseURL(a.URL); err == nil && p.Error != "" {
 			u.Portal = p.Portal
 			findings = append(findings, why(warning("the path of %s through %s is down: %s", a.Name(), p.Portal, p.Error), u.String()))
 		}
@@ -66,7 +67,7 @@ func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
 
 // revive adds the command that takes a dead process's disk over.
 func (e *exam) revive(a daemon.Entry, f Finding) Finding {
-	if i := slices.IndexFunc(e.records, func(r saved.Record) bool { return isOf(a, r) }); i >= 0 {
+	if i := slices.IndexFunc(e.records, func(r saved.Attachment) bool { return isOf(a, r) }); i >= 0 {
 		return f.fix("Take the disk over", e.iserctl("restore", e.records[i].Name))
 	}
 	if a.PIMode == "" { // its record is lost

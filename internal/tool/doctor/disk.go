@@ -12,6 +12,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/shell"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/kerneldisk"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
@@ -30,11 +31,11 @@ func (e *exam) open(ctx context.Context) (err error) {
 	if o.PI == connect.PIRequire {
 		o.PI = connect.PIAuto
 	}
-	e.disk, err = connect.Open(ctx, o, connect.ThrowawayISID(), nil)
+	e.disk, err = option.Open(ctx, o, connect.Hooks{})
 	if o.PI == connect.PIAuto && exit.CodeOf(err) == exit.Login { // perhaps its kind of PI is what we cannot use
 		o.PI = connect.PIOff
 		var again error
-		if e.disk, again = connect.Open(ctx, o, connect.ThrowawayISID(), nil); again == nil {
+		if e.disk, again = option.Open(ctx, o, connect.Hooks{}); again == nil {
 			if e.disk.Info().FormattedPI != pi.None {
 				e.piErr = err
 			}

@@ -75,9 +75,9 @@ type exam struct {
 	machine
 
 	recordDir saved.Dir
-	records   []saved.Record // the sound ones
-	automatic int            // how many of them start at boot
-	listed    bool           // entries is complete
+	records   []saved.Attachment // the sound ones
+	automatic int                // how many of them start at boot
+	listed    bool               // entries is complete
 	entries   []daemon.Entry
 	// needsDevice and needsRDMA say that a failure, and not a warning, is due
 	// where /dev/nbdX or rdma-core cannot be had.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/shell"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 const (
@@ -27,7 +28,7 @@ type initiator struct {
 // findInitiator fails only if the given name is bad.
 func findInitiator(given string) (initiator, error) {
 	i := initiator{given: given != ""}
-	if i.name, i.warnings, i.err = connect.InitiatorName(given); i.given {
+	if i.name, i.warnings, i.err = option.InitiatorName(given); i.given {
 		return i, i.err
 	}
 	return i, nil

@@ -10,6 +10,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/shell"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -36,7 +37,9 @@ func (e *exam) connect(ctx context.Context) []Finding {
 		e.failedStep = "initiator-name"
 		return skipped("%s failed", e.failedStep).only()
 	}
-	e.rehearsal, e.loginErr = e.Rehearse(ctx)
+	var err error
+	e.rehearsal, err = e.Rehearse(ctx)
+	e.loginErr = option.Explain(err)
 	if e.rehearsal.Transport == "" {
 		return failure(e.loginErr).fix(e.mendConnection(e.loginErr)).only()
 	}

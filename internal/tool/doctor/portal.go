@@ -6,6 +6,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // disks is what stands for the LUN's checks when the URL has only a portal.
@@ -13,7 +14,7 @@ func (e *exam) disks(ctx context.Context) (findings []Finding) {
 	// The portal may list any number of others, and each may be silent.
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*stepTimeout, exit.Errorf(exit.Timeout, "not every target answered in %v", 2*stepTimeout))
 	defer cancel()
-	disks, problems, err := e.Discover(ctx)
+	disks, problems, err := option.Discover(ctx, &e.Discovery)
 	if err != nil {
 		return failure(err).fix("Wait for them all", e.again("discover", e.URL, "--pi=")).only()
 	}

@@ -29,6 +29,10 @@ func (e *exam) savedRecords(context.Context) (findings []Finding) {
 		if r.Exposed {
 			findings = append(findings, warning("other users can read the secret in %s", path).fix("Take that away", e.asUs("chmod", "600", path)))
 		}
+		if r.Problem != nil {
+			findings = append(findings, failure(r.Problem).fix("Mend the record", e.edit(path)))
+			continue
+		}
 		provider, err := checkRecord(r)
 		if err != nil {
 			findings = append(findings, failed(exit.CodeOf(err), "%s: %v", path, err).fix("Mend the record", e.edit(path)))
@@ -48,7 +52,7 @@ func (e *exam) savedRecords(context.Context) (findings []Finding) {
 }
 
 // checkRecord finds what a restore would refuse in a record that is well formed.
-func checkRecord(r saved.Record) (provider string, err error) {
+func checkRecord(r saved.Attachment) (provider string, err error) {
 	o := r.Options
 	o.InitiatorName = cmp.Or(o.InitiatorName, standInName)
 	o.URL.Portal = "127.0.0.1:" + connect.DefaultPort // or each record could wait for a name server

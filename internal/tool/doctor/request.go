@@ -7,6 +7,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // Request says which login to try. With an empty URL there is none.
@@ -37,11 +38,11 @@ func (r *Request) Resolve() (err error) {
 	case r.URL.Target == "" && r.PI != connect.PIAuto:
 		err = exit.Errorf(exit.BadArgument, "--pi is for a URL that names a LUN")
 	case r.URL.Target == "":
-		r.warnings, err = r.Discovery.Resolve()
+		r.warnings, err = option.ResolveDiscovery(&r.Discovery)
 	case r.SessionCHAPFile != "" || r.NoSessionAuth:
 		err = exit.Errorf(exit.BadArgument, "--discovery-chap-file and --no-discovery-auth are for a URL that names only a portal")
 	default:
-		r.warnings, err = r.Options.Resolve()
+		r.warnings, err = option.Resolve(&r.Options)
 	}
 	r.warnings = slices.DeleteFunc(r.warnings, func(w string) bool { return slices.Contains(r.name.warnings, w) })
 	return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/tool/importer/openiscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -82,11 +83,11 @@ func (r *route) ask(ctx context.Context) error {
 	err := r.Negotiate(func(given connect.Options) (err error) {
 		o = given
 		o.ReadOnly, o.Queues, o.Depth = true, 1, 1
-		if r.warnings, err = o.Resolve(); err != nil {
+		if r.warnings, err = option.Resolve(&o); err != nil {
 			return err
 		}
 		o.URL = given.URL // without secrets from the environment, which a boot will not have
-		disks, err = o.Disks(ctx)
+		disks, err = option.Disks(ctx, o)
 		return err
 	})
 	switch {
@@ -110,7 +111,7 @@ func (r *route) ask(ctx context.Context) error {
 }
 
 func probe(ctx context.Context, o connect.Options) (lun.Info, error) {
-	disk, err := connect.Open(ctx, o, connect.ThrowawayISID(), nil)
+	disk, err := option.Open(ctx, o, connect.Hooks{})
 	if err != nil {
 		return lun.Info{}, err
 	}

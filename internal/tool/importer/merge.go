@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -62,7 +62,7 @@ func (p *Plan) merge(routes []*route) {
 
 // add makes r a path to the volume that it showed as f.
 func (p *Plan) add(r *route, f found) {
-	o := daemon.Options{Options: r.Options, Volume: volumeOf(f.info)}
+	o := option.Login{Options: r.Options, Volume: volumeOf(f.info)}
 	o.URL.LUN = f.number
 	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.is(o.URL, f.info) })
 	if i < 0 {
@@ -84,18 +84,18 @@ func (p *Plan) add(r *route, f found) {
 }
 
 // addVolume makes an attachment of a LUN that is not known to be another's volume.
-func (p *Plan) addVolume(r *route, o daemon.Options, info lun.Info) {
+func (p *Plan) addVolume(r *route, o option.Login, info lun.Info) {
 	if i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.record.Options.URL.Key() == o.URL.Key() }); i >= 0 {
 		p.refuse(r, fmt.Errorf("LUN %d is another volume than the one that %s finds at %s, and a URL has one saved record; "+
 			"use another portal or LUN number for it", o.URL.LUN, p.attachments[i].paths[0].Path, o.URL))
 		return
 	}
 	p.warnOfNamesakes(o, info)
-	p.attachments = append(p.attachments, &attachment{record: saved.Record{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
+	p.attachments = append(p.attachments, &attachment{record: saved.Attachment{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
 }
 
 // warnOfNamesakes remarks on an attachment with the identity of a new one, and first on one that may be the same volume.
-func (p *Plan) warnOfNamesakes(o daemon.Options, info lun.Info) {
+func (p *Plan) warnOfNamesakes(o option.Login, info lun.Info) {
 	namesakes := slices.DeleteFunc(slices.Clone(p.attachments), func(a *attachment) bool {
 		return !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(a.record.Options.URL, o.URL)
 	})
@@ -181,7 +181,7 @@ func (p *Plan) join(a *attachment, r *route) (whyNot string) {
 		return "an attachment is either iSER or TCP"
 	case !strings.EqualFold(first.Options.InitiatorName, r.Options.InitiatorName):
 		return "an attachment has one initiator name"
-	case settings.CHAP != other.CHAP || settings.TargetCHAP != other.TargetCHAP:
+	case settings.Text("chap") != other.Text("chap") || settings.Text("target_chap") != other.Text("target_chap"):
 		return "an attachment has one set of CHAP secrets"
 	case known:
 	case len(o.Portals) == lun.MaxPaths-1:
@@ -191,14 +191,14 @@ func (p *Plan) join(a *attachment, r *route) (whyNot string) {
 	}
 	a.paths, a.record.Manual = append(a.paths, r), a.record.Manual && !r.AtBoot()
 	if differences := settings.Differences(other); differences != nil {
-		p.warnf("%s differs in %s from %s, whose settings hold for both", r.Path, strings.Join(differences, ", "), first.Path)
+		p.warnf("%s differs in %s from %s, whose settings hold for both", r.Path, differences, first.Path)
 	}
 	return ""
 }
 
 // settingsOf returns settings that can be compared with those of a login to another URL.
-func settingsOf(o connect.Options) connect.Settings {
+func settingsOf(o connect.Options) option.Settings {
 	o.URL.Scheme, o.URL.Portal, o.URL.Target, o.URL.LUN = "", "", "", 0 // they are part of a secret's fingerprint
 	o.Portals = nil
-	return o.Settings()
+	return (&option.Login{Options: o}).Settings()
 }

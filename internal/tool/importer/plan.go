@@ -25,7 +25,7 @@ type Plan struct {
 
 // attachment is one volume, and the node records that lead to it.
 type attachment struct {
-	record saved.Record
+	record saved.Attachment
 	info   lun.Info // as its first path showed it
 	// paths are the routes that became its portals, and spares those that could not.
 	paths, spares []*route

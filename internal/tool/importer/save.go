@@ -45,28 +45,28 @@ func (p *Plan) compare() {
 }
 
 // recordOf returns the index of the record that has a's LUN, or else a's volume, or -1.
-func (p *Plan) recordOf(a *attachment, records []saved.Record) int {
+func (p *Plan) recordOf(a *attachment, records []saved.Attachment) int {
 	key := a.record.Options.URL.Key()
-	if i := slices.IndexFunc(records, func(r saved.Record) bool { return r.Options.URL.Key() == key }); i >= 0 {
+	if i := slices.IndexFunc(records, func(r saved.Attachment) bool { return r.Options.URL.Key() == key }); i >= 0 {
 		return i
 	}
 	if i := slices.IndexFunc(records, a.sharesAPath); i >= 0 {
 		return i
 	}
-	return slices.IndexFunc(records, func(r saved.Record) bool {
+	return slices.IndexFunc(records, func(r saved.Attachment) bool {
 		another := slices.ContainsFunc(p.attachments, func(b *attachment) bool { return b.sharesAPath(r) })
 		return !another && a.namedAs(r.Options.Volume) && (a.doubt() == "" || samePlace(a.record.Options.URL, r.Options.URL))
 	})
 }
 
-func (a *attachment) sharesAPath(r saved.Record) bool {
+func (a *attachment) sharesAPath(r saved.Attachment) bool {
 	ours := keysOf(a.record.Options)
 	return slices.ContainsFunc(keysOf(r.Options), func(key string) bool { return slices.Contains(ours, key) })
 }
 
 // differences names what an import would change. It passes over what node records
 // have no word for, and over the order of the portals, which depends on who answered.
-func differences(have, want saved.Record) []string {
+func differences(have, want saved.Attachment) []string {
 	h, w := have.Options, want.Options
 	portals := func(first string, rest []string) []string {
 		return slices.Compact(slices.Sorted(slices.Values(append([]string{first}, rest...))))
@@ -83,8 +83,11 @@ func differences(have, want saved.Record) []string {
 	compare("--initiator-name", strings.EqualFold(h.InitiatorName, w.InitiatorName))
 	// The other way round is what a move leaves behind: the node record was turned to manual.
 	compare("startup", !have.Manual || want.Manual)
-	w.Registration, w.PIOffload, w.MaxTransfer = h.Registration, h.PIOffload, h.MaxTransfer
-	return append(names, settingsOf(h.Options).Differences(settingsOf(w.Options))...)
+	// Only what an import decides is compared.
+	o := h.Options
+	o.URL, o.ISID, o.Queues, o.Depth = w.URL, w.ISID, w.Queues, w.Depth
+	o.RecoveryTimeout, o.LoginTimeout, o.PingInterval, o.PingTimeout = w.RecoveryTimeout, w.LoginTimeout, w.PingInterval, w.PingTimeout
+	return append(names, settingsOf(h.Options).Differences(settingsOf(o)).Names()...)
 }
 
 // Pending returns how many attachments Save would write.

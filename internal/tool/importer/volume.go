@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -16,13 +16,13 @@ func (a *attachment) is(u connect.URL, info lun.Info) bool {
 	return a.namedAs(volumeOf(info)) && a.unlike(u, info) == "" && (a.doubt() == "" || samePlace(a.record.Options.URL, u))
 }
 
-func volumeOf(info lun.Info) daemon.Volume {
-	return daemon.Volume{Identity: info.Identity, Serial: info.Serial, PIType: info.PIType}
+func volumeOf(info lun.Info) option.Volume {
+	return option.Volume{Identity: info.Identity, Serial: info.Serial, PIType: info.PIType}
 }
 
-func (a *attachment) namedAs(v daemon.Volume) bool { return sameName(a.record.Options.Volume, v) }
+func (a *attachment) namedAs(v option.Volume) bool { return sameName(a.record.Options.Volume, v) }
 
-func sameName(a, b daemon.Volume) bool { return a.Identity == b.Identity && a.Serial == b.Serial }
+func sameName(a, b option.Volume) bool { return a.Identity == b.Identity && a.Serial == b.Serial }
 
 // unlike says what sets the LUN at u apart from a's, if anything but their names does.
 func (a *attachment) unlike(u connect.URL, info lun.Info) string {
@@ -55,7 +55,7 @@ func sameLUN(a, b connect.URL) bool { return strings.EqualFold(a.Target, b.Targe
 func samePlace(a, b connect.URL) bool { return sameLUN(a, b) && a.Portal == b.Portal }
 
 // keysOf returns the key of the LUN's URL at each of its portals.
-func keysOf(o daemon.Options) []string {
+func keysOf(o option.Login) []string {
 	u := o.URL
 	keys := []string{u.Key()}
 	for _, u.Portal = range o.Portals {

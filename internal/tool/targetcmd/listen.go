@@ -10,6 +10,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -25,7 +26,7 @@ func (l listening) Listen(string) (verbs.Listener, error) { return l.listener, n
 // one, having seen that it is free.
 func listen(o Options) (l listening, tcpAddr string, err error) {
 	if l.Provider, err = connect.Provider(o.Provider); err != nil {
-		return l, "", err
+		return l, "", option.Explain(err)
 	}
 	anywhere := o.NoAuth || o.CHAPFile != ""
 	addr, err := listenAddress("--listen", o.Listen, anywhere)

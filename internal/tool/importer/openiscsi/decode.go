@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/internal/wire/portal"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -177,7 +178,7 @@ func (n *Node) readTuning(r *record) {
 		return 0
 	}
 	timer := func(key string) time.Duration {
-		return time.Duration(upTo(key, int(connect.MaxTimer.Seconds()))) * time.Second
+		return time.Duration(upTo(key, int(option.MaxTimer.Seconds()))) * time.Second
 	}
 	o := &n.Options
 	o.Queues, o.Depth = upTo(keySessions, lun.MaxQueues), upTo(keyDepth, connect.MaxDepth)

@@ -7,17 +7,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
-// Record is one saved attachment.
-type Record struct {
+// Attachment is one saved attachment.
+type Attachment struct {
 	// Name is the file's without its suffix, and the instance of the systemd unit.
 	Name string
 	// Options are as a user gives them, so that what was left to the machine is
 	// decided anew at each boot. The credentials are in the URL, and paths are absolute.
-	Options daemon.Options
+	Options option.Login
+	// Problem is the first value in the file that a login would refuse, with its line.
+	// Such an attachment can still be found, replaced and removed.
+	Problem error
 	// Manual keeps the record from being restored unless it is asked for by name.
 	Manual bool
 	// Exposed reports that other users can read the secret in the file.
@@ -25,7 +28,7 @@ type Record struct {
 }
 
 // Startup spells Manual as the file does.
-func (r Record) Startup() string {
+func (r Attachment) Startup() string {
 	if r.Manual {
 		return manual
 	}
@@ -33,17 +36,22 @@ func (r Record) Startup() string {
 }
 
 // Differences returns the keys whose values in r and other differ.
-func (r Record) Differences(other Record) (keys []string) {
-	ours, _ := encode(r)
-	theirs, _ := encode(other)
-	a, b := strings.Split(string(ours), "\n"), strings.Split(string(theirs), "\n")
+func (r Attachment) Differences(other Attachment) (differing []string) {
+	a, b := r.lines(), other.lines()
 	for _, line := range slices.Concat(a, b) {
 		key, _, ok := strings.Cut(line, " = ")
-		if ok && slices.Contains(a, line) != slices.Contains(b, line) && !slices.Contains(keys, key) {
-			keys = append(keys, key)
+		if ok && slices.Contains(a, line) != slices.Contains(b, line) && !slices.Contains(differing, key) {
+			differing = append(differing, key)
 		}
 	}
-	return keys
+	return differing
+}
+
+// lines returns r's file with its defaults spelled out.
+func (r Attachment) lines() []string {
+	r.Options.FillDefaults()
+	content, _ := encode(r) // what cannot be saved has no lines
+	return strings.Split(string(content), "\n")
 }
 
 // A name needs no escaping in a path, a unit's name or a shell.

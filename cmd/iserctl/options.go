@@ -1,0 +1,131 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/connect/trace"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// optionFlag gives cmd the flag of a row of the option table. It sets the row's field in options.
+func optionFlag(cmd *cobra.Command, o *option.Option, options any) *pflag.Flag {
+	flags, field := cmd.Flags(), o.In(options)
+	if o.Default != nil {
+		field.Set(o.In(new(option.Defaults())))
+	}
+	switch p := field.Addr().Interface().(type) {
+	case *string:
+		flags.StringVar(p, o.Flag, *p, o.Usage)
+	case *[]string:
+		flags.StringArrayVar(p, o.Flag, *p, o.Usage)
+	case *bool:
+		flags.BoolVar(p, o.Flag, *p, o.Usage)
+	case *int:
+		flags.IntVar(p, o.Flag, *p, o.Usage)
+	case *time.Duration:
+		flags.DurationVar(p, o.Flag, *p, o.Usage)
+	case pflag.Value:
+		flags.Var(p, o.Flag, o.Usage)
+	}
+	f := flags.Lookup(o.Flag)
+	if field.CanInt() && field.IsZero() {
+		f.DefValue = "0" // which the help leaves out
+	}
+	return f
+}
+
+// connection is the flags of a command that logs in to a target.
+type connection struct {
+	cmd     *cobra.Command
+	options any // what the flags set
+	opts    *connect.Options
+	rows    option.Options
+}
+
+// connectFlags gives cmd the flags that say how to reach a target. They set opts.
+func connectFlags(cmd *cobra.Command, opts *connect.Options) *connection {
+	return newConnection(cmd, opts, opts, func(o *option.Option) bool { return o.Shared })
+}
+
+// loginFlags gives cmd every flag of the option table.
+func loginFlags(cmd *cobra.Command, l *option.Login) *connection {
+	c := newConnection(cmd, l, &l.Options, func(o *option.Option) bool { return o.Flag != "" })
+	cmd.Flags().Lookup("trace").Usage = "put each PDU in the log, without secrets or data, and print those of the login"
+	return c
+}
+
+func newConnection(cmd *cobra.Command, options any, opts *connect.Options, has func(*option.Option) bool) *connection {
+	c := &connection{cmd: cmd, options: options, opts: opts}
+	for _, o := range option.Table {
+		if has(&o) {
+			c.add(o.Flag, "")
+		}
+	}
+	cmd.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		// In the foreground the trace is part of the log, which goes to standard error already.
+		if foreground, _ := cmd.Flags().GetBool("foreground"); opts.Trace && !foreground {
+			cobra.OnFinalize(trace.Start(func(l trace.Line) { fmt.Fprintln(os.Stderr, l) }))
+		}
+	}
+	return c
+}
+
+// add gives the command one more flag of the table, with a help of its own if usage is set.
+func (c *connection) add(flag, usage string) {
+	o := option.ByFlag(flag)
+	f := optionFlag(c.cmd, o, c.options)
+	f.Usage, c.rows = cmp.Or(usage, f.Usage), append(c.rows, o)
+}
+
+// checkGiven refuses a flag whose value would select its default.
+func (c *connection) checkGiven() error {
+	for _, o := range c.rows {
+		if err := o.CheckGiven(c.options); err != nil && c.cmd.Flags().Changed(o.Flag) {
+			return usagef("%w", err)
+		}
+	}
+	return nil
+}
+
+// resolve reads the URL, runs check, which resolves the options, and shows its warnings.
+func (c *connection) resolve(url string, check func() ([]string, error)) (err error) {
+	if err := c.checkGiven(); err != nil {
+		return err
+	}
+	if c.opts.URL, err = option.ParseURL(url); err != nil {
+		return err
+	}
+	warnings, err := check()
+	for _, warning := range warnings {
+		note("warning: %s", warning)
+	}
+	return err
+}
+
+// open opens the LUN at url on a session of its own, which disturbs no
+// attachment. The command has set ReadOnly. ctx bounds only the opening.
+func (c *connection) open(ctx context.Context, url string, events func(lun.Event)) (*lun.Disk, error) {
+	if err := c.resolve(url, func() ([]string, error) { return option.Resolve(c.opts) }); err != nil {
+		return nil, err
+	}
+	return option.Open(ctx, *c.opts, connect.Hooks{Events: events})
+}
+
+// refuseEmpty keeps a script's unset variable from selecting a flag's default.
+func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if f := flags.Lookup(name); f.Changed && f.Value.String() == "" {
+			return usagef("--%s is empty", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package option
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/host/unixsock"
+	"github.com/iserctl/iserctl/internal/wire/chap"
+)
+
+// EnvPrefix begins the names of libiscsi's variables for CHAP credentials.
+const EnvPrefix = "LIBISCSI_CHAP_"
+
+func envSecrets() connect.Secrets {
+	pair := func(prefix string) chap.Credentials {
+		return chap.Credentials{User: os.Getenv(prefix + "USERNAME"), Secret: chap.NewSecret(os.Getenv(prefix + "PASSWORD"))}
+	}
+	return connect.Secrets{CHAP: pair(EnvPrefix), TargetCHAP: pair(EnvPrefix + "TARGET_")}
+}
+
+// Resolve checks l as the user gave it, and fills in what comes from the
+// environment and the machine. An attachment takes only a resolved Login.
+func (l *Login) Resolve() (warnings []string, err error) {
+	if l.Device != "" && l.Socket != "" {
+		return nil, exit.Errorf(exit.BadArgument, "give --device or --nbd-socket, not both")
+	}
+	if l.Socket != "" {
+		if l.Socket, err = filepath.Abs(l.Socket); err != nil {
+			return nil, err
+		}
+	}
+	if warnings, err = resolve(*l, l.Options.Resolve); err == nil && len(l.Socket) > unixsock.MaxPath {
+		warnings = append(warnings, fmt.Sprintf("the socket's path is longer than %d bytes, so clients must use a relative one", unixsock.MaxPath))
+	}
+	return warnings, err
+}
+
+// Resolve is Login.Resolve for a command that opens a LUN without attaching it.
+func Resolve(o *connect.Options) (warnings []string, err error) {
+	return resolve(Login{Options: *o}, o.Resolve)
+}
+
+// ResolveDiscovery is Login.Resolve for a command that asks a portal.
+func ResolveDiscovery(d *connect.Discovery) (warnings []string, err error) {
+	return resolve(Login{Options: d.Options}, d.Resolve)
+}
+
+func resolve(l Login, fill func(connect.Secrets) ([]error, error)) ([]string, error) {
+	for _, o := range Table {
+		if err := o.Check(&l, o.Name()); err != nil {
+			return nil, err
+		}
+	}
+	warnings, err := fill(envSecrets())
+	return explainAll(warnings), Explain(err)
+}
+
+// InitiatorName is connect.InitiatorName for the command line.
+func InitiatorName(given string) (name string, warnings []string, err error) {
+	name, remarks, err := connect.InitiatorName(given)
+	return name, explainAll(remarks), Explain(err)
+}
+
+// ParseURL is connect.ParseURL for the command line.
+func ParseURL(text string) (connect.URL, error) {
+	u, err := connect.ParseURL(text)
+	return u, Explain(err)
+}

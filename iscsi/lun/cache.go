@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/block"
 )
 
 var errCacheLost = errors.New("writes may be lost: the target was powered on before they were flushed, or failed to store them")
@@ -20,7 +20,7 @@ type cache struct {
 
 	mu      sync.Mutex
 	flushed uint64 // of those, how many are durable or written off
-	clients map[nbd.Owner]*client
+	clients map[block.Owner]*client
 	others  client // the owners that have not joined
 	joins   uint64
 	// lost is a loss for whoever comes next: a client that joins, or the others.
@@ -39,17 +39,17 @@ type client struct {
 	told    bool   // a flush has failed for one, whose reply it may never get; none has succeeded since
 }
 
-func (c *cache) join(owner nbd.Owner) {
+func (c *cache) join(owner block.Owner) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clients == nil {
-		c.clients = map[nbd.Owner]*client{}
+		c.clients = map[block.Owner]*client{}
 	}
 	c.joins++
 	c.clients[owner] = &client{number: c.joins, unaware: c.lost}
 }
 
-func (c *cache) leave(owner nbd.Owner, how nbd.Departure) {
+func (c *cache) leave(owner block.Owner, how block.Departure) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	who := c.clients[owner]
@@ -116,7 +116,7 @@ func (c *cache) hasLoss() bool {
 }
 
 // takeLoss reports a loss to the owner of a flush, once, and whether that is news for hasLoss.
-func (c *cache) takeLoss(owner nbd.Owner) (lost, news bool) {
+func (c *cache) takeLoss(owner block.Owner) (lost, news bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	who := &c.others

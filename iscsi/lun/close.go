@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/block"
 )
 
 // Close refuses new requests, waits for the pending ones, flushes and logs out.
@@ -26,7 +26,7 @@ func (d *Disk) Close(ctx context.Context) error {
 		}
 		d.background.Wait()
 		last := d.link
-		d.fail(Closed, nbd.ErrShutdown)
+		d.fail(Closed, block.ErrShutdown)
 		if last != nil {
 			last.logOut(ctx)
 		}
@@ -70,7 +70,7 @@ func (d *Disk) settleDown(ctx context.Context) error {
 		return nil
 	}
 	w := make(waiter, 1)
-	d.queues[0].submit(&nbd.Request{Op: nbd.OpFlush, Owner: w}, nil, true)
+	d.queues[0].submit(&block.Request{Op: block.OpFlush, Owner: w}, nil, true)
 	d.Kick()
 	var err error
 	select {
@@ -87,6 +87,6 @@ func (d *Disk) settleDown(ctx context.Context) error {
 // waiter owns one request, and has room for its result.
 type waiter chan error
 
-func (w waiter) Complete(_ *nbd.Request, err error) { w <- err }
+func (w waiter) Complete(_ *block.Request, err error) { w <- err }
 
 func (waiter) BatchEnd() {}

@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 func TestCloseDrainsAndFlushes(t *testing.T) {
@@ -18,13 +18,13 @@ func TestCloseDrainsAndFlushes(t *testing.T) {
 		dev := newDevice()
 		d := open(t, dev)
 		dev.script(0x8a, notYet)
-		pending := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+		pending := d.start(block.Request{Op: block.OpWrite, Buf: ramp(512)})
 		must(t, d.Close(t.Context()))
 		must(t, <-pending)
 		if ops := opcodes(dev.commands()); !bytes.Equal(ops, []byte{0x8a, 0x8a, 0x35}) {
 			t.Errorf("sent % x", ops)
 		}
-		if err := d.flush(); !errors.Is(err, nbd.ErrShutdown) {
+		if err := d.flush(); !errors.Is(err, block.ErrShutdown) {
 			t.Errorf("flush after Close: %v", err)
 		}
 	})
@@ -35,7 +35,7 @@ func TestCloseGivesUpWithItsContext(t *testing.T) {
 		dev := newDevice()
 		d := open(t, dev)
 		dev.script(0x8a, unanswered)
-		pending := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+		pending := d.start(block.Request{Op: block.OpWrite, Buf: ramp(512)})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if err := d.Close(ctx); !errors.Is(err, context.DeadlineExceeded) || <-pending == nil {
@@ -57,7 +57,7 @@ func TestListenerMayCloseTheDisk(t *testing.T) {
 		must(t, err)
 		_, _ = d.read(0, 512)
 		must(t, <-closed)
-		if _, err := d.Borrow(t.Context(), 512); !errors.Is(err, nbd.ErrShutdown) {
+		if _, err := d.Borrow(t.Context(), 512); !errors.Is(err, block.ErrShutdown) {
 			t.Errorf("Borrow() after Close: %v", err)
 		}
 	})

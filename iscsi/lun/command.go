@@ -6,29 +6,29 @@ import (
 	"math"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // job is a request on its way through a queue.
 type job struct {
-	req     *nbd.Request
-	op      nbd.Op // of the commands to cut next; a flush can follow a write
-	cut     int64  // bytes of the request that have become commands
-	waiting bool   // more commands are to be cut
-	pending int    // commands that were cut and have not ended
-	losses  uint64 // cache.losses when the request came
-	started int64  // by the stopwatch
-	repeats int    // how often it started over because of a loss
-	err     error  // of the first command that failed
+	req     *block.Request
+	op      block.Op // of the commands to cut next; a flush can follow a write
+	cut     int64    // bytes of the request that have become commands
+	waiting bool     // more commands are to be cut
+	pending int      // commands that were cut and have not ended
+	losses  uint64   // cache.losses when the request came
+	started int64    // by the stopwatch
+	repeats int      // how often it started over because of a loss
+	err     error    // of the first command that failed
 }
 
 // command is one part of a job.
 type command struct {
 	iscsi.Task
 	job    *job
-	op     nbd.Op
+	op     block.Op
 	lba    uint64
 	blocks int
 	fua    bool   // the target makes it durable before it answers
@@ -54,7 +54,7 @@ func (d *Disk) cut(j *job, c *command) {
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
 	c.losses, c.same, c.rest, c.fua, c.Slow = 0, false, 0, false, !hasData(j.op)
 	j.pending++
-	if j.op == nbd.OpFlush {
+	if j.op == block.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}
 		c.lba, c.blocks, c.covers = 0, 0, d.cache.written.Load()
 		j.waiting = false
@@ -63,12 +63,12 @@ func (d *Disk) cut(j *job, c *command) {
 	c.lba = uint64(r.Off+j.cut) / uint64(f.blockSize)
 	left := int(min((r.Size-j.cut)/int64(f.blockSize), math.MaxInt32))
 	switch j.op {
-	case nbd.OpTrim:
+	case block.OpTrim:
 		d.unmap(c, left)
-	case nbd.OpWriteZeroes:
+	case block.OpWriteZeroes:
 		d.zero(c, left)
 	default:
-		write := j.op == nbd.OpWrite
+		write := j.op == block.OpWrite
 		c.blocks, c.fua = min(left, f.maxBlocks), write && r.FUA && f.mode.FUA
 		rw := scsi.RW{Write: write, FUA: c.fua, LBA: c.lba, Blocks: uint32(c.blocks)}
 		f.rw(&c.Task, rw, r.Buf[j.cut:][:c.blocks*f.blockSize], scsi.ProtectAll)
@@ -99,7 +99,7 @@ func movedAll(t *iscsi.Task) error {
 func (c *command) verify() error {
 	checked := c.PI.Verified + c.PI.Escaped
 	switch err := movedAll(&c.Task); {
-	case err != nil && c.op != nbd.OpTrim: // a discard is only a hint
+	case err != nil && c.op != block.OpTrim: // a discard is only a hint
 		return err
 	case !c.PI.OK():
 		bad := c.PI.First
@@ -135,7 +135,7 @@ func (c *command) refused(sense scsi.Sense) *PIError {
 	return e
 }
 
-var opNames = map[nbd.Op]string{nbd.OpRead: "read", nbd.OpWrite: "write", nbd.OpTrim: "discard", nbd.OpWriteZeroes: "zero"}
+var opNames = map[block.Op]string{block.OpRead: "read", block.OpWrite: "write", block.OpTrim: "discard", block.OpWriteZeroes: "zero"}
 
 // explain adds to err which command failed, and what a client can tell apart.
 func (c *command) explain(err error) error {
@@ -144,11 +144,11 @@ func (c *command) explain(err error) error {
 	case hasStatus(err, scsi.StatusReservationConflict):
 		err = fmt.Errorf("%w: another initiator has reserved the LUN, or has preempted this one", err)
 	case sense.Code == scsi.CodeNoSpace:
-		err = fmt.Errorf("%w: %w; free space on the target, or discard unused blocks", nbd.ErrNoSpace, err)
+		err = fmt.Errorf("%w: %w; free space on the target, or discard unused blocks", block.ErrNoSpace, err)
 	case sense.Code.ASC() == scsi.CodeWriteProtected.ASC():
-		err = fmt.Errorf("%w: %w", nbd.ErrReadOnly, err)
+		err = fmt.Errorf("%w: %w", block.ErrReadOnly, err)
 	}
-	if c.op == nbd.OpFlush {
+	if c.op == block.OpFlush {
 		return fmt.Errorf("flush: %w", err)
 	}
 	return fmt.Errorf("%s %d blocks at LBA %d: %w", opNames[c.op], c.blocks, c.lba, err)

@@ -11,11 +11,11 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -265,10 +265,10 @@ func open(t *testing.T, dev *device, options ...func(*lun.Config)) *disk {
 
 type result chan error
 
-func (r result) Complete(_ *nbd.Request, err error) { r <- err }
-func (result) BatchEnd()                            {}
+func (r result) Complete(_ *block.Request, err error) { r <- err }
+func (result) BatchEnd()                              {}
 
-func (d *disk) start(r nbd.Request) result {
+func (d *disk) start(r block.Request) result {
 	done := make(result, 2)
 	r.Owner = done
 	if r.Buf != nil {
@@ -280,15 +280,15 @@ func (d *disk) start(r nbd.Request) result {
 }
 
 func (d *disk) write(off int64, data []byte) error {
-	return <-d.start(nbd.Request{Op: nbd.OpWrite, Off: off, Buf: data})
+	return <-d.start(block.Request{Op: block.OpWrite, Off: off, Buf: data})
 }
 
 func (d *disk) read(off int64, n int) ([]byte, error) {
 	buf := bytes.Repeat([]byte{0xee}, n)
-	return buf, <-d.start(nbd.Request{Op: nbd.OpRead, Off: off, Buf: buf})
+	return buf, <-d.start(block.Request{Op: block.OpRead, Off: off, Buf: buf})
 }
 
-func (d *disk) flush() error { return <-d.start(nbd.Request{Op: nbd.OpFlush}) }
+func (d *disk) flush() error { return <-d.start(block.Request{Op: block.OpFlush}) }
 
 // ramp is bytes 0 to 255 again and again. A 512-byte block of it has guard 0x4f10.
 func ramp(n int) []byte {

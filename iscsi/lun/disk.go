@@ -1,4 +1,4 @@
-// Package lun presents a SCSI logical unit as an nbd.Disk. It probes the LUN,
+// Package lun presents a SCSI logical unit as an block.Disk. It probes the LUN,
 // splits requests to fit the target, keeps protection information on every block
 // that crosses the wire, and carries I/O over lost connections and failed paths.
 //
@@ -13,9 +13,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/mem"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // Disk is an open LUN. Its methods may be called from any goroutine.
@@ -25,7 +25,7 @@ type Disk struct {
 	arena    *mem.Arena
 	format   format
 	identity identity
-	geometry nbd.Geometry // but for its size
+	geometry block.Geometry // but for its size
 	queues   []*queue
 	paths    []*path
 	events   *reporter
@@ -69,7 +69,7 @@ type Disk struct {
 	closeErr   error
 }
 
-var _ nbd.SharedDisk = (*Disk)(nil)
+var _ block.SharedDisk = (*Disk)(nil)
 
 // Info describes the LUN and how it is used.
 func (d *Disk) Info() Info {
@@ -152,46 +152,46 @@ func (d *Disk) fail(state State, err error) {
 	}
 }
 
-// Geometry implements nbd.Disk.
-func (d *Disk) Geometry() nbd.Geometry {
+// Geometry implements block.Disk.
+func (d *Disk) Geometry() block.Geometry {
 	g := d.geometry
 	g.Size = d.size.Load()
 	return g
 }
 
-// Join implements nbd.SharedDisk. Owners that have not joined count as one client.
-func (d *Disk) Join(client nbd.Owner) { d.cache.join(client) }
+// Join implements block.SharedDisk. Owners that have not joined count as one client.
+func (d *Disk) Join(client block.Owner) { d.cache.join(client) }
 
-// Leave implements nbd.SharedDisk.
-func (d *Disk) Leave(client nbd.Owner, how nbd.Departure) {
+// Leave implements block.SharedDisk.
+func (d *Disk) Leave(client block.Owner, how block.Departure) {
 	d.cache.leave(client, how)
 	d.changes.note()
 }
 
-// TryBorrow implements nbd.Disk.
+// TryBorrow implements block.Disk.
 func (d *Disk) TryBorrow(n int) []byte { return d.arena.TryGet(n) }
 
-// Borrow implements nbd.Disk.
+// Borrow implements block.Disk.
 func (d *Disk) Borrow(ctx context.Context, n int) ([]byte, error) {
 	buf, err := d.arena.Get(ctx, n)
 	if errors.Is(err, mem.ErrClosed) {
-		err = nbd.ErrShutdown
+		err = block.ErrShutdown
 	}
 	return buf, err
 }
 
-// Return implements nbd.Disk.
+// Return implements block.Disk.
 func (d *Disk) Return(buf []byte) { d.arena.Put(buf) }
 
 // turnLen is how many bytes go to one queue before the next has its turn, so
 // that small requests still share a system call.
 const turnLen = 32 << 10
 
-// Submit implements nbd.Disk. A request that breaks the Geometry fails. Owners
+// Submit implements block.Disk. A request that breaks the Geometry fails. Owners
 // are told apart with ==, so an Owner should be a pointer.
 //
 // A flush goes through one queue: SYNCHRONIZE CACHE covers the writes of all sessions.
-func (d *Disk) Submit(r *nbd.Request) {
+func (d *Disk) Submit(r *block.Request) {
 	q := d.queues[0]
 	if n := uint64(len(d.queues)); n > 1 {
 		q = d.queues[d.turn.Add(uint64(min(max(r.Size, 4096), turnLen)))/turnLen%n]
@@ -199,7 +199,7 @@ func (d *Disk) Submit(r *nbd.Request) {
 	q.submit(r, d.check(r), false)
 }
 
-// Kick implements nbd.Disk.
+// Kick implements block.Disk.
 func (d *Disk) Kick() {
 	for _, q := range d.queues {
 		if q.unkicked.Swap(false) {
@@ -208,14 +208,14 @@ func (d *Disk) Kick() {
 	}
 }
 
-func (d *Disk) check(r *nbd.Request) error {
+func (d *Disk) check(r *block.Request) error {
 	g := d.Geometry()
 	switch {
-	case r.Op == nbd.OpFlush:
+	case r.Op == block.OpFlush:
 		return nil
-	case r.Op != nbd.OpRead && g.ReadOnly:
-		return nbd.ErrReadOnly
-	case r.Op > nbd.OpWriteZeroes, r.Op == nbd.OpTrim && !g.Trim:
+	case r.Op != block.OpRead && g.ReadOnly:
+		return block.ErrReadOnly
+	case r.Op > block.OpWriteZeroes, r.Op == block.OpTrim && !g.Trim:
 		return fmt.Errorf("the disk does not have operation %d", r.Op)
 	case r.Off < 0 || r.Size <= 0 || r.Size > g.Size-r.Off || (r.Off|r.Size)&int64(g.BlockSize-1) != 0:
 		return fmt.Errorf("%d bytes at offset %d are not whole blocks of %d inside a disk of %d", r.Size, r.Off, g.BlockSize, g.Size)
@@ -225,7 +225,7 @@ func (d *Disk) check(r *nbd.Request) error {
 	return nil
 }
 
-func hasData(op nbd.Op) bool { return op == nbd.OpRead || op == nbd.OpWrite }
+func hasData(op block.Op) bool { return op == block.OpRead || op == block.OpWrite }
 
 // signal wakes one goroutine. Sends that it has not yet seen count as one.
 type signal chan struct{}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // Do runs any command on the Disk's own session and waits for it, beside the
@@ -17,7 +17,7 @@ import (
 // its own time.
 //
 // The rules for requests hold here too. Nothing is sent to a volume that may be
-// another one. A command that can change blocks fails with nbd.ErrReadOnly on a
+// another one. A command that can change blocks fails with block.ErrReadOnly on a
 // read-only Disk, and is covered by the next flush. A SYNCHRONIZE CACHE fails if
 // writes were lost. Only a command that sends no data and changes no block is
 // repeated after a lost connection.
@@ -53,9 +53,9 @@ func (d *Disk) beginWrite() error {
 	defer d.mu.Unlock()
 	switch {
 	case d.geometry.ReadOnly:
-		return nbd.ErrReadOnly
+		return block.ErrReadOnly
 	case d.closing:
-		return nbd.ErrShutdown
+		return block.ErrShutdown
 	}
 	d.writers.Add(1)
 	return nil

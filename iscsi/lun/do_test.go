@@ -7,11 +7,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 func writeTask(fua bool) *iscsi.Task {
@@ -36,7 +36,7 @@ func TestDoChangesNoBlockOfAReadOnlyDisk(t *testing.T) {
 		{[]byte{0: 0x7f, 9: 0x09}, false, false}, // READ(32)
 	} {
 		err := d.Do(t.Context(), &iscsi.Task{CDB: scsi.NewCDB(tc.cdb, nil), Transfer: iscsi.Transfer{Write: tc.data}})
-		if sent := len(dev.commands()) > 0; errors.Is(err, nbd.ErrReadOnly) != tc.refused || sent == tc.refused {
+		if sent := len(dev.commands()) > 0; errors.Is(err, block.ErrReadOnly) != tc.refused || sent == tc.refused {
 			t.Errorf("% x: sent %v, error %v", tc.cdb, sent, err)
 		}
 	}

@@ -9,10 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -52,19 +52,19 @@ func TestRequestIsSplitToTheTargetsLimit(t *testing.T) {
 
 func TestLargestRequestAlwaysFits(t *testing.T) {
 	d := open(t, newDevice())
-	buf, err := d.Borrow(t.Context(), nbd.MaxPayload)
+	buf, err := d.Borrow(t.Context(), block.MaxPayload)
 	must(t, err)
 	d.Return(buf)
 }
 
 func TestFUAReachesTheTarget(t *testing.T) {
 	dev := newDevice()
-	must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWrite, FUA: true, Buf: ramp(512)}))
+	must(t, <-open(t, dev).start(block.Request{Op: block.OpWrite, FUA: true, Buf: ramp(512)}))
 	if cdbs := dev.commands(); len(cdbs) != 1 || cdbs[0][1]&0x08 == 0 {
 		t.Errorf("sent % x", cdbs)
 	}
 	dev.set(func() { dev.modeByte = 0 })
-	must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWrite, FUA: true, Buf: ramp(1 << 20)}))
+	must(t, <-open(t, dev).start(block.Request{Op: block.OpWrite, FUA: true, Buf: ramp(1 << 20)}))
 	if cdbs := dev.commands(); !bytes.Equal(opcodes(cdbs), []byte{0x8a, 0x8a, 0x35}) || cdbs[0][1]&0x08 != 0 {
 		t.Errorf("without DPOFUA, sent % x", cdbs)
 	}
@@ -83,7 +83,7 @@ func TestPowerOnWithUnflushedWritesFailsTheNextFlush(t *testing.T) {
 	d := open(t, dev)
 	must(t, d.write(0, ramp(512)))
 	must(t, d.flush())
-	must(t, <-d.start(nbd.Request{Op: nbd.OpWrite, FUA: true, Buf: ramp(512)}))
+	must(t, <-d.start(block.Request{Op: block.OpWrite, FUA: true, Buf: ramp(512)}))
 	dev.script(0x35, poweredOn)
 	must(t, d.flush()) // nothing was at risk
 
@@ -127,7 +127,7 @@ func TestFailureIsReportedInPlainWords(t *testing.T) {
 	d := open(t, dev)
 	dev.script(0x8a, answer{Sense: scsi.Sense{Key: 7, Code: 0x2707}})
 	err := d.write(8*512, ramp(512))
-	if e := <-d.events; !errors.Is(err, nbd.ErrNoSpace) || e.Kind != lun.EventCommandFailed || !strings.Contains(e.Err.Error(), "write 1 blocks at LBA 8") {
+	if e := <-d.events; !errors.Is(err, block.ErrNoSpace) || e.Kind != lun.EventCommandFailed || !strings.Contains(e.Err.Error(), "write 1 blocks at LBA 8") {
 		t.Errorf("error %v, event %v", err, e)
 	}
 }
@@ -156,7 +156,7 @@ func TestRequestThatBreaksTheGeometryNeverLeaves(t *testing.T) {
 	dev := newDevice()
 	dev.modeByte |= 0x80
 	d := open(t, dev)
-	if err := d.write(0, ramp(512)); !errors.Is(err, nbd.ErrReadOnly) || !d.Geometry().ReadOnly {
+	if err := d.write(0, ramp(512)); !errors.Is(err, block.ErrReadOnly) || !d.Geometry().ReadOnly {
 		t.Errorf("write error = %v", err)
 	}
 	for _, bad := range [][2]int{{-512, 512}, {1, 512}, {0, 100}, {0, 0}, {512 << 20, 512}} {
@@ -224,7 +224,7 @@ func TestFullTaskSetLowersTheDepthAndStarvesNoCommand(t *testing.T) {
 		must(t, err)
 		start, done := time.Now(), make(result, requests)
 		for range requests {
-			d.Submit(&nbd.Request{Size: 512, Buf: ramp(512), Owner: done})
+			d.Submit(&block.Request{Size: 512, Buf: ramp(512), Owner: done})
 		}
 		d.Kick()
 		for range requests {
@@ -276,7 +276,7 @@ func TestWritesInFlightFollowTheSpeedOfTheLink(t *testing.T) {
 				})
 			}}))
 			must(t, err)
-			must(t, d.write(0, make([]byte, nbd.MaxPayload)))
+			must(t, d.write(0, make([]byte, block.MaxPayload)))
 			if deepest < want[0] || deepest > want[1] {
 				t.Errorf("at %v each, up to %d writes were in flight", perCommand, deepest)
 			}

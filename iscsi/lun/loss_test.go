@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -29,7 +30,7 @@ func (d *disk) join() result {
 // failedFlushes flushes twice as a client, and counts the failures.
 func (d *disk) failedFlushes(client result) (n int) {
 	for range 2 {
-		d.Submit(&nbd.Request{Op: nbd.OpFlush, Owner: client})
+		d.Submit(&block.Request{Op: block.OpFlush, Owner: client})
 		if d.Kick(); <-client != nil {
 			n++
 		}
@@ -57,7 +58,7 @@ func TestEachClientHearsOfALostCacheOnce(t *testing.T) {
 	if n := d.failedFlushes(writer); n != 1 {
 		t.Errorf("%d flushes of the writer failed", n)
 	}
-	d.Leave(idle, nbd.Departure{})
+	d.Leave(idle, block.Departure{})
 	if n := d.failedFlushes(d.join()); n != 0 || d.Info().WritesLost {
 		t.Errorf("%d flushes of a later client failed, and WritesLost is %v", n, d.Info().WritesLost)
 	}
@@ -70,12 +71,12 @@ func TestWriterThatComesBackStillHearsOfTheLoss(t *testing.T) {
 		writer, other := d.join(), d.join()
 		must(t, d.write(0, ramp(512)))
 		if leavesFirst {
-			d.Leave(writer, nbd.Departure{Wrote: true})
+			d.Leave(writer, block.Departure{Wrote: true})
 		}
 		losePower(t, d, dev)
 		heard := []int{d.failedFlushes(other)}
 		if !leavesFirst {
-			d.Leave(writer, nbd.Departure{Wrote: true})
+			d.Leave(writer, block.Departure{Wrote: true})
 		}
 		_ = d.flush() // nor does an owner that has not joined use it up
 		if heard = append(heard, d.failedFlushes(d.join()), d.failedFlushes(d.join())); !slices.Equal(heard, []int{1, 1, 0}) {
@@ -121,11 +122,11 @@ func TestLossStaysInInfoWhileItsReportMayBeOnItsWay(t *testing.T) {
 		client := d.join()
 		must(t, d.write(0, ramp(512)))
 		losePower(t, d, dev)
-		d.Submit(&nbd.Request{Op: nbd.OpFlush, Owner: client})
+		d.Submit(&block.Request{Op: block.OpFlush, Owner: client})
 		if d.Kick(); <-client == nil || !d.Info().WritesLost {
 			t.Error("a takeover now would let the same flush succeed")
 		}
-		if d.Leave(client, nbd.Departure{MissedFlush: missed}); d.Info().WritesLost != missed {
+		if d.Leave(client, block.Departure{MissedFlush: missed}); d.Info().WritesLost != missed {
 			t.Errorf("missed %v: WritesLost is %v", missed, !missed)
 		}
 	}
@@ -133,12 +134,12 @@ func TestLossStaysInInfoWhileItsReportMayBeOnItsWay(t *testing.T) {
 
 type ownerFunc func(error)
 
-func (f ownerFunc) Complete(_ *nbd.Request, err error) { f(err) }
-func (ownerFunc) BatchEnd()                            {}
+func (f ownerFunc) Complete(_ *block.Request, err error) { f(err) }
+func (ownerFunc) BatchEnd()                              {}
 
 func TestLoneFlushNeedsNoComparableOwner(t *testing.T) {
 	d, done := open(t, newDevice()), make(result, 1)
-	d.Submit(&nbd.Request{Op: nbd.OpFlush, Owner: ownerFunc(func(err error) { done <- err })})
+	d.Submit(&block.Request{Op: block.OpFlush, Owner: ownerFunc(func(err error) { done <- err })})
 	d.Kick()
 	must(t, <-done)
 }
@@ -150,7 +151,7 @@ func TestCloseReportsALossThatAWriterNeverHeardOf(t *testing.T) {
 	must(t, d.write(0, ramp(512)))
 	losePower(t, d, dev)
 	d.failedFlushes(other)
-	if d.Leave(writer, nbd.Departure{Wrote: true}); d.Close(t.Context()) == nil {
+	if d.Leave(writer, block.Departure{Wrote: true}); d.Close(t.Context()) == nil {
 		t.Error("Close() = nil")
 	}
 }

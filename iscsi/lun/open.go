@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/mem"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // arenaSize holds the largest request, with room for others to go on beside it.
-const arenaSize = nbd.MaxPayload + 16<<20
+const arenaSize = block.MaxPayload + 16<<20
 
 // Open logs in on the first path that works, and probes the LUN. ctx bounds only that.
 func Open(ctx context.Context, cfg Config) (*Disk, error) {
@@ -174,7 +174,7 @@ func (d *Disk) adopt(l *link) (err error) {
 	}
 	readOnly := d.cfg.ReadOnly || f.mode.WriteProtected
 	d.size.Store(f.size())
-	d.geometry = nbd.Geometry{
+	d.geometry = block.Geometry{
 		BlockSize: d.format.blockSize, ReadOnly: readOnly,
 		Trim: !readOnly && d.format.unmapBlocks > 0, WriteZeroes: !readOnly,
 	}

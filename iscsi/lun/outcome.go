@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -30,10 +30,10 @@ func (q *queue) done(c *command) {
 func (q *queue) succeeded(c *command) {
 	d := q.disk
 	switch c.op {
-	case nbd.OpRead:
+	case block.OpRead:
 		q.stats.PIBlocksVerified += uint64(c.PI.Verified)
 		q.stats.PIBlocksUnchecked += uint64(c.PI.Escaped)
-	case nbd.OpFlush:
+	case block.OpFlush:
 		d.cache.synced(c.covers)
 	default:
 		d.wrote(c.fua)
@@ -76,12 +76,12 @@ func (q *queue) refused(c *command) {
 	switch {
 	case spoilsLink(sense):
 		q.stranded(c)
-	case bad != nil && c.op == nbd.OpRead && c.refusal == nil && d.format.piType != pi.None:
+	case bad != nil && c.op == block.OpRead && c.refusal == nil && d.format.piType != pi.None:
 		d.format.reread(c, bad)
 		q.again.Push(c)
 	case bad != nil && !c.same:
 		q.failed(c, bad)
-	case c.op == nbd.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache:
+	case c.op == block.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache:
 		q.succeeded(c) // it claims no cache, and knows no flush
 	case hasStatus(c.Err, scsi.StatusTaskSetFull) && q.inFlight > 0:
 		// A pause would let new commands take every place that comes free.

@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -160,7 +160,7 @@ func TestIOFollowsTheOptimizedPortGroup(t *testing.T) {
 		wantPaths(t, d, "standby ready active")
 
 		dev.set(func() { dev.groups = []byte{0, 1, 2} })
-		within(t, time.Second, d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)}))
+		within(t, time.Second, d.start(block.Request{Op: block.OpWrite, Buf: ramp(512)}))
 		time.Sleep(2 * time.Minute)
 		wantPaths(t, d, "active ready standby")
 	})

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // "Power on occurred" is the evidence that a target has lost its cache. But some
@@ -118,7 +118,7 @@ func (d *Disk) keepLoss(sense scsi.Sense) {
 }
 
 // takeLoss reports whether a flush must fail.
-func (d *Disk) takeLoss(owner nbd.Owner) bool {
+func (d *Disk) takeLoss(owner block.Owner) bool {
 	lost, news := d.cache.takeLoss(owner)
 	if news {
 		d.changes.note()

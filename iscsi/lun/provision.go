@@ -5,9 +5,9 @@ import (
 	"errors"
 	"math"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -91,4 +91,4 @@ func writeSameFailed(err error) bool {
 
 // isHint reports whether a command that failed with err may count as done:
 // a discard promises nothing.
-func (c *command) isHint(err error) bool { return c.op == nbd.OpTrim && unsupported(err) }
+func (c *command) isHint(err error) bool { return c.op == block.OpTrim && unsupported(err) }

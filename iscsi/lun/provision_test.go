@@ -7,11 +7,11 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -32,7 +32,7 @@ func TestDiscardStaysWithinTheTargetsLimits(t *testing.T) {
 			return answer{}, false
 		}
 	})
-	must(t, <-d.start(nbd.Request{Op: nbd.OpTrim, FUA: true, Off: 64 * 512, Size: 2000 * 512}))
+	must(t, <-d.start(block.Request{Op: block.OpTrim, FUA: true, Off: 64 * 512, Size: 2000 * 512}))
 	if want := [][2]uint64{{64, 960}, {1024, 960}, {1984, 80}}; !slices.Equal(ranges, want) {
 		t.Errorf("discarded %v, want %v", ranges, want)
 	}
@@ -40,7 +40,7 @@ func TestDiscardStaysWithinTheTargetsLimits(t *testing.T) {
 		t.Errorf("FUA was not honoured: % x", ops)
 	}
 	dev.script(0x42, badField)
-	must(t, <-d.start(nbd.Request{Op: nbd.OpTrim, Size: 512}))
+	must(t, <-d.start(block.Request{Op: block.OpTrim, Size: 512}))
 }
 
 func TestWriteSameFreesBlocksOnlyWhereThatLosesNothing(t *testing.T) {
@@ -51,7 +51,7 @@ func TestWriteSameFreesBlocksOnlyWhereThatLosesNothing(t *testing.T) {
 	}{{pi.None, true, false, 0x08}, {pi.None, true, true, 0}, {pi.None, false, false, 0}, {pi.Type1, true, false, 0x20}} {
 		dev := newDevice()
 		dev.piType, dev.thin = tc.typ, tc.thin
-		must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWriteZeroes, NoHole: tc.noHole, Size: 65536 * 512}))
+		must(t, <-open(t, dev).start(block.Request{Op: block.OpWriteZeroes, NoHole: tc.noHole, Size: 65536 * 512}))
 		if cdbs := dev.commands(); len(cdbs) != 2 || cdbs[0][0] != 0x93 || cdbs[0][1] != tc.flags || be.Uint32(cdbs[0][10:]) != 65535 {
 			t.Errorf("%+v: sent % x", tc, cdbs)
 		}
@@ -65,13 +65,13 @@ func TestZeroingFallsBackToPlainWritesWithValidTuples(t *testing.T) {
 	const size = 2500 * 512
 	must(t, d.write(0, ramp(size+1024)))
 	dev.script(0x93, answer{Sense: scsi.Sense{Key: 2, Code: 0x0800}})
-	must(t, <-d.start(nbd.Request{Op: nbd.OpWriteZeroes, Off: 512, Size: size}))
+	must(t, <-d.start(block.Request{Op: block.OpWriteZeroes, Off: 512, Size: size}))
 	got, err := d.read(0, size+1024)
 	if want := slices.Concat(ramp(512), make([]byte, size), ramp(512)); err != nil || !bytes.Equal(got, want) || d.Stats().PIBlocksVerified != 2502 {
 		t.Errorf("read error %v, stats %+v", err, d.Stats())
 	}
 	dev.commands()
-	must(t, <-d.start(nbd.Request{Op: nbd.OpWriteZeroes, Size: 512}))
+	must(t, <-d.start(block.Request{Op: block.OpWriteZeroes, Size: 512}))
 	if ops := opcodes(dev.commands()); !bytes.Equal(ops, []byte{0x8a}) {
 		t.Errorf("the next request sent % x", ops)
 	}
@@ -81,7 +81,7 @@ func TestZeroingAFullLUNFails(t *testing.T) {
 	dev := newDevice()
 	d := open(t, dev)
 	dev.script(0x93, answer{Sense: scsi.Sense{Key: 7, Code: 0x2707}})
-	if err := <-d.start(nbd.Request{Op: nbd.OpWriteZeroes, Size: 512}); !errors.Is(err, nbd.ErrNoSpace) {
+	if err := <-d.start(block.Request{Op: block.OpWriteZeroes, Size: 512}); !errors.Is(err, block.ErrNoSpace) {
 		t.Errorf("error = %v", err)
 	}
 }
@@ -144,7 +144,7 @@ func TestZeroingDoesNotRelyOnFreedBlocksUnlessTheyReadAsZeros(t *testing.T) {
 	dev := newDevice()
 	dev.piType, dev.thin = pi.None, true
 	dev.script(0x9e, answer{Data: []byte{7: 99, 10: 2, 14: 0x80, 31: 0}}) // LBPME without LBPRZ
-	must(t, <-open(t, dev).start(nbd.Request{Op: nbd.OpWriteZeroes, Size: 512}))
+	must(t, <-open(t, dev).start(block.Request{Op: block.OpWriteZeroes, Size: 512}))
 	if cdbs := dev.commands(); len(cdbs) != 1 || cdbs[0][1] != 0 {
 		t.Errorf("sent % x", cdbs)
 	}

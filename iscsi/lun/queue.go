@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // probeSlots is how many of a session's slots are kept from requests.
@@ -58,7 +58,7 @@ func take[T any](spares *[]*T) *T {
 }
 
 // submit queues r, or fails it with err. The Disk's last flush is not refused.
-func (q *queue) submit(r *nbd.Request, err error, last bool) {
+func (q *queue) submit(r *block.Request, err error, last bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	j := take(&q.spareJobs)
@@ -108,7 +108,7 @@ func (q *queue) hasRoom() bool {
 	case q.again.Len() > 0:
 		return !(*q.again.At(0)).Write
 	}
-	return q.waiting.Len() > 0 && (*q.waiting.At(0)).op == nbd.OpRead && (*q.waiting.At(0)).err == nil
+	return q.waiting.Len() > 0 && (*q.waiting.At(0)).op == block.OpRead && (*q.waiting.At(0)).err == nil
 }
 
 func (q *queue) send(c *command) error {
@@ -161,18 +161,18 @@ func (q *queue) settle(j *job) {
 	d, r := q.disk, j.req
 	switch {
 	case j.err != nil:
-	case r.Op == nbd.OpFlush && d.takeLoss(r.Owner), r.Op != nbd.OpRead && d.cache.losses.Load() != j.losses:
+	case r.Op == block.OpFlush && d.takeLoss(r.Owner), r.Op != block.OpRead && d.cache.losses.Load() != j.losses:
 		// The parts of a write that were acknowledged before the loss may be among what is gone.
-		if r.Op != nbd.OpFlush && j.repeats < maxLosses {
+		if r.Op != block.OpFlush && j.repeats < maxLosses {
 			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), started: j.started, repeats: j.repeats + 1}
 			q.waiting.Push(j)
 			return
 		}
 		j.err = errCacheLost
 		d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
-	case j.op == nbd.OpFlush:
-	case r.FUA && j.op != nbd.OpRead && (j.op != nbd.OpWrite || !d.format.mode.FUA):
-		j.op, j.waiting = nbd.OpFlush, true
+	case j.op == block.OpFlush:
+	case r.FUA && j.op != block.OpRead && (j.op != block.OpWrite || !d.format.mode.FUA):
+		j.op, j.waiting = block.OpFlush, true
 		q.waiting.Push(j)
 		return
 	}
@@ -183,13 +183,13 @@ func (q *queue) finish(j *job) {
 	switch r := j.req; {
 	case j.err != nil:
 		q.stats.Errors++
-	case r.Op == nbd.OpRead:
+	case r.Op == block.OpRead:
 		q.stats.Reads++
 		q.stats.ReadBytes += uint64(r.Size)
-	case r.Op == nbd.OpWrite:
+	case r.Op == block.OpWrite:
 		q.stats.Writes++
 		q.stats.WriteBytes += uint64(r.Size)
-	case r.Op == nbd.OpFlush:
+	case r.Op == block.OpFlush:
 		q.stats.Flushes++
 	}
 	q.finished.Push(j)
@@ -213,10 +213,10 @@ func (q *queue) kick() {
 func (q *queue) deliver() {
 	const batchLen = 64
 	var batch [batchLen]struct {
-		req *nbd.Request
+		req *block.Request
 		err error
 	}
-	var ownerSpace [batchLen]nbd.Owner
+	var ownerSpace [batchLen]block.Owner
 	for more := true; more; {
 		q.mu.Lock()
 		n := min(q.finished.Len(), batchLen)
@@ -299,7 +299,7 @@ func (q *queue) fail(err error) { q.change(func() { q.session, q.failure = nil, 
 func (q *queue) drain() <-chan struct{} {
 	emptied := make(chan struct{})
 	q.change(func() {
-		q.refusal, q.emptied = nbd.ErrShutdown, emptied
+		q.refusal, q.emptied = block.ErrShutdown, emptied
 		q.checkEmptied()
 	})
 	return emptied

@@ -9,19 +9,19 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
 // stuckWrite starts a write that the target takes and does not answer.
 func stuckWrite(d *disk, dev *device) result {
 	dev.script(0x8a, unanswered)
-	done := d.start(nbd.Request{Op: nbd.OpWrite, Buf: ramp(512)})
+	done := d.start(block.Request{Op: block.OpWrite, Buf: ramp(512)})
 	synctest.Wait()
 	return done
 }
@@ -216,7 +216,7 @@ func TestQueuesHaveTheirOwnISIDsAndRecoverTogether(t *testing.T) {
 		dev.script(0x8a, unanswered)
 		done := make(result, 64)
 		for i := range cap(done) {
-			d.Submit(&nbd.Request{Op: nbd.OpWrite, Off: int64(i) * 512, Size: 512, Buf: ramp(512), Owner: done})
+			d.Submit(&block.Request{Op: block.OpWrite, Off: int64(i) * 512, Size: 512, Buf: ramp(512), Owner: done})
 		}
 		d.Kick()
 		synctest.Wait()
@@ -295,8 +295,8 @@ func TestAttentionHoldsIOUntilTheVolumeIsConfirmed(t *testing.T) {
 			dev.set(func() { dev.naa = 2 })
 			dev.script(0x8a, news)
 			done := make(result, 2)
-			d.Submit(&nbd.Request{Op: nbd.OpWrite, Off: 512, Size: 512, Buf: ramp(512), Owner: done})
-			d.Submit(&nbd.Request{Op: nbd.OpRead, Size: 512, Buf: ramp(512), Owner: done})
+			d.Submit(&block.Request{Op: block.OpWrite, Off: 512, Size: 512, Buf: ramp(512), Owner: done})
+			d.Submit(&block.Request{Op: block.OpRead, Size: 512, Buf: ramp(512), Owner: done})
 			d.Kick()
 			if first, second := <-done, <-done; first == nil || second == nil || dev.stored[1] != nil {
 				t.Errorf("after sense %04x, the other volume served a request", code)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/block"
 )
 
 // BenchmarkStopwatch gives all that timing adds to one request.
@@ -12,7 +12,7 @@ func BenchmarkStopwatch(b *testing.B) {
 	for _, size := range []int{1, 32} {
 		b.Run(fmt.Sprint("batch of ", size), func(b *testing.B) {
 			w, batch := new(stopwatch), make([]job, size)
-			read := &nbd.Request{Op: nbd.OpRead}
+			read := &block.Request{Op: block.OpRead}
 			for b.Loop() {
 				for i := range batch {
 					batch[i].req, batch[i].started = read, w.start()

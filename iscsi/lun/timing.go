@@ -3,8 +3,8 @@ package lun
 import (
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/histogram"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // Timing says how long a Disk's requests have taken, from Submit to their
@@ -73,11 +73,11 @@ func (w *stopwatch) stop(j *job) {
 	w.pending += w.now
 	switch took := w.now - j.started; {
 	case j.err != nil:
-	case j.req.Op == nbd.OpRead:
+	case j.req.Op == block.OpRead:
 		w.read.Add(took)
-	case j.req.Op == nbd.OpWrite:
+	case j.req.Op == block.OpWrite:
 		w.write.Add(took)
-	case j.req.Op == nbd.OpFlush:
+	case j.req.Op == block.OpFlush:
 		w.flush.Add(took)
 	}
 }

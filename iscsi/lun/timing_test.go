@@ -7,10 +7,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // These end a bucket, so they come back exactly.
@@ -77,7 +77,7 @@ func TestPendingTimeGrowsWhileRequestsWait(t *testing.T) {
 		}
 		done := make(result, 2)
 		for range 2 {
-			d.Submit(&nbd.Request{Op: nbd.OpRead, Size: 512, Buf: ramp(512), Owner: done})
+			d.Submit(&block.Request{Op: block.OpRead, Size: 512, Buf: ramp(512), Owner: done})
 		}
 		d.Kick()
 		time.Sleep(readTime / 2)

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
@@ -85,7 +86,7 @@ func waitsSoFar() map[string]int64 {
 
 // contend reads and writes through NBD, logs the waits for each lock, and returns
 // the unknown ones. The profile covers the process, so no caller may be parallel.
-func contend(t *testing.T, d nbd.Disk, rounds int) (unknown []string) {
+func contend(t *testing.T, d block.Disk, rounds int) (unknown []string) {
 	const clients = 32
 	path := filepath.Join(t.TempDir(), "s")
 	listener, err := net.Listen("unix", path)
@@ -142,23 +143,23 @@ func TestHeavyQueuesContendOnlyForTheArenaAndTheReplier(t *testing.T) {
 
 // serialDisk makes the completions of all queues take one lock.
 type serialDisk struct {
-	nbd.Disk
+	block.Disk
 	mu sync.Mutex
 }
 
 type serialOwner struct {
-	nbd.Owner
+	block.Owner
 	disk     *serialDisk
-	original *nbd.Request
+	original *block.Request
 }
 
-func (d *serialDisk) Submit(r *nbd.Request) {
+func (d *serialDisk) Submit(r *block.Request) {
 	clone := *r
 	clone.Owner = &serialOwner{r.Owner, d, r}
 	d.Disk.Submit(&clone)
 }
 
-func (o *serialOwner) Complete(_ *nbd.Request, err error) {
+func (o *serialOwner) Complete(_ *block.Request, err error) {
 	o.disk.mu.Lock()
 	time.Sleep(100 * time.Microsecond)
 	o.disk.mu.Unlock()

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"testing"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
@@ -23,14 +23,14 @@ func holdWrite(t *testing.T, s *site, d disk) result {
 	r := s.relays[0]
 	r.Hold()
 	done := make(result, 1)
-	go func() { done <- d.do(nbd.OpWrite, 0, stamped(0, 8, 1)) }()
+	go func() { done <- d.do(block.OpWrite, 0, stamped(0, 8, 1)) }()
 	harness.Await(t, "the write to reach the relay", func() bool { return r.Held() > 8*blockSize })
 	return done
 }
 
 func holds(t *testing.T, d disk, version uint32) bool {
 	got := make([]byte, 8*blockSize)
-	check(t, d.do(nbd.OpRead, 0, got))
+	check(t, d.do(block.OpRead, 0, got))
 	return bytes.Equal(got, stamped(0, 8, version))
 }
 
@@ -43,7 +43,7 @@ func TestHeldWriteNeverOverwritesANewerOne(t *testing.T) {
 			r.SetBroken(s.paths > 1)
 			r.Strand()
 			check(t, <-old)
-			check(t, d.do(nbd.OpWrite, 0, stamped(0, 8, 2)))
+			check(t, d.do(block.OpWrite, 0, stamped(0, 8, 2)))
 			if r.Release(); !holds(t, d, 2) {
 				t.Error("the old write landed on the new one")
 			}
@@ -66,7 +66,7 @@ func TestHeldWriteLandsIfNothingFencesIt(t *testing.T) {
 				t.Fatal("the held write succeeded")
 			}
 			other := s.stranger(t)
-			check(t, other.do(nbd.OpWrite, 0, stamped(0, 8, 2)))
+			check(t, other.do(block.OpWrite, 0, stamped(0, 8, 2)))
 			s.relays[0].Release()
 			harness.Await(t, "the old write to land", func() bool { return holds(t, other, 1) })
 		})

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -102,13 +103,13 @@ func (l *login) connect(t *testing.T) socketClient {
 	return socketClient{c}
 }
 
-func (c socketClient) do(op nbd.Op, lba int, data []byte) (err error) {
+func (c socketClient) do(op block.Op, lba int, data []byte) (err error) {
 	switch off := int64(lba) * blockSize; op {
-	case nbd.OpRead:
+	case block.OpRead:
 		_, err = c.ReadAt(data, off)
-	case nbd.OpWrite:
+	case block.OpWrite:
 		_, err = c.WriteAt(data, off)
-	case nbd.OpWriteZeroes:
+	case block.OpWriteZeroes:
 		err = c.WriteZeroes(off, int64(len(data)))
 	default:
 		err = c.Flush()

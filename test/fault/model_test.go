@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/block"
 )
 
 // stamp fills a block with bytes that say where and when it was written. Version 0 is zeros.
@@ -35,7 +35,7 @@ func stamped(lba, blocks int, version uint32) []byte {
 
 // client is what a zone is used through.
 type client interface {
-	do(op nbd.Op, lba int, data []byte) error
+	do(op block.Op, lba int, data []byte) error
 }
 
 // zone is a run of blocks that one goroutine uses, one request at a time. After
@@ -84,19 +84,19 @@ func (z *zone) step(c client) error {
 	at := z.random.IntN(area - blocks + 1)
 	switch n := z.random.IntN(32); {
 	case n == 0:
-		z.write(c, nbd.OpWriteZeroes, at, blocks, 0)
+		z.write(c, block.OpWriteZeroes, at, blocks, 0)
 	case n == 1:
 		return z.flush(c)
 	case n < 16:
 		z.version++
-		z.write(c, nbd.OpWrite, at, blocks, z.version)
+		z.write(c, block.OpWrite, at, blocks, z.version)
 	default:
 		return z.read(c, at, blocks)
 	}
 	return nil
 }
 
-func (z *zone) write(c client, op nbd.Op, at, blocks int, version uint32) {
+func (z *zone) write(c client, op block.Op, at, blocks int, version uint32) {
 	err := c.do(op, z.first+at, stamped(z.first+at, blocks, version))
 	if err != nil {
 		z.failed++
@@ -113,7 +113,7 @@ func (z *zone) write(c client, op nbd.Op, at, blocks int, version uint32) {
 
 func (z *zone) flush(c client) error {
 	from, to := z.may, z.since
-	switch err := c.do(nbd.OpFlush, 0, nil); {
+	switch err := c.do(block.OpFlush, 0, nil); {
 	case err == nil && z.fellBack != nil:
 		return fmt.Errorf("a flush succeeded although %w", z.fellBack)
 	case errors.Is(err, syscall.EIO), errors.Is(err, syscall.ENOSPC):
@@ -132,7 +132,7 @@ func (z *zone) flush(c client) error {
 
 func (z *zone) read(c client, at, blocks int) error {
 	data := make([]byte, blocks*blockSize)
-	if c.do(nbd.OpRead, z.first+at, data) != nil {
+	if c.do(block.OpRead, z.first+at, data) != nil {
 		z.failed++
 		return nil
 	}

@@ -10,13 +10,13 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/tcp"
 	"github.com/iserctl/iserctl/iser"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/test/internal/relay"
 	"github.com/iserctl/iserctl/verbs/iwarp"
@@ -118,27 +118,27 @@ func (d disk) abandon() {
 
 type result chan error
 
-func (r result) Complete(_ *nbd.Request, err error) { r <- err }
-func (result) BatchEnd()                            {}
+func (r result) Complete(_ *block.Request, err error) { r <- err }
+func (result) BatchEnd()                              {}
 
 // do runs one request through a buffer of the arena, which holds stale data as it would under NBD.
-func (d disk) do(op nbd.Op, lba int, data []byte) error {
+func (d disk) do(op block.Op, lba int, data []byte) error {
 	done := make(result, 1)
-	r := nbd.Request{Op: op, Off: int64(lba) * blockSize, Size: int64(len(data)), Owner: done}
-	if op == nbd.OpRead || op == nbd.OpWrite {
+	r := block.Request{Op: op, Off: int64(lba) * blockSize, Size: int64(len(data)), Owner: done}
+	if op == block.OpRead || op == block.OpWrite {
 		var err error
 		if r.Buf, err = d.Borrow(context.Background(), len(data)); err != nil {
 			return err
 		}
 		defer d.Return(r.Buf)
 	}
-	if op == nbd.OpWrite {
+	if op == block.OpWrite {
 		copy(r.Buf, data)
 	}
 	d.Submit(&r)
 	d.Kick()
 	err := <-done
-	if op == nbd.OpRead {
+	if op == block.OpRead {
 		copy(data, r.Buf)
 	}
 	return err

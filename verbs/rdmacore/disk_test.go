@@ -15,13 +15,13 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iser"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -78,17 +78,17 @@ func mustOpenDisk(t *testing.T, p Provider, tgt *target.Target, mode lun.PIMode)
 // client issues one request at a time.
 type client struct {
 	disk *lun.Disk
-	req  nbd.Request
+	req  block.Request
 	done chan error
 }
 
 func newClient(disk *lun.Disk) *client { return &client{disk: disk, done: make(chan error, 1)} }
 
-func (c *client) Complete(_ *nbd.Request, err error) { c.done <- err }
-func (c *client) BatchEnd()                          {}
+func (c *client) Complete(_ *block.Request, err error) { c.done <- err }
+func (c *client) BatchEnd()                            {}
 
-func (c *client) do(op nbd.Op, off int64, buf []byte) error {
-	c.req = nbd.Request{Op: op, Off: off, Size: int64(len(buf)), Buf: buf, Owner: c}
+func (c *client) do(op block.Op, off int64, buf []byte) error {
+	c.req = block.Request{Op: op, Off: off, Size: int64(len(buf)), Buf: buf, Owner: c}
 	c.disk.Submit(&c.req)
 	c.disk.Kick()
 	return <-c.done
@@ -105,11 +105,11 @@ func (c *client) roundTrip(off int64, n, seed int) error {
 	defer c.disk.Return(buf)
 	want := verbstest.Pattern(n + seed)[:n]
 	copy(buf, want)
-	if err := c.do(nbd.OpWrite, off, buf); err != nil {
+	if err := c.do(block.OpWrite, off, buf); err != nil {
 		return err
 	}
 	clear(buf)
-	if err = c.do(nbd.OpRead, off, buf); err == nil && !bytes.Equal(buf, want) {
+	if err = c.do(block.OpRead, off, buf); err == nil && !bytes.Equal(buf, want) {
 		return fmt.Errorf("%w at %d", errWrongData, off)
 	}
 	return err
@@ -163,7 +163,7 @@ func steadyAllocations(t *testing.T, disk *lun.Disk) float64 {
 	c, buf := newClient(disk), disk.TryBorrow(16<<10)
 	defer disk.Return(buf)
 	return testing.AllocsPerRun(50, func() {
-		must(t, c.do(nbd.OpWrite, 0, buf))
-		must(t, c.do(nbd.OpRead, 0, buf))
+		must(t, c.do(block.OpWrite, 0, buf))
+		must(t, c.do(block.OpRead, 0, buf))
 	})
 }

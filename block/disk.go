@@ -1,0 +1,44 @@
+package block
+
+import "context"
+
+// MaxPayload is the size of the largest read or write, in bytes.
+const MaxPayload = 32 << 20
+
+// Disk is the storage behind a front end. Its methods may be called from any
+// goroutine, and only Borrow waits.
+type Disk interface {
+	// Geometry describes the disk. Only the size may change, and only upwards.
+	Geometry() Geometry
+	// TryBorrow lends a buffer of n bytes until Return, or returns nil if it
+	// would have to wait. The buffer holds stale data.
+	TryBorrow(n int) []byte
+	// Borrow waits its turn for a buffer of up to MaxPayload bytes. Kick first:
+	// the requests that are queued hold the memory.
+	Borrow(ctx context.Context, n int) ([]byte, error)
+	Return(buf []byte)
+	// Submit queues r. The Disk owns r and its buffer until it has passed r to
+	// r.Owner.Complete, once. That may happen before Submit returns.
+	Submit(r *Request)
+	// Kick starts everything queued so far. It may complete requests too, so the
+	// caller of Submit or Kick must hold no lock that its Owner takes.
+	Kick()
+}
+
+// SharedDisk is a Disk that tells its clients apart, so that each of them hears of
+// lost writes: its next flush fails, whoever else has flushed since.
+type SharedDisk interface {
+	Disk
+	// Join comes before the first request of a client, which is known by its Owner.
+	Join(client Owner)
+	// Leave follows its last completion. If it wrote, a loss that it has not heard
+	// of is kept for the next client to join, which may be the same program.
+	Leave(client Owner, how Departure)
+}
+
+// Departure is how a client leaves a SharedDisk.
+type Departure struct {
+	Wrote bool
+	// MissedFlush says that a flush failed whose reply could not be sent.
+	MissedFlush bool
+}

@@ -1,0 +1,2 @@
+// Package block is the seam between a disk and its front ends.
+package block

@@ -17,12 +17,28 @@ type Disk interface {
 	// the requests that are queued hold the memory.
 	Borrow(ctx context.Context, n int) ([]byte, error)
 	Return(buf []byte)
-	// Submit queues r. The Disk owns r and its buffer until it has passed r to
+	Queue
+}
+
+// Queue takes requests. Its methods may be called from any goroutine, and never wait
+// for the storage.
+type Queue interface {
+	// Submit queues r. The Disk owns r and its memory until it has passed r to
 	// r.Owner.Complete, once. That may happen before Submit returns.
 	Submit(r *Request)
 	// Kick starts everything queued so far. It may complete requests too, so the
 	// caller of Submit or Kick must hold no lock that its Owner takes.
 	Kick()
+}
+
+// MultiQueueDisk is a Disk whose queues a caller can use one by one. The Disk's own
+// Submit spreads requests over all of them.
+type MultiQueueDisk interface {
+	Disk
+	// Queues returns at least one Queue, and the same ones for the life of the Disk.
+	// Each completes its own requests, and shares no lock with the others while it
+	// reads and writes. A flush on any of them covers the completed writes of all.
+	Queues() []Queue
 }
 
 // SharedDisk is a Disk that tells its clients apart, so that each of them hears of

@@ -2,9 +2,22 @@ package block
 
 import "errors"
 
-// Errors of a Disk that a client can tell apart. Any other is an I/O error.
+// The kinds of error that a client can tell apart, with errors.Is. Any other is an
+// I/O error.
 var (
 	ErrReadOnly = errors.New("the disk is read-only")
 	ErrNoSpace  = errors.New("the disk has no space left")
 	ErrShutdown = errors.New("the disk is shutting down")
+	// ErrInvalid means that the request breaks the Geometry or the rules of Request.
+	// Nothing of it was done.
+	ErrInvalid = errors.New("the request is not valid")
+	// ErrProtection means that a block and its tuple do not agree, whoever found that.
+	ErrProtection = errors.New("a block failed its protection check")
+	// ErrReservation means that a reservation keeps this host out.
+	ErrReservation = errors.New("the disk is reserved for another host")
+	// ErrMedium means that the storage could not read or write its medium.
+	ErrMedium = errors.New("the disk's medium has failed")
+	// ErrTransport means that the storage could not be reached in time. A write that
+	// fails so may have taken effect, wholly or in part.
+	ErrTransport = errors.New("the disk cannot be reached")
 )

@@ -1,5 +1,7 @@
 package block
 
+import "github.com/iserctl/iserctl/pi"
+
 // Geometry is the shape of a Disk and what it can do.
 type Geometry struct {
 	Size        int64 // bytes
@@ -7,4 +9,23 @@ type Geometry struct {
 	ReadOnly    bool
 	Trim        bool // OpTrim works
 	WriteZeroes bool // OpWriteZeroes works
+
+	// PIType is the protection in use. With pi.None, no request may have tuples.
+	PIType pi.Type
+	// MaxSegments is the most segments in a List. With 0, the Disk takes no List,
+	// and no memory but what it has lent.
+	MaxSegments int
+
+	// The rest is advice, in bytes, and 0 where the Disk has none. A request need
+	// not follow it.
+
+	// PhysicalBlockSize is the least that the medium writes at once.
+	PhysicalBlockSize int
+	// Reads and writes are fastest in multiples of OptimalGranularity, and gain
+	// nothing from being larger than OptimalTransfer.
+	OptimalGranularity, OptimalTransfer int64
+	// The Disk splits a read or a write above MaxTransfer, and a trim above MaxTrim.
+	MaxTransfer, MaxTrim int64
+	// A trim frees only whole units of TrimGranularity, which start at TrimAlignment.
+	TrimGranularity, TrimAlignment int64
 }

@@ -2,6 +2,8 @@ package iscsi
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/pi"
@@ -83,14 +85,43 @@ type Transfer struct {
 	Write bool // the data goes to the target
 	Data  []byte
 	// Signature is the protection work, if any. Tuples is the second buffer of
-	// its pi.Separate layout.
-	Signature pi.Signature
-	Tuples    []byte
+	// its pi.Separate layout, and MoreTuples continues it.
+	Signature  pi.Signature
+	Tuples     []byte
+	MoreTuples [][]byte
+
+	// Segments is a scatter list that takes the place of Data, and Offset skips that
+	// many bytes of its first element. Blocks may straddle elements.
+	Segments [][]byte
+	Offset   int
+}
+
+// DataLen returns the bytes in Data, or in Segments from Offset on.
+func (t *Transfer) DataLen() int {
+	n := len(t.Data) - t.Offset
+	for _, b := range t.Segments {
+		n += len(b)
+	}
+	return n
+}
+
+func (t *Transfer) validate() error {
+	first := 0
+	if len(t.Segments) > 0 {
+		first = len(t.Segments[0])
+	}
+	switch {
+	case len(t.Segments) > 0 && len(t.Data) > 0:
+		return errors.New("a transfer has both a buffer and a scatter list")
+	case t.Offset < 0 || t.Offset > first:
+		return fmt.Errorf("offset %d is outside the first element of a scatter list, which has %d bytes", t.Offset, first)
+	}
+	return nil
 }
 
 // WireLen returns the bytes that cross the wire, which is the command's
 // expected data transfer length.
-func (t *Transfer) WireLen() int { return t.Signature.WireLen(len(t.Data)) }
+func (t *Transfer) WireLen() int { return t.Signature.WireLen(t.DataLen()) }
 
 // Placement is what a Datamover saw of a Transfer.
 type Placement struct {

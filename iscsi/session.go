@@ -79,6 +79,9 @@ func (s *Session) Keys() Keys { return maps.Clone(s.keys) }
 // Submit queues t, which the Session owns until it calls t.Done. It calls no
 // callback. After an error t.Done is not called, and the caller still owns t.
 func (s *Session) Submit(t *Task) error {
+	if err := t.validate(); err != nil {
+		return err
+	}
 	if n, limit := t.WireLen(), s.Limits().MaxTransfer; n > limit {
 		return fmt.Errorf("a transfer of %d bytes is above the session's limit of %d; split it", n, limit)
 	}

@@ -71,7 +71,7 @@ func (t *Task) encode(h *pdu.Header, buf *[pdu.MaxAHSLen]byte) (ahs []byte) {
 		flags = pdu.FlagFinal | pdu.FlagOrdered
 	}
 	switch {
-	case len(t.Data) == 0:
+	case t.DataLen() == 0:
 	case t.Write:
 		flags |= pdu.FlagWrite
 	default:

@@ -44,45 +44,51 @@ func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	itt := h.Get(pdu.ITT)
 	s := &c.slots[uint16(itt)]
 	s.itt, s.phase = itt, sent
-	s.keyed = len(t.Data) > 0 && !c.immediate(t, ahs)
+	data, size := t.Segments, t.DataLen()
+	if len(data) == 0 {
+		data = c.list(t.Data)
+	}
+	s.keyed = size > 0 && !c.immediate(t, size, ahs)
 
 	var buffers iserwire.Header
 	if !s.keyed {
-		c.post(append(c.chain[:0], c.message(uint64(itt), &buffers, h, ahs, t.Data)))
+		c.post(append(c.chain[:0], c.message(uint64(itt), &buffers, h, ahs, data, t.Offset)))
 		return
 	}
-	register, err := c.expose(s, t, &buffers)
+	register, err := c.expose(s, t, data, size, &buffers)
 	if err != nil {
 		s.phase = unused
-		c.link.Close(fmt.Errorf("register a buffer of %d bytes: %w", len(t.Data), err))
+		c.link.Close(fmt.Errorf("register a buffer of %d bytes: %w", size, err))
 		return
 	}
 	s.lease.Posted()
-	c.post(append(c.chain[:0], register, c.message(uint64(itt), &buffers, h, ahs, nil)))
+	c.post(append(c.chain[:0], register, c.message(uint64(itt), &buffers, h, ahs, nil, 0)))
 }
 
 // immediate reports whether all of a write goes in the command's own Send.
 // Otherwise none of it does, because targets and RFC 7145, 6.9 disagree on the
 // base offset of a write that is partly immediate. The Linux target needs the
 // whole of a protected write in its RDMA Read, and misreads data behind an AHS.
-func (c *conn) immediate(t *iscsi.Transfer, ahs []byte) bool {
-	return t.Write && len(t.Data) <= c.maxImmediate && !t.Signature.Active() && len(ahs) == 0
+func (c *conn) immediate(t *iscsi.Transfer, size int, ahs []byte) bool {
+	return t.Write && size <= c.maxImmediate && !t.Signature.Active() && len(ahs) == 0
 }
 
-// expose maps exactly the bytes of t, with no more access than t needs, and
-// advertises them in buffers.
-func (c *conn) expose(s *slot, t *iscsi.Transfer, buffers *iserwire.Header) (register verbs.WR, err error) {
+// expose maps exactly the size bytes of t, which lie in data, with no more access
+// than t needs, and advertises them in buffers.
+func (c *conn) expose(s *slot, t *iscsi.Transfer, data [][]byte, size int, buffers *iserwire.Header) (register verbs.WR, err error) {
 	access, advert := verbs.LocalWrite|verbs.RemoteWrite, &buffers.Read
 	if t.Write {
 		access, advert = verbs.RemoteRead, &buffers.Write
 	}
-	c.data[0] = t.Data
-	c.mapping = verbs.Mapping{Data: c.data[:], Signature: t.Signature, Tuples: t.Tuples, Access: access}
+	c.mapping = verbs.Mapping{
+		Data: data, Offset: t.Offset, Access: access,
+		Signature: t.Signature, Tuples: t.Tuples, MoreTuples: t.MoreTuples,
+	}
 	if register, err = s.lease.Map(&c.mapping, uint64(s.itt)); err != nil {
 		return register, err
 	}
 	w := s.lease.Window()
-	if w.Mapped != len(t.Data) {
+	if w.Mapped != size {
 		s.lease.Finish()
 		return register, fmt.Errorf("the device mapped only %d", w.Mapped)
 	}

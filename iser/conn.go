@@ -31,7 +31,7 @@ type conn struct {
 
 	// Scratch for building a chain. The provider copies it in Post.
 	head    [iserwire.HeaderLen]byte
-	parts   [5][]byte
+	parts   [][]byte
 	data    [1][]byte
 	mapping verbs.Mapping
 	chain   [2]verbs.WR
@@ -103,20 +103,34 @@ func (c *conn) Start(result iscsi.Keys, discovery bool) error {
 func (c *conn) Send(h *pdu.Header, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.post(append(c.chain[:0], c.message(controlID, &iserwire.Header{}, h, nil, data)))
+	c.post(append(c.chain[:0], c.message(controlID, &iserwire.Header{}, h, nil, c.list(data), 0)))
 }
 
-// message builds the Send that carries a PDU. It is valid until c.mu is released.
-func (c *conn) message(id uint64, buffers *iserwire.Header, h *pdu.Header, ahs, data []byte) verbs.WR {
+// list returns data as a scatter list. It is valid until c.mu is released.
+func (c *conn) list(data []byte) [][]byte {
+	c.data[0] = data
+	return c.data[:]
+}
+
+// message builds the Send that carries a PDU, whose data is a scatter list with an
+// offset. It is valid until c.mu is released.
+func (c *conn) message(id uint64, buffers *iserwire.Header, h *pdu.Header, ahs []byte, data [][]byte, offset int) verbs.WR {
 	buffers.Encode(&c.head)
-	h.SetDataLen(len(data))
 	parts := append(c.parts[:0], c.head[:], h[:])
 	if len(ahs) > 0 {
 		parts = append(parts, ahs)
 	}
-	if len(data) > 0 {
-		parts = append(parts, data, padding[:pdu.Pad(len(data))])
+	n := 0
+	for _, b := range data {
+		if b, offset = b[offset:], 0; len(b) > 0 {
+			parts, n = append(parts, b), n+len(b)
+		}
 	}
+	if n > 0 {
+		parts = append(parts, padding[:pdu.Pad(n)])
+	}
+	h.SetDataLen(n)
+	c.parts = parts
 	return verbs.WR{Op: verbs.OpSend, ID: id, Local: parts}
 }
 

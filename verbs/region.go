@@ -22,10 +22,11 @@ type Mapping struct {
 	Data   [][]byte
 	Offset int
 	// Signature makes this a signature region, unless it is zero. Tuples is the
-	// second buffer of a pi.Separate layout.
-	Signature pi.Signature
-	Tuples    []byte
-	Access    Access
+	// second buffer of a pi.Separate layout, and MoreTuples continues it.
+	Signature  pi.Signature
+	Tuples     []byte
+	MoreTuples [][]byte
+	Access     Access
 	// Tag becomes the low byte of the key, where the device lets us choose.
 	Tag uint8
 }
@@ -54,7 +55,7 @@ type Status struct {
 // transfer, an invalidation by either side, and Finish. One goroutine at a time
 // may call its methods.
 type Region interface {
-	// Map points a free Region at memory. It copies the list but borrows the
+	// Map points a free Region at memory. It copies the lists but borrows the
 	// bytes. A signature mapping is all or nothing.
 	Map(m *Mapping) (Window, error)
 	// Finish ends the use. Call it once the key is known to be invalid, or if

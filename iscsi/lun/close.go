@@ -69,12 +69,9 @@ func (d *Disk) settleDown(ctx context.Context) error {
 	if d.geometry.ReadOnly || d.State() != Running && d.cache.clean() {
 		return nil
 	}
-	w := make(waiter, 1)
-	d.queues[0].submit(&block.Request{Op: block.OpFlush, Owner: w}, nil, true)
-	d.Kick()
 	var err error
 	select {
-	case err = <-w:
+	case err = <-block.Start(lastCall{d.queues[0]}, block.Request{Op: block.OpFlush}):
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
@@ -84,9 +81,7 @@ func (d *Disk) settleDown(ctx context.Context) error {
 	return nil
 }
 
-// waiter owns one request, and has room for its result.
-type waiter chan error
+// lastCall is a queue as Close uses it, once it refuses everybody else.
+type lastCall struct{ *queue }
 
-func (w waiter) Complete(_ *block.Request, err error) { w <- err }
-
-func (waiter) BatchEnd() {}
+func (q lastCall) Submit(r *block.Request) { q.submit(r, true) }

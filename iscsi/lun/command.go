@@ -9,6 +9,7 @@ import (
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
 )
 
 // job is a request on its way through a queue.
@@ -22,6 +23,14 @@ type job struct {
 	started int64    // by the stopwatch
 	repeats int      // how often it started over because of a loss
 	err     error    // of the first command that failed
+
+	data, tuples cursor // behind what is cut, if the request has those lists
+}
+
+// rewind puts j at the start of its request.
+func (j *job) rewind(losses uint64) {
+	j.op, j.cut, j.waiting, j.losses = j.req.Op, 0, true, losses
+	j.data, j.tuples = cursor(j.req.Data), cursor(j.req.PI.Tuples)
 }
 
 // command is one part of a job.
@@ -46,6 +55,16 @@ type command struct {
 	// refusal is the target's PI error while the blocks are read once more, with
 	// the target's checks off, to learn the values that its sense data lacks.
 	refusal *PIError
+
+	// These back the lists of the Transfer, and keep their room from use to use.
+	segments, moreTuples [][]byte
+}
+
+// release lets go of the job and of the caller's memory.
+func (c *command) release() {
+	clear(c.segments)
+	clear(c.moreTuples)
+	c.job, c.Transfer, c.segments, c.moreTuples = nil, iscsi.Transfer{}, c.segments[:0], c.moreTuples[:0]
 }
 
 // cut makes c the next command of j.
@@ -68,19 +87,45 @@ func (d *Disk) cut(j *job, c *command) {
 	case block.OpWriteZeroes:
 		d.zero(c, left)
 	default:
-		write := j.op == block.OpWrite
-		c.blocks, c.fua = min(left, f.maxBlocks), write && r.FUA && f.mode.FUA
-		rw := scsi.RW{Write: write, FUA: c.fua, LBA: c.lba, Blocks: uint32(c.blocks)}
-		f.rw(&c.Task, rw, r.Buf[j.cut:][:c.blocks*f.blockSize], scsi.ProtectAll)
+		f.readOrWrite(c, min(left, f.maxBlocks))
 	}
 	j.cut += int64(c.blocks) * int64(f.blockSize)
 	j.waiting = j.cut < r.Size
 }
 
+// readOrWrite makes c move the next blocks of its job, to or from the caller's memory.
+func (f *format) readOrWrite(c *command, blocks int) {
+	j, r := c.job, c.job.req
+	c.Transfer = iscsi.Transfer{Write: j.op == block.OpWrite}
+	c.blocks, c.fua = blocks, c.Write && r.FUA && f.mode.FUA
+	switch size := blocks * f.blockSize; {
+	case !isScattered(r):
+		c.Data = r.Buf[j.cut:][:size]
+	case len(j.data.run()) >= size:
+		c.Data = j.data.next(size)
+	default:
+		c.Offset, c.segments = j.data.Offset, append(c.segments, j.data.Segments[0])
+		c.segments = j.data.appendNext(c.segments, size-len(j.data.next(size)))
+		c.Segments = c.segments
+	}
+	if f.piType != pi.None {
+		c.Signature = pi.Signature{Params: f.callerParams(c.lba, &r.PI), Wire: true}
+	}
+	if hasTuples(r) {
+		c.Signature.Memory, c.Tuples = pi.Separate, j.tuples.next(blocks*pi.TupleLen)
+		c.moreTuples = j.tuples.appendNext(c.moreTuples, blocks*pi.TupleLen-len(c.Tuples))
+		c.MoreTuples = c.moreTuples
+	}
+	c.CDB = f.cdb(scsi.RW{
+		Write: c.Write, FUA: c.fua, LBA: c.lba, Blocks: uint32(blocks),
+		Protect: protectFor(&c.Signature.Params), AppTag: c.Signature.AppTag, AppMask: c.Signature.AppMask,
+	})
+}
+
 // reread turns a read that the target refused for its PI into one that it will not check.
 func (f *format) reread(c *command, refusal *PIError) {
 	c.refusal = refusal
-	f.rw(&c.Task, scsi.RW{LBA: c.lba, Blocks: uint32(c.blocks)}, c.Data, scsi.ProtectUnchecked)
+	c.CDB = f.cdb(scsi.RW{LBA: c.lba, Blocks: uint32(c.blocks), Protect: scsi.ProtectUnchecked})
 }
 
 // movedAll checks a command that the target calls a success. Buffers are used
@@ -102,13 +147,10 @@ func (c *command) verify() error {
 	case err != nil && c.op != block.OpTrim: // a discard is only a hint
 		return err
 	case !c.PI.OK():
-		bad := c.PI.First
-		return &PIError{
-			LBA: c.lba + uint64(bad.Block), Field: bad.Field,
-			Expected: bad.Expected, Actual: bad.Actual, HasValues: true,
-			Write: c.Write, ByTarget: c.refusal != nil,
-		}
-	case c.Signature.Wire && !c.Write && checked != c.blocks:
+		bad := mismatchAt(c.lba, c.PI.First, c.Write)
+		bad.ByTarget = c.refusal != nil
+		return bad
+	case c.Signature.Check != 0 && !c.Write && checked != c.blocks:
 		return fmt.Errorf("the transport checked only %d of %d blocks", checked, c.blocks)
 	}
 	return nil
@@ -139,16 +181,7 @@ var opNames = map[block.Op]string{block.OpRead: "read", block.OpWrite: "write", 
 
 // explain adds to err which command failed, and what a client can tell apart.
 func (c *command) explain(err error) error {
-	sense, _ := errors.AsType[scsi.Sense](err)
-	switch {
-	case hasStatus(err, scsi.StatusReservationConflict):
-		err = fmt.Errorf("%w: another initiator has reserved the LUN, or has preempted this one", err)
-	case sense.Code == scsi.CodeNoSpace:
-		err = fmt.Errorf("%w: %w; free space on the target, or discard unused blocks", block.ErrNoSpace, err)
-	case sense.Code.ASC() == scsi.CodeWriteProtected.ASC():
-		err = fmt.Errorf("%w: %w", block.ErrReadOnly, err)
-	}
-	if c.op == block.OpFlush {
+	if err = classify(err); c.op == block.OpFlush {
 		return fmt.Errorf("flush: %w", err)
 	}
 	return fmt.Errorf("%s %d blocks at LBA %d: %w", opNames[c.op], c.blocks, c.lba, err)

@@ -1,4 +1,4 @@
-// Package lun presents a SCSI logical unit as an block.Disk. It probes the LUN,
+// Package lun presents a SCSI logical unit as a block.Disk. It probes the LUN,
 // splits requests to fit the target, keeps protection information on every block
 // that crosses the wire, and carries I/O over lost connections and failed paths.
 //
@@ -9,7 +9,6 @@ package lun
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -69,7 +68,10 @@ type Disk struct {
 	closeErr   error
 }
 
-var _ block.SharedDisk = (*Disk)(nil)
+var (
+	_ block.SharedDisk     = (*Disk)(nil)
+	_ block.MultiQueueDisk = (*Disk)(nil)
+)
 
 // Info describes the LUN and how it is used.
 func (d *Disk) Info() Info {
@@ -196,36 +198,24 @@ func (d *Disk) Submit(r *block.Request) {
 	if n := uint64(len(d.queues)); n > 1 {
 		q = d.queues[d.turn.Add(uint64(min(max(r.Size, 4096), turnLen)))/turnLen%n]
 	}
-	q.submit(r, d.check(r), false)
+	q.Submit(r)
 }
 
 // Kick implements block.Disk.
 func (d *Disk) Kick() {
 	for _, q := range d.queues {
-		if q.unkicked.Swap(false) {
-			q.kick()
-		}
+		q.Kick()
 	}
 }
 
-func (d *Disk) check(r *block.Request) error {
-	g := d.Geometry()
-	switch {
-	case r.Op == block.OpFlush:
-		return nil
-	case r.Op != block.OpRead && g.ReadOnly:
-		return block.ErrReadOnly
-	case r.Op > block.OpWriteZeroes, r.Op == block.OpTrim && !g.Trim:
-		return fmt.Errorf("the disk does not have operation %d", r.Op)
-	case r.Off < 0 || r.Size <= 0 || r.Size > g.Size-r.Off || (r.Off|r.Size)&int64(g.BlockSize-1) != 0:
-		return fmt.Errorf("%d bytes at offset %d are not whole blocks of %d inside a disk of %d", r.Size, r.Off, g.BlockSize, g.Size)
-	case hasData(r.Op) && r.Size != int64(len(r.Buf)):
-		return fmt.Errorf("a request for %d bytes has a buffer of %d", r.Size, len(r.Buf))
+// Queues implements block.MultiQueueDisk. Each of the Config.Queues has a session of its own.
+func (d *Disk) Queues() []block.Queue {
+	queues := make([]block.Queue, len(d.queues))
+	for i, q := range d.queues {
+		queues[i] = q
 	}
-	return nil
+	return queues
 }
-
-func hasData(op block.Op) bool { return op == block.OpRead || op == block.OpWrite }
 
 // signal wakes one goroutine. Sends that it has not yet seen count as one.
 type signal chan struct{}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
@@ -58,6 +59,26 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 
 		provisioning: newProvisioning(f, piType),
 	}, nil
+}
+
+// geometry describes the LUN as f uses it, but for its size.
+func (f *format) geometry(found *findings, readOnly bool) block.Geometry {
+	size, limits := int64(f.blockSize), &found.limits
+	g := block.Geometry{
+		BlockSize: f.blockSize, ReadOnly: readOnly,
+		Trim: !readOnly && f.unmapBlocks > 0, WriteZeroes: !readOnly,
+		PIType: f.piType, MaxSegments: maxSegments,
+
+		PhysicalBlockSize:  f.blockSize << found.capacity.PhysicalExponent,
+		OptimalGranularity: size * int64(limits.OptimalGranularity),
+		OptimalTransfer:    size * int64(limits.OptimalTransfer),
+		MaxTransfer:        size * int64(f.maxBlocks),
+	}
+	if g.Trim {
+		g.MaxTrim = size * int64(f.unmapBlocks)
+		g.TrimGranularity, g.TrimAlignment = size*int64(limits.UnmapGranularity), size*int64(limits.UnmapAlignment)
+	}
+	return g
 }
 
 // stride returns the bytes of a block on the wire.
@@ -116,6 +137,32 @@ func (f *format) params(lba uint64) pi.Params {
 		p.Check |= pi.FieldRefTag
 	}
 	return p
+}
+
+// callerParams is params with the checks that a request asks for.
+func (f *format) callerParams(lba uint64, asked *block.Protection) pi.Params {
+	p := f.params(lba)
+	if asked.AppMask != 0 && asked.Ignore&pi.FieldAppTag == 0 {
+		p.AppTag, p.AppMask, p.Check = asked.AppTag, asked.AppMask, p.Check|pi.FieldAppTag
+	}
+	p.Check &^= asked.Ignore
+	return p
+}
+
+// protectFor has the target make the checks of p, as far as the PROTECT field can say them.
+func protectFor(p *pi.Params) scsi.Protect {
+	guard, refTag := p.Check&pi.FieldGuard != 0, p.Check&pi.FieldRefTag != 0
+	switch {
+	case p.Type == pi.None:
+		return scsi.ProtectNone
+	case guard && (refTag || p.Type == pi.Type3):
+		return scsi.ProtectAll
+	case guard:
+		return scsi.ProtectGuard
+	case refTag:
+		return scsi.ProtectTags
+	}
+	return scsi.ProtectUnchecked
 }
 
 func (f *format) cdb(rw scsi.RW) scsi.CDB {

@@ -67,13 +67,14 @@ type Stats struct {
 	Retries    uint64
 	Reconnects uint64
 
-	// PIErrors counts the commands that failed a protection check at either end.
+	// PIErrors counts the commands that failed a protection check at either end, and
+	// the writes that came with a wrong tuple.
 	PIErrors uint64
 	// Blocks that were read with PI: those that passed their checks, and those
 	// whose tuple turned the checks off because they were never written.
 	PIBlocksVerified, PIBlocksUnchecked uint64
 	// PIBlocksFailed counts the bad blocks in the commands of PIErrors. It is one
-	// for a command whose blocks only the target has judged.
+	// for a write, and for a command whose blocks only the target has judged.
 	PIBlocksFailed uint64
 
 	// InFlight is the number of requests that are pending now.

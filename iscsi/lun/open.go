@@ -174,10 +174,7 @@ func (d *Disk) adopt(l *link) (err error) {
 	}
 	readOnly := d.cfg.ReadOnly || f.mode.WriteProtected
 	d.size.Store(f.size())
-	d.geometry = block.Geometry{
-		BlockSize: d.format.blockSize, ReadOnly: readOnly,
-		Trim: !readOnly && d.format.unmapBlocks > 0, WriteZeroes: !readOnly,
-	}
+	d.geometry = d.format.geometry(f, readOnly)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.info = Info{

@@ -132,15 +132,19 @@ func (q *queue) failed(c *command, err error) {
 		bad, isPI = c.refusal, true
 	}
 	if isPI {
-		q.stats.PIErrors++
-		q.stats.PIBlocksFailed += uint64(c.badBlocks(bad))
-		q.disk.events.report(Event{Kind: EventPIError, Err: bad})
+		q.reportPI(bad, c.badBlocks(bad))
 		q.retire(c, bad)
 		return
 	}
 	err = c.explain(err)
 	q.disk.events.report(Event{Kind: EventCommandFailed, Err: err})
 	q.retire(c, err)
+}
+
+func (q *queue) reportPI(bad *PIError, blocks int) {
+	q.stats.PIErrors++
+	q.stats.PIBlocksFailed += uint64(blocks)
+	q.disk.events.report(Event{Kind: EventPIError, Err: bad})
 }
 
 // The unit attentions that package scsi has no name for.

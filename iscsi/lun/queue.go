@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -57,18 +58,34 @@ func take[T any](spares *[]*T) *T {
 	return item
 }
 
-// submit queues r, or fails it with err. The Disk's last flush is not refused.
-func (q *queue) submit(r *block.Request, err error, last bool) {
+// Submit implements block.Queue.
+func (q *queue) Submit(r *block.Request) { q.submit(r, false) }
+
+// Kick implements block.Queue.
+func (q *queue) Kick() {
+	if q.unkicked.Swap(false) {
+		q.kick()
+	}
+}
+
+// submit queues r, or fails it. The Disk's last flush is not refused.
+func (q *queue) submit(r *block.Request, last bool) {
+	err := q.disk.check(r)
+	bad, isPI := errors.AsType[*PIError](err)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	j := take(&q.spareJobs)
 	if j == nil {
 		j = new(job)
 	}
-	if err == nil && !last {
+	switch {
+	case q.refusal != nil && !last && (err == nil || isPI): // a closed Disk reports no event
 		err = q.refusal
+	case isPI:
+		q.reportPI(bad, 1)
 	}
-	*j = job{req: r, op: r.Op, waiting: true, losses: q.disk.cache.losses.Load(), started: q.watch.start(), err: err}
+	*j = job{req: r, started: q.watch.start(), err: err}
+	j.rewind(q.disk.cache.losses.Load())
 	q.stats.InFlight++
 	q.unkicked.Store(true)
 	if err != nil {
@@ -148,7 +165,7 @@ func (q *queue) retire(c *command, err error) {
 		j.err = err
 	}
 	j.pending--
-	c.job, c.Transfer = nil, iscsi.Transfer{}
+	c.release()
 	q.spareCommands = append(q.spareCommands, c)
 	q.settle(j)
 }
@@ -164,7 +181,8 @@ func (q *queue) settle(j *job) {
 	case r.Op == block.OpFlush && d.takeLoss(r.Owner), r.Op != block.OpRead && d.cache.losses.Load() != j.losses:
 		// The parts of a write that were acknowledged before the loss may be among what is gone.
 		if r.Op != block.OpFlush && j.repeats < maxLosses {
-			*j = job{req: r, op: r.Op, waiting: true, losses: d.cache.losses.Load(), started: j.started, repeats: j.repeats + 1}
+			j.repeats++
+			j.rewind(d.cache.losses.Load())
 			q.waiting.Push(j)
 			return
 		}
@@ -226,7 +244,8 @@ func (q *queue) deliver() {
 		for i := range n {
 			j := q.finished.Pop()
 			q.watch.stop(j)
-			batch[i].req, batch[i].err, j.req = j.req, j.err, nil
+			batch[i].req, batch[i].err = j.req, j.err
+			j.req, j.data, j.tuples = nil, cursor{}, cursor{}
 			q.spareJobs = append(q.spareJobs, j)
 		}
 		q.stats.InFlight -= uint64(n)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -153,7 +154,7 @@ func (d *Disk) recover(ctx context.Context, last *path, cause error, deadline <-
 	case l = <-found:
 	case <-deadline:
 		err := fmt.Errorf("there is no connection to the target: %w", cause)
-		d.fail(Failed, err)
+		d.fail(Failed, kindError{err, block.ErrTransport})
 		d.events.report(Event{Kind: EventGaveUp, Err: err})
 		l = <-found
 	}

@@ -28,11 +28,11 @@ type slot struct {
 	lun   uint64
 	write bool
 
-	// The transfer is data, or view if it has protection work.
-	data      []byte
-	view      wirebuf.View
-	protected bool
-	length    int // on the wire
+	// The transfer is data, or view if it has protection work or is scattered.
+	data   []byte
+	view   wirebuf.View
+	viewed bool
+	length int // on the wire
 
 	// moved counts the wire bytes that have arrived, or that are queued or sent.
 	// The session negotiates data in order, so they begin at 0 and have no hole.
@@ -48,9 +48,13 @@ type slot struct {
 
 // begin makes s the slot of a command.
 func (s *slot) begin(h *pdu.Header, t *iscsi.Transfer) error {
-	if s.protected = t.Signature.Active(); s.protected {
-		if err := s.view.Reset([][]byte{t.Data}, 0, t.Tuples, &t.Signature); err != nil {
-			return fmt.Errorf("protect a buffer of %d bytes: %w", len(t.Data), err)
+	if s.viewed = t.Signature.Active() || len(t.Segments) > 0; s.viewed {
+		data := t.Segments
+		if len(data) == 0 {
+			data = [][]byte{t.Data}
+		}
+		if err := s.view.Reset(data, t.Offset, t.Tuples, &t.Signature, t.MoreTuples...); err != nil {
+			return fmt.Errorf("protect a buffer of %d bytes: %w", t.DataLen(), err)
 		}
 	}
 	s.itt, s.phase, s.lun, s.write = h.Get(pdu.ITT), sent, h.LUN(), t.Write
@@ -60,7 +64,7 @@ func (s *slot) begin(h *pdu.Header, t *iscsi.Transfer) error {
 
 // next returns the n wire bytes that follow those moved.
 func (s *slot) next(n int) tcpwire.Payload {
-	if s.protected {
+	if s.viewed {
 		return tcpwire.Payload{View: &s.view, Offset: s.moved, Len: n}
 	}
 	return tcpwire.Payload{Bytes: s.data, Offset: s.moved, Len: n}
@@ -166,7 +170,7 @@ func (c *conn) Cancel(h *pdu.Header) {
 // needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
 	p := iscsi.Placement{Filled: s.moved}
-	if s.protected {
+	if s.viewed {
 		p.PI = s.view.Finish()
 	}
 	s.data = nil

@@ -97,7 +97,7 @@ func (r *region) point(m *verbs.Mapping) error {
 	case m.Access&verbs.RemoteRead != 0 && inbound && signed:
 		return errors.New("a signature works in one direction, so the peer cannot read an inbound mapping")
 	}
-	if err := r.view.Reset(m.Data, m.Offset, m.Tuples, &m.Signature); err != nil {
+	if err := r.view.Reset(m.Data, m.Offset, m.Tuples, &m.Signature, m.MoreTuples...); err != nil {
 		return err
 	}
 	switch n, limit := r.view.Len(), r.conn.regionLen; {

@@ -15,8 +15,9 @@
 // # Memory
 //
 // A buffer without a signature that lies in the arena goes to the device as it
-// is. Any other goes through the region's own buffer, in wire layout, and with
-// [Standing] all do. An outbound one is filled by Map. An inbound one is checked
+// is. Any other goes through the region's own buffer, in wire layout: a scatter
+// list, memory of the caller's own, and with [Standing] everything.
+// An outbound one is filled by Map. An inbound one is checked
 // and copied out by Finish, when the key is dead.
 //
 // A device does not say which bytes a peer wrote. So Map clears an inbound
@@ -59,6 +60,7 @@
 // The adapter works on the arena in place, so a block that arrives in part keeps
 // earlier bytes rather than zeros. Tuples are preset and counted as above.
 // Software still does a signature that has no tuples on the wire, or has them
-// interleaved in memory. On the accepting side an invalidation may overtake the
+// interleaved in memory, or whose blocks or tuples lie in several pieces.
+// On the accepting side an invalidation may overtake the
 // Write before it and end the link, so the embedded target does not offload.
 package rdmacore

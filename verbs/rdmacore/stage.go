@@ -54,7 +54,7 @@ func (r *region) lay(m *verbs.Mapping) error {
 	case m.Access&verbs.RemoteRead != 0 && u.inbound() && signed:
 		return errors.New("a signature works in one direction, so the peer cannot read an inbound mapping")
 	}
-	if err := s.view.Reset(m.Data, m.Offset, m.Tuples, &m.Signature); err != nil {
+	if err := s.view.Reset(m.Data, m.Offset, m.Tuples, &m.Signature, m.MoreTuples...); err != nil {
 		return err
 	}
 	n := min(s.view.Len(), len(r.buffer))
@@ -72,7 +72,7 @@ func (r *region) lay(m *verbs.Mapping) error {
 		}
 	}
 	switch first := m.Data[0][m.Offset:]; {
-	case len(first) < u.window.Mapped:
+	case len(first) < u.window.Mapped, len(m.MoreTuples) > 0:
 		r.layCopy()
 	case !signed && r.reaches(first[:n]):
 		s.kind, u.mem, u.span = direct, first[:n], &r.conn.arena

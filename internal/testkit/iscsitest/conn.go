@@ -25,7 +25,11 @@ func (r *Request) Text() pdu.Text {
 func (r *Request) view() *wirebuf.View {
 	v := new(wirebuf.View)
 	t := &r.transfer
-	if err := v.Reset([][]byte{t.Data}, 0, t.Tuples, &t.Signature); err != nil {
+	data := t.Segments
+	if len(data) == 0 {
+		data = [][]byte{t.Data}
+	}
+	if err := v.Reset(data, t.Offset, t.Tuples, &t.Signature, t.MoreTuples...); err != nil {
 		panic(err)
 	}
 	return v
@@ -168,7 +172,7 @@ func (c *Conn) Respond(r *Request, a Answer) {
 	h.Set(pdu.Residual, uint32(max(a.Residual, -a.Residual)))
 
 	p := iscsi.Placement{Filled: -1}
-	if len(r.transfer.Data) > 0 && !r.transfer.Write {
+	if r.transfer.DataLen() > 0 && !r.transfer.Write {
 		v := r.view()
 		v.Place(a.Data[:min(len(a.Data), v.Len())], 0)
 		p.Filled = v.Filled()

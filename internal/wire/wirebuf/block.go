@@ -17,22 +17,17 @@ func (v *View) record(res pi.Result, n int) {
 }
 
 // contiguous returns the memory of up to limit blocks from block on, and their
-// number. It stops at the first block that straddles two elements.
-func (v *View) contiguous(block, limit int) ([]byte, int) {
-	data := v.mem.from(block * v.memStride)
-	n := limit
+// number. It stops at the first block or tuple that straddles two elements.
+func (v *View) contiguous(block, limit int) (data, tuples []byte, n int) {
+	data, n = v.mem.from(block*v.memStride), limit
 	if len(data) < n*v.memStride {
 		n = len(data) / v.memStride
 	}
-	return data[:n*v.memStride], n
-}
-
-// tuplesFrom returns the tuples from block on, if they have a buffer of their own.
-func (v *View) tuplesFrom(block int) []byte {
-	if v.tuples == nil {
-		return nil
+	if v.tuples.size > 0 {
+		tuples = v.tuples.from(block * pi.TupleLen)
+		n = min(n, len(tuples)/pi.TupleLen)
 	}
-	return v.tuples[block*pi.TupleLen:]
+	return data[:n*v.memStride], tuples, n
 }
 
 func (v *View) wireLayout() pi.Layout {
@@ -58,7 +53,7 @@ func (v *View) loadTuple(block int, t *[pi.TupleLen]byte) {
 		v.mem.read(t[:], block*v.memStride+v.sig.BlockSize)
 		return
 	}
-	copy(t[:], v.tuplesFrom(block))
+	v.tuples.read(t[:], block*pi.TupleLen)
 }
 
 // storeTuple writes b to a block's tuple, from its byte at.
@@ -67,7 +62,7 @@ func (v *View) storeTuple(block int, b []byte, at int) {
 		v.mem.write(b, block*v.memStride+v.sig.BlockSize+at)
 		return
 	}
-	copy(v.tuplesFrom(block)[at:], b)
+	v.tuples.write(b, block*pi.TupleLen+at)
 }
 
 // verify checks one block in memory against its stored tuple.

@@ -31,7 +31,7 @@ func (v *View) gatherBlocks(dst []byte, block int) int {
 	if counts && block < v.settled {
 		limit, counts = min(limit, v.settled-block), false
 	}
-	data, n := v.contiguous(block, limit)
+	data, tuples, n := v.contiguous(block, limit)
 	if n == 0 {
 		return 0
 	}
@@ -41,7 +41,7 @@ func (v *View) gatherBlocks(dst []byte, block int) int {
 		p.Check = 0
 	}
 	res := pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst},
-		pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: v.tuplesFrom(block)})
+		pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples})
 	if counts {
 		v.record(res, n)
 	}

@@ -52,14 +52,14 @@ func (v *View) turnInbound() {
 	if v.sig.Memory == pi.DataOnly {
 		n := v.length / v.wireStride * pi.TupleLen
 		v.side = slices.Grow(v.side[:0], n)[:n]
-		v.tuples = v.side
+		v.tuples.add(v.side)
 	}
 }
 
 // placeBlocks places as many whole blocks as one pass can, and returns their
 // wire bytes.
 func (v *View) placeBlocks(src []byte, block int) int {
-	data, n := v.contiguous(block, len(src)/v.wireStride)
+	data, tuples, n := v.contiguous(block, len(src)/v.wireStride)
 	if n == 0 {
 		return 0
 	}
@@ -71,7 +71,7 @@ func (v *View) placeBlocks(src []byte, block int) int {
 	if layout == pi.DataOnly {
 		layout = pi.Separate // into side
 	}
-	res := pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: v.tuplesFrom(block)},
+	res := pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples},
 		pi.Buffer{Layout: v.wireLayout(), Data: src[:n*v.wireStride]})
 	if !v.deferred {
 		v.record(res, n)

@@ -26,13 +26,17 @@ func (s *scatter) reset(data [][]byte, offset int) error {
 		return fmt.Errorf("offset %d is outside the first element, which has %d bytes", offset, first)
 	}
 	for _, b := range data {
-		if b = b[offset:]; len(b) > 0 {
-			s.pieces = append(s.pieces, piece{b, s.size})
-			s.size += len(b)
-		}
+		s.add(b[offset:])
 		offset = 0
 	}
 	return nil
+}
+
+func (s *scatter) add(b []byte) {
+	if len(b) > 0 {
+		s.pieces = append(s.pieces, piece{b, s.size})
+		s.size += len(b)
+	}
 }
 
 func (s *scatter) release() {

@@ -18,7 +18,7 @@ import (
 // concurrent use.
 type View struct {
 	mem    scatter
-	tuples []byte // the caller's if the layout is Separate, or side once a DataOnly one is inbound
+	tuples scatter // the caller's if the layout is Separate, or side once a DataOnly one is inbound
 	sig    pi.Signature
 	length int
 
@@ -39,13 +39,14 @@ type View struct {
 
 // Reset starts a use. It copies the list and sig, and borrows the bytes until
 // Finish. offset skips that many bytes of data[0], and blocks may straddle
-// elements. tuples is the second buffer of a pi.Separate layout. A zero sig
-// makes a plain scatter list. After an error the View is empty.
-func (v *View) Reset(data [][]byte, offset int, tuples []byte, sig *pi.Signature) error {
+// elements. tuples is the second buffer of a pi.Separate layout, and
+// moreTuples continues it. A zero sig makes a plain scatter list. After an error
+// the View is empty.
+func (v *View) Reset(data [][]byte, offset int, tuples []byte, sig *pi.Signature, moreTuples ...[]byte) error {
 	v.release()
 	err := v.mem.reset(data, offset)
 	if err == nil && sig.Active() {
-		err = v.protect(tuples, sig)
+		err = v.protect(tuples, moreTuples, sig)
 	}
 	if err != nil {
 		v.release()
@@ -55,7 +56,7 @@ func (v *View) Reset(data [][]byte, offset int, tuples []byte, sig *pi.Signature
 	return nil
 }
 
-func (v *View) protect(tuples []byte, sig *pi.Signature) error {
+func (v *View) protect(tuples []byte, moreTuples [][]byte, sig *pi.Signature) error {
 	if err := sig.Validate(); err != nil {
 		return err
 	}
@@ -68,10 +69,13 @@ func (v *View) protect(tuples []byte, sig *pi.Signature) error {
 	case pi.Interleaved:
 		v.memStride += pi.TupleLen
 	case pi.Separate:
-		if blocks := v.mem.size / v.memStride; len(tuples) < blocks*pi.TupleLen {
-			return fmt.Errorf("%d blocks need %d bytes of tuples, not %d", blocks, blocks*pi.TupleLen, len(tuples))
+		v.tuples.add(tuples)
+		for _, b := range moreTuples {
+			v.tuples.add(b)
 		}
-		v.tuples = tuples
+		if blocks := v.mem.size / v.memStride; v.tuples.size < blocks*pi.TupleLen {
+			return fmt.Errorf("%d blocks need %d bytes of tuples, not %d", blocks, blocks*pi.TupleLen, v.tuples.size)
+		}
 	default:
 		return fmt.Errorf("unknown memory layout %d", sig.Memory)
 	}
@@ -105,8 +109,9 @@ func (v *View) Finish() pi.Result {
 
 func (v *View) release() {
 	v.mem.release()
+	v.tuples.release()
 	v.arrived.reset()
-	v.tuples, v.length, v.memStride, v.wireStride = nil, 0, 0, 0
+	v.length, v.memStride, v.wireStride = 0, 0, 0
 	v.settled, v.result, v.inbound, v.deferred = 0, pi.Result{}, false, false
 }
 

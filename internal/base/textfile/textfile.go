@@ -2,14 +2,14 @@
 package textfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxSize is the size of the largest file that Read takes.
@@ -34,20 +34,8 @@ func Read(path string) ([]byte, fs.FileMode, error) {
 }
 
 // Lines splits content at LF, CRLF or CR. It undoes the encodings that editors
-// announce with a byte-order mark.
+// announce with a byte-order mark, and leaves other bytes as they are.
 func Lines(content []byte) []string {
-	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decode(content)), "\n")
-}
-
-func decode(b []byte) string {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(b) >= 2 && order.Uint16(b) == 0xFEFF {
-			var units []uint16
-			for b = b[2:]; len(b) >= 2; b = b[2:] {
-				units = append(units, order.Uint16(b))
-			}
-			return string(utf16.Decode(units))
-		}
-	}
-	return string(bytes.TrimPrefix(b, []byte("\uFEFF")))
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // bad UTF-16 gives U+FFFD, not an error
+	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n")
 }

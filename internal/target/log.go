@@ -2,9 +2,11 @@ package target
 
 import (
 	"fmt"
-	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/iserctl/iserctl/internal/base/lossy"
 	"github.com/iserctl/iserctl/internal/base/printable"
 )
 
@@ -26,54 +28,45 @@ const (
 
 // logger passes lines to a function that may be slow, and never waits for it.
 type logger struct {
-	lines chan string
-	done  chan struct{}
-
-	mu      sync.Mutex
-	due     [numTopics]time.Time // when the lines so far will be paid for
-	dropped int
+	logf   func(format string, args ...any) // may be nil
+	lines  *lossy.Queue[string]
+	limits [numTopics]*rate.Limiter
 }
 
 func newLogger(logf func(format string, args ...any)) *logger {
-	l := &logger{lines: make(chan string, numTopics*logBurst), done: make(chan struct{})}
-	go func() {
-		defer close(l.done)
-		for line := range l.lines {
-			if logf != nil {
-				logf("%s", printable.Line(line))
-			}
-		}
-	}()
+	l := &logger{logf: logf}
+	for t := range l.limits {
+		l.limits[t] = rate.NewLimiter(rate.Every(logInterval), logBurst)
+	}
+	l.lines = lossy.Start(int(numTopics)*logBurst, func(line string, gap uint64) {
+		l.reportGap(gap)
+		l.write(line)
+	})
 	return l
 }
 
 func (l *logger) printf(t topic, format string, args ...any) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	if l.due[t].Before(now) {
-		l.due[t] = now
+	if l.limits[t].Allow() {
+		l.lines.Put(fmt.Sprintf(format, args...))
+	} else {
+		l.lines.Drop()
 	}
-	const room = 2 // for this line, and for the count in front of it
-	if l.due[t].Sub(now) > (logBurst-1)*logInterval || cap(l.lines)-len(l.lines) < room {
-		l.dropped++
-		return
-	}
-	l.due[t] = l.due[t].Add(logInterval)
-	l.reportDropped()
-	l.lines <- fmt.Sprintf(format, args...)
 }
 
-func (l *logger) reportDropped() {
-	if l.dropped > 0 {
-		l.lines <- fmt.Sprintf("%d events came too fast to be logged", l.dropped)
-		l.dropped = 0
+func (l *logger) write(line string) {
+	if l.logf != nil {
+		l.logf("%s", printable.Line(line))
+	}
+}
+
+func (l *logger) reportGap(n uint64) {
+	if n > 0 {
+		l.write(fmt.Sprintf("%d events came too fast to be logged", n))
 	}
 }
 
 // close follows the last printf, and waits for the lines to be passed on.
 func (l *logger) close() {
-	l.reportDropped()
-	close(l.lines)
-	<-l.done
+	l.lines.Close()
+	l.reportGap(l.lines.TakeGap())
 }

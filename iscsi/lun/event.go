@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/base/lossy"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -69,28 +70,20 @@ const eventBacklog = 1024
 
 // reporter takes events off the I/O path, which must never wait for a log.
 type reporter struct {
-	events  chan Event
-	done    chan struct{}
+	events  *lossy.Queue[Event]
 	dropped atomic.Uint64
 }
 
 func newReporter(listen func(Event)) *reporter {
-	r := &reporter{events: make(chan Event, eventBacklog), done: make(chan struct{})}
-	go func() {
-		defer close(r.done)
-		for e := range r.events {
-			if listen != nil {
-				listen(e)
-			}
+	return &reporter{events: lossy.Start(eventBacklog, func(e Event, _ uint64) {
+		if listen != nil {
+			listen(e)
 		}
-	}()
-	return r
+	})}
 }
 
 func (r *reporter) report(e Event) {
-	select {
-	case r.events <- e:
-	default:
+	if !r.events.Put(e) {
 		r.dropped.Add(1)
 	}
 }
@@ -98,11 +91,5 @@ func (r *reporter) report(e Event) {
 // listenerGrace bounds the wait for the listener, which may itself be the caller.
 const listenerGrace = time.Second
 
-// close lets the listener have the last events. Nothing may report after it.
-func (r *reporter) close() {
-	close(r.events)
-	select {
-	case <-r.done:
-	case <-time.After(listenerGrace):
-	}
-}
+// close lets the listener have the last events.
+func (r *reporter) close() { r.events.CloseWithin(listenerGrace) }

@@ -8,8 +8,9 @@ package trace
 import (
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/iserctl/iserctl/internal/base/lossy"
 )
 
 // Line is one PDU, or one event in the life of a connection.
@@ -27,40 +28,26 @@ func (l Line) String() string {
 // backlog is how many lines wait for a slow output.
 const backlog = 4096
 
-type output struct {
-	lines   chan queued
-	dropped atomic.Uint64
-}
-
-// queued is a line, and the number that were dropped just before it.
-type queued struct {
-	Line
-	gap uint64
-}
-
 var (
 	mu      sync.RWMutex
-	outputs = map[*output]bool{}
+	outputs = map[*lossy.Queue[Line]]bool{}
 )
 
 // Start passes the trace to write, on a goroutine of its own. While write is slow,
 // lines are dropped, and a line in their place gives their number. stop returns
 // when write has had the rest. It may be called more than once.
 func Start(write func(Line)) (stop func()) {
-	o := &output{lines: make(chan queued, backlog)}
 	reportGap := func(n uint64, at time.Time) {
 		if n > 0 {
 			write(Line{Time: at, Text: fmt.Sprintf("%d lines came too fast to be traced", n)})
 		}
 	}
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		for q := range o.lines {
-			reportGap(q.gap, q.Time)
-			write(q.Line)
-			if len(o.lines) == 0 {
-				reportGap(o.dropped.Swap(0), time.Now())
-			}
+	var o *lossy.Queue[Line]
+	o = lossy.Start(backlog, func(l Line, gap uint64) {
+		reportGap(gap, l.Time)
+		write(l)
+		if o.Len() == 0 {
+			reportGap(o.TakeGap(), time.Now())
 		}
 	})
 	mu.Lock()
@@ -70,9 +57,8 @@ func Start(write func(Line)) (stop func()) {
 		mu.Lock()
 		delete(outputs, o)
 		mu.Unlock()
-		close(o.lines)
-		writer.Wait()
-		reportGap(o.dropped.Swap(0), time.Now())
+		o.Close()
+		reportGap(o.TakeGap(), time.Now())
 	})
 }
 
@@ -81,11 +67,6 @@ func Add(l Line) {
 	mu.RLock()
 	defer mu.RUnlock()
 	for o := range outputs {
-		gap := o.dropped.Swap(0)
-		select {
-		case o.lines <- queued{l, gap}:
-		default:
-			o.dropped.Add(gap + 1)
-		}
+		o.Put(l)
 	}
 }

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
+
+	"github.com/iserctl/iserctl/internal/base/lossy"
 )
 
 const (
@@ -27,22 +30,23 @@ const (
 // relay is a logrus hook that passes entries to a reader which may be slow or
 // stalled, such as a terminal or journald. Nothing that logs waits for it.
 type relay struct {
-	entries  chan *logrus.Entry
-	lost     atomic.Uint64
-	losing   chan struct{} // lost has left 0
-	stopping chan struct{}
-	done     chan struct{}
+	entries *lossy.Queue[*logrus.Entry] // nil asks for the count of those that were lost
+	lost    atomic.Uint64
 
-	mu  sync.Mutex
-	due map[string]time.Time // by message: when its entries so far will be paid for
+	mu     sync.Mutex
+	floods map[string]*rate.Limiter // by message
 }
 
 func startRelay(deliver func(*logrus.Entry)) *relay {
-	r := &relay{
-		entries: make(chan *logrus.Entry, relayBacklog), losing: make(chan struct{}, 1),
-		stopping: make(chan struct{}), done: make(chan struct{}), due: map[string]time.Time{},
-	}
-	go r.run(deliver)
+	const counts = 2 // one that is due, and the last
+	r := &relay{floods: map[string]*rate.Limiter{}}
+	r.entries = lossy.Start(relayBacklog+counts, func(e *logrus.Entry, _ uint64) {
+		if e != nil {
+			deliver(e)
+		} else if n := r.lost.Swap(0); n > 0 {
+			deliver(&logrus.Entry{Time: time.Now(), Level: logrus.WarnLevel, Message: "entries came too fast, and were left out here", Data: logrus.Fields{"count": n}})
+		}
+	})
 	return r
 }
 
@@ -52,64 +56,32 @@ func (r *relay) Fire(e *logrus.Entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.admit(e) {
-		r.entries <- &logrus.Entry{Time: e.Time, Level: e.Level, Message: e.Message, Data: maps.Clone(e.Data)}
+		r.entries.Put(&logrus.Entry{Time: e.Time, Level: e.Level, Message: e.Message, Data: maps.Clone(e.Data)})
 	} else if r.lost.Add(1) == 1 {
-		r.losing <- struct{}{} // run has taken the last one before it cleared lost
+		time.AfterFunc(lossDelay, r.reportLoss)
 	}
 	return nil
 }
 
 func (r *relay) admit(e *logrus.Entry) bool {
-	switch waiting := len(r.entries); {
+	switch waiting := r.entries.Len(); {
 	case e.Level == logrus.DebugLevel:
 		return waiting < relayBacklog/2
-	case waiting == relayBacklog:
+	case waiting >= relayBacklog:
 		return false
 	case e.Level == logrus.InfoLevel:
 		return true
 	}
-	now, due := time.Now(), r.due[e.Message]
-	if due.Before(now) {
-		due = now
+	if r.floods[e.Message] == nil {
+		r.floods[e.Message] = rate.NewLimiter(rate.Every(floodInterval), floodBurst)
 	}
-	if due.Sub(now) > (floodBurst-1)*floodInterval {
-		return false
-	}
-	r.due[e.Message] = due.Add(floodInterval)
-	return true
+	return r.floods[e.Message].Allow()
 }
 
-func (r *relay) run(deliver func(*logrus.Entry)) {
-	defer close(r.done)
-	reportLoss := func(n uint64) {
-		deliver(&logrus.Entry{Time: time.Now(), Level: logrus.WarnLevel, Message: "entries came too fast, and were left out here", Data: logrus.Fields{"count": n}})
-	}
-	var counted <-chan time.Time
-	for {
-		select {
-		case e := <-r.entries:
-			deliver(e)
-		case <-r.losing:
-			counted = time.After(lossDelay)
-		case <-counted:
-			reportLoss(r.lost.Swap(0))
-		case <-r.stopping:
-			for range len(r.entries) {
-				deliver(<-r.entries)
-			}
-			if n := r.lost.Load(); n > 0 {
-				reportLoss(n)
-			}
-			return
-		}
-	}
-}
+func (r *relay) reportLoss() { r.entries.Put(nil) }
 
 // stop lets the reader have the last entries. Later ones go nowhere.
 func (r *relay) stop() {
-	close(r.stopping)
-	select {
-	case <-r.done:
-	case <-time.After(relayGrace):
-	}
+	r.reportLoss()
+	r.entries.CloseWithin(relayGrace)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // pacer spaces reads out to a rate in bytes a second, or not at all if that is 0.
@@ -11,8 +13,8 @@ import (
 type pacer struct {
 	rate int64
 
-	mu   sync.Mutex
-	free time.Time // when the reads reserved so far are paid for
+	mu      sync.Mutex
+	limiter *rate.Limiter // its burst is one read, the largest so far
 }
 
 // step returns how many bytes, up to most, to read at a time for an even load.
@@ -31,12 +33,11 @@ func (p *pacer) reserve(n int) time.Time {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	due := time.Now()
-	if p.free.After(due) {
-		due = p.free
+	if p.limiter == nil || n > p.limiter.Burst() {
+		p.limiter = rate.NewLimiter(rate.Limit(p.rate), n)
 	}
-	p.free = due.Add(time.Duration(n) * time.Second / time.Duration(p.rate))
-	return due
+	now := time.Now()
+	return now.Add(p.limiter.ReserveN(now, n).DelayFrom(now))
 }
 
 func sleepUntil(ctx context.Context, due time.Time) error {

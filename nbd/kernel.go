@@ -2,9 +2,10 @@ package nbd
 
 import (
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/capability"
 )
 
 // Errors about kernel devices. They come wrapped; use errors.Is.
@@ -25,11 +26,7 @@ func CheckKernel() error {
 	d.close()
 
 	// Asking the driver itself would put an error in the kernel's log.
-	var caps [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0]); err != nil {
-		return os.NewSyscallError("capget", err)
-	}
-	if caps[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
+	if !capability.Effective().Has(unix.CAP_SYS_ADMIN) {
 		return ErrPermission
 	}
 	// This also fails for the root of a user namespace, whom the driver refuses.

@@ -5,12 +5,11 @@ package rdmacore
 import (
 	"fmt"
 	"math"
-	"os"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/base/capability"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -109,21 +108,8 @@ func lockError(need, limit int) error {
 // lockLimit returns the bytes that the process may pin.
 func lockLimit() int {
 	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur >= unlimited || mayExceedLimit() {
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur >= unlimited || capability.OnHost().Has(unix.CAP_IPC_LOCK) {
 		return unlimited
 	}
 	return int(limit.Cur)
 }
-
-// mayExceedLimit reports whether the process has CAP_IPC_LOCK where it counts.
-func mayExceedLimit() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && inFirstUserNamespace()
-}
-
-// inFirstUserNamespace knows that namespace by its having every user ID.
-var inFirstUserNamespace = sync.OnceValue(func() bool {
-	users, err := os.ReadFile("/proc/self/uid_map")
-	return err != nil || strings.Contains(string(users), "4294967295")
-})

@@ -13,6 +13,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/capability"
 )
 
 // isFlusher reports whether this thread's allocations start no I/O.
@@ -78,16 +80,10 @@ func pin(future int) error {
 		errs = append(errs, fmt.Errorf("the OOM killer may pick it: %w", err))
 	}
 	// Under a limit, a lock on all future memory would turn growth into a crash.
-	if !mayLockAll() {
+	if !capability.Effective().Has(unix.CAP_IPC_LOCK) {
 		errs = append(errs, errors.New("its memory is not locked (needs CAP_IPC_LOCK)"))
 	} else if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_ONFAULT | future); err != nil {
 		errs = append(errs, fmt.Errorf("its memory is not locked: %w", err))
 	}
 	return errors.Join(errs...)
-}
-
-func mayLockAll() bool {
-	var caps [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
-	return err == nil && caps[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/base/capability"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/verbs/rdmacore"
 )
@@ -17,9 +18,9 @@ type machine struct {
 	program string // as the user typed it
 	uid     int
 	viaSudo bool
-	// capabilities holds those that count outside a user namespace, one bit each.
-	capabilities uint32
-	memlock      uint64 // bytes
+
+	capabilities capability.Set // those that count outside a user namespace
+	memlock      uint64         // bytes
 
 	hasRDMACore bool
 	loadRDMA    func() error
@@ -28,23 +29,17 @@ type machine struct {
 
 func thisMachine() machine {
 	m := machine{
-		root: "/", program: os.Args[0], uid: os.Geteuid(),
+		root: "/", program: os.Args[0], uid: os.Geteuid(), capabilities: capability.OnHost(),
 		hasRDMACore: rdmacore.BuiltIn, loadRDMA: rdmacore.Load, checkNBD: nbd.CheckKernel,
 	}
 	m.viaSudo = m.uid == 0 && os.Getenv("SUDO_USER") != ""
-	// Only the first user namespace has every user ID.
-	var sets [2]unix.CapUserData
-	if users := m.text("/proc/self/uid_map"); (users == "" || strings.Contains(users, "4294967295")) &&
-		unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil {
-		m.capabilities = sets[0].Effective
-	}
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a bad argument
 	m.memlock = limit.Cur
 	return m
 }
 
-func (m *machine) may(capability int) bool { return m.capabilities&(1<<capability) != 0 }
+func (m *machine) may(what int) bool { return m.capabilities.Has(what) }
 
 func (m *machine) path(name string) string { return filepath.Join(m.root, name) }
 

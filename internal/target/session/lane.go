@@ -1,6 +1,10 @@
 package session
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/iserctl/iserctl/internal/base/fifo"
+)
 
 // workersPerLane is how many commands of one unit are in file I/O at once.
 const workersPerLane = 8
@@ -8,8 +12,8 @@ const workersPerLane = 8
 // lane is the session's task set for one unit. Each has its own queues and workers
 // and leaves memory to the others, so a disk that hangs stops only its own commands.
 type lane struct {
-	waiting  queue // for unsolicited data, for memory, or for an ORDERED command
-	unserved queue // for a worker
+	waiting  fifo.Queue[*Task] // for unsolicited data, for memory, or for an ORDERED command
+	unserved fifo.Queue[*Task] // for a worker
 
 	listed  bool // in schedule.backed
 	active  int  // live tasks that are past waiting
@@ -30,12 +34,12 @@ func (s *Session) laneOf(t *Task) *lane {
 // enqueue makes t wait for its turn in its lane.
 func (s *Session) enqueue(t *Task) {
 	t.lane = s.laneOf(t)
-	t.lane.waiting.push(t)
+	t.lane.waiting.Push(t)
 	s.list(t.lane)
 }
 
 func (s *Session) list(l *lane) {
-	if !l.listed && l.waiting.head != nil {
+	if !l.listed && l.waiting.Len() > 0 {
 		l.listed, s.backed = true, append(s.backed, l)
 	}
 }
@@ -44,8 +48,8 @@ func (s *Session) list(l *lane) {
 // it needs any. The lanes take turns.
 func (s *Session) nextTurn() *Task {
 	for i, l := range s.backed {
-		if t := l.waiting.head; t != nil && s.mayGoOn(t) {
-			l.waiting.pop()
+		if l.waiting.Len() > 0 && s.mayGoOn(*l.waiting.At(0)) {
+			t := l.waiting.Pop()
 			l.listed, s.backed = false, slices.Delete(s.backed, i, i+1)
 			s.list(l)
 			return t
@@ -69,7 +73,7 @@ func (s *Session) mayHold(l *lane, n int) bool {
 // delegate hands t to a worker, now or when its lane has one to spare.
 func (s *Session) delegate(t *Task) {
 	if t.lane.working == workersPerLane {
-		t.lane.unserved.push(t)
+		t.lane.unserved.Push(t)
 		return
 	}
 	t.lane.working++
@@ -102,8 +106,8 @@ func (s *Session) serve(t *Task) {
 	}
 	t.lane.working--
 	s.working--
-	if l := t.lane; l.unserved.head != nil {
-		s.delegate(l.unserved.pop())
+	if l := t.lane; l.unserved.Len() > 0 {
+		s.delegate(l.unserved.Pop())
 	}
 	s.executed(t)
 	s.run()

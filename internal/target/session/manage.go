@@ -1,6 +1,7 @@
 package session
 
 import (
+	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -80,7 +81,7 @@ func (s *Session) abortTask(h *pdu.Header) (outcome uint8) {
 // abort dooms the live tasks that match, and reports whether there were any.
 // One that is in file I/O, or in a turn that the Link cannot cancel, ends when that does.
 func (s *Session) abort(match func(*Task) bool) (found bool) {
-	var cancelled queue
+	var cancelled fifo.Queue[*Task]
 	for _, t := range s.live {
 		if !match(t) {
 			continue
@@ -90,19 +91,30 @@ func (s *Session) abort(match func(*Task) bool) (found bool) {
 			s.aborting++
 		}
 		if s.cfg.Link.Cancel(t) {
-			cancelled.push(t)
+			cancelled.Push(t)
 		}
 	}
-	cancelled.sweep(s.end)
+	s.endAborted(&cancelled)
 	for _, l := range s.lanes {
 		if l != nil {
-			l.waiting.sweep(s.end)
-			l.unserved.sweep(s.end)
+			s.endAborted(&l.waiting)
+			s.endAborted(&l.unserved)
 		}
 	}
-	s.stalled.sweep(s.end)
-	s.ready.sweep(s.end)
+	s.endAborted(&s.stalled)
+	s.endAborted(&s.ready)
 	return found
+}
+
+// endAborted removes the aborted tasks from q, and ends them.
+func (s *Session) endAborted(q *fifo.Queue[*Task]) {
+	for range q.Len() {
+		if t := q.Pop(); t.aborted {
+			s.end(t)
+		} else {
+			q.Push(t)
+		}
+	}
 }
 
 // clear runs a function that waits for the file I/O of every session.

@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 
+	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -32,8 +33,8 @@ type schedule struct {
 
 	lanes   []*lane // by unit, from -1 on; each is made on first use
 	backed  []*lane // those in which tasks may be waiting
-	stalled queue
-	ready   queue
+	stalled fifo.Queue[*Task]
+	ready   fifo.Queue[*Task]
 
 	workers, working int // the goroutines, and the sum over the lanes
 	held             int // the sum over the lanes
@@ -68,8 +69,8 @@ func (s *Session) run() {
 		switch {
 		case s.backlog >= kickAfter:
 			s.kick()
-		case s.ready.head != nil:
-			s.execute(s.ready.pop())
+		case s.ready.Len() > 0:
+			s.execute(s.ready.Pop())
 		case s.admit():
 		case s.posted:
 			s.kick()
@@ -154,7 +155,7 @@ func (s *Session) executed(t *Task) {
 func (s *Session) transfer(t *Task) {
 	s.cfg.Link.Start(t)
 	if !s.move(t) {
-		s.stalled.push(t)
+		s.stalled.Push(t)
 	}
 }
 
@@ -192,8 +193,8 @@ func (s *Session) Moved(slot int) {
 		return
 	}
 	s.turned(&s.tasks[slot])
-	for !s.stopped && s.stalled.head != nil && s.move(s.stalled.head) {
-		s.stalled.pop()
+	for !s.stopped && s.stalled.Len() > 0 && s.move(*s.stalled.At(0)) {
+		s.stalled.Pop()
 	}
 }
 
@@ -211,9 +212,9 @@ func (s *Session) turned(t *Task) {
 	case t.aborted, over && t.Dir == device.In:
 		s.end(t)
 	case over:
-		s.ready.push(t)
+		s.ready.Push(t)
 	case !s.move(t): // it goes first, so that transfers end in the order they began
-		s.stalled.push(t)
+		s.stalled.Push(t)
 	}
 }
 

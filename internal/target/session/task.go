@@ -39,8 +39,7 @@ func (t *Task) whole() bool { return len(t.Unsolicited) == t.DataLen && !t.Signa
 type progress struct {
 	burst
 	lane     *lane
-	place    int   // in Session.live
-	next     *Task // in a queue
+	place    int // in Session.live
 	buffer   []byte
 	ordered  bool
 	finished bool // it needs no execution

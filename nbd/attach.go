@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 const (
@@ -73,7 +75,7 @@ func (s *Server) Attach(opts DeviceOptions) (*Device, error) {
 	return dev, nil
 }
 
-func (s *Server) connect(index int, opts *DeviceOptions, g Geometry) (*Device, error) {
+func (s *Server) connect(index int, opts *DeviceOptions, g block.Geometry) (*Device, error) {
 	d, err := dialDriver()
 	if err != nil {
 		return nil, err

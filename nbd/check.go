@@ -1,43 +1,45 @@
 package nbd
 
+import "github.com/iserctl/iserctl/block"
+
 // check turns h into a Request, without buffer and owner, that a Disk of shape
 // g can run. If there is none, the status says why.
-func (h *header) check(g *Geometry) (Request, status) {
+func (h *header) check(g *block.Geometry) (block.Request, status) {
 	var (
-		op        Op
+		op        block.Op
 		flags     uint16 = cmdFlagFUA // allowed on every command
 		supported bool
 		pastEnd   = statusInvalid
 	)
 	switch h.cmd {
 	case cmdRead:
-		op, supported = OpRead, h.size <= MaxPayload
+		op, supported = block.OpRead, h.size <= block.MaxPayload
 	case cmdWrite:
-		op, supported, pastEnd = OpWrite, h.size <= MaxPayload, statusNoSpace
+		op, supported, pastEnd = block.OpWrite, h.size <= block.MaxPayload, statusNoSpace
 	case cmdFlush:
-		op, supported = OpFlush, h.off == 0 && h.size == 0
+		op, supported = block.OpFlush, h.off == 0 && h.size == 0
 	case cmdTrim:
-		op, supported = OpTrim, g.Trim
+		op, supported = block.OpTrim, g.Trim
 	case cmdWriteZeroes:
-		op, supported, pastEnd = OpWriteZeroes, g.WriteZeroes, statusNoSpace
+		op, supported, pastEnd = block.OpWriteZeroes, g.WriteZeroes, statusNoSpace
 		flags |= cmdFlagNoHole
 	default:
-		return Request{}, statusInvalid
+		return block.Request{}, statusInvalid
 	}
 
-	changes := op != OpRead && op != OpFlush
-	size, block := uint64(h.size), uint64(g.BlockSize)
+	changes := op != block.OpRead && op != block.OpFlush
+	size, blockSize := uint64(h.size), uint64(g.BlockSize)
 	switch {
 	case changes && g.ReadOnly:
-		return Request{}, statusReadOnly
+		return block.Request{}, statusReadOnly
 	case !supported, h.flags&^flags != 0:
-		return Request{}, statusInvalid
-	case size == 0 && op != OpFlush, h.off%block != 0, size%block != 0:
-		return Request{}, statusInvalid
+		return block.Request{}, statusInvalid
+	case size == 0 && op != block.OpFlush, h.off%blockSize != 0, size%blockSize != 0:
+		return block.Request{}, statusInvalid
 	case !h.within(g.Size):
-		return Request{}, pastEnd
+		return block.Request{}, pastEnd
 	}
-	return Request{
+	return block.Request{
 		Op:     op,
 		FUA:    changes && h.flags&cmdFlagFUA != 0,
 		NoHole: h.flags&cmdFlagNoHole != 0,

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
@@ -32,7 +33,7 @@ func isDeparture(err error) bool {
 type conn struct {
 	nc     net.Conn
 	sock   *sock.Conn
-	disk   Disk
+	disk   block.Disk
 	kernel bool
 	roomy  bool // as in socketPair
 

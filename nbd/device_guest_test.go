@@ -14,13 +14,15 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 func options(t *testing.T) DeviceOptions {
 	return DeviceOptions{BackendID: t.Name(), DeadConnTimeout: 2 * patience}
 }
 
-func attach(t *testing.T, g Geometry, opts DeviceOptions) (*rig, *Device) {
+func attach(t *testing.T, g block.Geometry, opts DeviceOptions) (*rig, *Device) {
 	t.Helper()
 	r := newRig(t, g)
 	dev, err := r.Attach(opts)
@@ -65,7 +67,7 @@ func expectSysfs(t *testing.T, dev *Device, want map[string]string) {
 
 func TestGuestDeviceHasTheDisksShape(t *testing.T) {
 	must(t, CheckKernel())
-	_, dev := attach(t, Geometry{Size: 8 << 20, BlockSize: 4096}, options(t))
+	_, dev := attach(t, block.Geometry{Size: 8 << 20, BlockSize: 4096}, options(t))
 	expectSysfs(t, dev, map[string]string{
 		"size": "16384", "ro": "0", "backend": t.Name(), "queue/logical_block_size": "4096", "queue/fua": "1",
 		"queue/write_cache": "write back", "queue/discard_max_hw_bytes": "0", "queue/io_timeout": "1000",
@@ -73,7 +75,7 @@ func TestGuestDeviceHasTheDisksShape(t *testing.T) {
 }
 
 func TestGuestBlockSizeThatTheKernelCannotUseIsNamed(t *testing.T) {
-	_, err := newRig(t, Geometry{Size: 520 << 10, BlockSize: 520}).Attach(options(t))
+	_, err := newRig(t, block.Geometry{Size: 520 << 10, BlockSize: 520}).Attach(options(t))
 	if err == nil || !strings.Contains(err.Error(), "520-byte") {
 		t.Errorf("Attach() = %v", err)
 	}
@@ -94,8 +96,8 @@ func TestGuestKernelUsesEveryCommand(t *testing.T) {
 	run(t, "blkdiscard", "-o", "1M", "-l", "1M", dev.Path())
 	run(t, "blkdiscard", "-z", "-o", "2M", "-l", "2M", dev.Path())
 	r.expectSeen(
-		Request{Op: OpWrite, FUA: true, Off: 4096, Size: 4096}, Request{Op: OpFlush},
-		Request{Op: OpTrim, Off: 1 << 20, Size: 1 << 20}, Request{Op: OpWriteZeroes, NoHole: true, Off: 2 << 20, Size: 2 << 20},
+		block.Request{Op: block.OpWrite, FUA: true, Off: 4096, Size: 4096}, block.Request{Op: block.OpFlush},
+		block.Request{Op: block.OpTrim, Off: 1 << 20, Size: 1 << 20}, block.Request{Op: block.OpWriteZeroes, NoHole: true, Off: 2 << 20, Size: 2 << 20},
 	)
 }
 
@@ -136,7 +138,7 @@ func TestGuestZeroingWorksOnADiskWithoutWriteZeroes(t *testing.T) {
 	if !bytes.Equal(r.disk.bytes(0, len(want)), want) {
 		t.Error("the range is not zero, or more than the range is")
 	}
-	r.disk.set(func() { r.disk.failure = ErrNoSpace })
+	r.disk.set(func() { r.disk.failure = block.ErrNoSpace })
 	if exec.Command("blkdiscard", "-f", "-z", dev.Path()).Run() == nil {
 		t.Error("zeroing succeeded although the writes failed")
 	}
@@ -197,7 +199,7 @@ func TestGuestClaimSeesAMountAndSyncs(t *testing.T) {
 	must(t, within(t, writeAt(f, noise(1, 4096), 0)))
 	must(t, claim.Sync())
 	seen := r.disk.requests()
-	if !bytes.Equal(r.disk.bytes(0, 4096), noise(1, 4096)) || seen[len(seen)-1].Op != OpFlush {
+	if !bytes.Equal(r.disk.bytes(0, 4096), noise(1, 4096)) || seen[len(seen)-1].Op != block.OpFlush {
 		t.Error("Sync did not write the dirty page and flush")
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // Fixed newstyle negotiation, from the NBD project's doc/proto.md.
@@ -42,7 +44,7 @@ const onlyExport = "the only export has the empty name"
 // because requests may follow the last option at once.
 type negotiation struct {
 	rw       io.ReadWriter
-	disk     Disk
+	disk     block.Disk
 	noZeroes bool
 	option   uint32 // the one being answered
 	out      []byte // its answer so far
@@ -50,7 +52,7 @@ type negotiation struct {
 
 // negotiate returns nil when transmission begins, and errFinished when the
 // client takes its leave.
-func negotiate(rw io.ReadWriter, disk Disk) error {
+func negotiate(rw io.ReadWriter, disk block.Disk) error {
 	n := negotiation{rw: rw, disk: disk}
 	if err := n.greet(); err != nil {
 		return err
@@ -156,7 +158,7 @@ func (n *negotiation) describe(data []byte) bool {
 	g := n.disk.Geometry()
 	n.reply(repInfo, appendExport(binary.BigEndian.AppendUint16(nil, infoExport), g))
 	sizes := binary.BigEndian.AppendUint16(nil, infoBlockSize)
-	for _, size := range []int{g.BlockSize, max(g.BlockSize, 4096), MaxPayload} {
+	for _, size := range []int{g.BlockSize, max(g.BlockSize, 4096), block.MaxPayload} {
 		sizes = binary.BigEndian.AppendUint32(sizes, uint32(size))
 	}
 	n.reply(repInfo, sizes)
@@ -178,7 +180,7 @@ func exportName(data []byte) (name []byte, ok bool) {
 }
 
 // appendExport offers several connections, since a flush covers the whole Disk.
-func appendExport(b []byte, g Geometry) []byte {
+func appendExport(b []byte, g block.Geometry) []byte {
 	b = binary.BigEndian.AppendUint64(b, uint64(g.Size))
 	return binary.BigEndian.AppendUint16(b, transmissionFlags(g)|flagCanMultiConn)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 func expectInfo(c *script, option string) {
@@ -42,13 +44,13 @@ func TestInfoDoesNotStartTransmission(t *testing.T) {
 
 func TestFlagsAndBlockSizesFollowTheGeometry(t *testing.T) {
 	for _, tc := range []struct {
-		geometry     Geometry
+		geometry     block.Geometry
 		flags, sizes string
 	}{
-		{Geometry{BlockSize: 512}, "010d", "00000200 00001000"},
-		{Geometry{BlockSize: 4096, Trim: true}, "012d", "00001000 00001000"},
-		{Geometry{BlockSize: 8192, WriteZeroes: true}, "014d", "00002000 00002000"},
-		{Geometry{BlockSize: 512, ReadOnly: true, Trim: true, WriteZeroes: true}, "010f", "00000200 00001000"},
+		{block.Geometry{BlockSize: 512}, "010d", "00000200 00001000"},
+		{block.Geometry{BlockSize: 4096, Trim: true}, "012d", "00001000 00001000"},
+		{block.Geometry{BlockSize: 8192, WriteZeroes: true}, "014d", "00002000 00002000"},
+		{block.Geometry{BlockSize: 512, ReadOnly: true, Trim: true, WriteZeroes: true}, "010f", "00000200 00001000"},
 	} {
 		c := newRig(t, tc.geometry).greeted()
 		c.send(unhex(optionHex, "00000006 00000006 00000000 0000"))

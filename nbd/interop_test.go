@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // run returns what a program that others wrote printed.
@@ -36,7 +38,7 @@ func (r *rig) expectSeen(want ...Request) {
 	r.t.Helper()
 	seen := r.disk.requests()
 	for _, w := range want {
-		if !slices.ContainsFunc(seen, func(s Request) bool {
+		if !slices.ContainsFunc(seen, func(s block.Request) bool {
 			return s.Op == w.Op && s.Off == w.Off && s.Size == w.Size && (s.FUA || !w.FUA) && (s.NoHole || !w.NoHole)
 		}) {
 			r.t.Errorf("the disk got no %+v in %+v", w, seen)
@@ -89,10 +91,10 @@ func TestQemuUsesEveryCommand(t *testing.T) {
 	}
 	run(t, "qemu-io", args...)
 	r.expectSeen(
-		Request{Op: OpWrite, Size: 32 << 20}, Request{Op: OpRead, Size: 32 << 20},
-		Request{Op: OpWrite, FUA: true, Off: 512, Size: 512},
-		Request{Op: OpWriteZeroes, NoHole: true, Off: 1 << 20, Size: 64 << 10},
-		Request{Op: OpTrim, Off: 2 << 20, Size: 1 << 20}, Request{Op: OpFlush},
+		block.Request{Op: block.OpWrite, Size: 32 << 20}, block.Request{Op: block.OpRead, Size: 32 << 20},
+		block.Request{Op: block.OpWrite, FUA: true, Off: 512, Size: 512},
+		block.Request{Op: block.OpWriteZeroes, NoHole: true, Off: 1 << 20, Size: 64 << 10},
+		block.Request{Op: block.OpTrim, Off: 2 << 20, Size: 1 << 20}, block.Request{Op: block.OpFlush},
 	)
 	if got := r.disk.bytes(1000, 5); !bytes.Equal(got, []byte{1, 2, 2, 2, 1}) {
 		t.Errorf("the unaligned write left %x", got)
@@ -108,11 +110,11 @@ func verifyWithFio(t *testing.T, r *rig, args ...string) {
 	}, args...)...)
 	var moved [2]int64
 	for _, req := range r.disk.requests() {
-		if req.Op == OpRead || req.Op == OpWrite {
+		if req.Op == block.OpRead || req.Op == block.OpWrite {
 			moved[req.Op] += req.Size
 		}
 	}
-	if min(moved[OpRead], moved[OpWrite]) < 30<<20 {
+	if min(moved[block.OpRead], moved[block.OpWrite]) < 30<<20 {
 		t.Errorf("fio read and wrote only %d bytes", moved)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 // lender is where a Server's connections wait for the Disk's memory. While any
 // does, it has sweep called now and then. That costs the requests no timer.
 type lender struct {
-	disk          Disk
+	disk          block.Disk
 	large         chan struct{} // is full while a large request waits in the Disk
 	asked, served atomic.Int64  // calls of borrow that have begun, and ended
 	armed         atomic.Bool
@@ -32,7 +34,7 @@ type lender struct {
 	askedBefore int64
 }
 
-func newLender(disk Disk, sweep func()) *lender {
+func newLender(disk block.Disk, sweep func()) *lender {
 	l := &lender{disk: disk, large: make(chan struct{}, 1)}
 	l.timer = time.AfterFunc(time.Hour, func() {
 		sweep()

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 )
 
@@ -71,7 +72,7 @@ func churnAll(t *testing.T, r *rig, clients, depth, region, rounds int) {
 // completes inside Submit.
 type nullDisk struct {
 	free  chan []byte
-	owner Owner
+	owner block.Owner
 }
 
 func newNullDisk(buffers, size int) *nullDisk {
@@ -82,9 +83,9 @@ func newNullDisk(buffers, size int) *nullDisk {
 	return d
 }
 
-func (d *nullDisk) Geometry() Geometry { return plain }
-func (d *nullDisk) Return(buf []byte)  { d.free <- buf }
-func (d *nullDisk) Kick()              { d.owner.BatchEnd() }
+func (d *nullDisk) Geometry() block.Geometry { return plain }
+func (d *nullDisk) Return(buf []byte)        { d.free <- buf }
+func (d *nullDisk) Kick()                    { d.owner.BatchEnd() }
 
 func (d *nullDisk) TryBorrow(n int) []byte {
 	if len(d.free) == 0 {
@@ -95,7 +96,7 @@ func (d *nullDisk) TryBorrow(n int) []byte {
 
 func (d *nullDisk) Borrow(_ context.Context, n int) ([]byte, error) { return (<-d.free)[:n], nil }
 
-func (d *nullDisk) Submit(r *Request) {
+func (d *nullDisk) Submit(r *block.Request) {
 	d.owner = r.Owner
 	r.Owner.Complete(r, nil)
 }

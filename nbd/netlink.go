@@ -11,6 +11,8 @@ import (
 	"github.com/mdlayher/genetlink"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // The driver's generic netlink family, from linux/nbd-netlink.h.
@@ -82,7 +84,7 @@ func modprobe() {
 func (d *driver) close() { d.conn.Close() }
 
 // connect configures a device, and returns its index.
-func (d *driver) connect(index int, opts *DeviceOptions, g Geometry, socket *os.File) (int, error) {
+func (d *driver) connect(index int, opts *DeviceOptions, g block.Geometry, socket *os.File) (int, error) {
 	attrs := deviceAttrs(index, opts.BackendID)
 	attrs.Uint64(attrSize, uint64(g.Size))
 	attrs.Uint64(attrBlockSize, uint64(g.BlockSize))

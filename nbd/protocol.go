@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // The transmission phase of the NBD project's doc/proto.md, simple replies only.
@@ -57,17 +59,17 @@ func statusOf(err error) status {
 	switch {
 	case err == nil:
 		return statusOK
-	case errors.Is(err, ErrReadOnly):
+	case errors.Is(err, block.ErrReadOnly):
 		return statusReadOnly
-	case errors.Is(err, ErrNoSpace):
+	case errors.Is(err, block.ErrNoSpace):
 		return statusNoSpace
-	case errors.Is(err, ErrShutdown):
+	case errors.Is(err, block.ErrShutdown):
 		return statusShutdown
 	}
 	return statusIO
 }
 
-func transmissionFlags(g Geometry) uint16 {
+func transmissionFlags(g block.Geometry) uint16 {
 	flags := uint16(flagHasFlags | flagSendFlush | flagSendFUA)
 	if g.ReadOnly {
 		return flags | flagReadOnly

@@ -9,9 +9,11 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
-func reattach(t *testing.T, g Geometry) (*rig, *Device) {
+func reattach(t *testing.T, g block.Geometry) (*rig, *Device) {
 	t.Helper()
 	r := newRig(t, g)
 	dev, err := r.Reattach(options(t))
@@ -71,7 +73,7 @@ func TestGuestReattachRefusesAnotherDisk(t *testing.T) {
 		_, err := newRig(t, plain).Reattach(DeviceOptions{Path: path, BackendID: "another"})
 		wantErr(t, err, ErrNoDevice)
 	}
-	for _, g := range []Geometry{sized(512 << 10), {Size: 1 << 20, BlockSize: 4096}} {
+	for _, g := range []block.Geometry{sized(512 << 10), {Size: 1 << 20, BlockSize: 4096}} {
 		if _, err := newRig(t, g).Reattach(options(t)); err == nil || !strings.Contains(err.Error(), "in blocks of") {
 			t.Errorf("Reattach() with %+v = %v", g, err)
 		}

@@ -1,6 +1,10 @@
 package nbd
 
-import "time"
+import (
+	"time"
+
+	"github.com/iserctl/iserctl/block"
+)
 
 const (
 	// wideRead takes a deep queue of small writes in one system call.
@@ -19,8 +23,8 @@ const (
 type receiver struct {
 	conn     *conn
 	out      *replier
-	geometry Geometry // what requests are checked against
-	emulate  bool     // WRITE_ZEROES is taken although the Disk lacks it
+	geometry block.Geometry // what requests are checked against
+	emulate  bool           // WRITE_ZEROES is taken although the Disk lacks it
 	began    time.Time
 	owing    bool // requests from an earlier socket may have a failure coming
 
@@ -127,7 +131,7 @@ func (r *receiver) begin(b *[requestLen]byte) error {
 	}
 	r.slot, r.verdict = s, verdict
 
-	if verdict == statusOK && (s.Op == OpRead || s.Op == OpWrite) {
+	if verdict == statusOK && (s.Op == block.OpRead || s.Op == block.OpWrite) {
 		if err := r.borrow(); err != nil {
 			return err
 		}
@@ -200,12 +204,12 @@ func (r *receiver) dispatch() {
 		r.answered, r.piece = true, nil
 		return
 	}
-	r.out.wrote = r.out.wrote || s.Op != OpRead && s.Op != OpFlush
-	if s.Op == OpWriteZeroes && r.emulate {
+	r.out.wrote = r.out.wrote || s.Op != block.OpRead && s.Op != block.OpFlush
+	if s.Op == block.OpWriteZeroes && r.emulate {
 		go writeZeroes(r.conn, r.out, s)
 		return
 	}
-	if s.Op == OpWrite {
+	if s.Op == block.OpWrite {
 		r.written += s.Size
 	}
 	r.conn.disk.Submit(&s.Request)

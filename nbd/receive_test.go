@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"reflect"
 	"testing"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 func TestWriteThenReadOnTheWire(t *testing.T) {
@@ -25,22 +27,22 @@ func TestCommandsAndFlagsReachTheDisk(t *testing.T) {
 	for _, tc := range []struct {
 		name string
 		send []byte
-		want Request
+		want block.Request
 	}{
-		{"write with FUA", append(request(1, 1, 7, 512, 512), make([]byte, 512)...), Request{Op: OpWrite, FUA: true, Off: 512, Size: 512}},
-		{"read ignores FUA", request(1, 0, 7, 0, 512), Request{Op: OpRead, Size: 512}},
-		{"flush ignores FUA", request(1, 3, 7, 0, 0), Request{Op: OpFlush}},
-		{"trim", request(0, 4, 7, 512, 1024), Request{Op: OpTrim, Off: 512, Size: 1024}},
-		{"trim with FUA", request(1, 4, 7, 0, 1<<20), Request{Op: OpTrim, FUA: true, Size: 1 << 20}},
-		{"zeroes", request(0, 6, 7, 0, 512), Request{Op: OpWriteZeroes, Size: 512}},
-		{"zeroes with FUA and no hole", request(3, 6, 7, 0, 512), Request{Op: OpWriteZeroes, FUA: true, NoHole: true, Size: 512}},
+		{"write with FUA", append(request(1, 1, 7, 512, 512), make([]byte, 512)...), block.Request{Op: block.OpWrite, FUA: true, Off: 512, Size: 512}},
+		{"read ignores FUA", request(1, 0, 7, 0, 512), block.Request{Op: block.OpRead, Size: 512}},
+		{"flush ignores FUA", request(1, 3, 7, 0, 0), block.Request{Op: block.OpFlush}},
+		{"trim", request(0, 4, 7, 512, 1024), block.Request{Op: block.OpTrim, Off: 512, Size: 1024}},
+		{"trim with FUA", request(1, 4, 7, 0, 1<<20), block.Request{Op: block.OpTrim, FUA: true, Size: 1 << 20}},
+		{"zeroes", request(0, 6, 7, 0, 512), block.Request{Op: block.OpWriteZeroes, Size: 512}},
+		{"zeroes with FUA and no hole", request(3, 6, 7, 0, 512), block.Request{Op: block.OpWriteZeroes, FUA: true, NoHole: true, Size: 512}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			r := newRig(t, plain)
 			c := r.client()
 			c.send(tc.send)
 			c.expect(reply(0, 7))
-			if got := r.disk.requests(); !reflect.DeepEqual(got, []Request{tc.want}) {
+			if got := r.disk.requests(); !reflect.DeepEqual(got, []block.Request{tc.want}) {
 				t.Errorf("the disk got %+v, want %+v", got, tc.want)
 			}
 		})
@@ -59,11 +61,11 @@ func TestTrimAndZeroesMayExceedThePayloadLimit(t *testing.T) {
 
 func TestBadRequestIsRefusedAndTheStreamGoesOn(t *testing.T) {
 	const eperm, einval, enospc, end = 1, 22, 28, 1 << 20
-	readOnly, bare, large := plain, Geometry{Size: end, BlockSize: 4096}, sized(40<<20)
+	readOnly, bare, large := plain, block.Geometry{Size: end, BlockSize: 4096}, sized(40<<20)
 	readOnly.ReadOnly = true
 	for _, tc := range []struct {
 		name       string
-		geometry   Geometry
+		geometry   block.Geometry
 		flags, cmd uint16
 		off        uint64
 		size       uint32
@@ -114,7 +116,7 @@ func TestBadRequestIsRefusedAndTheStreamGoesOn(t *testing.T) {
 
 func TestDiskErrorBecomesAnErrnoWithoutData(t *testing.T) {
 	for err, errno := range map[error]uint32{
-		ErrReadOnly: 1, errors.New("bad guard"): 5, fmt.Errorf("thin: %w", ErrNoSpace): 28, ErrShutdown: 108,
+		block.ErrReadOnly: 1, errors.New("bad guard"): 5, fmt.Errorf("thin: %w", block.ErrNoSpace): 28, block.ErrShutdown: 108,
 	} {
 		r := newRig(t, plain)
 		c := r.client()
@@ -128,7 +130,7 @@ func TestDiskErrorBecomesAnErrnoWithoutData(t *testing.T) {
 
 func TestDiskThatWillNotLendFailsOnlyTheRequest(t *testing.T) {
 	r := newRig(t, plain)
-	r.disk.set(func() { r.disk.borrowErr = ErrShutdown })
+	r.disk.set(func() { r.disk.borrowErr = block.ErrShutdown })
 	c := r.client()
 	c.send(write(1, 0, noise(1, 64<<10)), read(2, 0, 512))
 	c.expect(reply(108, 1), reply(108, 2))

@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // From linux/nbd.h.
@@ -171,7 +173,7 @@ func TestGuestFlushFailsAgainIfTheDriverLeftItsErrorUnread(t *testing.T) {
 	r.disk.hold()
 	result := background(f.Sync)
 	r.disk.awaitStarted(1)
-	var flush *Request
+	var flush *block.Request
 	r.disk.set(func() { flush, r.disk.started, r.disk.held = r.disk.started[0], nil, false })
 	out := flush.Owner.(*replier)
 	out.Complete(flush, errors.New("writes were lost"))
@@ -183,12 +185,12 @@ func TestGuestFlushFailsAgainIfTheDriverLeftItsErrorUnread(t *testing.T) {
 }
 
 type countingDisk struct {
-	Disk
+	block.Disk
 	joins, leaves atomic.Int32
 }
 
-func (d *countingDisk) Join(Owner)             { d.joins.Add(1) }
-func (d *countingDisk) Leave(Owner, Departure) { d.leaves.Add(1) }
+func (d *countingDisk) Join(block.Owner)                   { d.joins.Add(1) }
+func (d *countingDisk) Leave(block.Owner, block.Departure) { d.leaves.Add(1) }
 
 func TestGuestKernelStaysOneClientAcrossSockets(t *testing.T) {
 	disk := &countingDisk{Disk: newTestDisk(t, plain)}
@@ -366,7 +368,7 @@ func TestGuestUnderASchedulerNoSendHasToWait(t *testing.T) {
 		r.disk.set(func() { r.disk.held, r.disk.memory = true, 1<<20 })
 		done := writeAt(f, make([]byte, writes<<20), 0)
 		eventually(t, "every write to be sent", func() bool { return dev.node.inFlight() >= (writes<<20)/(1280<<10) })
-		r.disk.set(func() { r.disk.held, r.disk.memory = false, MaxPayload })
+		r.disk.set(func() { r.disk.held, r.disk.memory = false, block.MaxPayload })
 		must(t, within(t, done))
 	}
 	check()

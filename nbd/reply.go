@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // maxRequests is how many requests of one connection may be unanswered. The
@@ -14,7 +16,7 @@ const maxRequests = 256
 
 // slot is one request, from its header to the last byte of its reply.
 type slot struct {
-	Request
+	block.Request
 	cookie uint64
 	status status
 	reply  [replyLen]byte
@@ -61,7 +63,7 @@ func newReplier(c *conn) *replier {
 		bufs:   make([][]byte, 0, 2*maxRequests),
 	}
 	for i := range r.slots {
-		r.slots[i].Request = Request{Owner: r, Tag: uint64(i)}
+		r.slots[i].Request = block.Request{Owner: r, Tag: uint64(i)}
 		r.free[i] = &r.slots[i]
 	}
 	return r
@@ -69,12 +71,12 @@ func newReplier(c *conn) *replier {
 
 // join makes the client known to a SharedDisk, until leave is called.
 func (r *replier) join() (leave func()) {
-	shared, ok := r.conn.disk.(SharedDisk)
+	shared, ok := r.conn.disk.(block.SharedDisk)
 	if !ok {
 		return func() {}
 	}
 	shared.Join(r)
-	return func() { shared.Leave(r, Departure{Wrote: r.wrote, MissedFlush: r.owesFlushError()}) }
+	return func() { shared.Leave(r, block.Departure{Wrote: r.wrote, MissedFlush: r.owesFlushError()}) }
 }
 
 // progress counts requests.
@@ -131,14 +133,14 @@ func (r *replier) returnBuffer(s *slot) {
 }
 
 // Complete queues the reply.
-func (r *replier) Complete(req *Request, err error) {
+func (r *replier) Complete(req *block.Request, err error) {
 	r.answer(&r.slots[req.Tag], statusOf(err))
 }
 
 func (r *replier) answer(s *slot, st status) {
 	s.status = st
 	encodeReply(&s.reply, st, s.cookie)
-	if st == statusOK && s.Op == OpRead {
+	if st == statusOK && s.Op == block.OpRead {
 		s.data = s.Buf
 	}
 	r.mu.Lock()
@@ -151,7 +153,7 @@ func (r *replier) answer(s *slot, st status) {
 	}
 	r.queue = append(r.queue, s)
 	r.answered++
-	if s.Op == OpFlush {
+	if s.Op == block.OpFlush {
 		r.lastFlush = st
 	}
 	r.mu.Unlock()

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // rig is a server on a socket of its own.
@@ -28,7 +30,7 @@ type rig struct {
 	renewals chan error
 }
 
-func newRig(t testing.TB, g Geometry, tune ...func(*Server)) *rig {
+func newRig(t testing.TB, g block.Geometry, tune ...func(*Server)) *rig {
 	disk := newTestDisk(t, g)
 	r := serve(t, disk, tune...)
 	r.disk = disk
@@ -36,7 +38,7 @@ func newRig(t testing.TB, g Geometry, tune ...func(*Server)) *rig {
 	return r
 }
 
-func serve(t testing.TB, disk Disk, tune ...func(*Server)) *rig {
+func serve(t testing.TB, disk block.Disk, tune ...func(*Server)) *rig {
 	dir, err := os.MkdirTemp("", "nbd") // t.TempDir can be too long for a socket
 	must(t, err)
 	r := &rig{Server: NewServer(disk), t: t, path: filepath.Join(dir, "socket"), drops: make(chan error, 100)}

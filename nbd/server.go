@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 const (
@@ -41,7 +43,7 @@ type Server struct {
 	// OnRenew, if set before the first device, is told why a device got a new socket.
 	OnRenew func(error)
 
-	disk             Disk
+	disk             block.Disk
 	lender           *lender
 	handshakeTimeout time.Duration
 	stallTimeout     time.Duration
@@ -65,7 +67,7 @@ type peer interface {
 }
 
 // NewServer returns a server whose only export, with the empty name, is disk.
-func NewServer(disk Disk) *Server {
+func NewServer(disk block.Disk) *Server {
 	s := &Server{
 		disk:             disk,
 		handshakeTimeout: handshakeTimeout,
@@ -138,7 +140,7 @@ func (s *Server) start(p peer, serve func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing.Err() != nil {
-		return ErrShutdown
+		return block.ErrShutdown
 	}
 	if _, isClient := p.(*conn); isClient {
 		if s.clients == maxClients {
@@ -170,7 +172,7 @@ func (s *Server) finish(p peer) {
 
 // report passes on the reason for a connection's end, unless it is an everyday one.
 func (s *Server) report(err error) {
-	if s.OnDrop != nil && !isDeparture(err) && !errors.Is(err, ErrShutdown) {
+	if s.OnDrop != nil && !isDeparture(err) && !errors.Is(err, block.ErrShutdown) {
 		s.OnDrop(err)
 	}
 }
@@ -191,7 +193,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	s.close()
 	for p := range s.peers {
-		p.stop(ErrShutdown)
+		p.stop(block.ErrShutdown)
 	}
 	s.mu.Unlock()
 
@@ -206,7 +208,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	for p := range s.peers {
-		p.cut(ErrShutdown)
+		p.cut(block.ErrShutdown)
 	}
 	return ctx.Err()
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/mem"
 )
 
@@ -84,16 +85,16 @@ func TestStalledClientsHoldUpNobody(t *testing.T) {
 	}{
 		"200 reads of 1 MiB":          {1, reads(200, 1<<20)},
 		"60 with 200 reads of 1 MiB":  {60, reads(200, 1<<20)},
-		"4 with reads of 32 MiB":      {4, reads(8, MaxPayload)},
+		"4 with reads of 32 MiB":      {4, reads(8, block.MaxPayload)},
 		"60 in a write of 1 MiB":      {60, stopInWrite(1 << 20)},
-		"4 in a write of 32 MiB":      {4, stopInWrite(MaxPayload)},
-		"4 in a write behind replies": {4, func(c *script) { reads(16, 1<<20)(c); stopInWrite(MaxPayload)(c) }},
+		"4 in a write of 32 MiB":      {4, stopInWrite(block.MaxPayload)},
+		"4 in a write behind replies": {4, func(c *script) { reads(16, 1<<20)(c); stopInWrite(block.MaxPayload)(c) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			arena, err := mem.NewArena(MaxPayload + 16<<20)
+			arena, err := mem.NewArena(block.MaxPayload + 16<<20)
 			must(t, err)
 			t.Cleanup(func() { must(t, arena.Close()) })
-			disk := arenaDisk{newTestDisk(t, sized(MaxPayload)), arena}
+			disk := arenaDisk{newTestDisk(t, sized(block.MaxPayload)), arena}
 			r := serve(t, disk, func(s *Server) { s.stallTimeout = time.Hour })
 			other := r.client()
 			for range tc.clients {
@@ -103,7 +104,7 @@ func TestStalledClientsHoldUpNobody(t *testing.T) {
 			time.Sleep(sweepPeriod / 2) // and for the rest to queue
 			sizes := []int{4096}
 			if tc.clients == 4 { // it is slow under the race detector
-				sizes = append(sizes, MaxPayload)
+				sizes = append(sizes, block.MaxPayload)
 			}
 			for _, size := range sizes {
 				start := time.Now()
@@ -193,7 +194,7 @@ func TestBlockOfAnInterruptedReplyIsOldOrNew(t *testing.T) {
 	r.disk.set(func() { copy(r.disk.data, fresh) })
 	got = append(got, c.take(1<<20-100)...)
 	for off := 0; off < len(got); off += 512 {
-		if block := got[off:][:512]; !bytes.Equal(block, old[off:][:512]) && !bytes.Equal(block, fresh[off:][:512]) {
+		if b := got[off:][:512]; !bytes.Equal(b, old[off:][:512]) && !bytes.Equal(b, fresh[off:][:512]) {
 			t.Fatalf("the block at %d is neither", off)
 		}
 	}
@@ -236,7 +237,7 @@ func TestWriteInPiecesFailsIfOneDoes(t *testing.T) {
 	c.send(stream[:1000])
 	r.disk.awaitLent(1)
 	r.contend()
-	r.disk.set(func() { r.disk.failure = ErrNoSpace })
+	r.disk.set(func() { r.disk.failure = block.ErrNoSpace })
 	c.send(stream[1000 : 1000+pieceLen])
 	r.disk.await("the first piece", func() bool { return len(r.disk.seen) == 2 && len(r.disk.lent) == 0 })
 	r.disk.set(func() { r.disk.failure = nil })

@@ -3,6 +3,8 @@ package nbd
 import (
 	"fmt"
 	"slices"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // A client that is slow to take its replies lags, and then holds none of the Disk's memory:
@@ -36,7 +38,7 @@ func (r *replier) shelve(s *slot) (parked bool) {
 	if !r.lagging.Load() {
 		return false
 	}
-	isRead := s.Op == OpRead && s.status == statusOK
+	isRead := s.Op == block.OpRead && s.status == statusOK
 	if r.returnBuffer(s); !isRead {
 		return false
 	}
@@ -65,7 +67,7 @@ func (r *replier) catchUp() (more bool) {
 	err := r.sendAll([][]byte{first.reply[:], piece}, r.sent-start)
 	for start += len(piece); err == nil && start < size; start += len(piece) {
 		piece = piece[:min(len(piece), size-start)]
-		if err = r.conn.movePiece(Request{Op: OpRead, Off: first.Off + int64(start)}, piece); err == nil {
+		if err = r.conn.movePiece(block.Request{Op: block.OpRead, Off: first.Off + int64(start)}, piece); err == nil {
 			err = r.sendAll([][]byte{piece}, 0)
 		} else {
 			err = fmt.Errorf("%w in the middle of a reply, whose rest could not be read again: %w", errStalled, err)

@@ -1,5 +1,7 @@
 package nbd
 
+import "github.com/iserctl/iserctl/block"
+
 // A client that is slow to send the data of a write loses the write's buffer. What
 // has come goes to the Disk, and the rest follows in pieces. If the client leaves
 // before the end, the Disk keeps a part of a write that was never answered.
@@ -37,8 +39,8 @@ func (r *receiver) storePiece() {
 
 // part returns the request for the write's data from start on. An earlier flush
 // that is still under way could be the only one to hear that the part was lost.
-func (r *receiver) part(start int) Request {
-	return Request{Op: OpWrite, Off: r.slot.Off + int64(start), FUA: r.slot.FUA || r.out.progress().pending > 1}
+func (r *receiver) part(start int) block.Request {
+	return block.Request{Op: block.OpWrite, Off: r.slot.Off + int64(start), FUA: r.slot.FUA || r.out.progress().pending > 1}
 }
 
 func (r *receiver) noteStored(err error) { r.verdict, r.out.wrote = statusOf(err), true }

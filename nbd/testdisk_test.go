@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -16,9 +18,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const patience = 30 * time.Second
 
 // plain is a writable disk that can do everything.
-var plain = Geometry{Size: 1 << 20, BlockSize: 512, Trim: true, WriteZeroes: true}
+var plain = block.Geometry{Size: 1 << 20, BlockSize: 512, Trim: true, WriteZeroes: true}
 
-func sized(size int64) Geometry {
+func sized(size int64) block.Geometry {
 	g := plain
 	g.Size = size
 	return g
@@ -31,7 +33,7 @@ type testDisk struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 
-	geometry  Geometry
+	geometry  block.Geometry
 	data      []byte
 	memory    int   // bytes left to lend
 	held      bool  // complete nothing
@@ -40,14 +42,14 @@ type testDisk struct {
 
 	lent            map[*byte]bool // true from Submit to completion
 	borrowers       int            // waiting in Borrow
-	queued, started []*Request
-	seen            []Request // without buffer, owner and tag
+	queued, started []*block.Request
+	seen            []block.Request // without buffer, owner and tag
 	kicks           int
 	closed          bool
 }
 
-func newTestDisk(t testing.TB, g Geometry) *testDisk {
-	d := &testDisk{t: t, geometry: g, data: make([]byte, g.Size), memory: MaxPayload, lent: map[*byte]bool{}}
+func newTestDisk(t testing.TB, g block.Geometry) *testDisk {
+	d := &testDisk{t: t, geometry: g, data: make([]byte, g.Size), memory: block.MaxPayload, lent: map[*byte]bool{}}
 	d.changed = sync.NewCond(&d.mu)
 	var worker sync.WaitGroup
 	worker.Go(d.work)
@@ -107,7 +109,7 @@ func (d *testDisk) awaitBorrower() {
 	d.await("a call of Borrow", func() bool { return d.borrowers > 0 })
 }
 
-func (d *testDisk) requests() (seen []Request) {
+func (d *testDisk) requests() (seen []block.Request) {
 	d.set(func() { seen = slices.Clone(d.seen) })
 	return seen
 }
@@ -124,7 +126,7 @@ func (d *testDisk) grow(size int64) {
 	})
 }
 
-func (d *testDisk) Geometry() (g Geometry) {
+func (d *testDisk) Geometry() (g block.Geometry) {
 	d.set(func() { g = d.geometry })
 	return g
 }
@@ -174,19 +176,19 @@ func (d *testDisk) Return(buf []byte) {
 	})
 }
 
-func (d *testDisk) Submit(r *Request) {
+func (d *testDisk) Submit(r *block.Request) {
 	d.set(func() {
-		g, moves := d.geometry, r.Op == OpRead || r.Op == OpWrite
-		if block := int64(g.BlockSize); r.Off < 0 || r.Size < 0 || r.Off > g.Size-r.Size || r.Off%block != 0 || r.Size%block != 0 ||
-			moves && int64(len(r.Buf)) != r.Size || r.Op == OpTrim && !g.Trim || r.Op == OpWriteZeroes && !g.WriteZeroes ||
-			g.ReadOnly && r.Op != OpRead && r.Op != OpFlush {
+		g, moves := d.geometry, r.Op == block.OpRead || r.Op == block.OpWrite
+		if blockSize := int64(g.BlockSize); r.Off < 0 || r.Size < 0 || r.Off > g.Size-r.Size || r.Off%blockSize != 0 || r.Size%blockSize != 0 ||
+			moves && int64(len(r.Buf)) != r.Size || r.Op == block.OpTrim && !g.Trim || r.Op == block.OpWriteZeroes && !g.WriteZeroes ||
+			g.ReadOnly && r.Op != block.OpRead && r.Op != block.OpFlush {
 			d.t.Errorf("Submit of op %d, %d bytes at %d, to %+v", r.Op, r.Size, r.Off, g)
 		}
 		if moves {
 			d.lent[&r.Buf[0]] = true
 		}
 		d.queued = append(d.queued, r)
-		d.seen = append(d.seen, Request{Op: r.Op, FUA: r.FUA, NoHole: r.NoHole, Off: r.Off, Size: r.Size})
+		d.seen = append(d.seen, block.Request{Op: r.Op, FUA: r.FUA, NoHole: r.NoHole, Off: r.Off, Size: r.Size})
 	})
 }
 
@@ -209,7 +211,7 @@ func (d *testDisk) work() {
 		d.changed.Broadcast()
 		d.mu.Unlock()
 
-		owners := map[Owner]bool{}
+		owners := map[block.Owner]bool{}
 		for _, r := range slices.Backward(batch) {
 			owners[r.Owner] = true
 			r.Owner.Complete(r, err)
@@ -223,7 +225,7 @@ func (d *testDisk) work() {
 	}
 }
 
-func (d *testDisk) run(r *Request) {
+func (d *testDisk) run(r *block.Request) {
 	if r.Buf != nil {
 		d.lent[&r.Buf[0]] = false
 	}
@@ -231,11 +233,11 @@ func (d *testDisk) run(r *Request) {
 		return
 	}
 	switch blocks := d.data[r.Off : r.Off+r.Size]; r.Op {
-	case OpRead:
+	case block.OpRead:
 		copy(r.Buf, blocks)
-	case OpWrite:
+	case block.OpWrite:
 		copy(blocks, r.Buf)
-	case OpTrim, OpWriteZeroes:
+	case block.OpTrim, block.OpWriteZeroes:
 		clear(blocks)
 	}
 }

@@ -3,6 +3,8 @@ package nbd
 import (
 	"maps"
 	"time"
+
+	"github.com/iserctl/iserctl/block"
 )
 
 // repeatTimeout is ample for the driver to repeat a request on a new socket.
@@ -15,7 +17,7 @@ const repeatTimeout = 10 * requestTimer
 type untold map[asked]status
 
 type asked struct {
-	op        Op
+	op        block.Op
 	off, size int64
 }
 
@@ -38,14 +40,14 @@ func (r *replier) doubtLastFlush() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lastFlush != statusOK {
-		r.untold[asked{op: OpFlush}] = r.lastFlush
+		r.untold[asked{op: block.OpFlush}] = r.lastFlush
 	}
 }
 
 func (r *replier) owesFlushError() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.untold[asked{op: OpFlush}] != statusOK
+	return r.untold[asked{op: block.OpFlush}] != statusOK
 }
 
 // repeatFailure returns the failure that s has coming, or statusOK, and whether any
@@ -54,7 +56,7 @@ func (r *replier) repeatFailure(s *slot, began time.Time) (st status, more bool)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(began) > repeatTimeout {
-		maps.DeleteFunc(r.untold, func(a asked, _ status) bool { return a.op != OpFlush })
+		maps.DeleteFunc(r.untold, func(a asked, _ status) bool { return a.op != block.OpFlush })
 	}
 	st = r.untold[s.asked()]
 	delete(r.untold, s.asked())

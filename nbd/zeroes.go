@@ -1,5 +1,7 @@
 package nbd
 
+import "github.com/iserctl/iserctl/block"
+
 // zeroChunk is the size of the writes that stand in for WRITE_ZEROES.
 const zeroChunk = 1 << 20
 
@@ -14,7 +16,7 @@ func writeZeroes(c *conn, out *replier, s *slot) {
 		var buf []byte
 		if buf, err = c.borrow(c.ctx, int(min(end-off, zeroChunk))); err == nil {
 			clear(buf)
-			err = runNow(c.disk, Request{Op: OpWrite, FUA: s.FUA, Off: off}, buf)
+			err = runNow(c.disk, block.Request{Op: block.OpWrite, FUA: s.FUA, Off: off}, buf)
 			c.disk.Return(buf)
 		}
 	}

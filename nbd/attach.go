@@ -100,8 +100,8 @@ func (s *Server) connect(index int, opts *DeviceOptions, g block.Geometry) (*Dev
 	if err == nil {
 		n := node(got)
 		dev.scheduler = n.tune()
-		err = pair.makeRoomy(n.hasScheduler())
-		dev.conn.Load().roomy = pair.roomy
+		err = pair.growSendBuffer(n.hasScheduler())
+		dev.conn.Load().largeBuffer = pair.largeBuffer
 		if err = errors.Join(err, dev.begin(n)); err != nil {
 			_ = n.disconnect() // err is what matters
 		}
@@ -157,7 +157,7 @@ func (s *Server) adopt(n node, opts *DeviceOptions) (*Device, error) {
 	var pair *socketPair
 	err = withDriver(func(d *driver) error {
 		return retry(busyTimeout, ErrBusy, func() (err error) {
-			pair, err = offerSocket(d, n, opts, func(p *socketPair) error { return p.makeRoomy(n.hasScheduler()) })
+			pair, err = offerSocket(d, n, opts, func(p *socketPair) error { return p.growSendBuffer(n.hasScheduler()) })
 			return err
 		})
 	})

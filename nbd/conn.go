@@ -31,11 +31,11 @@ func isDeparture(err error) bool {
 
 // conn is the life of one socket, a client's or the kernel's.
 type conn struct {
-	nc     net.Conn
-	sock   *sock.Conn
-	disk   block.Disk
-	kernel bool
-	roomy  bool // as in socketPair
+	nc          net.Conn
+	sock        *sock.Conn
+	disk        block.Disk
+	kernel      bool
+	largeBuffer bool // as in socketPair
 
 	ctx    context.Context // ends, with the reason, when no more requests are taken
 	cancel context.CancelCauseFunc
@@ -49,7 +49,7 @@ type conn struct {
 	// A socket client's, to see whether it is slow.
 	out              *replier
 	receiving        transfer
-	swept, sweptBusy look // under the Server's lock
+	swept, sweptBusy sample // under the Server's lock
 }
 
 func (s *Server) newConn(nc net.Conn) (*conn, error) {

@@ -23,10 +23,10 @@ type Device struct {
 	opts   DeviceOptions
 
 	// These are set before attached is closed.
-	node      node
-	tenure    tenure
-	scheduler string // for the device's next user
-	attached  chan struct{}
+	node       node
+	generation generation
+	scheduler  string // for the device's next user
+	attached   chan struct{}
 
 	*lifetime
 	out  *replier // one for all sockets: to the Disk, the kernel stays one client
@@ -66,7 +66,7 @@ func (s *Server) serveDevice(pair *socketPair, opts *DeviceOptions) (*Device, er
 // begin says which device took the socket.
 func (d *Device) begin(n node) (err error) {
 	d.node = n
-	if d.tenure, err = n.tenure(); err == nil {
+	if d.generation, err = n.generation(); err == nil {
 		close(d.attached)
 	}
 	return err
@@ -146,12 +146,12 @@ func (d *Device) Detach() error {
 	if d.detached || errors.Is(context.Cause(d.ctx), ErrBusy) {
 		return nil
 	}
-	now, err := d.node.tenure()
+	now, err := d.node.generation()
 	if err != nil {
 		return fmt.Errorf("detach %s: %w", d.Path(), err)
 	}
-	if !d.disconnected() && now.continues(d.tenure) {
-		// The driver's farewell queues behind writes, which may be waiting for the
+	if !d.disconnected() && now.sameConfig(d.generation) {
+		// The driver's NBD_CMD_DISC queues behind writes, which may be waiting for the
 		// memory of a Disk that has stalled.
 		impatient := time.AfterFunc(hangUpGrace, func() { d.cut(errFinished) })
 		defer impatient.Stop()
@@ -162,7 +162,7 @@ func (d *Device) Detach() error {
 	d.detached = true
 	d.cut(errFinished)
 	<-d.done
-	d.node.untune(d.tenure, d.scheduler)
+	d.node.untune(d.generation, d.scheduler)
 	return nil
 }
 

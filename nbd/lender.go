@@ -23,15 +23,15 @@ const (
 // lender is where a Server's connections wait for the Disk's memory. While any
 // does, it has sweep called now and then. That costs the requests no timer.
 type lender struct {
-	disk          block.Disk
-	large         chan struct{} // is full while a large request waits in the Disk
-	asked, served atomic.Int64  // calls of borrow that have begun, and ended
-	armed         atomic.Bool
-	timer         *time.Timer
+	disk         block.Disk
+	large        chan struct{} // is full while a large request waits in the Disk
+	begun, ended atomic.Int64  // calls of borrow that have begun, and ended
+	armed        atomic.Bool
+	timer        *time.Timer
 
 	// These are the sweep's, under the Server's lock.
 	sweeps      int
-	askedBefore int64
+	begunBefore int64
 }
 
 func newLender(disk block.Disk, sweep func()) *lender {
@@ -46,7 +46,7 @@ func newLender(disk block.Disk, sweep func()) *lender {
 	return l
 }
 
-func (l *lender) waiting() int64 { return l.asked.Load() - l.served.Load() }
+func (l *lender) waiting() int64 { return l.begun.Load() - l.ended.Load() }
 
 func (l *lender) arm() {
 	if l.armed.CompareAndSwap(false, true) {
@@ -56,8 +56,8 @@ func (l *lender) arm() {
 
 // borrow is the Disk's Borrow.
 func (l *lender) borrow(ctx context.Context, n int) ([]byte, error) {
-	l.asked.Add(1)
-	defer l.served.Add(1)
+	l.begun.Add(1)
+	defer l.ended.Add(1)
 	l.arm()
 	if n > largeRequest {
 		select {
@@ -83,8 +83,8 @@ func (s *Server) sweep() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.lender
-	starving := l.served.Load() < l.askedBefore // one wait has lasted the whole period
-	l.askedBefore = l.asked.Load()
+	starving := l.ended.Load() < l.begunBefore // one wait has lasted the whole period
+	l.begunBefore = l.begun.Load()
 	l.sweeps++
 	for p := range s.peers {
 		c, isClient := p.(*conn)
@@ -92,11 +92,11 @@ func (s *Server) sweep() {
 			continue
 		}
 		contended := l.waiting() > c.waiting.Load()
-		if late := c.lateSince(&c.swept); contended && starving {
+		if late := c.overdueSince(&c.swept); contended && starving {
 			c.shed(late)
 		}
 		if l.sweeps%busySweeps == 0 {
-			if late := c.lateSince(&c.sweptBusy); contended {
+			if late := c.overdueSince(&c.sweptBusy); contended {
 				c.shed(late)
 			}
 		}

@@ -32,7 +32,7 @@ func Disconnect(path string) error {
 		return err
 	}
 	n := node(index)
-	was, _ := n.tenure() // without it, a device that is still open keeps its settings
+	was, _ := n.generation() // without it, a device that is still open keeps its settings
 	if err = n.disconnect(); err == nil && n.isTuned() {
 		n.untune(was, defaultScheduler)
 	}

@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// boundless is the largest buffer that a socket can have. Its space is used only as it fills.
-const boundless = math.MaxInt32 / 2
+// maxSocketBuffer is the largest buffer that a socket can have. Its space is used only as it fills.
+const maxSocketBuffer = math.MaxInt32 / 2
 
 // socketPair joins the server to the driver. Both ends are close-on-exec.
 type socketPair struct {
 	ours, theirs *os.File
-	roomy        bool // the driver never has to wait in a send
+	largeBuffer  bool // the driver never has to wait in a send
 }
 
 func newSocketPair() (*socketPair, error) {
@@ -31,7 +31,7 @@ func newSocketPair() (*socketPair, error) {
 	// request's timer fires, the driver can hold back that reply until the write
 	// that it is sending has gone out. The write may be waiting for the Disk's
 	// memory, which later replies hold.
-	err = unix.SetsockoptInt(fds[0], unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, boundless)
+	err = unix.SetsockoptInt(fds[0], unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, maxSocketBuffer)
 	if err == nil {
 		err = unix.SetsockoptInt(fds[1], unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer)
 	}
@@ -55,13 +55,13 @@ func (p *socketPair) hungUp() bool {
 	}
 }
 
-// makeRoomy lets the driver's end take every write, if that is needed. No signal
+// growSendBuffer lets the driver's end take every write, if that is needed. No signal
 // can then interrupt a send; see [node.tune].
-func (p *socketPair) makeRoomy(needed bool) error {
-	if p.roomy = needed; !needed {
+func (p *socketPair) growSendBuffer(needed bool) error {
+	if p.largeBuffer = needed; !needed {
 		return nil
 	}
-	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(int(p.theirs.Fd()), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, boundless))
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(int(p.theirs.Fd()), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, maxSocketBuffer))
 }
 
 // open returns a connection on a copy of our end.
@@ -75,7 +75,7 @@ func (p *socketPair) open(s *Server) (*conn, error) {
 		nc.Close()
 		return nil, err
 	}
-	c.kernel, c.roomy = true, p.roomy
+	c.kernel, c.largeBuffer = true, p.largeBuffer
 	return c, nil
 }
 

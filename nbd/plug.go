@@ -34,16 +34,16 @@ type plug struct {
 	pair   *socketPair
 	filler int // bytes
 
-	pulled  sync.Once
-	reading sync.WaitGroup
-	goodbye chan struct{} // closed if the driver sends NBD_CMD_DISC
+	pulled       sync.Once
+	reading      sync.WaitGroup
+	disconnected chan struct{} // closed if the driver sends NBD_CMD_DISC
 }
 
 // plugUntil keeps the driver waiting until drained is closed, or until it needs another
 // plug. It fails if the device ends first.
 func (d *Device) plugUntil(drained <-chan struct{}) (err error) {
-	p := &plug{goodbye: make(chan struct{})}
-	err = d.persist(func() (err error) {
+	p := &plug{disconnected: make(chan struct{})}
+	err = d.retryTransient(func() (err error) {
 		p.pair, err = d.offer(p.fill)
 		return err
 	})
@@ -53,7 +53,7 @@ func (d *Device) plugUntil(drained <-chan struct{}) (err error) {
 	defer func() {
 		p.remove() // it reads what the driver has sent to the end
 		select {
-		case <-p.goodbye:
+		case <-p.disconnected:
 			err = cmp.Or(err, errFinished)
 		default:
 		}
@@ -63,7 +63,7 @@ func (d *Device) plugUntil(drained <-chan struct{}) (err error) {
 		select {
 		case <-drained:
 			return nil
-		case <-p.goodbye:
+		case <-p.disconnected:
 			return errFinished
 		case <-d.ctx.Done():
 			return context.Cause(d.ctx)
@@ -102,7 +102,7 @@ func (p *plug) pull() {
 	p.pulled.Do(func() {
 		p.reading.Go(func() {
 			if endsInDisconnect(p.pair.ours, p.filler) {
-				close(p.goodbye)
+				close(p.disconnected)
 			}
 			_, _ = io.Copy(io.Discard, p.pair.ours)
 		})

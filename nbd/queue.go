@@ -38,8 +38,8 @@ func (n node) tune() (scheduler string) {
 
 // untune undoes tune after a disconnect, which the settings outlive. It leaves a
 // device alone that someone has connected since was.
-func (n node) untune(was tenure, scheduler string) {
-	if now, err := n.tenure(); err == nil && (now.pid == "" || now.continues(was)) {
+func (n node) untune(was generation, scheduler string) {
+	if now, err := n.generation(); err == nil && (now.pid == "" || now.sameConfig(was)) {
 		n.setQueue(scheduler, defaultTimer)
 	}
 }

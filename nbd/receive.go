@@ -126,7 +126,7 @@ func (r *receiver) begin(b *[requestLen]byte) error {
 	req, verdict := h.check(&r.geometry)
 	req.Owner, req.Tag = s.Owner, s.Tag
 	s.Request, s.cookie, s.status = req, h.cookie, verdict
-	if r.out.shelve(s) {
+	if r.out.park(s) {
 		return nil
 	}
 	r.slot, r.verdict = s, verdict

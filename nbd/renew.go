@@ -21,9 +21,9 @@ import (
 const (
 	// settleTime is what the driver gets to stop reading a socket that has ended.
 	settleTime = 100 * time.Millisecond
-	// rivalTimeout is how long the driver may drop our sockets before that means
+	// otherServerTimeout is how long the driver may drop our sockets before that means
 	// that it has another server's.
-	rivalTimeout = 10 * time.Second
+	otherServerTimeout = 10 * time.Second
 )
 
 // serve runs on the device's own goroutine, and returns once every buffer is back
@@ -76,10 +76,10 @@ func (d *Device) renew(c *conn, drained <-chan struct{}) (*conn, error) {
 	case <-d.ctx.Done():
 	}
 	var next *conn
-	err := d.outwait(c, drained)
+	err := d.quiesce(c, drained)
 	if err == nil {
-		err = d.persist(func() error {
-			pair, err := d.offer(func(p *socketPair) error { return p.makeRoomy(d.node.hasScheduler()) })
+		err = d.retryTransient(func() error {
+			pair, err := d.offer(func(p *socketPair) error { return p.growSendBuffer(d.node.hasScheduler()) })
 			if err != nil {
 				return err
 			}
@@ -88,14 +88,14 @@ func (d *Device) renew(c *conn, drained <-chan struct{}) (*conn, error) {
 			return err
 		})
 	}
-	if errors.Is(err, ErrNoDevice) { // the driver's farewell was lost
+	if errors.Is(err, ErrNoDevice) { // the driver's NBD_CMD_DISC was lost
 		err = errFinished
 	}
 	return next, err
 }
 
-// outwait ends c, and returns nil once the Disk and the driver have finished with it.
-func (d *Device) outwait(c *conn, drained <-chan struct{}) error {
+// quiesce ends c, and returns nil once the Disk and the driver have finished with it.
+func (d *Device) quiesce(c *conn, drained <-chan struct{}) error {
 	select {
 	case <-drained:
 	case <-time.After(settleTime):
@@ -129,9 +129,9 @@ func (d *Device) offer(prepare func(*socketPair) error) (pair *socketPair, err e
 	if err != nil {
 		return nil, err
 	}
-	if now, err := d.node.tenure(); err == nil && now.cleared(d.tenure) { // just now, and the socket has revived it
+	if now, err := d.node.generation(); err == nil && now.cleared(d.generation) { // just now, and the socket has revived it
 		pair.close()
-		if now.continues(d.tenure) {
+		if now.sameConfig(d.generation) {
 			_ = d.node.disconnect() // or else its I/O fails after the dead-connection timeout
 		}
 		return nil, ErrNoDevice
@@ -139,13 +139,13 @@ func (d *Device) offer(prepare func(*socketPair) error) (pair *socketPair, err e
 	return pair, nil
 }
 
-// persist repeats f while it fails for want of memory or descriptors, or the like.
-func (d *Device) persist(f func() error) error {
+// retryTransient repeats f while it fails for want of memory or descriptors, or the like.
+func (d *Device) retryTransient(f func() error) error {
 	for began := time.Now(); ; {
 		switch err := f(); {
 		case err == nil, errors.Is(err, ErrNoDevice), errors.Is(err, ErrPermission):
 			return err
-		case errors.Is(err, ErrBusy) && time.Since(began) > rivalTimeout:
+		case errors.Is(err, ErrBusy) && time.Since(began) > otherServerTimeout:
 			return fmt.Errorf("%s lost its socket, and has another server now: %w", d.Path(), err)
 		case !d.pause(settleTime):
 			return context.Cause(d.ctx)

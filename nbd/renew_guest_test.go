@@ -148,7 +148,7 @@ func TestGuestFailureOutlivesTheSocketThatWasToCarryIt(t *testing.T) {
 	}
 }
 
-func TestGuestShutdownLeavesAnUntoldFlushErrorToTheSuccessor(t *testing.T) {
+func TestGuestShutdownLeavesAnUnreportedFlushErrorToTheSuccessor(t *testing.T) {
 	r, dev := attach(t, plain, options(t))
 	r.disk.set(func() { r.disk.held, r.disk.failure = true, errors.New("writes were lost") })
 	result := background(openDirect(t, dev).Sync)
@@ -374,7 +374,7 @@ func TestGuestUnderASchedulerNoSendHasToWait(t *testing.T) {
 	check()
 	r.shutdown()
 	r, dev = reattach(t, sized(writes<<20))
-	if !dev.conn.Load().roomy {
+	if !dev.conn.Load().largeBuffer {
 		t.Error("a takeover begins with a socket that can fill")
 	}
 	check()

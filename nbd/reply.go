@@ -33,17 +33,17 @@ type replier struct {
 	freed chan struct{}     // wakes the receiver, if it waits for slots
 	wrote bool              // some request has changed the disk; the receiver's
 
-	mu        sync.Mutex // never held across a call of the Disk or the socket
-	free      []*slot
-	queue     []*slot     // completed, and not yet in batch
-	busy      bool        // a goroutine has the turn to send
-	awaited   bool        // the receiver waits for freed
-	answered  uint64      // requests so far
-	retired   uint64      // of those, how many have left queue and batch
-	lagging   atomic.Bool // changes under mu; see slowread.go
-	parked    []*slot
-	lastFlush status
-	untold    untold
+	mu         sync.Mutex // never held across a call of the Disk or the socket
+	free       []*slot
+	queue      []*slot     // completed, and not yet in batch
+	busy       bool        // a goroutine has the turn to send
+	awaited    bool        // the receiver waits for freed
+	answered   uint64      // requests so far
+	retired    uint64      // of those, how many have left queue and batch
+	lagging    atomic.Bool // changes under mu; see slowread.go
+	parked     []*slot
+	lastFlush  status
+	unreported unreported
 
 	// These belong to the goroutine that has the turn.
 	batch []*slot
@@ -54,13 +54,13 @@ type replier struct {
 
 func newReplier(c *conn) *replier {
 	r := &replier{
-		conn:   c,
-		untold: untold{},
-		freed:  make(chan struct{}, 1),
-		free:   make([]*slot, maxRequests),
-		queue:  make([]*slot, 0, maxRequests),
-		batch:  make([]*slot, 0, maxRequests),
-		bufs:   make([][]byte, 0, 2*maxRequests),
+		conn:       c,
+		unreported: unreported{},
+		freed:      make(chan struct{}, 1),
+		free:       make([]*slot, maxRequests),
+		queue:      make([]*slot, 0, maxRequests),
+		batch:      make([]*slot, 0, maxRequests),
+		bufs:       make([][]byte, 0, 2*maxRequests),
 	}
 	for i := range r.slots {
 		r.slots[i].Request = block.Request{Owner: r, Tag: uint64(i)}
@@ -146,7 +146,7 @@ func (r *replier) answer(s *slot, st status) {
 	r.mu.Lock()
 	for r.lagging.Load() && s.Buf != nil {
 		r.mu.Unlock()
-		if r.shelve(s) {
+		if r.park(s) {
 			return
 		}
 		r.mu.Lock()

@@ -16,7 +16,7 @@ import (
 // A read may see any write that overlaps it before its reply has ended, so the
 // client cannot tell. Each block comes whole from one reading.
 
-// stuck reports whether a reply that was ready at the last look has not gone out.
+// stuck reports whether a reply that was ready at the last sample has not gone out.
 func (r *replier) stuck(seen *uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -32,9 +32,9 @@ func (r *replier) beginLag() bool {
 	return r.busy && !r.lagging.Swap(true)
 }
 
-// shelve does nothing unless the client lags. Then it takes the buffer of s, and
+// park does nothing unless the client lags. Then it takes the buffer of s, and
 // parks s if it is a good read. Any other slot stays with the caller.
-func (r *replier) shelve(s *slot) (parked bool) {
+func (r *replier) park(s *slot) (parked bool) {
 	if !r.lagging.Load() {
 		return false
 	}
@@ -62,7 +62,7 @@ func (r *replier) catchUp() (more bool) {
 	start := max(r.sent-replyLen, 0) / len(piece) * len(piece)
 	piece = piece[:copy(piece, first.data[start:])]
 	r.returnBuffer(first)
-	r.shelveBatch()
+	r.parkBatch()
 
 	err := r.sendAll([][]byte{first.reply[:], piece}, r.sent-start)
 	for start += len(piece); err == nil && start < size; start += len(piece) {
@@ -90,9 +90,9 @@ func (r *replier) endLag() {
 	}
 }
 
-// shelveBatch shelves all but the first slot.
-func (r *replier) shelveBatch() {
-	rest := slices.DeleteFunc(r.batch[1:], r.shelve)
+// parkBatch calls park for all but the first slot.
+func (r *replier) parkBatch() {
+	rest := slices.DeleteFunc(r.batch[1:], r.park)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.retired += uint64(len(r.batch) - 1 - len(rest))
@@ -118,7 +118,7 @@ func (r *replier) sendAll(bufs [][]byte, skip int) error {
 func (r *replier) resume(reads []*slot) {
 	c := r.conn
 	for _, s := range reads {
-		if r.shelve(s) {
+		if r.park(s) {
 			continue
 		}
 		var err error

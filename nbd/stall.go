@@ -25,26 +25,26 @@ func (t *transfer) end() {
 	}
 }
 
-// stuck reports whether the wait that the last look saw is still going on.
+// stuck reports whether the wait that the last sample saw is still going on.
 func (t *transfer) stuck(seen *uint64) bool {
 	before := *seen
 	*seen = t.count.Load()
 	return *seen == before && before%2 == 1
 }
 
-// look is what a watcher last saw of a client.
-type look struct{ received, answered uint64 }
+// sample is what a watcher last saw of a client.
+type sample struct{ received, answered uint64 }
 
-// lateness says what has waited for the client from one look to the next.
-type lateness struct{ write, reply bool }
+// overdue says what has waited for the client from one sample to the next.
+type overdue struct{ write, reply bool }
 
-func (c *conn) lateSince(last *look) lateness {
-	return lateness{c.receiving.stuck(&last.received), c.out.stuck(&last.answered)}
+func (c *conn) overdueSince(last *sample) overdue {
+	return overdue{c.receiving.stuck(&last.received), c.out.stuck(&last.answered)}
 }
 
 // shed has the client give back the memory of what is late. A deadline wakes the
 // goroutine that has it.
-func (c *conn) shed(late lateness) {
+func (c *conn) shed(late overdue) {
 	if late.write {
 		_ = c.nc.SetReadDeadline(longAgo) // fails only once closed
 	}
@@ -59,13 +59,13 @@ func (c *conn) shed(late lateness) {
 func (c *conn) watch(period time.Duration) (stop func()) {
 	quit := make(chan struct{})
 	go func() {
-		var last look
+		var last sample
 		for {
 			select {
 			case <-quit:
 				return
 			case <-time.After(period):
-				late := c.lateSince(&last)
+				late := c.overdueSince(&last)
 				if c.shed(late); late.reply && c.ctx.Err() != nil { // or its last replies would hold up a shutdown for ever
 					c.cut(errStalled)
 				}

@@ -61,7 +61,7 @@ func (d *Device) watch(c *conn, out *replier, m *stallMeter) {
 		case <-tick.C:
 		}
 		stalled := m.tick(out.progress(), d.node.inFlight)
-		if !stalled && (c.roomy || !d.node.hasScheduler()) || !d.resizing.TryLock() {
+		if !stalled && (c.largeBuffer || !d.node.hasScheduler()) || !d.resizing.TryLock() {
 			continue
 		}
 		switch {
@@ -80,5 +80,5 @@ func (d *Device) watch(c *conn, out *replier, m *stallMeter) {
 // next, we have to be allowed to offer it, and the driver has to repeat requests on it,
 // which some that have no backend identifier do not.
 func (d *Device) canRenew() bool {
-	return d.opts.DeadConnTimeout >= minDeadConnTimeout && d.tenure.backend != "" && d.confirm() == nil
+	return d.opts.DeadConnTimeout >= minDeadConnTimeout && d.generation.backend != "" && d.confirm() == nil
 }

@@ -10,18 +10,18 @@ import (
 // repeatTimeout is ample for the driver to repeat a request on a new socket.
 const repeatTimeout = 10 * requestTimer
 
-// untold holds the failures that a device's driver may not have heard of before
+// unreported holds the failures that a device's driver may not have heard of before
 // its socket ended. It repeats those requests, and they fail again without the
 // Disk: that reports lost writes only once, and may take minutes to give up.
 // Cookies change with each sending, so a request is known by what it asks.
-type untold map[asked]status
+type unreported map[requestKey]status
 
-type asked struct {
+type requestKey struct {
 	op        block.Op
 	off, size int64
 }
 
-func (s *slot) asked() asked { return asked{s.Op, s.Off, s.Size} }
+func (s *slot) key() requestKey { return requestKey{s.Op, s.Off, s.Size} }
 
 // keepFailures is for replies that will never be sent.
 func (r *replier) keepFailures(slots []*slot) {
@@ -29,7 +29,7 @@ func (r *replier) keepFailures(slots []*slot) {
 	defer r.mu.Unlock()
 	for _, s := range slots {
 		if s.status != statusOK {
-			r.untold[s.asked()] = s.status
+			r.unreported[s.key()] = s.status
 		}
 	}
 }
@@ -40,14 +40,14 @@ func (r *replier) doubtLastFlush() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lastFlush != statusOK {
-		r.untold[asked{op: block.OpFlush}] = r.lastFlush
+		r.unreported[requestKey{op: block.OpFlush}] = r.lastFlush
 	}
 }
 
 func (r *replier) owesFlushError() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.untold[asked{op: block.OpFlush}] != statusOK
+	return r.unreported[requestKey{op: block.OpFlush}] != statusOK
 }
 
 // repeatFailure returns the failure that s has coming, or statusOK, and whether any
@@ -56,9 +56,9 @@ func (r *replier) repeatFailure(s *slot, began time.Time) (st status, more bool)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(began) > repeatTimeout {
-		maps.DeleteFunc(r.untold, func(a asked, _ status) bool { return a.op != block.OpFlush })
+		maps.DeleteFunc(r.unreported, func(k requestKey, _ status) bool { return k.op != block.OpFlush })
 	}
-	st = r.untold[s.asked()]
-	delete(r.untold, s.asked())
-	return st, len(r.untold) > 0
+	st = r.unreported[s.key()]
+	delete(r.unreported, s.key())
+	return st, len(r.unreported) > 0
 }

@@ -56,7 +56,7 @@ type conn struct {
 
 	initiator string
 	discovery bool
-	tenure    *tenure
+	claim     *portClaim
 }
 
 type loginPDU struct {
@@ -102,7 +102,7 @@ func (t *Target) serve(from caller) {
 	default:
 		c.logf(connections, "%q lost its connection: %v", c.initiator, c.cause)
 	}
-	t.ports.release(c.tenure)
+	t.ports.release(c.claim)
 }
 
 // portalOf spells a local address for the other end, to which our zone means nothing.
@@ -152,8 +152,8 @@ func (c *conn) login() error {
 
 // open starts the session, once any that it replaces is out of the way.
 func (c *conn) open(p login.Params) (tsih uint16) {
-	c.initiator, c.discovery, c.tenure = p.InitiatorName, p.Discovery, c.ports.claim(p.Port, c.link.Close, c.closed)
-	if c.tenure == nil {
+	c.initiator, c.discovery, c.claim = p.InitiatorName, p.Discovery, c.ports.claim(p.Port, c.link.Close, c.closed)
+	if c.claim == nil {
 		return 0 // nobody gets the answer
 	}
 	c.link.Agree(p)
@@ -173,7 +173,7 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 	}
 	c.session.Store(session.New(cfg))
 	c.logf(connections, "%q logged in%s", c.initiator, how)
-	return c.tenure.tsih
+	return c.claim.tsih
 }
 
 // Receive takes a PDU from the link.

@@ -236,11 +236,11 @@ func TestEndingAWriteNeedsNoneOfItsDataAndDropsWhatComes(t *testing.T) {
 				expectEnded(p, ender)
 				if name != "logout" {
 					p.run(p.testUnitReady())
-					heir := p.writeCommand(0, 2, fresh, 0) // it gets the victim's slot, and takes its tag
-					heir.put(16, victim.itt())
-					list := p.solicited(heir, fresh, 512)
+					next := p.writeCommand(0, 2, fresh, 0) // it gets the victim's slot, and takes its tag
+					next.put(16, victim.itt())
+					list := p.solicited(next, fresh, 512)
 					p.send(list[0], late[1], list[1])
-					p.expectSense(heir.itt(), [3]byte{})
+					p.expectSense(next.itt(), [3]byte{})
 					r.expectStored(2, fresh)
 				}
 				r.expectUnwritten(0, 1024)

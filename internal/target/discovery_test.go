@@ -51,7 +51,8 @@ func (p *peer) expectReject(r request, reason byte) {
 	equal(p.t, "reason", p.expect(0x3f, noTag).bhs[2], reason)
 }
 
-func (r *rig) record(p *peer) string {
+// targetRecord is the answer to SendTargets (RFC 7143, appendix C).
+func (r *rig) targetRecord(p *peer) string {
 	addr := r.Addr()
 	if p.stream != nil {
 		addr = r.TCPAddr()
@@ -65,9 +66,9 @@ func TestSendTargetsAnswersByTheKindOfSession(t *testing.T) {
 		normal.login()
 		const refused = "SendTargets=Reject\x00"
 		for value, want := range map[string][2]string{
-			"All":                       {r.record(normal), refused},
-			"":                          {refused, r.record(normal)},
-			strings.ToUpper(targetName): {r.record(normal), r.record(normal)},
+			"All":                       {r.targetRecord(normal), refused},
+			"":                          {refused, r.targetRecord(normal)},
+			strings.ToUpper(targetName): {r.targetRecord(normal), r.targetRecord(normal)},
 			"iqn.other":                 {},
 		} {
 			equal(t, "SendTargets="+value, [2]string{discovery.ask("SendTargets=" + value), normal.ask("SendTargets=" + value)}, want)
@@ -105,7 +106,7 @@ func TestADiscoverySessionTakesOnlyTextAndItsLogout(t *testing.T) {
 		p.expectReject(p.function(lunReset, 0), 4)
 		p.expectReject(p.nop(nil), 4)
 		p.expectReject(p.logout(1), 9)
-		equal(t, "reply", p.ask("SendTargets=All"), r.record(p))
+		equal(t, "reply", p.ask("SendTargets=All"), r.targetRecord(p))
 		r.expectUnwritten(0, 512)
 	})
 }
@@ -140,8 +141,8 @@ func TestALongRecordIsContinuedOnlyWhereItMustBe(t *testing.T) {
 		a = p.textStep(0x80, a.u32(20), nil)
 	}
 	equal(t, "last flags and TTT", [2]uint32{uint32(a.bhs[1]), a.u32(20)}, [2]uint32{0x80, noTag})
-	equal(t, "reply", all+string(a.data), r.record(p))
-	equal(t, "reply in discovery", r.dial().discover().ask("SendTargets=All"), r.record(p))
+	equal(t, "reply", all+string(a.data), r.targetRecord(p))
+	equal(t, "reply in discovery", r.dial().discover().ask("SendTargets=All"), r.targetRecord(p))
 }
 
 func TestATextRequestMayBeCutAnywhere(t *testing.T) {
@@ -152,7 +153,7 @@ func TestATextRequestMayBeCutAnywhere(t *testing.T) {
 			ttt = a.u32(20)
 			equal(t, "an empty answer that invites more", a.bhs[1] == 0 && len(a.data) == 0 && ttt != noTag, true)
 		}
-		equal(t, "reply", string(p.textStep(0x80, ttt, text("ll")).data), r.record(p))
+		equal(t, "reply", string(p.textStep(0x80, ttt, text("ll")).data), r.targetRecord(p))
 	})
 }
 
@@ -160,7 +161,7 @@ func TestANewTextRequestDropsTheOneUnderWay(t *testing.T) {
 	r := newRig(t, setup{})
 	p := r.dialTCP().discover()
 	old := p.textStep(0x40, noTag, []byte("X-"))
-	equal(t, "reply", p.ask("SendTargets=All"), r.record(p))
+	equal(t, "reply", p.ask("SendTargets=All"), r.targetRecord(p))
 	p.expectReject(p.textRequest(0x80, old.u32(20), nil), 9)
 }
 

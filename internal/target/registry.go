@@ -10,17 +10,17 @@ var errReplaced = errors.New("a new login replaced the session")
 // registry knows the latest session of each initiator port.
 type registry struct {
 	mu       sync.Mutex
-	sessions map[string]*tenure
+	sessions map[string]*portClaim
 	lastTSIH uint16
 }
 
-// tenure is one session's hold on an initiator port.
-type tenure struct {
+// portClaim is one session's hold on an initiator port.
+type portClaim struct {
 	port  string
 	tsih  uint16
 	evict func(cause error)
 	over  chan struct{} // closed when this session is done with the files
-	after *tenure       // set before that if its login gave up, which leaves this one to wait for
+	after *portClaim    // set before that if its login gave up, which leaves this one to wait for
 }
 
 // claim takes the port for a new session. It evicts the one that holds it and
@@ -28,13 +28,13 @@ type tenure struct {
 //
 // The wait has no limit. If the login's link closes meanwhile, claim returns nil and
 // leaves the wait to the next login.
-func (r *registry) claim(port string, evict func(error), closed <-chan struct{}) *tenure {
+func (r *registry) claim(port string, evict func(error), closed <-chan struct{}) *portClaim {
 	r.mu.Lock()
 	if r.sessions == nil {
-		r.sessions = make(map[string]*tenure)
+		r.sessions = make(map[string]*portClaim)
 	}
 	r.lastTSIH = max(r.lastTSIH+1, 1)
-	old, next := r.sessions[port], &tenure{port: port, tsih: r.lastTSIH, evict: evict, over: make(chan struct{})}
+	old, next := r.sessions[port], &portClaim{port: port, tsih: r.lastTSIH, evict: evict, over: make(chan struct{})}
 	r.sessions[port] = next
 	r.mu.Unlock()
 	for ; old != nil; old = old.after {
@@ -49,21 +49,21 @@ func (r *registry) claim(port string, evict func(error), closed <-chan struct{})
 	return next
 }
 
-func (r *registry) giveUp(t, awaited *tenure) {
+func (r *registry) giveUp(c, awaited *portClaim) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for t.after = awaited; t.after != nil && t.after.isOver(); {
-		t.after = t.after.after
+	for c.after = awaited; c.after != nil && c.after.isOver(); {
+		c.after = c.after.after
 	}
-	if r.sessions[t.port] == t && t.after != nil {
-		r.sessions[t.port] = t.after
+	if r.sessions[c.port] == c && c.after != nil {
+		r.sessions[c.port] = c.after
 	}
-	r.end(t)
+	r.end(c)
 }
 
-func (t *tenure) isOver() bool {
+func (c *portClaim) isOver() bool {
 	select {
-	case <-t.over:
+	case <-c.over:
 		return true
 	default:
 		return false
@@ -71,22 +71,22 @@ func (t *tenure) isOver() bool {
 }
 
 // release gives the port up, once the session is done with the files.
-func (r *registry) release(t *tenure) {
+func (r *registry) release(c *portClaim) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.end(t)
+	r.end(c)
 }
 
-func (r *registry) end(t *tenure) {
-	if r.sessions[t.port] == t {
-		delete(r.sessions, t.port)
+func (r *registry) end(c *portClaim) {
+	if r.sessions[c.port] == c {
+		delete(r.sessions, c.port)
 	}
-	close(t.over)
+	close(c.over)
 }
 
 func (r *registry) exists(port string, tsih uint16) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := r.sessions[port]
-	return t != nil && t.tsih == tsih
+	c := r.sessions[port]
+	return c != nil && c.tsih == tsih
 }

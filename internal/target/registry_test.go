@@ -8,8 +8,8 @@ import (
 func TestLoginThatGivesUpLeavesItsWaitToTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var r registry
-		login := func() (result chan *tenure, hangUp func(error)) {
-			result, closed := make(chan *tenure, 1), make(chan struct{}, 1)
+		login := func() (result chan *portClaim, hangUp func(error)) {
+			result, closed := make(chan *portClaim, 1), make(chan struct{}, 1)
 			hangUp = func(error) {
 				select {
 				case closed <- struct{}{}:

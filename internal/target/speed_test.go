@@ -35,7 +35,7 @@ func trace(r *rig, p *peer, requests ...request) string {
 	return strings.Trim(strings.TrimSuffix(strings.TrimPrefix(describe(r.spy.take()), "kick"), "kick"), ", ")
 }
 
-func TestRule12TheResponseIsChainedOnlyIfItsStatusIsFinal(t *testing.T) {
+func TestTheResponseIsChainedOnlyIfItsStatusIsFinal(t *testing.T) {
 	for piType, want := range map[pi.Type]string{
 		pi.None:  "write send!",
 		pi.Type1: "register write invalidate!, kick, send",

@@ -95,7 +95,7 @@ func TestAThirdLoginWaitsForTheFirstSessionToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ports registry
 		first := ports.claim("port", func(error) {}, nil)
-		claims := make(chan *tenure, 2)
+		claims := make(chan *portClaim, 2)
 		for range 2 {
 			go func() {
 				next := ports.claim("port", func(error) {}, nil)

@@ -69,14 +69,14 @@ func TestAttachmentLeavesAnothersFilesAlone(t *testing.T) {
 	t.Parallel()
 	r := harness.New(t)
 	a := r.LoginSocket(r.StartTarget(harness.DefaultFormat, busySize).URL)
-	slot := strings.TrimSuffix(a.LogFile, ".log")
+	stem := strings.TrimSuffix(a.LogFile, ".log")
 
 	// This process plays the other one, which a login in another network namespace would be.
 	a.Signal(syscall.SIGSTOP)
 	harness.Await(t, "the process to stop", func() bool { return a.Status().State == "stopped" })
 	wipe(t, r)
 	must(t, os.Mkdir(r.RuntimeDir(), 0o700))
-	theirs := []string{slot + ".lock", slot + ".json", slot + ".log", slot + ".sock"}
+	theirs := []string{stem + ".lock", stem + ".json", stem + ".log", stem + ".sock"}
 	for _, path := range theirs {
 		must(t, os.WriteFile(path, []byte("theirs"), 0o600))
 	}

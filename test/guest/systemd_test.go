@@ -103,11 +103,11 @@ func (s *system) only() attached {
 
 func (s *system) unit() string {
 	s.Helper()
-	records, _ := filepath.Glob("/etc/iserctl/*.toml")
-	if len(records) != 1 {
-		s.Fatalf("saved: %q", records)
+	files, _ := filepath.Glob("/etc/iserctl/*.toml")
+	if len(files) != 1 {
+		s.Fatalf("saved: %q", files)
 	}
-	return "iserctl@" + strings.TrimSuffix(filepath.Base(records[0]), ".toml") + ".service"
+	return "iserctl@" + strings.TrimSuffix(filepath.Base(files[0]), ".toml") + ".service"
 }
 
 func (s *system) expectUnit(unit string, want ...string) {
@@ -219,7 +219,7 @@ func TestGuestSystemdDiskLivesFromBootToShutdown(t *testing.T) {
 	s.expectUnit(unit, "ActiveState=inactive")
 	s.expectNothingAttached()
 	if r := s.run("iserctl", "list", "--saved"); r.Code != 21 {
-		t.Errorf("the record is not forgotten: %+v", r)
+		t.Errorf("the saved attachment is not forgotten: %+v", r)
 	}
 	s.shutDown()
 }
@@ -239,8 +239,8 @@ func TestGuestSystemdDeadTargetHoldsUpNeitherShutdownNorBoot(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	defer silent.Close()
-	record := "version = 1\nurl = 'iscsi://" + silent.Addr().String() + "/iqn.2026-01.com.example:silent/0'\nlogin_timeout = '17s'\n"
-	check(t, os.WriteFile("/etc/iserctl/silent.toml", []byte(record), 0o600))
+	settings := "version = 1\nurl = 'iscsi://" + silent.Addr().String() + "/iqn.2026-01.com.example:silent/0'\nlogin_timeout = '17s'\n"
+	check(t, os.WriteFile("/etc/iserctl/silent.toml", []byte(settings), 0o600))
 	check(t, os.WriteFile("/etc/fstab", nil, 0o644))
 	s.must("systemctl", "daemon-reload")
 	s.must("systemctl", "start", "lab-up.target")

@@ -74,7 +74,7 @@ type state struct {
 	run     func(c *Command, wait bool) bool
 	rw      scsi.RW
 	reply   []byte
-	ragged  pi.Params // the checks of runRaggedRead
+	partial pi.Params // the checks of runPartialRead
 	victims []*Nexus  // of PREEMPT AND ABORT
 
 	residual int64 // Expected less the bytes that the CDB asks for

@@ -67,7 +67,7 @@ func (c *Command) planBlocks(sig pi.Signature) {
 		c.Plan, c.run = Plan{Dir: dir, DataLen: size, Signature: sig}, run
 		c.TuplesLen = c.unit.TuplesLen(size)
 	case dir == In:
-		c.Plan, c.run, c.ragged = Plan{Dir: In, DataLen: size}, runRaggedRead, sig.Params
+		c.Plan, c.run, c.partial = Plan{Dir: In, DataLen: size}, runPartialRead, sig.Params
 	default: // part of a block cannot be written
 		overflow := c.residual
 		c.refuse(scsi.CodeInvalidFieldInIU)
@@ -92,9 +92,9 @@ func (c *Command) read(data, tuples []byte, wait bool) bool {
 	return c.finishIO(c.unit.TryRead(c.rw.LBA, data, tuples), scsi.CodeReadError)
 }
 
-// runRaggedRead serves a read that Expected ends inside a block. A signature
+// runPartialRead serves a read that Expected ends inside a block. A signature
 // covers whole blocks only, so the check happens here. Only test suites ask.
-func runRaggedRead(c *Command, wait bool) bool {
+func runPartialRead(c *Command, wait bool) bool {
 	if !wait {
 		return false
 	}
@@ -103,7 +103,7 @@ func runRaggedRead(c *Command, wait bool) bool {
 	tuples := make([]byte, c.unit.TuplesLen(len(data)))
 	c.read(data, tuples, true)
 	if c.Status == scsi.StatusGood && len(tuples) > 0 {
-		if result := pi.Verify(c.ragged, data, tuples); !result.OK() {
+		if result := pi.Verify(c.partial, data, tuples); !result.OK() {
 			c.FailPI(result.First)
 		}
 	}

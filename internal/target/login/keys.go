@@ -97,9 +97,9 @@ func (n *negotiation) settle(offer pdu.Pair, stage pdu.Stage) (string, *refusal)
 	return pdu.Reject, nil
 }
 
-// volunteer returns what we have to say in the operational stage without being
+// declare returns what we have to say in the operational stage without being
 // asked. Neither a declaration nor a No to ImmediateData needs a reply.
-func (n *negotiation) volunteer(last bool) (text pdu.Text) {
+func (n *negotiation) declare(last bool) (text pdu.Text) {
 	if !n.ISER && !n.declared {
 		n.declared = true
 		text.Add("MaxRecvDataSegmentLength", strconv.Itoa(MaxTCPData))

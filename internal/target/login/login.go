@@ -209,7 +209,7 @@ func (e *Exchange) decide(offers pdu.Text, leaving bool) (more pdu.Text, r *refu
 	case e.stage == pdu.StageSecurity:
 		more, r = e.auth.step(offers, leaving)
 	default:
-		more = e.keys.volunteer(leaving)
+		more = e.keys.declare(leaving)
 	}
 	if r == nil && e.auth.state == passed {
 		r = e.admit()

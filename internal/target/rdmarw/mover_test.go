@@ -141,21 +141,21 @@ func (r *rig) expect(t *testing.T, chains ...string) {
 	}
 }
 
-func TestRule11AShortListIsOneRequest(t *testing.T) {
+func TestAShortListIsOneRequest(t *testing.T) {
 	newRig(infiniBand, true, pi.Signature{}, 2).expect(t, "read 1024@0!")
 }
 
-func TestRule11ALongListIsManyRequests(t *testing.T) {
+func TestALongListIsManyRequests(t *testing.T) {
 	newRig(infiniBand, true, pi.Signature{}, 9).expect(t,
 		"read 1024@0, read 1024@1024, read 1024@2048!", "read 1024@3072, read 512@4096!")
 }
 
-func TestRule11AnIWARPSinkIsPlainRegions(t *testing.T) {
+func TestAnIWARPSinkIsPlainRegions(t *testing.T) {
 	newRig(iWARP, true, pi.Signature{}, 5).expect(t,
 		"register, read-invalidate 2000@0!", "register, read-invalidate 560@2000!")
 }
 
-func TestRule11ProtectionIsASignatureRegionOfWholeBlocks(t *testing.T) {
+func TestProtectionIsASignatureRegionOfWholeBlocks(t *testing.T) {
 	r := newRig(infiniBand, false, onWire, 5)
 	r.expect(t, "register, write 1560@0, invalidate!", "register, write 1040@1560, invalidate!")
 	if m := r.region.mapping; m.Signature.RefTag != 103 || &m.Tuples[0] != &r.c.t.Tuples[24] || len(m.Tuples) != 16 {
@@ -163,28 +163,28 @@ func TestRule11ProtectionIsASignatureRegionOfWholeBlocks(t *testing.T) {
 	}
 }
 
-func TestRule10AShortMapIsContinued(t *testing.T) {
+func TestAShortMapIsContinued(t *testing.T) {
 	r := newRig(iWARP, true, pi.Signature{}, 2)
 	r.region.mapMost = 700
 	r.expect(t, "register, read-invalidate 700@0!", "register, read-invalidate 324@700!")
 }
 
-func TestRule12OnlyTheResponseBehindTheLastTurnIsSignalled(t *testing.T) {
+func TestOnlyTheResponseBehindTheLastTurnIsSignalled(t *testing.T) {
 	newRig(iWARP, false, pi.Signature{}, 9).expect(t,
 		"write 1024@0, write 1024@1024, write 1024@2048!", "write 1024@3072, write 512@4096, send!")
 	newRig(noElements, false, pi.Signature{}, 4).expect(t,
 		"register, write 2000@0, invalidate!", "register, write 48@2000, invalidate, send!")
 }
 
-func TestRule13ASinkClosesWithItsRead(t *testing.T) {
+func TestASinkClosesWithItsRead(t *testing.T) {
 	newRig(iWARP, true, onWire, 1).expect(t, "register, read-invalidate 520@0!")
 }
 
-func TestRule13WithoutThatOpcodeAFencedInvalidateFollows(t *testing.T) {
+func TestWithoutThatOpcodeAFencedInvalidateFollows(t *testing.T) {
 	newRig(userIWARP, true, pi.Signature{}, 1).expect(t, "register, read 512@0, fenced invalidate!")
 }
 
-func TestRule25ARegionGrantsTheLeastAccess(t *testing.T) {
+func TestARegionGrantsTheLeastAccess(t *testing.T) {
 	for want, r := range map[verbs.Access]*rig{
 		0:                                    newRig(iWARP, false, onWire, 1),
 		verbs.LocalWrite:                     newRig(infiniBand, true, onWire, 1),

@@ -27,7 +27,7 @@ func InSequence(h *pdu.Header, dataSN uint32, offset int) bool {
 	return h.Get(pdu.DataSN) == dataSN && int(h.Get(pdu.BufferOffset)) == offset
 }
 
-func (t *Task) spoil(c Condition) {
+func (t *Task) failWith(c Condition) {
 	t.Fail(scsi.Sense{Key: scsi.KeyAbortedCommand, Code: scsi.Code(c)})
 	t.finished = true
 }

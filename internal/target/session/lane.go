@@ -78,13 +78,13 @@ func (s *Session) delegate(t *Task) {
 	}
 	t.lane.working++
 	if s.working++; s.working > s.workers {
-		s.hire()
+		s.startWorker()
 	}
 	s.work <- t
 }
 
-// hire starts a worker, which stays until the session ends.
-func (s *Session) hire() {
+// startWorker starts a worker, which stays until the session ends.
+func (s *Session) startWorker() {
 	s.workers++
 	s.wg.Go(func() {
 		for t := range s.work {

@@ -78,7 +78,7 @@ func (s *Session) abortTask(h *pdu.Header) (outcome uint8) {
 	return pdu.FunctionComplete
 }
 
-// abort dooms the live tasks that match, and reports whether there were any.
+// abort marks the live tasks that match, and reports whether there were any.
 // One that is in file I/O, or in a turn that the Link cannot cancel, ends when that does.
 func (s *Session) abort(match func(*Task) bool) (found bool) {
 	var cancelled fifo.Queue[*Task]

@@ -203,7 +203,7 @@ func (s *Session) turned(t *Task) {
 	over, bad, err := s.cfg.Link.Finish(t)
 	switch condition, ok := errors.AsType[Condition](err); {
 	case ok:
-		t.spoil(condition)
+		t.failWith(condition)
 		s.end(t)
 	case err != nil:
 		s.fail(err)

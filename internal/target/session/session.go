@@ -65,7 +65,7 @@ type Session struct {
 	order
 	schedule
 	fences
-	dialogue dialogue
+	textExchange textExchange
 
 	// Scratch for the PDU being built.
 	header pdu.Header
@@ -82,7 +82,7 @@ func New(cfg Config) *Session {
 	s.makeTasks(Slots(cfg.Window))
 	s.lanes = make([]*lane, 1+cfg.Units.Len())
 	for range workersPerLane {
-		s.hire()
+		s.startWorker()
 	}
 	return s
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
-// dialogue is the exchange of Text PDUs under way. An initiator has only one at
+// textExchange is the exchange of Text PDUs under way. An initiator has only one at
 // a time (RFC 7143, 11.10).
-type dialogue struct {
+type textExchange struct {
 	itt     uint32
 	ttt     uint32 // that the next request has to bring; 0 if none may follow
 	textLen int    // of all its requests
@@ -20,17 +20,17 @@ type dialogue struct {
 
 // text answers a Text Request (RFC 7143, 11.10 and 11.11).
 func (s *Session) text(r *Request) {
-	h, d := r.Header, &s.dialogue
+	h, d := r.Header, &s.textExchange
 	itt, ttt := h.Get(pdu.ITT), h.Get(pdu.TTT)
 	switch {
 	case ttt == pdu.NoTag:
-		*d = dialogue{itt: itt}
+		*d = textExchange{itt: itt}
 	case d.ttt == 0 || ttt != d.ttt || itt != d.itt:
 		s.reject(h, pdu.RejectInvalidField)
 		return
 	}
 	if !s.takeText(r) {
-		*d = dialogue{}
+		*d = textExchange{}
 		s.reject(h, pdu.RejectProtocolError)
 		return
 	}
@@ -38,7 +38,7 @@ func (s *Session) text(r *Request) {
 	rsp, n := s.begin(pdu.OpTextResponse, itt), min(len(d.reply), s.cfg.MaxSegment)
 	data := d.reply[:n]
 	if d.reply = d.reply[n:]; len(d.reply) == 0 && h.Flags()&pdu.FlagFinal != 0 {
-		*d = dialogue{}
+		*d = textExchange{}
 		rsp.Set(pdu.TTT, pdu.NoTag)
 		s.send(data)
 		return
@@ -54,7 +54,7 @@ func (s *Session) text(r *Request) {
 // takeText collects a request's text, and answers it once it is whole. It reports
 // false if the request breaks a rule.
 func (s *Session) takeText(r *Request) bool {
-	d, flags := &s.dialogue, r.Header.Flags()
+	d, flags := &s.textExchange, r.Header.Flags()
 	continued := flags&pdu.FlagContinue != 0
 	switch d.textLen += len(r.Data); {
 	case d.textLen > login.MaxText, continued && flags&pdu.FlagFinal != 0:

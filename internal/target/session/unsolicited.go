@@ -27,7 +27,7 @@ func (t *Task) collect(data []byte, limit int) {
 	switch t.received += len(data); {
 	case len(data) == 0 || t.Status != scsi.StatusGood:
 	case !t.Write || t.received > min(limit, int(t.Expected)):
-		t.spoil(errUnsolicited)
+		t.failWith(errUnsolicited)
 	case t.Dir == device.Out:
 		t.Unsolicited = append(t.Unsolicited, data[:min(len(data), t.WireLen()-len(t.Unsolicited))]...)
 	}
@@ -43,12 +43,12 @@ func (s *Session) dataOut(r *Request) {
 	}
 	t := s.live[i]
 	if t.Status == scsi.StatusGood && !InSequence(h, t.dataOutSN, t.received) {
-		t.spoil(ErrSequence)
+		t.failWith(ErrSequence)
 	}
 	t.dataOutSN++
 	t.collect(r.Data, limit)
 	t.collecting = h.Flags()&pdu.FlagFinal == 0
 	if !t.collecting && t.Status == scsi.StatusGood && t.received < limit && int(t.Expected) > limit {
-		t.spoil(ErrWrongAmount)
+		t.failWith(ErrWrongAmount)
 	}
 }

@@ -9,18 +9,18 @@ import "errors"
 //  2. record its tuples in the intent file
 //  3. change the blocks
 //  4. store the tuples
-//  5. free the record, and let the marks go after the next sync
+//  5. free the entry, and let the marks go after the next sync
 //
 // So wherever the process dies, each block's tuple is in one of two files, and
 // wherever the machine does, each block that may lack its tuple is marked.
 type change struct {
-	record
+	intentEntry
 	end  uint64
-	slot int // in the intent file, or unrecorded
+	slot int // in the range lock, or noSlot
 }
 
-// unrecorded is the slot of a change that has neither a record nor marks.
-const unrecorded = -1
+// noSlot stands for the slot of a change that has neither an entry nor marks.
+const noSlot = -1
 
 // begin takes the first two steps. Unless it fails, finish must follow.
 func (l *LUN) begin(c change) error {
@@ -33,7 +33,7 @@ func (l *LUN) begin(c change) error {
 	if err := l.mark(extent{c.lba, c.end}); err != nil {
 		return err
 	}
-	err := l.intent.begin(c.slot, c.record)
+	err := l.intent.begin(c.slot, c.intentEntry)
 	if err != nil {
 		l.dirty.leave(extent{c.lba, c.end})
 	}
@@ -68,7 +68,7 @@ func (l *LUN) finish(c change) error {
 
 // complete may be repeated until it succeeds.
 func (l *LUN) complete(c change) error {
-	if err := l.tuples.write(c.lba, c.tuples); err != nil || c.slot == unrecorded {
+	if err := l.tuples.write(c.lba, c.tuples); err != nil || c.slot == noSlot {
 		return err
 	}
 	if err := l.intent.end(c.slot); err != nil {

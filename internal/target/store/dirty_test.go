@@ -265,7 +265,7 @@ func TestUnreadableBlockStopsNeitherTheStartNorTheRecoveryOfOthers(t *testing.T)
 	})
 }
 
-func TestUnreadableBlockUnderARecordDoesNotStopTheStart(t *testing.T) {
+func TestUnreadableBlockUnderAnIntentEntryDoesNotStopTheStart(t *testing.T) {
 	bubble(t, func(s *sim) {
 		mustWrite(t, s.LUN, 0, 8, 1)
 		s.Before(func(call, path string) error {
@@ -284,9 +284,9 @@ func TestUnreadableBlockUnderARecordDoesNotStopTheStart(t *testing.T) {
 	})
 }
 
-func TestRecordFromBeforeACleanStopHidesNoDamage(t *testing.T) {
+func TestIntentEntryFromBeforeACleanStopHidesNoDamage(t *testing.T) {
 	bubble(t, func(s *sim) {
-		for range 10 { // the power loss picks among the versions of the record
+		for range 10 { // the power loss picks among the versions of the entry
 			check(t, s.Unmap(0, 1))
 			w := mustWrite(t, s.LUN, 0, 1, 1)
 			check(t, s.Close())

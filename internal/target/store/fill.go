@@ -21,7 +21,7 @@ var fillBuffers = sync.Pool{New: func() any { return new(fillBuffer) }}
 // space if the file system can.
 func (l *LUN) Unmap(lba, blocks uint64) error {
 	return l.inSteps(lba, blocks, func(lba uint64, size int) error {
-		return l.hollow(lba, size, allOnes[:l.TuplesLen(size)])
+		return l.punchBlocks(lba, size, allOnes[:l.TuplesLen(size)])
 	})
 }
 
@@ -51,7 +51,7 @@ func (l *LUN) WriteSame(lba, blocks uint64, block, tuple []byte, unmap bool) err
 			}
 		}
 		if unmap {
-			return l.hollow(lba, size, tuples)
+			return l.punchBlocks(lba, size, tuples)
 		}
 		return l.Write(lba, buf.data[:size], tuples)
 	})
@@ -74,9 +74,9 @@ func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error)
 	return nil
 }
 
-// hollow is a write of size bytes of zeros that leaves a hole.
-func (l *LUN) hollow(lba uint64, size int, tuples []byte) error {
-	c := change{record: record{lba: lba, tuples: tuples, zeros: true}, end: lba + uint64(size/l.blockSize)}
+// punchBlocks is a write of size bytes of zeros that leaves a hole.
+func (l *LUN) punchBlocks(lba uint64, size int, tuples []byte) error {
+	c := change{intentEntry: intentEntry{lba: lba, tuples: tuples, zeros: true}, end: lba + uint64(size/l.blockSize)}
 	c.slot, _ = l.ranges.lock(request{lba: lba, end: c.end, write: true, wait: true})
 	defer l.ranges.unlock(c.slot)
 	switch err := l.begin(c); {
@@ -97,7 +97,7 @@ func (l *LUN) punch(c *change) error {
 	}
 	var unsettled error
 	if l.tuples != nil { // any of the blocks may have changed
-		c.tuples, _, unsettled = l.settle(c.record)
+		c.tuples, _, unsettled = l.settle(c.intentEntry)
 	}
 	return errors.Join(fmt.Errorf("unmap LBA %d of %s: %w", c.lba, l.path, err), unsettled)
 }

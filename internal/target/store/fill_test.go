@@ -80,7 +80,7 @@ func TestWriteSameGivesEveryBlockAValidTuple(t *testing.T) {
 					!mustRead(t, l, lba+blocks, 1).equal(unwritten(l, 1)) {
 					t.Errorf("%s: wrong blocks or tuples", name)
 				}
-				if hollow := allocated(t, l.path) < 1<<20; hollow != (unmap && block[0] == 0) {
+				if punchBlocks := allocated(t, l.path) < 1<<20; punchBlocks != (unmap && block[0] == 0) {
 					t.Errorf("%s: %d bytes are allocated", name, allocated(t, l.path))
 				}
 			}

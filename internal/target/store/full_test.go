@@ -126,7 +126,7 @@ func TestDiscardThatFreesNothingLeavesNoBadBlock(t *testing.T) {
 				s.Spoil(simImage, 8*512+int64(i), b)
 			}
 			if s.restart(); s.good(8) {
-				t.Errorf("after %s, the record of the discard hides later damage", name)
+				t.Errorf("after %s, the entry of the discard hides later damage", name)
 			}
 		})
 	}

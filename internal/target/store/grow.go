@@ -28,7 +28,7 @@ func (l *LUN) Grow() (grew bool, err error) {
 		return false, fmt.Errorf("%s has shrunk from %d to %d bytes, and a LUN never shrinks; restore it",
 			l.path, l.offset(old), size)
 	case size != l.offset(blocks):
-		return false, raggedImage(l.path, size, l.blockSize)
+		return false, partialBlockError(l.path, size, l.blockSize)
 	case blocks == old:
 		return false, nil
 	}

@@ -22,12 +22,12 @@ func (l *LUN) start() (err error) {
 	if err := l.pending.drain(l); err != nil {
 		return err
 	}
-	if l.past.unclean || l.repaired > 0 {
+	if l.lastRun.unclean || l.repaired > 0 {
 		if err := l.Sync(); err != nil {
 			return err
 		}
 	}
-	if l.past.cacheLost || !l.lostWrites { // the list is of an earlier loss
+	if l.lastRun.cacheLost || !l.lostWrites { // the list is of an earlier loss
 		if size, _ := fileSize(l.fs, l.told.path); size != absent {
 			if err := remove(l.fs, l.told.path); err != nil {
 				return err
@@ -57,7 +57,7 @@ func (l *LUN) start() (err error) {
 }
 
 func (l *LUN) saveServing(open, lost bool) error {
-	if l.readOnly && !l.past.unclean {
+	if l.readOnly && !l.lastRun.unclean {
 		return nil // there is no news, and the folder of a LUN without PI may be read-only
 	}
 	return l.serving.save(serving{Open: open, Lost: lost})
@@ -81,7 +81,7 @@ func (l *LUN) stop() error {
 	var errs []error
 	if l.tuples != nil {
 		_, err := l.dirty.clearSynced(false)
-		// Nothing would tell the next start that a record on the disk is stale.
+		// Nothing would tell the next start that an entry on the disk is stale.
 		errs = append(errs, err, fileError("sync", l.intent.file, l.intent.file.Sync()))
 	}
 	if !l.readOnly && !moved {

@@ -1,5 +1,5 @@
 // Package store keeps one LUN of the embedded target in files: the blocks, their
-// tuples, the format, and records of what is being written. docs/files.md has the
+// tuples, the format, and journals of what is being written. docs/files.md has the
 // layouts, and the comment of change the steps of a write.
 //
 // Nothing that is in the files is cached in the process, so another program's
@@ -45,7 +45,7 @@ type LUN struct {
 	told    toldList
 
 	// What Open found.
-	past       past
+	lastRun    lastRun
 	lostWrites bool
 	repaired   int
 
@@ -185,7 +185,7 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
-	c := change{record{lba: lba, tuples: tuples}, lba + uint64(len(data)/l.blockSize), slot}
+	c := change{intentEntry{lba: lba, tuples: tuples}, lba + uint64(len(data)/l.blockSize), slot}
 	if err := l.begin(c); err != nil {
 		return err
 	}

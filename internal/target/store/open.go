@@ -80,9 +80,9 @@ func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
 
 func (l *LUN) load(p plan, o Options) (err error) {
 	l.serving.cache = identify(l.fs, p.path)
-	l.past = l.serving.load()
-	l.lostWrites = p.metaLen != absent && (l.past.cacheLost || l.past.lostEarly)
-	if l.lostWrites && !l.past.cacheLost {
+	l.lastRun = l.serving.load()
+	l.lostWrites = p.metaLen != absent && (l.lastRun.cacheLost || l.lastRun.lostEarly)
+	if l.lostWrites && !l.lastRun.cacheLost {
 		l.told.load()
 	}
 	if p.metaLen == absent {

@@ -66,12 +66,12 @@ func TestFormatAndIdentityOutliveTheProcess(t *testing.T) {
 // The bytes are spelled out from docs/files.md, so that a change of layout fails.
 func TestVersion1FilesOpen(t *testing.T) {
 	tuple := []byte{0x8b, 0x5d, 0, 0, 0, 0, 0, 0} // the guard of 4096 bytes of 0xFF
-	secondSlot := append([]byte{7: 1, 15: 1}, tuple...)
+	secondEntry := append([]byte{7: 1, 15: 1}, tuple...)
 	l := open(t, snapshot{
 		"disk.img":            append(make([]byte, 4096), ones(4096)...),
 		"disk.img.protection": ones(16),
 		"disk.img.meta":       []byte(version1),
-		"disk.img.intent":     append(make([]byte, 16400), secondSlot...),
+		"disk.img.intent":     append(make([]byte, 16400), secondEntry...),
 	}.restore(t), Options{})
 	if l.Blocks() != 2 || l.PIType() != pi.Type3 || l.ID().String() != "000102030405060708090a0b0c0d0e0f" {
 		t.Errorf("%d blocks, %+v", l.Blocks(), l.format)
@@ -269,7 +269,7 @@ func FuzzFiles(f *testing.F) {
 		}
 		for _, r := range parseIntent(b, 4) {
 			if r.lba >= 4 || len(r.tuples)%pi.TupleLen != 0 || len(r.tuples)/pi.TupleLen > int(4-r.lba) {
-				t.Errorf("record %+v lies outside the LUN", r)
+				t.Errorf("entry %+v lies outside the LUN", r)
 			}
 		}
 	})

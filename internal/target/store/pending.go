@@ -12,7 +12,7 @@ const maxPending = 64 << 20
 // pendingTuples holds the changes whose blocks are in the image and whose tuples
 // the disk has refused, as a copy-on-write file system does when it is full.
 // Reads get the tuples from here. No change begins until all are stored, so their
-// records stay in the intent file for the next start.
+// entries stay in the intent file for the next start.
 type pendingTuples struct {
 	size atomic.Int64 // bytes, and at least 1 for each change; it changes under mu
 
@@ -26,7 +26,7 @@ func (p *pendingTuples) full() bool { return p.size.Load() >= maxPending }
 func (p *pendingTuples) add(c change) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	kept := change{record{lba: c.lba, tuples: bytes.Clone(c.tuples)}, c.end, c.slot}
+	kept := change{intentEntry{lba: c.lba, tuples: bytes.Clone(c.tuples)}, c.end, c.slot}
 	p.changes = append(p.changes, kept)
 	p.size.Add(int64(len(c.tuples)) + 1)
 }
@@ -64,8 +64,8 @@ func (p *pendingTuples) read(from *tupleFile, lba uint64, tuples []byte) error {
 	return err
 }
 
-// storeUnrecorded stores tuples behind those that are pending, or leaves them so.
-func (l *LUN) storeUnrecorded(lba uint64, tuples []byte) error {
-	l.pending.add(change{record: record{lba: lba, tuples: tuples}, slot: unrecorded})
+// storeWithoutEntry stores tuples behind those that are pending, or leaves them so.
+func (l *LUN) storeWithoutEntry(lba uint64, tuples []byte) error {
+	l.pending.add(change{intentEntry: intentEntry{lba: lba, tuples: tuples}, slot: noSlot})
 	return l.pending.drain(l)
 }

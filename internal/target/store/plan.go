@@ -45,7 +45,7 @@ type found struct {
 	imageSize, tuplesSize, metaLen, growthLen int64
 }
 
-func look(fsys vfs.FS, path string) (f found, err error) {
+func statFiles(fsys vfs.FS, path string) (f found, err error) {
 	f.fs, f.path = fsys, path
 	if f.imageSize, err = fileSize(fsys, path); err != nil {
 		return f, err
@@ -87,7 +87,7 @@ func makePlan(path string, o Options) (p plan, err error) {
 	case o.PIType != nil && *o.PIType > pi.Type3:
 		return p, badOption("--pi-type is 0, 1, 2 or 3, not %d", *o.PIType)
 	}
-	if p.found, err = look(o.FS, path); err != nil {
+	if p.found, err = statFiles(o.FS, path); err != nil {
 		return p, err
 	}
 	if err := p.settleSize(o); err != nil {
@@ -185,7 +185,7 @@ func (p *plan) checkSizes() error {
 	blockSize := int64(p.blockSize)
 	switch {
 	case p.imageSize > 0 && p.imageSize%blockSize != 0:
-		return raggedImage(p.path, p.imageSize, p.blockSize)
+		return partialBlockError(p.path, p.imageSize, p.blockSize)
 	case p.size%blockSize != 0:
 		return badOption("--size %d is not a multiple of the block size %d; use %d",
 			p.size, p.blockSize, roundUp(p.size, p.blockSize))
@@ -198,7 +198,7 @@ func (p *plan) checkSizes() error {
 	return p.findGrowth()
 }
 
-func raggedImage(path string, size int64, blockSize int) error {
+func partialBlockError(path string, size int64, blockSize int) error {
 	return badOption("%s has %d bytes, which is not a multiple of the block size %d; pad it with truncate -s %d",
 		path, size, blockSize, roundUp(size, blockSize))
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // slots is how many transfers can hold or await a range at once. Each has the
-// slot of the same number in the intent file.
+// entry of the same number in the intent file.
 const slots = 32
 
 // request asks for the blocks [lba, end).

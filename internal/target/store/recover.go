@@ -20,17 +20,17 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	if err != nil {
 		return err
 	}
-	if l.past.replaced && l.tuples != nil {
+	if l.lastRun.replaced && l.tuples != nil {
 		logf("the image is another file than at the last start, so blocks that differ fail their check; "+
 			"if its data is right, stop the target and remove %s%s and %[1]s%[3]s", l.image.Name(), tuplesSuffix, metaSuffix)
 	}
-	if len(marked) > 0 && !l.past.powerLost {
+	if len(marked) > 0 && !l.lastRun.powerLost {
 		logf("writing the marked regions again, because a sync failed: %d", len(marked))
 		if err := l.rewrite(marked); err != nil {
 			logf("blocks that were being written then may fail their check: %v", err)
 		}
 	}
-	if l.past.cacheLost {
+	if l.lastRun.cacheLost {
 		if err := l.evict(); err != nil {
 			return err
 		}
@@ -38,14 +38,14 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	if l.tuples == nil {
 		return nil
 	}
-	records, err := readIntent(l.fs, l.image.Name()+intentSuffix, l.Blocks())
+	entries, err := readIntent(l.fs, l.image.Name()+intentSuffix, l.Blocks())
 	if err != nil {
 		return err
 	}
-	if marked != nil { // a record of a clean region is stale, and could hide damage there
-		records = slices.DeleteFunc(records, func(r record) bool { return !slices.ContainsFunc(marked, r.extent().overlaps) })
+	if marked != nil { // an entry of a clean region is stale, and could hide damage there
+		entries = slices.DeleteFunc(entries, func(r intentEntry) bool { return !slices.ContainsFunc(marked, r.extent().overlaps) })
 	}
-	for _, r := range records {
+	for _, r := range entries {
 		if err := l.replay(r); err != nil {
 			return err
 		}
@@ -56,20 +56,20 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	if l.repaired > 0 {
 		logf("settled %d blocks of writes that were interrupted", l.repaired)
 	}
-	if len(marked) == 0 || !l.past.powerLost {
+	if len(marked) == 0 || !l.lastRun.powerLost {
 		return nil
 	}
 	return l.reguardAll(marked, logf)
 }
 
-// replay settles a record. It passes over blocks that cannot be read, so that a bad
+// replay settles an entry. It passes over blocks that cannot be read, so that a bad
 // sector costs no more than it does in a plain file.
-func (l *LUN) replay(r record) error {
+func (l *LUN) replay(r intentEntry) error {
 	tuples, n, err := l.settle(r)
 	if errors.Is(err, unix.EIO) {
 		err = nil
 		for i := 0; len(r.tuples) > pi.TupleLen && i*pi.TupleLen < len(r.tuples) && err == nil; i++ {
-			err = l.replay(record{r.lba + uint64(i), r.tuples[i*pi.TupleLen:][:pi.TupleLen], r.zeros})
+			err = l.replay(intentEntry{r.lba + uint64(i), r.tuples[i*pi.TupleLen:][:pi.TupleLen], r.zeros})
 		}
 	}
 	if err != nil || n == 0 {
@@ -88,7 +88,7 @@ func (l *LUN) loadMarks() ([]extent, error) {
 	b, err := l.dirty.load(l.fs, l.image.Name()+dirtySuffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil || !l.past.cacheLost {
+	} else if err != nil || !l.lastRun.cacheLost {
 		return nil, err
 	}
 	return append([]extent{}, parseDirty(b, l.Blocks(), l.blockSize)...), nil
@@ -112,7 +112,7 @@ func (l *LUN) evict() error {
 
 // repair stores tuples, or on a full disk leaves them pending.
 func (l *LUN) repair(lba uint64, tuples []byte) error {
-	if err := l.storeUnrecorded(lba, tuples); !noSpace(err) || l.pending.full() {
+	if err := l.storeWithoutEntry(lba, tuples); !noSpace(err) || l.pending.full() {
 		return err
 	}
 	return nil
@@ -120,7 +120,7 @@ func (l *LUN) repair(lba uint64, tuples []byte) error {
 
 // settle returns for each block of r the tuple, stored or intended, that fits it
 // better, and how many are the intended ones.
-func (l *LUN) settle(r record) (tuples []byte, replaced int, err error) {
+func (l *LUN) settle(r intentEntry) (tuples []byte, replaced int, err error) {
 	all, tuples := make([]byte, len(r.tuples)/pi.TupleLen*l.blockSize), make([]byte, len(r.tuples))
 	if err := l.read(r.lba, all, tuples); err != nil {
 		return nil, 0, err

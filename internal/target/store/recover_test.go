@@ -40,7 +40,7 @@ func stopsOf(t *testing.T, l *LUN, lba uint64, w run) []stop {
 	image.pwrite = func(b []byte, off int64) (int, error) {
 		if landed == 0 {
 			take("intent recorded", 0)
-			derive("intent half recorded", stops[0], "disk.img.intent", func(b []byte) { clear(b[:slotLBA]) })
+			derive("intent half recorded", stops[0], "disk.img.intent", func(b []byte) { clear(b[:intentLBA]) })
 		}
 		n, err := image.File.Pwrite(b[:l.blockSize], off)
 		landed++
@@ -105,7 +105,7 @@ func TestBlockThatFitsNeitherTupleStaysBad(t *testing.T) {
 	}
 }
 
-func TestRecordIsReplayedOnlyOnce(t *testing.T) {
+func TestIntentEntryIsReplayedOnlyOnce(t *testing.T) {
 	files, _, _ := interrupted(t)
 	path := files.restore(t)
 	check(t, open(t, path, Options{}).Close())
@@ -115,16 +115,16 @@ func TestRecordIsReplayedOnlyOnce(t *testing.T) {
 	}
 }
 
-func TestFinishedWriteLeavesNoRecord(t *testing.T) {
+func TestFinishedWriteLeavesNoIntentEntry(t *testing.T) {
 	l := open(t, memoryPath(t), Options{Size: 1024})
 	mustWrite(t, l, 0, 2, 1)
-	if records := parseIntent(contents(t, l.path+intentSuffix), 2); len(records) != 0 {
-		t.Errorf("records %v", records)
+	if entries := parseIntent(contents(t, l.path+intentSuffix), 2); len(entries) != 0 {
+		t.Errorf("entries %v", entries)
 	}
 }
 
-// A power failure can leave the record of a write that was since overwritten.
-func TestStaleRecordNeverReplacesAGoodTuple(t *testing.T) {
+// A power failure can leave the entry of a write that was since overwritten.
+func TestStaleIntentEntryNeverReplacesAGoodTuple(t *testing.T) {
 	files, _, w := interrupted(t)
 	newer := slices.Clone(w.tuples)
 	newer[3], newer[11] = 9, 9 // the same data under another application tag
@@ -136,7 +136,7 @@ func TestStaleRecordNeverReplacesAGoodTuple(t *testing.T) {
 
 func TestDamagedIntentFileChangesNoTuple(t *testing.T) {
 	files, old, _ := interrupted(t)
-	for _, intent := range [][]byte{nil, ones(intentLen + 1), files["disk.img.intent"][:20], {7: 2, 15: 1, 31: 0}} {
+	for _, intent := range [][]byte{nil, ones(intentFileLen + 1), files["disk.img.intent"][:20], {7: 2, 15: 1, 31: 0}} {
 		files["disk.img.intent"] = intent
 		if got := mustRead(t, open(t, files.restore(t), Options{}), 0, 2).tuples; !bytes.Equal(got, old.tuples) {
 			t.Errorf("with %d bytes of intent: tuples % x", len(intent), got)

@@ -49,8 +49,8 @@ func identify(fsys vfs.FS, image string) cache {
 	return cache{Meta: hash(fsys.Identify(image + metaSuffix).File), Image: hash(id.File), Mount: hash(id.Mount)}
 }
 
-// past is how the last process that served the LUN ended.
-type past struct {
+// lastRun is how the last process that served the LUN ended.
+type lastRun struct {
 	unclean   bool // its writes may not be synced
 	cacheLost bool // and they may be gone
 	powerLost bool // because the machine or the file system went down, or these files are a snapshot
@@ -58,15 +58,15 @@ type past struct {
 	lostEarly bool // it knew of an earlier loss, in this boot
 }
 
-func parseServing(b []byte, boot string, now cache) past {
+func parseServing(b []byte, boot string, now cache) lastRun {
 	var last serving
 	if json.Unmarshal(b, &last) != nil {
-		return past{unclean: true, cacheLost: true, powerLost: true}
+		return lastRun{unclean: true, cacheLost: true, powerLost: true}
 	}
 	sameBoot := boot != "" && last.Boot == boot
 	differs := func(was, is string) bool { return last.Open && was != "" && is != "" && was != is }
 	powerLost := last.Open && !sameBoot || differs(last.Meta, now.Meta) || differs(last.Mount, now.Mount)
-	return past{
+	return lastRun{
 		replaced: last.Image != "" && now.Image != "" && last.Image != now.Image && last.Meta == now.Meta,
 		unclean:  last.Open || last.Failed, lostEarly: last.Lost && sameBoot,
 		// An image that was replaced alone has lost its writes, and none of its blocks is torn.
@@ -87,10 +87,10 @@ type servingFile struct {
 	closed bool // the image's lock has ended, and with it the right to the file
 }
 
-func (s *servingFile) load() past {
+func (s *servingFile) load() lastRun {
 	b, err := readHead(s.fs, s.path, maxServingLen)
 	if errors.Is(err, fs.ErrNotExist) {
-		return past{}
+		return lastRun{}
 	}
 	return parseServing(b, s.boot, s.cache)
 }

@@ -96,7 +96,7 @@ func (l *LUN) settleUnmapping() error {
 	l.unmapping.set(parseUnmapping(b[:max(n, 0)], l.Blocks()))
 	for _, e := range l.unmapping.ranges {
 		err := l.inSteps(e.lba, e.end-e.lba, func(lba uint64, size int) error {
-			return l.replay(record{lba: lba, tuples: allOnes[:l.TuplesLen(size)], zeros: true})
+			return l.replay(intentEntry{lba: lba, tuples: allOnes[:l.TuplesLen(size)], zeros: true})
 		})
 		if err != nil {
 			return err
@@ -115,7 +115,7 @@ func (l *LUN) makeRoom(c change) error {
 	if err := l.pending.read(l.tuples, c.lba, stored); err != nil {
 		return err
 	}
-	// The tuples of unmapped blocks fit any data, so where they can go first nothing needs a record.
+	// The tuples of unmapped blocks fit any data, so where they can go first nothing needs an entry.
 	if bytes.Equal(stored, c.tuples) {
 		return l.punch(&c)
 	}
@@ -134,7 +134,7 @@ func (l *LUN) makeRoom(c change) error {
 		return err
 	}
 	err := l.punch(&c)
-	if unstored := l.storeUnrecorded(c.lba, c.tuples); !noSpace(unstored) {
+	if unstored := l.storeWithoutEntry(c.lba, c.tuples); !noSpace(unstored) {
 		err = errors.Join(err, unstored)
 	}
 	return errors.Join(err, l.Sync())

@@ -35,7 +35,7 @@ func (c *Conn) Receive(r Receiver) error {
 	)
 	waitErr := c.raw.Read(func(fd uintptr) bool {
 		if leave == nil {
-			leave = enlist(fd)
+			leave = register(fd)
 		}
 		if err = c.drain(fd, r, iov[:0]); err == nil {
 			spin()

@@ -35,8 +35,8 @@ var solo struct {
 // runs one thread.
 func SetSpin(on bool) { solo.spins.Store(on) }
 
-// enlist makes a spin end when fd has input, until the returned function is called.
-func enlist(fd uintptr) (leave func()) {
+// register makes a spin end when fd has input, until the returned function is called.
+func register(fd uintptr) (leave func()) {
 	solo.mu.Lock()
 	defer solo.mu.Unlock()
 	solo.sockets = append(solo.sockets, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})

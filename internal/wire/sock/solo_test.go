@@ -11,7 +11,7 @@ func TestSpinEndsOnInputAndRestsWhileNoneComes(t *testing.T) {
 		solo.rest, solo.left = 0, 0
 	})
 	c, _, peer := pair(t, "unix")
-	must(t, c.raw.Control(func(fd uintptr) { t.Cleanup(enlist(fd)) }))
+	must(t, c.raw.Control(func(fd uintptr) { t.Cleanup(register(fd)) }))
 	futile := 0
 	for range 4 * maxRest {
 		if solo.left == 0 {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,11 +8,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 )
@@ -166,14 +167,13 @@ func tidy(ts *testscript.TestScript, _ []string) {
 
 // attachmentProcesses returns the processes that a script's logins started.
 func attachmentProcesses(work string) (pids []int) {
-	dirs, _ := filepath.Glob("/proc/[0-9]*")
-	for _, dir := range dirs {
-		if args, _ := os.ReadFile(dir + "/cmdline"); !bytes.Contains(args, []byte("\x00serve-attachment\x00")) {
+	all, _ := procfs.AllProcs()
+	for _, p := range all { // any of them may have ended
+		if args, _ := p.CmdLine(); !slices.Contains(args, "serve-attachment") {
 			continue
 		}
-		if env, _ := os.ReadFile(dir + "/environ"); bytes.Contains(env, []byte("WORK="+work+"\x00")) {
-			pid, _ := strconv.Atoi(filepath.Base(dir))
-			pids = append(pids, pid)
+		if env, _ := p.Environ(); slices.Contains(env, "WORK="+work) {
+			pids = append(pids, p.PID)
 		}
 	}
 	return pids

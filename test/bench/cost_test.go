@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/connect"
@@ -37,12 +38,11 @@ func countSystemCalls(b *testing.B) (stop func() uint64) {
 	check(b, err)
 	id, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 	check(b, err)
-	tasks, err := os.ReadDir("/proc/self/task")
+	tasks, err := procfs.AllThreads(os.Getpid())
 	check(b, err)
 	var counters []int
 	for _, thread := range tasks {
-		tid, _ := strconv.Atoi(thread.Name())
-		fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id, Bits: unix.PerfBitInherit}, tid, -1, -1, 0)
+		fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id, Bits: unix.PerfBitInherit}, thread.PID, -1, -1, 0)
 		check(b, err)
 		counters = append(counters, fd)
 	}

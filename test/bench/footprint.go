@@ -37,7 +37,7 @@ func (s *site) footprint(ctx context.Context, w io.Writer, file string, size int
 		return err
 	}
 	pid := server.Process.Pid
-	fresh := statusMiB(pid, "VmRSS:")
+	fresh, _ := residentMiB(pid)
 	for _, l := range loads {
 		args := []string{"--time_based", "--runtime=1"}
 		if strings.HasSuffix(l.pattern, "read") { // writes all over would fill the tmpfs
@@ -53,7 +53,7 @@ func (s *site) footprint(ctx context.Context, w io.Writer, file string, size int
 	case <-ctx.Done():
 	}
 	after, errAfter := cpuTime(pid)
-	fmt.Fprintf(w, "%d\t%.1f\t%.1f\t%.1f\t%.3f\n", size>>20, fresh, statusMiB(pid, "VmHWM:"), statusMiB(pid, "VmRSS:"),
-		100*(after-before).Seconds()/idleTime.Seconds())
+	rested, peak := residentMiB(pid)
+	fmt.Fprintf(w, "%d\t%.1f\t%.1f\t%.1f\t%.3f\n", size>>20, fresh, peak, rested, 100*(after-before).Seconds()/idleTime.Seconds())
 	return errors.Join(errBefore, errAfter, ctx.Err())
 }

@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/prometheus/procfs"
 )
 
 // results holds one measurement a round, by the names of the load and the contender.
@@ -91,10 +92,9 @@ func (p plan) ratios(w io.Writer, r results, first contender, others []contender
 }
 
 func cpuModel() string {
-	info, _ := os.ReadFile("/proc/cpuinfo")
-	for line := range strings.Lines(string(info)) {
-		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
-			return strings.TrimSpace(value)
+	if proc, err := procfs.NewDefaultFS(); err == nil {
+		if cpus, _ := proc.CPUInfo(); len(cpus) > 0 && cpus[0].ModelName != "" {
+			return cpus[0].ModelName
 		}
 	}
 	return runtime.GOARCH

@@ -2,10 +2,9 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,14 +20,16 @@ func watchUsage(pid int) (func() (usage, error), error) {
 	if err != nil {
 		return nil, err
 	}
-	u := usage{idleMiB: statusMiB(pid, "VmRSS:")}
+	var u usage
+	u.idleMiB, _ = residentMiB(pid)
 	stop := make(chan struct{})
 	// nbdkit can die as fio leaves. Its CPU time outlives it until it is waited for, but not its memory figures.
 	go func() {
 		for tick := time.Tick(200 * time.Millisecond); ; {
 			select {
 			case <-tick:
-				u.peakMiB = max(u.peakMiB, statusMiB(pid, "VmHWM:"))
+				_, peak := residentMiB(pid)
+				u.peakMiB = max(u.peakMiB, peak)
 			case stop <- struct{}{}:
 				return
 			}
@@ -51,11 +52,13 @@ func cpuTime(pid int) (time.Duration, error) {
 	return time.Duration(ts.Nano()), nil
 }
 
-// statusMiB returns a size from proc_pid_status(5), or 0 once the process has ended.
-func statusMiB(pid int, field string) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), field)
-	var kib float64
-	_, _ = fmt.Sscan(rest, &kib)
-	return kib / 1024
+// residentMiB returns what a process has resident, and the most that it has had.
+// Both are 0 once it has ended.
+func residentMiB(pid int) (now, peak float64) {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, 0
+	}
+	status, _ := p.NewStatus()
+	return float64(status.VmRSS) / (1 << 20), float64(status.VmHWM) / (1 << 20)
 }

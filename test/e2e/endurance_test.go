@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -21,9 +20,9 @@ type holdings struct{ goroutines, descriptors, targetDescriptors int }
 func holdingsOf(t *testing.T, a *harness.Attachment, target *harness.Target) holdings {
 	t.Helper()
 	descriptors := func(pid int) int {
-		open, err := os.ReadDir(harness.Proc(pid, "fd"))
+		open, err := harness.Proc(t, pid).FileDescriptorsLen()
 		must(t, err)
-		return len(open)
+		return open
 	}
 	return holdings{descriptors: descriptors(a.PID), targetDescriptors: descriptors(target.PID()), goroutines: a.Status().Goroutines}
 }
@@ -57,7 +56,7 @@ func TestHeavyAThousandCutsCostNoDataAndLeakNothing(t *testing.T) {
 			}
 		}
 		network.SetPlan(nil)
-		return harness.Memory(t, harness.Proc(a.PID, "status"), "RssAnon")
+		return int64(harness.ProcStatus(t, a.PID).RssAnon)
 	}
 	// Memory is touched as it is first used, and the heap grows until its first collections.
 	memoryBefore := cutUntil(warmUp)

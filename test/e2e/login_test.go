@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -103,8 +102,10 @@ func TestSecretsOfAForegroundLoginShowNowhere(t *testing.T) {
 	})
 
 	a := r.List()[0]
-	seen := listing
-	for _, path := range []string{fmt.Sprintf("/proc/%d/cmdline", a.PID), a.LogFile, strings.TrimSuffix(a.LogFile, ".log") + ".json"} {
+	args, err := harness.Proc(t, a.PID).CmdLine()
+	must(t, err)
+	seen := listing + strings.Join(args, " ")
+	for _, path := range []string{a.LogFile, strings.TrimSuffix(a.LogFile, ".log") + ".json"} {
 		content, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

@@ -5,6 +5,7 @@ package guest
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
@@ -20,14 +23,15 @@ import (
 func checkFlusher(t *testing.T, pid int) {
 	t.Helper()
 	const flusher = 0x80000 | 0x100000 // PF_MEMALLOC_NOIO and PF_LOCAL_THROTTLE
-	threads, err := filepath.Glob(harness.Proc(pid, "task/*/stat"))
+	threads, err := procfs.AllThreads(pid)
 	if err != nil || len(threads) < 2 {
-		t.Fatalf("process %d has the threads %v: %v", pid, threads, err)
+		t.Fatalf("process %d has %d threads: %v", pid, len(threads), err)
 	}
 	for _, thread := range threads {
-		_, afterName, _ := strings.Cut(string(readFile(t, thread)), ") ")
-		if flags, _ := strconv.ParseUint(strings.Fields(afterName)[6], 10, 32); flags&flusher != flusher {
-			t.Errorf("%s has the flags %#x, so it is no I/O flusher", thread, flags)
+		stat, err := thread.Stat()
+		check(t, err)
+		if stat.Flags&flusher != flusher {
+			t.Errorf("thread %d of process %d has the flags %#x, so it is no I/O flusher", thread.PID, pid, stat.Flags)
 		}
 	}
 }
@@ -36,30 +40,40 @@ func checkFlusher(t *testing.T, pid int) {
 func checkSpared(t *testing.T, pid int) {
 	t.Helper()
 	checkFlusher(t, pid)
-	if score := string(readFile(t, harness.Proc(pid, "oom_score_adj"))); score != "-1000\n" {
+	if score := string(readFile(t, fmt.Sprintf("/proc/%d/oom_score_adj", pid))); score != "-1000\n" {
 		t.Errorf("process %d has the oom_score_adj %q", pid, score)
 	}
+}
+
+// smapsField returns the words of a field of the first mapping whose heading ends in suffix.
+// Package procfs has neither single mappings nor what is locked.
+func smapsField(t *testing.T, pid int, file, suffix, field string) []string {
+	t.Helper()
+	_, mapping, _ := strings.Cut(string(readFile(t, fmt.Sprintf("/proc/%d/%s", pid, file))), suffix+"\n")
+	_, value, found := strings.Cut(mapping, "\n"+field+":")
+	if !found {
+		t.Fatalf("the %s of process %d has no %s for %s", file, pid, field, suffix)
+	}
+	value, _, _ = strings.Cut(value, "\n")
+	return strings.Fields(value)
 }
 
 // isLocked reports whether a process has locked its first mapping of the file whose path ends in suffix.
 func isLocked(t *testing.T, pid int, suffix string) bool {
 	t.Helper()
-	_, mapping, found := strings.Cut(string(readFile(t, harness.Proc(pid, "smaps"))), suffix+"\n")
-	if !found {
-		t.Fatalf("process %d has not mapped %s", pid, suffix)
-	}
-	_, flags, _ := strings.Cut(mapping, "VmFlags:")
-	flags, _, _ = strings.Cut(flags, "\n")
-	return slices.Contains(strings.Fields(flags), "lo")
+	return slices.Contains(smapsField(t, pid, "smaps", suffix, "VmFlags"), "lo")
 }
 
 // checkShielded checks all that an attachment's process does against a lack of memory.
 func checkShielded(t *testing.T, pid int) {
 	t.Helper()
 	checkSpared(t, pid)
-	rollup := harness.Proc(pid, "smaps_rollup")
+	rollup, err := harness.Proc(t, pid).ProcSMapsRollup()
+	check(t, err)
+	lockedKiB, err := strconv.ParseUint(smapsField(t, pid, "smaps_rollup", "[rollup]", "Locked")[0], 10, 64)
+	check(t, err)
 	// Both figures count a page that is shared only in part. The kernel's own few pages cannot be locked.
-	if resident, locked := harness.Memory(t, rollup, "Pss"), harness.Memory(t, rollup, "Locked"); locked < resident*9/10 {
+	if resident, locked := rollup.Pss, lockedKiB<<10; locked < resident*9/10 {
 		t.Errorf("%d of %d resident bytes are locked", locked, resident)
 	}
 }
@@ -78,7 +92,11 @@ func TestGuestTargetLocksItsProgramButNotItsTuples(t *testing.T) {
 
 func TestGuestSmallMemoryTakesBufferedWritesOfFourTimesItsSize(t *testing.T) {
 	const mib = 1 << 20
-	usable := harness.Memory(t, "/proc/meminfo", "MemTotal")
+	proc, err := procfs.NewDefaultFS()
+	check(t, err)
+	memory, err := proc.Meminfo()
+	check(t, err)
+	usable := int64(*memory.MemTotalBytes)
 	size := (4*usable/mib + 1) * mib
 	harness.Tool(t, "mkfs.ext4", "-q", "/dev/vda")
 	image := filepath.Join(mountOn(t, "/dev/vda", "ext4", ""), "disk.img")
@@ -102,7 +120,7 @@ func TestGuestSmallMemoryTakesBufferedWritesOfFourTimesItsSize(t *testing.T) {
 	check(t, device.Sync())
 	t.Logf("wrote %d MiB in %v, with %d MiB of usable memory, of which the attachment has %d and the target %d",
 		size/mib, time.Since(start).Round(time.Second), usable/mib,
-		harness.Memory(t, harness.Proc(a.PID, "status"), "VmRSS")/mib, harness.Memory(t, harness.Proc(target.PID(), "status"), "VmRSS")/mib)
+		harness.ProcStatus(t, a.PID).VmRSS/mib, harness.ProcStatus(t, target.PID()).VmRSS/mib)
 	checkShielded(t, a.PID)
 	checkSpared(t, target.PID())
 	if log := takeKernelLog(t); strings.Contains(log, "oom-kill") || strings.Contains(log, "allocation failure") {

@@ -4,7 +4,6 @@ package guest
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -18,17 +17,13 @@ import (
 	"github.com/iserctl/iserctl/test/internal/peer"
 )
 
-var pinnedLine = regexp.MustCompile(`VmPin:\s*(\d+)`)
-
 // held describes what the kernel holds for RDMA: its objects, and the pinned pages of all processes.
 func held(t *testing.T) string {
 	t.Helper()
 	text := harness.Tool(t, "rdma", "resource")
-	files, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, file := range files {
-		status, _ := os.ReadFile(file) // the process may have ended
-		if m := pinnedLine.FindSubmatch(status); m != nil && string(m[1]) != "0" {
-			text += fmt.Sprintf("%s has %s KiB pinned\n", filepath.Dir(file), m[1])
+	for _, p := range harness.AllProcs(t) {
+		if status, _ := p.NewStatus(); status.VmPin > 0 { // the process may have ended
+			text += fmt.Sprintf("process %d has %d bytes pinned\n", p.PID, status.VmPin)
 		}
 	}
 	return text

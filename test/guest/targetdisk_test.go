@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
@@ -133,10 +134,12 @@ func TestGuestFrozenFileSystemStopsOnlyItsOwnLUN(t *testing.T) {
 			written <- err
 		}()
 		harness.Await(t, "a thread to wait for the file system", func() bool {
-			threads, _ := filepath.Glob("/proc/[0-9]*/task/*/wchan")
-			for _, thread := range threads {
-				if wait, _ := os.ReadFile(thread); bytes.Contains(wait, []byte("percpu_rwsem_wait")) {
-					return true
+			for _, p := range harness.AllProcs(t) {
+				threads, _ := procfs.AllThreads(p.PID) // the process may have ended
+				for _, thread := range threads {
+					if wait, _ := thread.Wchan(); strings.Contains(wait, "percpu_rwsem_wait") {
+						return true
+					}
 				}
 			}
 			return false

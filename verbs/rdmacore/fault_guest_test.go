@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/testkit/verbstest"
@@ -46,18 +47,17 @@ func run(t *testing.T, command string) string {
 	}
 }
 
-var (
-	// librdmacm keeps a context for each device that it has ever used.
-	contexts = regexp.MustCompile(`ctx \d+`)
-	pinned   = regexp.MustCompile(`VmPin:.*`)
-)
+// librdmacm keeps a context for each device that it has ever used.
+var contexts = regexp.MustCompile(`ctx \d+`)
 
 // leavesNothing checks, when the test ends, that the kernel holds no more for us than now.
 func leavesNothing(t *testing.T) {
 	held := func() string {
-		status, err := os.ReadFile("/proc/self/status")
+		self, err := procfs.Self()
 		must(t, err)
-		return fmt.Sprintf("%s%s, %d in the ledger", contexts.ReplaceAllString(run(t, "rdma resource"), ""), pinned.Find(status), ledger.total)
+		status, err := self.NewStatus()
+		must(t, err)
+		return fmt.Sprintf("%s%d bytes pinned, %d in the ledger", contexts.ReplaceAllString(run(t, "rdma resource"), ""), status.VmPin, ledger.total)
 	}
 	before := held()
 	t.Cleanup(func() {

@@ -6,10 +6,10 @@ import (
 	"context"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/testkit/verbstest"
@@ -24,10 +24,9 @@ func underSignals(f func()) {
 	defer stop()
 	sender.Go(func() {
 		for ctx.Err() == nil {
-			threads, _ := os.ReadDir("/proc/self/task")
+			threads, _ := procfs.AllThreads(os.Getpid())
 			for _, thread := range threads {
-				tid, _ := strconv.Atoi(thread.Name())
-				_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG) // the thread may have ended
+				_ = unix.Tgkill(os.Getpid(), thread.PID, unix.SIGURG) // the thread may have ended
 			}
 		}
 	})

@@ -206,7 +206,7 @@ func BenchmarkWrite4KiB(b *testing.B) {
 func TestFilesOnADiskAreNotMapped(t *testing.T) {
 	l := open(t, diskPath(t), Options{Size: 8192})
 	mustWrite(t, l, 0, 1, 1)
-	if mapped := strings.Contains(string(contents(t, "/proc/self/maps")), l.path); mapped != l.InMemory() {
+	if mapped := strings.Contains(mappedFiles(t), l.path); mapped != l.InMemory() {
 		t.Errorf("mapped: %v; on tmpfs: %v", mapped, l.InMemory())
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -237,20 +238,29 @@ func TestServedImageIsLockedUnderEveryName(t *testing.T) {
 	}
 }
 
+// mappedFiles returns the paths that this process has mapped, one a line.
+func mappedFiles(t *testing.T) (paths string) {
+	self, err := procfs.Self()
+	check(t, err)
+	mappings, err := self.ProcMaps()
+	check(t, err)
+	for _, m := range mappings {
+		paths += m.Pathname + "\n"
+	}
+	return paths
+}
+
 func TestCloseLeavesNoDescriptorOrMapping(t *testing.T) {
 	path := diskPath(t)
 	check(t, open(t, path, Options{Size: 4096}).Close())
 	if _, err := Open(path, Options{Size: 512}); err == nil {
 		t.Fatal("opened with another size")
 	}
-	held := string(contents(t, "/proc/self/maps"))
-	fds, err := filepath.Glob("/proc/self/fd/*")
+	self, err := procfs.Self()
 	check(t, err)
-	for _, fd := range fds {
-		target, _ := os.Readlink(fd)
-		held += target
-	}
-	if strings.Contains(held, filepath.Dir(path)) {
+	opened, err := self.FileDescriptorTargets()
+	check(t, err)
+	if held := mappedFiles(t) + strings.Join(opened, "\n"); strings.Contains(held, filepath.Dir(path)) {
 		t.Errorf("still held:\n%s", held)
 	}
 }

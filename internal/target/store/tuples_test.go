@@ -23,6 +23,7 @@ func openLarge(t *testing.T) *LUN {
 }
 
 // residentKiB returns how much of the file at path this process has mapped in.
+// Package procfs has that figure only for a whole process.
 func residentKiB(t *testing.T, path string) (kib int) {
 	_, entry, _ := strings.Cut(string(contents(t, "/proc/self/smaps")), path+"\n")
 	_, rss, _ := strings.Cut(entry, "\nRss:")

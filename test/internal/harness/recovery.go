@@ -1,14 +1,11 @@
 package harness
 
 import (
-	"fmt"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
-	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/iserctl/iserctl/internal/testkit/tgttest"
 )
@@ -75,21 +72,6 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Freeze stops the process where it is, as a machine that hangs would.
 func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
 
-// Memory returns a figure of /proc/PID/status or /proc/meminfo, such as RssAnon, in bytes.
-func Memory(t testing.TB, file, field string) int64 {
-	t.Helper()
-	text, err := os.ReadFile(file)
-	check(t, err)
-	_, line, _ := strings.Cut(string(text), field+":")
-	var kib int64
-	_, err = fmt.Sscan(line, &kib)
-	check(t, err)
-	return kib << 10
-}
-
-// Proc returns the path of one of a process's files in /proc.
-func Proc(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
 // CheckForcedLogout has something break while writes are under way, and times "logout --force".
 // The writes must end with it.
 func (a *Attachment) CheckForcedLogout(fault func()) {
@@ -126,7 +108,7 @@ func (a *Attachment) End(s syscall.Signal) {
 	a.Signal(s)
 	a.loggedOut = true
 	Await(a.rig.t, "the process to end", func() bool {
-		threads, _ := os.ReadDir(Proc(a.PID, "task"))
+		threads, _ := procfs.AllThreads(a.PID)
 		return len(threads) <= 1 && !slices.Contains(a.rig.processes(), a.PID)
 	})
 }

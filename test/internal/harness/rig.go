@@ -1,17 +1,19 @@
 package harness
 
 import (
-	"bytes"
 	"encoding/json"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // A Rig gives one test folders of its own, so that it sees no other test's attachments, nor the user's.
@@ -110,11 +112,9 @@ func (r *Rig) JSON(v any, args ...string) {
 
 // processes returns those that descend from the rig's commands, daemons included.
 func (r *Rig) processes() (pids []int) {
-	files, _ := filepath.Glob("/proc/[0-9]*/environ")
-	for _, file := range files {
-		if env, _ := os.ReadFile(file); bytes.Contains(env, []byte(r.mark()+"\x00")) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-			pids = append(pids, pid)
+	for _, p := range AllProcs(r.t) {
+		if env, _ := p.Environ(); slices.Contains(env, r.mark()) {
+			pids = append(pids, p.PID)
 		}
 	}
 	return pids
@@ -125,9 +125,11 @@ func (r *Rig) checkProcesses() {
 		return
 	}
 	for _, pid := range r.processes() {
-		args, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
-		r.t.Errorf("process %d was left behind: %q", pid, args)
-		_ = syscall.Kill(pid, syscall.SIGKILL)
+		if p, err := procfs.NewProc(pid); err == nil {
+			args, _ := p.CmdLine()
+			r.t.Errorf("process %d was left behind: %q", pid, args)
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
 	}
 }
 

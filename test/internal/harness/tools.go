@@ -2,11 +2,12 @@ package harness
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
 )
@@ -82,12 +83,10 @@ func (p *Process) Interrupt() { p.signal(syscall.SIGINT) }
 func (p *Process) PeakMemory() (peak int64) {
 	p.t.Helper()
 	poll(3*Patience, func() bool {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-		var kib int64
-		if _, line, found := strings.Cut(string(status), "VmHWM:"); found {
-			_, _ = fmt.Sscan(line, &kib)
+		if proc, err := procfs.NewProc(p.PID()); err == nil {
+			status, _ := proc.NewStatus() // it may have ended since
+			peak = max(peak, int64(status.VmHWM))
 		}
-		peak = max(peak, kib<<10)
 		return !p.running()
 	})
 	if peak == 0 {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
@@ -94,10 +96,16 @@ func logIn(t testing.TB, args ...string) string {
 
 func startISCSID(t testing.TB) {
 	t.Helper()
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		t.Fatal(err)
+	}
 	iscsid := harness.Start(t, exec.Command("taskset", firstCPU, "iscsid", "--foreground"))
 	iscsid.Await("iscsid to listen", func() bool {
-		sockets, _ := os.ReadFile("/proc/net/unix")
-		return strings.Contains(string(sockets), "@ISCSIADM_ABSTRACT_NAMESPACE")
+		sockets, err := proc.NetUNIX()
+		return err == nil && slices.ContainsFunc(sockets.Rows, func(s *procfs.NetUNIXLine) bool {
+			return strings.HasPrefix(s.Path, "@ISCSIADM_ABSTRACT_NAMESPACE")
+		})
 	})
 }
 

@@ -8,6 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/frontend"
+	"github.com/iserctl/iserctl/nbd"
 )
 
 // These commands are for other processes to run, which may be of an older version.
@@ -36,17 +39,17 @@ func newChildCommand() *cobra.Command {
 
 func newFlushCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:    daemon.FlushCommand + " DEVICE",
+		Use:    frontend.FlushCommand + " DEVICE",
 		Short:  "The process that flushes a device after a signal",
 		Hidden: true,
 		Args:   operands("device"),
 	}
-	unmount := cmd.Flags().Bool(daemon.UnmountFlag, false, "unmount its filesystems first")
+	unmount := cmd.Flags().Bool(frontend.UnmountFlag, false, "unmount its filesystems first")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if *unmount {
-			daemon.Unmount(args[0])
+			frontend.Unmount(args[0])
 		}
-		return daemon.Flush(args[0])
+		return frontend.Flush(args[0])
 	}
 	return cmd
 }
@@ -58,6 +61,9 @@ func newUdevCommand() *cobra.Command {
 		Hidden: true,
 		Args:   operands("device"),
 		RunE: func(_ *cobra.Command, args []string) error {
+			if _, err := nbd.DeviceIndex(args[0]); err != nil {
+				return exit.With(exit.BadArgument, err)
+			}
 			names, err := daemon.SystemDir.NamesOf(args[0])
 			if err == nil {
 				_, err = fmt.Print(names.Properties())

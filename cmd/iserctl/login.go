@@ -10,6 +10,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/pi"
@@ -48,7 +49,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 			return usagef("--foreground, --device and --isid are for one LUN, so they cannot go with --all-luns")
 		case *allLUNs:
 			args[0] = withAnyLUN(args[0])
-		case *foreground && opts.Socket == "":
+		case *foreground && frontend.KindOf(&opts).IsDevice():
 			if err := pressure.Become(); err != nil {
 				return err
 			}

@@ -51,7 +51,10 @@ func (s Site) Lookup(name string) ([]saved.Attachment, error) {
 		return nil, err
 	} else if path, err := filepath.Abs(name); err == nil {
 		all, _ := s.Records.List()
-		found = slices.DeleteFunc(all, func(r saved.Attachment) bool { return r.Options.Device != path && r.Options.Socket != path })
+		found = slices.DeleteFunc(all, func(r saved.Attachment) bool {
+			_, at := r.Options.Frontend()
+			return at != path
+		})
 	}
 	if len(found) == 0 {
 		return nil, exit.Errorf(exit.NoSession, `%s is not saved; "iserctl list --saved" shows what is (in %s)`, name, s.Records)
@@ -103,7 +106,7 @@ func (s Site) Persist(ctx context.Context, asked, resolved option.Login) (daemon
 // servesSocket reports whether the LUN is attached as a socket, whose clients a hand-over would drop.
 func (s Site) servesSocket(ctx context.Context, u connect.URL) bool {
 	e, err := s.Runtime.Find(ctx, u.String())
-	return err == nil && e.IsSocket && e.State != daemon.Dead
+	return err == nil && e.Frontend != "" && !e.Frontend.IsDevice() && e.State != daemon.Dead
 }
 
 // NamesOf returns the records of attachments.

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/frontend"
 )
 
 // claimTimeout outlasts another login to the same LUN, if that has the usual time.
@@ -30,7 +32,7 @@ var errInterrupted = errors.New("interrupted; nothing was attached")
 func (s slot) claim(ctx context.Context) (l lock, holder *Entry, err error) {
 	var e Entry
 	began := time.Now()
-	await(ctx, claimTimeout+option.MaxTimer, func() bool {
+	poll.Until(ctx, claimTimeout+option.MaxTimer, func() bool {
 		if l, err = s.tryLock(); !errors.Is(err, errLocked) {
 			return true
 		}
@@ -77,8 +79,18 @@ func (s slot) removeOrphans(ctx context.Context, force bool) error {
 	if err := s.rescueSessions(r); err != nil && !force {
 		return err
 	}
-	if r.IsSocket {
-		return s.removeOrphanSocket(ctx, r.Device)
+	return s.removeExport(ctx, r, force)
+}
+
+// removeExport takes away the device or the socket that r names. Where r is lost,
+// the kernel still knows which device it was.
+func (s slot) removeExport(ctx context.Context, r record, force bool) (err error) {
+	if r.Frontend == "" {
+		if r.Frontend, _, err = frontend.Search(s.id()); errors.Is(err, frontend.ErrNone) {
+			return nil
+		} else if err != nil {
+			return err
+		}
 	}
-	return s.disconnectOrphan(force)
+	return r.Frontend.Frontend().Remove(ctx, s.place(r), force)
 }

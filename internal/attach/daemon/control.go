@@ -12,6 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/host/unixsock"
 )
 
@@ -119,7 +120,7 @@ func acceptAll(l net.Listener, take func(net.Conn)) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:
-			time.Sleep(pollInterval) // out of descriptors, for now
+			time.Sleep(poll.Interval) // out of descriptors, for now
 		}
 	}
 }

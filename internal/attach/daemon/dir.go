@@ -15,6 +15,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/internal/host/logging"
 )
 
@@ -139,3 +140,11 @@ func (s slot) clear() error {
 	}
 	return errors.Join(errs...)
 }
+
+// place marks the slot's device or socket, as r knows it.
+func (s slot) place(r record) frontend.Place {
+	sum := sha256.Sum256([]byte(s))
+	return frontend.Place{ID: fmt.Sprintf("iserctl-%x", sum[:16]), RuntimeDir: s.dir(), Path: r.Device, Owner: r.DeviceOwner}
+}
+
+func (s slot) id() string { return s.place(record{}).ID }

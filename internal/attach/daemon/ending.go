@@ -12,8 +12,6 @@ import (
 const (
 	// drainTimeout bounds an orderly end. It is below the 90 s after which systemd kills.
 	drainTimeout = 60 * time.Second
-	// clientTimeout is the part of it in which clients can take their last replies.
-	clientTimeout = 5 * time.Second
 	// forceTimeout is what is left of it after logout --force.
 	forceTimeout = 1500 * time.Millisecond
 )

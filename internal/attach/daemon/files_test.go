@@ -68,14 +68,25 @@ func TestRecordFormatIsStable(t *testing.T) {
 	must(t, err)
 	s := newSlot(t)
 	must(t, s.save(r))
+	want = bytes.Replace(want, []byte(`"pid"`), []byte(`"frontend": "nbd-socket",`+"\n  "+`"pid"`), 1)
 	if got := readFile(t, s.recordPath()); !bytes.Equal(got, want) {
 		t.Errorf("got:\n%s", got)
 	}
 }
 
+func TestUnknownFrontEndIsLeftToTheNewerVersion(t *testing.T) {
+	s, r := newSlot(t), keptRecord(t)
+	r.Frontend = "future"
+	must(t, s.save(r))
+	if err := s.bury(t.Context(), false); !errors.Is(err, errNewerRecord) || r.CheckTakeover() == nil {
+		t.Errorf("a logout gives %v, and a restart %v", err, r.CheckTakeover())
+	}
+}
+
 func TestFailedSaveKeepsTheOldRecord(t *testing.T) {
 	s := newSlot(t)
-	old := record{Version: recordVersion, IsSocket: true}
+	old := keptRecord(t)
+	old.Settings = nil
 	must(t, s.save(old))
 	must(t, os.Mkdir(s.recordPath()+draftSuffix, 0o700))
 	saveErr := s.save(record{Version: recordVersion})

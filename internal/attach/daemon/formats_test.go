@@ -55,7 +55,7 @@ func TestKeptRecordTellsWhatATakeoverNeeds(t *testing.T) {
 	want := record{
 		Version: 1,
 		Status: Status{
-			URL: "iser://192.0.2.7:3260/iqn.2003-01.com.example:disks/300", Device: "/dev/nbd3", PID: 4711, State: Dead,
+			URL: "iser://192.0.2.7:3260/iqn.2003-01.com.example:disks/300", Device: "/dev/nbd3", Frontend: "nbd", PID: 4711, State: Dead,
 			Provider: connect.ProviderRDMACore, Registration: "window", Transport: "iSER on rxe0, window", Depth: 32, MaxTransfer: 65536,
 			PIType: pi.Type1, PIFormat: pi.Type1, PIMode: connect.PIRequire, Size: 1 << 30, BlockSize: 4096,
 			Identity: "naa.6001405000000001", Serial: "0001", InitiatorName: "iqn.2003-01.com.example:host", ISID: "80a1b2c3d4e5",

@@ -79,7 +79,7 @@ func (a *attachment) resize() error {
 	log := a.log.WithFields(logrus.Fields{"old_size": old, "size": size})
 	err := fmt.Errorf("the connection is %v", disk.State())
 	if disk.State() == lun.Running {
-		err = a.export.resize(size)
+		err = a.export.Grow(size)
 	}
 	if err != nil {
 		log.WithError(err).Error("the LUN has grown, but the device has not; try iserctl rescan")

@@ -3,15 +3,11 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/udev"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // dropTimeout keeps udev from holding up a logout.
@@ -20,20 +16,14 @@ const dropTimeout = 500 * time.Millisecond
 // NamesOf returns the stable names of a kernel device. It asks no process, so a
 // disk keeps its names while it waits for a takeover.
 func (d Dir) NamesOf(device string) (udev.Names, error) {
-	if _, err := nbd.DeviceIndex(device); err != nil {
-		return udev.Names{}, exit.With(exit.BadArgument, err)
-	}
-	backend, _ := os.ReadFile(filepath.Join("/sys/block", filepath.Base(device), "backend"))
 	slots, err := d.slots()
 	if err != nil {
 		return udev.Names{}, err
 	}
 	for _, s := range slots {
-		if s.backendID() != strings.TrimSpace(string(backend)) {
-			continue
-		}
 		// A device that was disconnected shows its identifier until its last close.
-		if r, err := s.load(); err == nil && r.Device == device {
+		r, _ := s.load()
+		if d, ok := r.Frontend.Device(); ok && r.Device == device && d.HasID(device, s.id()) {
 			return r.names()
 		}
 	}
@@ -51,7 +41,7 @@ func (s *Status) names() (udev.Names, error) {
 // Links returns the stable names that lead to the attachment's device now.
 func (s *Status) Links() []string {
 	names, err := s.names()
-	if err != nil || !strings.HasPrefix(s.Device, "/dev/nbd") {
+	if err != nil || !s.Frontend.IsDevice() || s.Device == "" {
 		return nil
 	}
 	return names.LinksTo(s.Device)

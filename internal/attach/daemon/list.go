@@ -14,7 +14,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
-	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/internal/frontend"
 )
 
 const (
@@ -125,7 +125,7 @@ func (s slot) inspect(ctx context.Context, limit time.Duration) (Entry, Stats) {
 	default:
 		r.State = Dead
 		if err != nil { // the kernel still knows which device it was
-			r.Device, _ = nbd.FindDevice(s.backendID())
+			r.Frontend, r.Device, _ = frontend.Search(s.id())
 		}
 	}
 	return Entry{r, s}, Stats{}

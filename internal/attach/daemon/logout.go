@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
-	"github.com/iserctl/iserctl/nbd"
+	"github.com/iserctl/iserctl/internal/base/poll"
+	"github.com/iserctl/iserctl/internal/frontend"
 )
 
 // A forced logout takes each of these steps at most once, and so ends within 5 s.
@@ -61,26 +62,27 @@ func (e Entry) logout(ctx context.Context) error {
 	case !e.answered():
 		return e.unreachable(e.State)
 	}
-	if takeover := e.State == Starting && e.Device != "" && !e.IsSocket; takeover {
+	device, isDevice := e.Frontend.Device()
+	if takeover := e.State == Starting && e.Device != "" && isDevice; takeover {
 		// To end it and only then find the device in use would leave that without a process.
-		claim, err := nbd.Claim(e.Device)
+		claim, err := device.Claim(e.Device)
 		if err != nil {
-			return deviceError(fmt.Errorf("%w, or use --force", err))
+			return fmt.Errorf("%w, or use --force", err)
 		}
 		_ = claim.Close() // bury claims it again
 	}
-	if e.hasDevice() {
+	if isDevice && e.State.serves() {
 		// The claim keeps the device from being mounted until it is gone.
-		claim, err := nbd.Claim(e.Device)
+		claim, err := device.Claim(e.Device)
 		if err != nil {
-			return deviceError(fmt.Errorf("%w, or use --force", err))
+			return fmt.Errorf("%w, or use --force", err)
 		}
 		defer claim.Close()
 		switch e.State {
 		case Running:
 			err = claim.Sync()
 		case Recovering:
-			err = writeBack(claim)
+			err = frontend.WriteBack(claim)
 		}
 		if err != nil {
 			return exit.Errorf(exit.Transport, "%w; it stays attached, and --force detaches it without the flush", err)
@@ -94,10 +96,10 @@ func (e Entry) logout(ctx context.Context) error {
 }
 
 func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
-	if e.State == Running && e.hasDevice() {
+	if e.State == Running && e.Frontend.IsDevice() {
 		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, errNoAnswer)
 		defer cancel()
-		if err := within(ctx, func() error { return syncFile(e.Device) }); err != nil {
+		if err := frontend.Sync(ctx, e.Device); err != nil {
 			warning = fmt.Errorf("%s was not flushed: %w", e.Device, err)
 		}
 	}
@@ -113,10 +115,10 @@ func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 		}
 		warning = fmt.Errorf("process %d of %s did not answer and was killed; its last writes may not be durable", pid, e.Name())
 		// A thread that waits for the device dies only with the device.
-		if !e.IsSocket {
-			err = e.slot.disconnectOrphan(true)
+		if r, _ := e.slot.load(); r.Frontend == "" || r.Frontend.IsDevice() {
+			err = e.slot.removeExport(ctx, r, true)
 		}
-		await(ctx, exitTimeout, func() bool {
+		poll.Until(ctx, exitTimeout, func() bool {
 			_, held := e.slot.holder()
 			return !held
 		})
@@ -132,10 +134,6 @@ func (e Entry) unheardLoss() error {
 	return exit.Errorf(exit.Transport, "%s is detached, but the target has lost writes that were not flushed, and its users may not have heard of that", e.Name())
 }
 
-func (e Entry) hasDevice() bool {
-	return !e.IsSocket && e.State.serves()
-}
-
 // askToEnd returns the outcome of the logout, or an error if the process did not answer.
 func (e Entry) askToEnd(ctx context.Context, limit time.Duration, force bool) (outcome, err error) {
 	pid, _ := e.slot.holder()
@@ -143,7 +141,7 @@ func (e Entry) askToEnd(ctx context.Context, limit time.Duration, force bool) (o
 	if err != nil {
 		return nil, err
 	}
-	await(ctx, exitTimeout, func() bool { return hasExited(pid) })
+	poll.Until(ctx, exitTimeout, func() bool { return hasExited(pid) })
 	if outcome = r.Failure.err(); outcome == nil && e.State == Starting {
 		outcome = e.slot.bury(ctx, force) // a takeover that gives up leaves what it found
 	}
@@ -162,12 +160,4 @@ func (s slot) bury(ctx context.Context, force bool) error {
 		err = s.clear()
 	}
 	return errors.Join(err, l.release())
-}
-
-func syncFile(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

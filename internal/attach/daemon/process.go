@@ -2,13 +2,9 @@ package daemon
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"os"
-	"time"
 )
-
-const pollInterval = 10 * time.Millisecond
 
 // processState returns the state letter of proc_pid_stat(5), or X, as for a dead
 // process, if there is no such process.
@@ -27,19 +23,4 @@ func isStopped(pid int) bool { return processState(pid) == 'T' }
 func hasExited(pid int) bool {
 	state := processState(pid)
 	return state == 'X' || state == 'Z'
-}
-
-// await polls for something that another process does, and reports whether it
-// came about in time.
-func await(ctx context.Context, limit time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(pollInterval):
-		}
-	}
-	return true
 }

@@ -35,13 +35,25 @@ type record struct {
 	Version int `json:"version"`
 	Status
 	legacy
-	DeviceOwner   string          `json:"device_owner,omitzero"` // see anonymousOwner
+	DeviceOwner   string          `json:"device_owner,omitzero"` // the Owner of the front end's Place
 	SavedAs       string          `json:"saved_as,omitzero"`
-	IsSocket      bool            `json:"is_socket"`
+	IsSocket      bool            `json:"is_socket"` // for the versions that know no Frontend
 	AskedReadOnly bool            `json:"asked_read_only"`
 	Settings      option.Settings `json:"settings,omitzero"`
 	// SessionsKept says that the process has written a session file in the state folder.
 	SessionsKept bool `json:"sessions_kept,omitzero"`
+}
+
+// UnmarshalJSON gives the record of an older version its Frontend.
+func (r *record) UnmarshalJSON(text []byte) error {
+	type plain record
+	err := json.Unmarshal(text, (*plain)(r))
+	if r.Frontend == "" && r.IsSocket {
+		r.Frontend = option.NBDSocket
+	} else if r.Frontend == "" {
+		r.Frontend = option.NBD
+	}
+	return err
 }
 
 func (r record) encode() []byte {
@@ -73,6 +85,8 @@ func parseRecord(text []byte) (record, error) {
 		return record{}, errNewerRecord
 	case err != nil || r.Version != recordVersion:
 		return record{}, errDamagedRecord
+	case r.Frontend.Frontend() == nil:
+		return record{}, errNewerRecord
 	}
 	return r, nil
 }

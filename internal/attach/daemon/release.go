@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -57,7 +58,7 @@ func (s slot) evict(ctx context.Context, holder *Entry) (lock, error) {
 	}
 	var l lock
 	var err error
-	await(ctx, drainTimeout+askTimeout, func() bool {
+	poll.Until(ctx, drainTimeout+askTimeout, func() bool {
 		l, err = s.tryLock()
 		return err == nil
 	})

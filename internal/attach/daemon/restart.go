@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -53,7 +54,7 @@ func (e Entry) Restart(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	now, alive := e, time.Now()
-	await(ctx, e.startTimeout(), func() bool {
+	poll.Until(ctx, e.startTimeout(), func() bool {
 		now, _ = e.slot.inspect(ctx, listTimeout)
 		if !hasExited(e.PID) {
 			alive = time.Now()

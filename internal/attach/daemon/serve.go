@@ -13,23 +13,10 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/internal/host/threads"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 )
-
-// export is the side of an attachment that faces the user. It is reserved before
-// the login, so that a mistake in it shows at once.
-type export interface {
-	// start returns the path of the working disk, and calls lost if that goes away.
-	start(server *nbd.Server, lost func(error)) (path string, err error)
-	// flush passes on what was written to the export and has not reached the server.
-	flush(ctx context.Context) error
-	// resize may wait for every pending request.
-	resize(size int64) error
-	// close ends the export. With leave, a kernel device stays and waits for a takeover.
-	close(leave bool) error
-}
 
 // attachment is one LUN and its export. The goroutine in Serve owns it; the
 // control socket's goroutines and the resizer's use only ending and resizer, the
@@ -40,8 +27,7 @@ type attachment struct {
 	log     *logrus.Logger
 	ending  *ending
 	resizer resizer
-	export  export
-	server  *nbd.Server
+	export  frontend.Export
 	// heritage is the record of the process that this one takes over from, or nil.
 	heritage *record
 	// replaced is that of a dead process whose socket had other options, or nil.
@@ -98,7 +84,7 @@ func serve(ctx context.Context, dir Dir, opts option.Login, console io.Writer, r
 		slot: s, files: newKeeper(s, lock), ending: newEnding(ctx), resizer: newResizer(),
 		record: newRecord(s, &opts, isid), heritage: heritage,
 	}
-	if heritage == nil && last.IsSocket && last.BlockSize > 0 {
+	if heritage == nil && !last.Frontend.IsDevice() && last.BlockSize > 0 {
 		a.replaced = &last
 	}
 	defer a.ending.release()
@@ -144,15 +130,19 @@ func (a *attachment) leavesExport(served bool) bool {
 }
 
 func newRecord(s slot, o *option.Login, isid [6]byte) record {
+	kind, path := o.Frontend()
+	if frontend.Kind(kind).IsDevice() { // it is not ours yet
+		path = ""
+	}
 	return record{
 		Version: recordVersion,
 		Status: Status{
-			URL: o.URL.String(), Device: o.Socket, PID: os.Getpid(), State: Starting, Provider: o.Provider,
+			URL: o.URL.String(), Device: path, Frontend: frontend.Kind(kind), PID: os.Getpid(), State: Starting, Provider: o.Provider,
 			PIMode: o.PI, InitiatorName: o.InitiatorName, ISID: fmt.Sprintf("%x", isid), Log: s.logPath(),
 			Queues: max(o.Queues, 1),
 		},
 		SavedAs:       o.SavedAs,
-		IsSocket:      o.Socket != "",
+		IsSocket:      kind == option.NBDSocket,
 		AskedReadOnly: o.ReadOnly,
 		Settings:      o.Settings(),
 	}
@@ -220,23 +210,16 @@ func (a *attachment) stop(served bool) error {
 	var errs []error
 	if a.export != nil {
 		if r.State == Running && a.ending.bySignal() {
-			errs = append(errs, a.export.flush(ctx))
+			errs = append(errs, a.export.Flush(ctx))
 		}
-		errs = append(errs, a.export.close(a.leavesExport(served)))
+		errs = append(errs, a.export.Stop(ctx, a.leavesExport(served)))
 	}
 	if a.disk != nil {
-		// A client that does not take its replies must not use up the time for the flush.
-		drain, cancel := context.WithTimeout(ctx, clientTimeout)
-		defer cancel()
-		_ = a.server.Shutdown(drain)
-		if d, ok := a.export.(*deviceExport); ok && a.leavesExport(served) {
-			errs = append(errs, d.checkHandover())
-		}
 		if err := a.disk.Close(ctx); err != nil {
 			errs = append(errs, exit.With(exit.Transport, err))
 		}
 		// A device that waits for a takeover may hold the state folder.
-		if a.sessionsPath != "" && a.disk.Info().Fenced && (r.IsSocket || !a.leavesExport(served)) && !a.files.displaced() {
+		if a.sessionsPath != "" && a.disk.Info().Fenced && (!r.Frontend.IsDevice() || !a.leavesExport(served)) && !a.files.displaced() {
 			a.removeSessions(a.sessionsPath)
 		}
 	}

@@ -158,7 +158,7 @@ func (a *attachment) fenceEarlier(ctx context.Context, opts *option.Login, disk 
 	read := make(chan map[string][]byte, 1)
 	go func() { read <- a.slot.readSessionFiles(opts.URL) }()
 	var late <-chan time.Time
-	if a.heritage != nil && !a.heritage.IsSocket {
+	if a.heritage != nil && a.heritage.Frontend.IsDevice() {
 		late = time.After(stateTimeout)
 	}
 	var files map[string][]byte

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -65,7 +66,7 @@ func TestStateFolderFollowsTheUserAndTheEnvironment(t *testing.T) {
 func TestLogoutKeepsTheSessionsOfAnOlderVersionsDeadProcess(t *testing.T) {
 	for _, fenced := range []bool{false, true} {
 		s, r := newSlot(t), keptRecord(t)
-		r.Fenced, r.IsSocket, r.Device = fenced, true, filepath.Join(s.dir(), "gone.sock")
+		r.Fenced, r.Frontend, r.Device = fenced, option.NBDSocket, filepath.Join(s.dir(), "gone.sock")
 		must(t, s.save(r))
 		must(t, s.bury(t.Context(), false))
 		left, err := os.ReadDir(s.dir())

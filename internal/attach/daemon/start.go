@@ -6,10 +6,10 @@ import (
 
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/host/udev"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // start builds the attachment from the bottom up. After an error, stop takes down what it has built.
@@ -35,13 +35,10 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 	}
 	info := disk.Info()
 	a.update(func() { a.disk = disk })
-	a.server = nbd.NewServer(disk)
-	a.server.OnDrop = func(err error) { a.log.WithError(err).Warn("NBD client dropped") }
-	a.server.OnRenew = func(why error) { a.log.WithField("reason", why).Warn("the device has a new socket") }
 	if err := a.admit(opts, info); err != nil {
 		return err
 	}
-	path, err := a.open(opts, disk)
+	path, owner, err := a.open(opts, disk)
 	if err != nil {
 		return err
 	}
@@ -59,14 +56,14 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 		r.State, r.Device, r.Transport, r.SessionsKept = Running, path, info.Transport, kept
 		r.Registration, r.Depth, r.MaxTransfer = connect.Registration(info.Transport), info.Depth, info.MaxTransfer
 		r.describe(info)
-		r.DeviceOwner, a.tookOver = anonymousOwner(path), true
+		r.DeviceOwner, a.tookOver = owner, true
 	})
 	switch {
 	case err != nil && a.heritage == nil:
 		return err
 	case err != nil:
 		a.log.WithError(err).Warn("the record is out of date")
-	case opts.Socket == "" && a.heritage == nil: // udev saw the device before the record said what it is
+	case frontend.KindOf(opts).IsDevice() && a.heritage == nil: // udev saw the device before the record said what it is
 		if err := udev.Refresh(ctx, path); err != nil {
 			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
 		}
@@ -75,36 +72,33 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 }
 
 // open lets I/O in, once no older write can land and the next login can tell the same.
-func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path string, err error) {
+func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path, owner string, err error) {
 	r, _ := a.snapshot()
 	r.describe(disk.Info())
 	done, err := a.fenceEarlier(a.ending.asked, opts, disk)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	if a.heritage == nil {
 		a.keepSessions(r, done)
 	}
 	// A takeover has its record meanwhile, and the state folder may lie on the waiting device.
-	if path, err = a.export.start(a.server, a.ending.ask); err == nil && a.heritage != nil {
+	if path, owner, err = a.export.Start(disk); err == nil && a.heritage != nil {
 		a.keepSessions(r, done)
 	}
-	return path, err
+	return path, owner, err
 }
 
-func (a *attachment) reserve(ctx context.Context, opts *option.Login) error {
-	var e export
-	var err error
-	if opts.Socket != "" {
-		e, err = reserveSocket(ctx, a.files, opts.Socket)
-	} else {
-		e, err = reserveDevice(a.slot, opts, a.heritage != nil)
-		if unsafe := pressure.Pin(); err == nil && unsafe != nil {
+func (a *attachment) reserve(ctx context.Context, opts *option.Login) (err error) {
+	kind := frontend.KindOf(opts)
+	a.export, err = kind.Frontend().Reserve(ctx, frontend.Config{
+		Place: a.slot.place(record{}), Login: opts, Adopt: a.heritage != nil, Keep: a.files.add, Lost: a.ending.ask,
+		Warn: func(message, field string, value error) { a.log.WithField(field, value).Warn(message) },
+	})
+	if err == nil && kind.IsDevice() {
+		if unsafe := pressure.Pin(); unsafe != nil {
 			a.log.WithError(unsafe).Warn("the disk can hang when memory is short")
 		}
-	}
-	if err == nil {
-		a.export = e
 	}
 	return err
 }

@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"cmp"
+	"fmt"
 
+	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -48,27 +50,28 @@ func describePaths(paths []lun.Path) []Path {
 
 // Status describes an attachment. Scripts rely on its JSON form.
 type Status struct {
-	URL           string  `json:"url"`
-	Device        string  `json:"device"` // /dev/nbdX, or the absolute path of the socket
-	PID           int     `json:"pid"`
-	State         State   `json:"state"`
-	Provider      string  `json:"provider"`
-	Registration  string  `json:"registration,omitzero"`
-	Transport     string  `json:"transport"`
-	Depth         int     `json:"depth,omitzero"`
-	MaxTransfer   int     `json:"max_transfer,omitzero"`
-	PIType        pi.Type `json:"pi_type"` // in use
-	PIFormat      pi.Type `json:"pi_format"`
-	PIMode        string  `json:"pi_mode"`
-	Size          int64   `json:"size"`
-	BlockSize     int     `json:"block_size"`
-	ReadOnly      bool    `json:"read_only"`
-	Identity      string  `json:"identity"`
-	Serial        string  `json:"serial"`
-	InitiatorName string  `json:"initiator_name"`
-	ISID          string  `json:"isid"`
-	Log           string  `json:"log"`
-	Queues        int     `json:"queues,omitzero"`
+	URL           string        `json:"url"`
+	Device        string        `json:"device"`            // /dev/nbdX, or the absolute path of the socket
+	Frontend      frontend.Kind `json:"frontend,omitzero"` // empty if the record is lost and no device is left
+	PID           int           `json:"pid"`
+	State         State         `json:"state"`
+	Provider      string        `json:"provider"`
+	Registration  string        `json:"registration,omitzero"`
+	Transport     string        `json:"transport"`
+	Depth         int           `json:"depth,omitzero"`
+	MaxTransfer   int           `json:"max_transfer,omitzero"`
+	PIType        pi.Type       `json:"pi_type"` // in use
+	PIFormat      pi.Type       `json:"pi_format"`
+	PIMode        string        `json:"pi_mode"`
+	Size          int64         `json:"size"`
+	BlockSize     int           `json:"block_size"`
+	ReadOnly      bool          `json:"read_only"`
+	Identity      string        `json:"identity"`
+	Serial        string        `json:"serial"`
+	InitiatorName string        `json:"initiator_name"`
+	ISID          string        `json:"isid"`
+	Log           string        `json:"log"`
+	Queues        int           `json:"queues,omitzero"`
 	// These come only from a process that answers.
 	Paths      []Path `json:"paths,omitzero"`
 	Goroutines int    `json:"goroutines,omitzero"`
@@ -76,6 +79,16 @@ type Status struct {
 
 // Name returns what to call the attachment in a message.
 func (s *Status) Name() string { return cmp.Or(s.Device, s.URL, "the attachment of "+s.Log) }
+
+// CheckTakeover fails if no other process could take the attachment's disk over.
+func (s *Status) CheckTakeover() error {
+	if device, ok := s.Frontend.Device(); ok {
+		return device.CheckTakeover(s.Device)
+	} else if s.Frontend != "" && s.Frontend.Frontend() == nil {
+		return fmt.Errorf("%s has the front end %q, which this version of iserctl lacks; use the newer one", s.Name(), s.Frontend)
+	}
+	return nil
+}
 
 // Stats holds an attachment's counters since login. Scripts rely on its JSON form.
 type Stats struct {

@@ -12,8 +12,8 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // inherit returns the record of the slot's last process if opts is to take its
@@ -21,12 +21,12 @@ import (
 // The caller holds the lock.
 func (s slot) inherit(ctx context.Context, opts *option.Login) (*record, error) {
 	r, err := s.load()
-	if errors.Is(err, fs.ErrNotExist) && opts.Socket == "" {
+	if errors.Is(err, fs.ErrNotExist) && frontend.KindOf(opts).IsDevice() {
 		// The runtime folder may have been emptied under a device.
-		if err = s.disconnectOrphan(false); err != nil {
+		if err = s.removeExport(ctx, r, false); err != nil {
 			// Without a record, logout would not find the device.
-			path, _ := nbd.FindDevice(s.backendID())
-			err = errors.Join(err, s.save(record{Version: recordVersion, Status: Status{URL: opts.URL.String(), Device: path}}))
+			kind, path, _ := frontend.Search(s.id())
+			err = errors.Join(err, s.save(record{Version: recordVersion, Status: Status{URL: opts.URL.String(), Device: path, Frontend: kind}}))
 		}
 		return nil, err
 	}
@@ -37,14 +37,15 @@ func (s slot) inherit(ctx context.Context, opts *option.Login) (*record, error) 
 	if opts.SavedAs != "" { // the record may have been edited, and a mounted disk must not wait for that to be undone
 		differences = slices.DeleteFunc(differences, r.canChange)
 	}
-	if r.IsSocket {
+	device, isDevice := r.Frontend.Device()
+	if !isDevice {
 		if len(differences) > 0 {
 			return nil, s.removeOrphans(ctx, false)
 		}
-		return &r, s.removeOrphanSocket(ctx, r.Device)
+		return &r, s.removeExport(ctx, r, false)
 	}
-	switch _, err := nbd.FindDevice(s.backendID()); {
-	case errors.Is(err, nbd.ErrNoDevice):
+	switch _, err := device.Find(s.id()); {
+	case errors.Is(err, frontend.ErrNone):
 		return nil, s.removeOrphans(ctx, false) // there is a device if the kernel has no backend identifier
 	case err != nil:
 		return nil, err
@@ -63,7 +64,7 @@ func (r *record) canChange(o *option.Option) bool {
 // attached returns what the record says of the attachment's options.
 func (r *record) attached() option.Attached {
 	return option.Attached{
-		Settings: r.Settings, Path: r.Device, IsSocket: r.IsSocket, ReadOnly: r.AskedReadOnly,
+		Settings: r.Settings, Path: r.Device, Frontend: string(r.Frontend), ReadOnly: r.AskedReadOnly,
 		PI: r.PIMode, Provider: r.Provider, InitiatorName: r.InitiatorName, Serial: r.Serial,
 	}
 }

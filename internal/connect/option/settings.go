@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/connect"
 )
 
@@ -50,8 +49,8 @@ func (s Settings) Text(key string) (text string) {
 // keys of their own there.
 type Attached struct {
 	Settings
-	Path                                string // of the device or the socket
-	IsSocket, ReadOnly                  bool
+	Frontend, Path                      string
+	ReadOnly                            bool
 	PI, Provider, InitiatorName, Serial string
 }
 
@@ -107,9 +106,3 @@ func (l *Login) HasName(name string) bool {
 }
 
 func always(*Login, Attached) bool { return true }
-
-func sameDevice(l *Login, a Attached) bool { return l.Device == "" || l.Device == a.Path }
-
-func sameSocket(l *Login, a Attached) bool {
-	return a.IsSocket == (l.Socket != "") && (l.Socket == "" || safefile.SamePath(l.Socket, a.Path))
-}

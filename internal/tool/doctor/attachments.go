@@ -53,7 +53,7 @@ func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
 	case daemon.Recovering:
 		return why(warning("%s has lost its target, and I/O waits", a.Name()), a.URL).only()
 	}
-	if !a.IsSocket {
+	if a.Frontend == option.NBD {
 		findings = e.deviceAilments(&a.Status)
 	}
 	for _, p := range a.Paths {
@@ -82,7 +82,7 @@ func (e *exam) revive(a daemon.Entry, f Finding) Finding {
 			args = append(args, flag)
 		}
 	}
-	add(a.IsSocket, "--nbd-socket="+a.Device)
+	add(a.Frontend == option.NBDSocket, "--nbd-socket="+a.Device)
 	add(a.PIMode != connect.PIAuto, "--pi="+a.PIMode)
 	add(a.AskedReadOnly, "--read-only")
 	add(a.Provider != connect.ProviderTCP, "--provider="+a.Provider)

@@ -13,6 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/frontend"
 )
 
 func (e *exam) savedRecords(context.Context) (findings []Finding) {
@@ -41,7 +42,7 @@ func (e *exam) savedRecords(context.Context) (findings []Finding) {
 		e.records = append(e.records, r)
 		if !r.Manual {
 			e.automatic++
-			e.needsDevice = e.needsDevice || r.Options.Socket == ""
+			e.needsDevice = e.needsDevice || frontend.KindOf(&r.Options).IsDevice()
 			e.needsRDMA = e.needsRDMA || provider == connect.ProviderRDMACore
 		}
 	}

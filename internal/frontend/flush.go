@@ -1,15 +1,14 @@
-package daemon
+package frontend
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // FlushCommand is the argument with which an attachment's process runs this program
@@ -21,7 +20,7 @@ const UnmountFlag = "unmount"
 
 // flushInChild keeps the wait for a device out of the process that serves it. A
 // thread in that wait would outlive a kill and keep the device's socket and the
-// slot's lock, so that nobody could take over and answer it.
+// attachment's lock, so that nobody could take over and answer it.
 func flushInChild(device string, unmount bool) error {
 	// An upgrade may have removed the file.
 	cmd := exec.Command("/proc/self/exe", FlushCommand, device, fmt.Sprintf("--%s=%t", UnmountFlag, unmount))
@@ -33,20 +32,44 @@ func flushInChild(device string, unmount bool) error {
 	return nil
 }
 
-// Flush writes out what the kernel caches for a device.
+// Flush writes out what the kernel caches for a block device.
 func Flush(device string) error {
-	claim, err := nbd.Claim(device)
-	if errors.Is(err, nbd.ErrBusy) {
+	claim, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL, 0)
+	if errors.Is(err, unix.EBUSY) {
 		unix.Sync() // reaches whatever is stacked on the device
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(writeBack(claim), claim.Close())
+	return errors.Join(WriteBack(claim), claim.Close())
 }
 
-// writeBack waits for a device only if it has dirty pages, so a clean one does not
+// WriteBack waits for a device only if it has dirty pages, so a clean one does not
 // depend on its target. The attachment's process flushes the target's cache as it ends.
-func writeBack(device *os.File) error {
+func WriteBack(device *os.File) error {
 	return os.NewSyscallError("sync_file_range", unix.SyncFileRange(int(device.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT))
+}
+
+// Sync makes a block device durable, in use or not. It gives up when ctx ends.
+func Sync(ctx context.Context, device string) error {
+	return within(ctx, func() error {
+		f, err := os.Open(device)
+		if err != nil {
+			return err
+		}
+		return errors.Join(f.Sync(), f.Close())
+	})
+}
+
+// within stops waiting for f when ctx ends. It is for I/O on a device, which
+// nothing can interrupt, but which fails once the device is disconnected.
+func within(ctx context.Context, f func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }

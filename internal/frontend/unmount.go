@@ -1,4 +1,4 @@
-package daemon
+package frontend
 
 import (
 	"regexp"

@@ -1,4 +1,4 @@
-package daemon
+package frontend
 
 import (
 	"errors"
@@ -32,27 +32,26 @@ func anonymousOwner(device string) string {
 	return pid
 }
 
-// CheckTakeover fails if no other process could take the attachment's device over.
-func (s *Status) CheckTakeover() error {
-	if anonymousOwner(s.Device) == "" {
+func (nbdDevice) CheckTakeover(path string) error {
+	if anonymousOwner(path) == "" {
 		return nil
 	}
 	return fmt.Errorf("no takeover or restart of %s is possible, because this kernel's NBD driver has no backend identifier (Linux 5.14 has); "+
-		"if its process dies, unmount it and log in again", s.Device)
+		"if its process dies, unmount it and log in again", path)
 }
 
 // errUnsure is for a device whose pid file has changed. Another program may have it
 // now, or else the file shows the freed memory of our dead process.
 var errUnsure = errors.New("is still connected, and this kernel cannot say whether it is the dead process's")
 
-// findDevice returns the device that the slot's last process attached, or fails with nbd.ErrNoDevice or errUnsure.
-func (s slot) findDevice() (string, error) {
-	if r, err := s.load(); err == nil && r.DeviceOwner != "" {
-		if owner := anonymousOwner(r.Device); owner == r.DeviceOwner {
-			return r.Device, nil
+// findOwned is Find for any kernel. It fails with ErrNone or errUnsure.
+func (d nbdDevice) findOwned(p Place) (string, error) {
+	if p.Owner != "" {
+		if owner := anonymousOwner(p.Path); owner == p.Owner {
+			return p.Path, nil
 		} else if owner != "" {
-			return "", exit.Errorf(exit.Busy, `%s %w; if so, disconnect it with "nbd-client -d %[1]s", and else use "iserctl logout --force"`, r.Device, errUnsure)
+			return "", exit.Errorf(exit.Busy, `%s %w; if so, disconnect it with "nbd-client -d %[1]s", and else use "iserctl logout --force"`, p.Path, errUnsure)
 		}
 	}
-	return nbd.FindDevice(s.backendID())
+	return d.Find(p.ID)
 }

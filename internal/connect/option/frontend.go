@@ -1,0 +1,23 @@
+package option
+
+import "github.com/iserctl/iserctl/internal/base/safefile"
+
+// The kinds of front end, as a runtime record names them.
+const (
+	NBD       = "nbd"
+	NBDSocket = "nbd-socket"
+)
+
+// Frontend returns the kind of front end that l asks for, and the path if l gives one.
+func (l *Login) Frontend() (kind, path string) {
+	if l.Socket != "" {
+		return NBDSocket, l.Socket
+	}
+	return NBD, l.Device
+}
+
+func sameDevice(l *Login, a Attached) bool { return l.Device == "" || l.Device == a.Path }
+
+func sameSocket(l *Login, a Attached) bool {
+	return (a.Frontend == NBDSocket) == (l.Socket != "") && (l.Socket == "" || safefile.SamePath(l.Socket, a.Path))
+}

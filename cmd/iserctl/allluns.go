@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
@@ -27,7 +27,7 @@ func withAnyLUN(url string) string {
 }
 
 // loginAll attaches each disk of the target that opts names.
-func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(context.Context, option.Login) (daemon.Status, error)) error {
+func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(context.Context, option.Login) (record.Status, error)) error {
 	if opts.URL.Serial != "" {
 		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
 	}
@@ -42,7 +42,7 @@ func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(co
 	} else if len(disks) == 0 {
 		return listing
 	}
-	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u connect.URL) (daemon.Status, error) {
+	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u connect.URL) (record.Status, error) {
 		one := opts
 		if one.URL = u; one.Socket != "" {
 			one.Socket = filepath.Join(one.Socket, fmt.Sprintf("lun%d.sock", u.LUN))

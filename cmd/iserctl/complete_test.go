@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
@@ -30,7 +30,7 @@ func output(t *testing.T, root *cobra.Command, args ...string) string {
 func TestShellIsOfferedValuesDevicesAndRecords(t *testing.T) {
 	const url = "iser://192.0.2.7:3260/iqn.2003-01.com.example:disks/0"
 	run, config := t.TempDir(), t.TempDir()
-	t.Setenv(daemon.DirEnv, run)
+	t.Setenv(rundir.Env, run)
 	t.Setenv(saved.DirEnv, config)
 	if err := os.Chmod(run, 0o700); err != nil {
 		t.Fatal(err)

@@ -7,7 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/nbd"
@@ -17,14 +19,14 @@ import (
 
 func newChildCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:    daemon.ChildCommand,
+		Use:    control.ChildCommand,
 		Short:  "The process that login starts",
 		Hidden: true,
 		Args:   operands(),
 	}
 	handover := cmd.Flags().Int(daemon.ResumeFlag, -1, "go on after a restart, with the options in descriptor `FD`")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		dir, err := daemon.DefaultDir()
+		dir, err := rundir.Default()
 		if err != nil {
 			return err
 		}
@@ -64,7 +66,7 @@ func newUdevCommand() *cobra.Command {
 			if _, err := nbd.DeviceIndex(args[0]); err != nil {
 				return exit.With(exit.BadArgument, err)
 			}
-			names, err := daemon.SystemDir.NamesOf(args[0])
+			names, err := rundir.System.NamesOf(args[0])
 			if err == nil {
 				_, err = fmt.Print(names.Properties())
 			}

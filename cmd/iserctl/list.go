@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/pi"
@@ -50,11 +50,11 @@ With none it exits 21, as iscsiadm does; with --json it prints [] and exits 0.`,
 
 // listed is an attachment in JSON. Scripts rely on it.
 type listed struct {
-	daemon.Status
+	record.Status
 	Links []string `json:"links,omitzero"`
 }
 
-func describe(s daemon.Status) listed { return listed{s, s.Links()} }
+func describe(s record.Status) listed { return listed{s, s.Links()} }
 
 func printList(list []listed) error {
 	if len(list) == 0 {

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
@@ -17,11 +18,11 @@ type listedRecord struct {
 	Startup string `json:"startup"`
 	File    string `json:"file"`
 	// State is the attachment's, or "detached".
-	State  daemon.State `json:"state"`
+	State  record.State `json:"state"`
 	Device string       `json:"device,omitzero"`
 }
 
-func listSaved(attached []daemon.Entry, asJSON bool) error {
+func listSaved(attached []attach.Entry, asJSON bool) error {
 	dir, err := saved.DefaultDir()
 	if err != nil {
 		return err
@@ -31,7 +32,7 @@ func listSaved(attached []daemon.Entry, asJSON bool) error {
 	rows := [][]any{{"NAME", "STARTUP", "STATE", "DEVICE", "URL"}}
 	for i, r := range records {
 		l := listedRecord{Name: r.Name, URL: r.Options.URL.String(), Startup: r.Startup(), File: dir.Path(r.Name), State: "detached"}
-		if j := slices.IndexFunc(attached, func(e daemon.Entry) bool { return e.Is(r.Options.URL) }); j >= 0 {
+		if j := slices.IndexFunc(attached, func(e attach.Entry) bool { return e.Is(r.Options.URL) }); j >= 0 {
 			l.State, l.Device = attached[j].State, attached[j].Device
 		}
 		if r.Problem != nil {

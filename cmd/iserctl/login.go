@@ -7,7 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
@@ -63,7 +66,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 			return err
 		}
 		if *foreground {
-			return daemon.Serve(untilSignal(), site.Runtime, opts, os.Stderr, func(s daemon.Status) error {
+			return daemon.Serve(untilSignal(), site.Runtime, opts, os.Stderr, func(s record.Status) error {
 				warnOfStockPaths(opts, s)
 				if *persist {
 					if _, err := site.Save(asked, opts, s); err != nil {
@@ -73,11 +76,11 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 				return printLogin(s, *asJSON)
 			})
 		}
-		login := func(ctx context.Context, opts option.Login) (daemon.Status, error) {
+		login := func(ctx context.Context, opts option.Login) (record.Status, error) {
 			if *persist {
 				return site.Persist(ctx, asked, opts)
 			}
-			s, err := daemon.Login(ctx, site.Runtime, opts)
+			s, err := attach.Login(ctx, site.Runtime, opts)
 			if lowered := opts.MemlockNote(s.Depth, s.MaxTransfer); err == nil && lowered != "" {
 				note("%s", lowered)
 			}
@@ -96,7 +99,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 	return cmd
 }
 
-func printLogin(s daemon.Status, asJSON bool) error {
+func printLogin(s record.Status, asJSON bool) error {
 	notePI("", s)
 	warnOfNoTakeover(s)
 	warnOfTwins(s)
@@ -107,7 +110,7 @@ func printLogin(s daemon.Status, asJSON bool) error {
 	return err
 }
 
-func notePI(prefix string, s daemon.Status) {
+func notePI(prefix string, s record.Status) {
 	switch {
 	case s.PIType != pi.None:
 		note("%sPI type %d is on: every block is checked", prefix, s.PIType)
@@ -118,14 +121,14 @@ func notePI(prefix string, s daemon.Status) {
 	}
 }
 
-func warnOfNoTakeover(s daemon.Status) {
+func warnOfNoTakeover(s record.Status) {
 	if err := s.CheckTakeover(); err != nil {
 		note("warning: %v", err)
 	}
 }
 
 // warnOfStockPaths remarks on paths that only their user can know to be one volume.
-func warnOfStockPaths(opts option.Login, s daemon.Status) {
+func warnOfStockPaths(opts option.Login, s record.Status) {
 	if scheme := stockid.Of("", s.Identity, s.Serial); scheme != nil && len(opts.Portals) > 0 {
 		note("warning: %s gives this LUN's identity to other installations too, so a --portal of another server may go unnoticed; "+
 			"give the LUN its own %s", scheme.Target, scheme.Setting)
@@ -134,8 +137,8 @@ func warnOfStockPaths(opts option.Login, s daemon.Status) {
 
 // warnOfTwins remarks on a volume that is attached through another URL as well.
 // It refuses nothing, because some targets give all their first LUNs one identity.
-func warnOfTwins(attached ...daemon.Status) {
-	dir, err := daemon.DefaultDir()
+func warnOfTwins(attached ...record.Status) {
+	dir, err := rundir.Default()
 	if err != nil {
 		return
 	}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/boot"
-	"github.com/iserctl/iserctl/internal/attach/daemon"
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
@@ -49,7 +49,7 @@ need not be attached.`,
 		case len(entries) == 0:
 			return errNothingAttached
 		}
-		detached, warnings, err := daemon.Logout(ctx, entries, *force)
+		detached, warnings, err := attach.Logout(ctx, entries, *force)
 		if warnings != nil {
 			note("warning: %v", warnings)
 		}
@@ -69,14 +69,14 @@ need not be attached.`,
 
 // savedInstead looks among the records for a name that no attachment has, and returns
 // them with their attachments, if any. notAttached is the error if it is not there either.
-func savedInstead(ctx context.Context, site boot.Site, name string, notAttached error) (names []string, entries []daemon.Entry, err error) {
+func savedInstead(ctx context.Context, site boot.Site, name string, notAttached error) (names []string, entries []attach.Entry, err error) {
 	records, err := site.Lookup(name)
 	if exit.CodeOf(err) == exit.NoSession {
 		return nil, nil, notAttached
 	}
 	for _, r := range records {
 		names = append(names, r.Name)
-		if e, err := site.Runtime.Find(ctx, r.Options.URL.String()); err == nil {
+		if e, err := attach.Find(ctx, site.Runtime, r.Options.URL.String()); err == nil {
 			entries = append(entries, e)
 		}
 	}

@@ -1,13 +1,15 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/url"
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/tool/metrics"
 )
 
@@ -25,11 +27,11 @@ need sudo. It stays in the foreground until SIGINT or SIGTERM.`,
 	listen := cmd.Flags().String("listen", metrics.DefaultListen, "listen at `ADDR`; port 0 picks a free port")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		ctx := untilSignal()
-		dir, err := daemon.DefaultDir()
+		dir, err := rundir.Default()
 		if err != nil {
 			return err
 		}
-		if _, err := dir.Samples(ctx); err != nil { // as every scrape would
+		if _, err := attach.Samples(ctx, dir); err != nil { // as every scrape would
 			return err
 		}
 		l, err := metrics.Listen(*listen)
@@ -41,7 +43,7 @@ need sudo. It stays in the foreground until SIGINT or SIGTERM.`,
 			note("warning: anyone who can reach %v can read the attachments' URLs and counters", addr)
 		}
 		fmt.Println(&url.URL{Scheme: "http", Host: addr.String(), Path: metrics.Path})
-		return metrics.Serve(ctx, l, dir.Samples)
+		return metrics.Serve(ctx, l, func(ctx context.Context) ([]attach.Sample, error) { return attach.Samples(ctx, dir) })
 	}
 	return cmd
 }

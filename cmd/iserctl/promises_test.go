@@ -17,7 +17,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/connect/option"
 )
@@ -28,13 +29,19 @@ const (
 )
 
 // formerNames gives a type that has moved or been renamed the name that it has in the baseline.
-var formerNames = strings.NewReplacer("option.Settings", "stack.Settings")
+var formerNames = strings.NewReplacer(
+	"option.Settings", "stack.Settings", "counter.Stats", "Stats",
+	"json record.Record", "json daemon.record", "json record.WriteState", "json daemon.legacy", "includes WriteState", "includes legacy",
+	"json record.", "json daemon.", "record.Record", "record", "record.Stat", "daemon.Stat",
+	"json control.Request", "json daemon.request", "json control.Reply", "json daemon.reply", "json control.", "json daemon.",
+	"json rundir.SessionFile", "json daemon.sessionFile", "attachment Files", "attachment slot",
+)
 
 // Each line of the baseline is one promise to scripts, units and running processes.
 // $BASELINE is as for test/compat/api, but without it an addition passes.
 func TestCommandLineKeepsItsPromises(t *testing.T) {
 	now := slices.Concat(commandPromises(newRootCommand()), sourcePromises(t), tablePromises(),
-		[]string{"variable " + daemon.DirEnv, "variable " + daemon.StateDirEnv, "variable " + saved.DirEnv})
+		[]string{"variable " + rundir.Env, "variable " + rundir.StateDirEnv, "variable " + saved.DirEnv})
 	slices.Sort(now)
 	now = slices.Compact(now)
 	text, err := os.ReadFile(baselineFile)
@@ -122,6 +129,11 @@ func tablePromises() (lines []string) {
 		}
 		if o.TOML != "" {
 			lines = append(lines, fmt.Sprintf("toml %s %v", o.TOML, o.In(new(option.Login)).Type()))
+		}
+	}
+	for _, c := range counter.Table {
+		if lines = append(lines, "json daemon.Stats "+c.Name+" uint64"); c.Watched {
+			lines = append(lines, "json watch.Activity "+c.Name+" uint64")
 		}
 	}
 	return lines

@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/internal/base/size"
 )
 
@@ -19,7 +20,7 @@ but may announce it only with the next command. Clients of an NBD socket see the
 new size when they connect again.`,
 		Example: `  sudo iserctl rescan /dev/nbd0 && sudo resize2fs /dev/nbd0`,
 	}
-	return asking(cmd, daemon.Entry.Rescan, func(_ daemon.Entry, g daemon.Growth) (err error) {
+	return asking(cmd, attach.Entry.Rescan, func(_ attach.Entry, g control.Growth) (err error) {
 		if g.Size == g.OldSize {
 			_, err = fmt.Println("the size is", exactSize(g.Size))
 		} else {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -40,7 +40,7 @@ func newShowCommand() *cobra.Command {
 		Short:   "Show the registered keys and the reservation",
 		Example: "  sudo iserctl reservation show /dev/nbd0 --json",
 	}
-	return asking(cmd, daemon.Entry.Reservations, func(_ daemon.Entry, state reservation.State) error {
+	return asking(cmd, attach.Entry.Reservations, func(_ attach.Entry, state reservation.State) error {
 		rows := [][]any{{"reservation", state.Held}, {"generation", state.Generation}}
 		for _, key := range state.Keys {
 			rows = append(rows, []any{"registered key", key})

@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
 )
 
 func newRestartCommand() *cobra.Command {
@@ -17,7 +18,7 @@ place of its own, for example after an upgrade. A kernel device may be mounted
 and in use: its I/O waits for a moment. Clients of an NBD socket must connect again.`,
 		Example: `  sudo iserctl restart /dev/nbd0`,
 	}
-	return asking(cmd, daemon.Entry.Restart, func(_ daemon.Entry, s daemon.Status) error {
+	return asking(cmd, attach.Entry.Restart, func(_ attach.Entry, s record.Status) error {
 		_, err := fmt.Println(s.Device)
 		return err
 	})

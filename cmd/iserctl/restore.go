@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/attach/boot"
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/host/pressure"
@@ -88,9 +88,9 @@ func serveRecord(site boot.Site, args []string, asJSON bool) error {
 	if err := pressure.Become(); err != nil {
 		return err
 	}
-	return site.Serve(untilSignal(), name, os.Stderr, func(s daemon.Status) error {
+	return site.Serve(untilSignal(), name, os.Stderr, func(s record.Status) error {
 		if asJSON {
-			return printAttached([]daemon.Status{s}, true)
+			return printAttached([]record.Status{s}, true)
 		}
 		_, _ = fmt.Println(s.Device) // to lose the reader is no reason to drop a disk that is in use
 		return nil

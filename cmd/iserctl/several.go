@@ -7,13 +7,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 // attachAll attaches the items side by side, and goes on past those that fail.
-func attachAll[T any](ctx context.Context, atOnce int, items []T, attach func(context.Context, T) (daemon.Status, error)) (attached []daemon.Status, failures []error) {
-	results, errs := make([]daemon.Status, len(items)), make([]error, len(items))
+func attachAll[T any](ctx context.Context, atOnce int, items []T, attach func(context.Context, T) (record.Status, error)) (attached []record.Status, failures []error) {
+	results, errs := make([]record.Status, len(items)), make([]error, len(items))
 	var group errgroup.Group
 	group.SetLimit(atOnce)
 	for i, item := range items {
@@ -23,7 +23,7 @@ func attachAll[T any](ctx context.Context, atOnce int, items []T, attach func(co
 		})
 	}
 	_ = group.Wait()
-	attached = []daemon.Status{}
+	attached = []record.Status{}
 	for i, result := range results {
 		if errs[i] == nil {
 			attached = append(attached, result)
@@ -32,7 +32,7 @@ func attachAll[T any](ctx context.Context, atOnce int, items []T, attach func(co
 	return attached, slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
-func printAttached(attached []daemon.Status, asJSON bool) error {
+func printAttached(attached []record.Status, asJSON bool) error {
 	warnOfTwins(attached...)
 	if asJSON {
 		list := make([]listed, len(attached))

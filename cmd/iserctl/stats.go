@@ -9,7 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/counter"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/tool/watch"
 )
@@ -29,7 +30,7 @@ verified, was unchecked or failed. With --json each line is an object.`,
 		Example: `  sudo iserctl stats /dev/nbd0
   sudo iserctl stats /dev/nbd0 --watch --interval 5s
   iserctl stats disk.sock --json | jq .pi_errors`,
-	}, daemon.Entry.Stats, printStats)
+	}, attach.Entry.Stats, printStats)
 	flags := cmd.Flags()
 	watching := flags.Bool("watch", false, "print a line for each interval, until Ctrl-C or a logout")
 	interval := flags.Duration("interval", time.Second, "the time between the lines of --watch")
@@ -60,22 +61,16 @@ verified, was unchecked or failed. With --json each line is an object.`,
 	return cmd
 }
 
-func printStats(e daemon.Entry, s daemon.Stats) error {
-	return printTable([][]any{
-		{"reads", fmt.Sprintf("%d (%v)", s.Reads, size.Bytes(s.ReadBytes))},
-		{"writes", fmt.Sprintf("%d (%v)", s.Writes, size.Bytes(s.WriteBytes))},
-		{"flushes", s.Flushes},
-		{"in flight", s.InFlight},
-		{"errors", s.Errors},
-		{"retries", s.Retries},
-		{"reconnects", s.Reconnects},
-		{"PI errors", s.PIErrors},
-		{"PI blocks verified", s.PIBlocksVerified},
-		{"PI blocks unchecked", s.PIBlocksUnchecked},
-		{"PI blocks failed", s.PIBlocksFailed},
-		{"events not logged", s.DroppedEvents},
-		{"log", e.Log},
-	})
+func printStats(e attach.Entry, s counter.Stats) error {
+	var rows [][]any
+	for _, c := range counter.Table {
+		if c.Bytes != "" {
+			rows = append(rows, []any{c.Label, fmt.Sprintf("%d (%v)", s.Get(c.Field), size.Bytes(s.Get(c.Bytes)))})
+		} else if c.Label != "" {
+			rows = append(rows, []any{c.Label, s.Get(c.Field)})
+		}
+	}
+	return printTable(append(rows, []any{"log", e.Log}))
 }
 
 // startWatchTable prints the titles, and returns what prints a row. A terminal

@@ -14,7 +14,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
@@ -23,7 +25,7 @@ import (
 
 // Site is a user's folders.
 type Site struct {
-	Runtime daemon.Dir
+	Runtime rundir.Dir
 	Records saved.Dir
 	// Warn may be called from several goroutines at once.
 	Warn func(string)
@@ -31,7 +33,7 @@ type Site struct {
 
 // DefaultSite returns that of the current user. After an error, a folder that was not found is empty.
 func DefaultSite(warn func(string)) (Site, error) {
-	runtime, err1 := daemon.DefaultDir()
+	runtime, err1 := rundir.Default()
 	records, err2 := saved.DefaultDir()
 	return Site{runtime, records, warn}, errors.Join(err1, err2)
 }
@@ -63,7 +65,7 @@ func (s Site) Lookup(name string) ([]saved.Attachment, error) {
 }
 
 // Save records an attachment. asked is what the user gave, and resolved what that came to.
-func (s Site) Save(asked, resolved option.Login, status daemon.Status) (name string, err error) {
+func (s Site) Save(asked, resolved option.Login, status record.Status) (name string, err error) {
 	// The secrets go into the record, since their file or variable may not be there at boot.
 	asked.URL, asked.CHAPFile = resolved.URL, ""
 	asked.Socket, asked.Portals, asked.Volume = resolved.Socket, resolved.Portals, status.Volume()
@@ -87,9 +89,9 @@ func (s Site) Save(asked, resolved option.Login, status daemon.Status) (name str
 
 // Persist logs in, saves the attachment, and hands it to its unit, so that it is
 // restarted if it dies and outlives its filesystems at shutdown.
-func (s Site) Persist(ctx context.Context, asked, resolved option.Login) (daemon.Status, error) {
+func (s Site) Persist(ctx context.Context, asked, resolved option.Login) (record.Status, error) {
 	hasClients := s.servesSocket(ctx, resolved.URL)
-	status, err := daemon.Login(ctx, s.Runtime, resolved)
+	status, err := attach.Login(ctx, s.Runtime, resolved)
 	if err != nil {
 		return status, err
 	}
@@ -105,12 +107,12 @@ func (s Site) Persist(ctx context.Context, asked, resolved option.Login) (daemon
 
 // servesSocket reports whether the LUN is attached as a socket, whose clients a hand-over would drop.
 func (s Site) servesSocket(ctx context.Context, u connect.URL) bool {
-	e, err := s.Runtime.Find(ctx, u.String())
-	return err == nil && e.Frontend != "" && !e.Frontend.IsDevice() && e.State != daemon.Dead
+	e, err := attach.Find(ctx, s.Runtime, u.String())
+	return err == nil && e.Frontend != "" && !e.Frontend.IsDevice() && e.State != record.Dead
 }
 
 // NamesOf returns the records of attachments.
-func (s Site) NamesOf(entries []daemon.Entry) (names []string) {
+func (s Site) NamesOf(entries []attach.Entry) (names []string) {
 	if len(entries) == 0 {
 		return nil
 	}

@@ -12,7 +12,9 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect/option"
@@ -27,15 +29,15 @@ const (
 )
 
 // Restore attaches a record, by its unit if it has one.
-func (s Site) Restore(ctx context.Context, r saved.Attachment) (daemon.Status, error) {
+func (s Site) Restore(ctx context.Context, r saved.Attachment) (record.Status, error) {
 	if s.hasUnits() && !s.servesSocket(ctx, r.Options.URL) {
 		return s.startUnit(ctx, r.Name, r.Options.URL)
 	}
 	opts, err := s.resolve(r)
 	if err != nil {
-		return daemon.Status{}, err
+		return record.Status{}, err
 	}
-	status, err := daemon.Login(ctx, s.Runtime, opts)
+	status, err := attach.Login(ctx, s.Runtime, opts)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", r.Name, err)
 	}
@@ -62,11 +64,11 @@ func (s Site) resolve(r saved.Attachment) (option.Login, error) {
 
 // Serve is daemon.Serve for a record, as a service manager wants it. It tries for
 // a while, takes the disk from any other process, and tells systemd when that works.
-func (s Site) Serve(ctx context.Context, name string, console io.Writer, ready func(daemon.Status) error) error {
+func (s Site) Serve(ctx context.Context, name string, console io.Writer, ready func(record.Status) error) error {
 	waiting, stop := signal.NotifyContext(ctx, daemon.ReleaseSignal)
 	defer stop()
 	serve := func(opts option.Login) (served bool, err error) {
-		err = daemon.Serve(ctx, s.Runtime, opts, console, func(status daemon.Status) error {
+		err = daemon.Serve(ctx, s.Runtime, opts, console, func(status record.Status) error {
 			served = true
 			if _, err := systemd.SdNotify(false, systemd.SdNotifyReady+"\nSTATUS=attached as "+status.Device); err != nil {
 				s.Warn("systemd was not told that the disk is ready: " + err.Error())
@@ -107,7 +109,7 @@ func onceEach(warn func(string)) func(string) {
 // try attaches the record as it is now. If that fails and its disk waits for a
 // takeover, it uses the options that worked: an edit must not strand a mounted disk.
 func (s Site) try(ctx context.Context, name string, serve func(option.Login) (served bool, err error)) (served bool, err error) {
-	last, waiting := s.Runtime.Orphan(ctx, name)
+	last, waiting := attach.Orphan(ctx, s.Runtime, name)
 	opts, err := s.load(name)
 	if err == nil && waiting && opts.URL.Key() != last.URL.Key() {
 		err = fmt.Errorf("%s names another LUN than the one that is attached", s.Records.Path(name))

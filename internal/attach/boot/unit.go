@@ -11,7 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
@@ -29,7 +31,7 @@ var unitsInstalled = sync.OnceValue(func() bool {
 
 // hasUnits reports whether systemd looks after the site's records. The units know only root's folders.
 func (s Site) hasUnits() bool {
-	return os.Geteuid() == 0 && s.Runtime == daemon.SystemDir && s.Records == saved.SystemDir && unitsInstalled()
+	return os.Geteuid() == 0 && s.Runtime == rundir.System && s.Records == saved.SystemDir && unitsInstalled()
 }
 
 func systemctl(ctx context.Context, args ...string) error {
@@ -40,18 +42,18 @@ func systemctl(ctx context.Context, args ...string) error {
 }
 
 // startUnit returns once the unit's disk works, or its first try has failed.
-func (s Site) startUnit(ctx context.Context, name string, u connect.URL) (daemon.Status, error) {
+func (s Site) startUnit(ctx context.Context, name string, u connect.URL) (record.Status, error) {
 	unit, began := unitOf(name), time.Now()
 	if err := systemctl(ctx, "start", unit); err != nil {
 		code, reason := lastFailure(ctx, unit, began)
 		if reason == "" {
 			reason = err.Error()
 		}
-		return daemon.Status{}, exit.Errorf(code, `%s did not start: %s; "journalctl -u %[1]s" has its log`, unit, reason)
+		return record.Status{}, exit.Errorf(code, `%s did not start: %s; "journalctl -u %[1]s" has its log`, unit, reason)
 	}
-	e, err := s.Runtime.Find(ctx, u.String())
+	e, err := attach.Find(ctx, s.Runtime, u.String())
 	if exit.CodeOf(err) == exit.NoSession { // the record was edited since the unit started
-		e, err = s.Runtime.Find(ctx, name)
+		e, err = attach.Find(ctx, s.Runtime, name)
 	}
 	return e.Status, err
 }

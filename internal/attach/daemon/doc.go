@@ -1,16 +1,11 @@
-// Package daemon runs one attachment's life, and lets other commands find it.
+// Package daemon is the process that serves one attachment.
 //
 // Each attached LUN has a process of its own, so that a fault in one disk cannot
-// touch another. The process keeps these files in the runtime folder, named
-// after a hash of the LUN's URL:
+// touch another. It lives in these steps:
 //
-//	ID.lock   locked for as long as the process lives
-//	ID.sock   the control socket
-//	ID.json   the record: what others need to know once the process is dead
-//	ID.log    the log, and in ID.log.1 its older half
-//	ID.options  for a saved attachment, the options that worked, with their secrets
-//
-// Only the holder of the lock changes any of them. A process that ends in good
-// order removes them all; after a crash, a login takes them over or a logout
-// removes them. The session file in the state folder outlives even that.
+//  1. It takes the attachment's lock, or answers for the process that has it (claim.go).
+//  2. It decides whether to take over the disk of a dead process (takeover.go).
+//  3. It reserves the front end, logs in, fences older sessions and starts the front end (start.go).
+//  4. It answers on its control socket until something asks it to end (command.go, ending.go).
+//  5. It takes the layers down from the top, and leaves or removes its files (exit.go).
 package daemon

@@ -6,20 +6,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
-const (
-	// drainTimeout bounds an orderly end. It is below the 90 s after which systemd kills.
-	drainTimeout = 60 * time.Second
-	// forceTimeout is what is left of it after logout --force.
-	forceTimeout = 1500 * time.Millisecond
-)
-
-var (
-	errLogout   = errors.New("logout")
-	errNoAnswer = errors.New("the target did not answer in time")
-)
+var errLogout = errors.New("logout")
 
 // ending gathers the reasons for which an attachment ends, from any goroutine.
 type ending struct {
@@ -63,7 +54,9 @@ func (e *ending) accident() error {
 }
 
 // hurry leaves the target only a moment more to answer.
-func (e *ending) hurry() { time.AfterFunc(forceTimeout, func() { e.giveUp(errNoAnswer) }) }
+func (e *ending) hurry() {
+	time.AfterFunc(control.ForceTimeout, func() { e.giveUp(control.ErrNoAnswer) })
+}
 
 // logout asks for the end, and returns its outcome.
 func (e *ending) logout(force bool) error {
@@ -76,7 +69,7 @@ func (e *ending) logout(force bool) error {
 	if _, restarting := e.restart(); restarting {
 		return exit.Errorf(exit.Busy, "the attachment is restarting; try again")
 	}
-	if errors.Is(e.outcome, errInterrupted) { // it was still starting
+	if errors.Is(e.outcome, control.ErrInterrupted) { // it was still starting
 		return nil
 	}
 	return e.outcome

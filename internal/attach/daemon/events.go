@@ -22,7 +22,7 @@ func (a *attachment) logAttached() {
 		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
 		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
 		"initiator_name": r.InitiatorName, "isid": r.ISID,
-		"taken_over": a.heritage != nil,
+		"taken_over": a.predecessor != nil,
 	}).Info("attached")
 }
 
@@ -93,11 +93,11 @@ func piFields(e *lun.PIError) logrus.Fields {
 
 // startLog sets a.log, until stop is called. console, if not nil, gets a copy.
 func (a *attachment) startLog(opts *option.Login, console io.Writer) (stop func(), err error) {
-	log, err := logging.Open(a.slot.logPath(), opts.LogFormat, console, logrus.Fields{"url": opts.URL.String()})
+	log, err := logging.Open(a.files.LogPath(), opts.LogFormat, console, logrus.Fields{"url": opts.URL.String()})
 	if err != nil {
 		return nil, err
 	}
-	a.files.add(log.PutBack)
+	a.keeper.Add(log.PutBack)
 	a.log = log.Logger
 	stopTrace := func() {}
 	if opts.Trace {

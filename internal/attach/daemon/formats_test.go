@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/wire/chap"
@@ -40,35 +42,35 @@ var keptHandover = handover{
 // Gob drops a field that has been renamed without a word, so the file has every field set.
 func TestKeptHandoverLosesNoField(t *testing.T) {
 	var got handover
-	must(t, gob.NewDecoder(bytes.NewReader(readFile(t, "testdata/handover.gob"))).Decode(&got))
+	must(t, gob.NewDecoder(bytes.NewReader(readFile(t, "../testdata/handover.gob"))).Decode(&got))
 	if !reflect.DeepEqual(got, keptHandover) {
 		t.Errorf("got  %+v\nwant %+v", got, keptHandover)
 	}
 }
 
 func TestKeptRecordTellsWhatATakeoverNeeds(t *testing.T) {
-	s := newSlot(t)
-	must(t, os.WriteFile(s.recordPath(), readFile(t, "testdata/record-v1-device.json"), 0o600))
-	must(t, os.WriteFile(s.lockPath(), nil, 0o600))
-	got, err := Dir(s.dir()).Find(t.Context(), "/dev/nbd3")
+	s := newFiles(t)
+	must(t, os.WriteFile(string(s)+".json", readFile(t, "../testdata/record-v1-device.json"), 0o600))
+	must(t, os.WriteFile(s.LockPath(), nil, 0o600))
+	got, err := attach.Find(t.Context(), s.Dir(), "/dev/nbd3")
 	must(t, err)
-	want := record{
+	want := record.Record{
 		Version: 1,
-		Status: Status{
-			URL: "iser://192.0.2.7:3260/iqn.2003-01.com.example:disks/300", Device: "/dev/nbd3", Frontend: "nbd", PID: 4711, State: Dead,
+		Status: record.Status{
+			URL: "iser://192.0.2.7:3260/iqn.2003-01.com.example:disks/300", Device: "/dev/nbd3", Frontend: "nbd", PID: 4711, State: record.Dead,
 			Provider: connect.ProviderRDMACore, Registration: "window", Transport: "iSER on rxe0, window", Depth: 32, MaxTransfer: 65536,
 			PIType: pi.Type1, PIFormat: pi.Type1, PIMode: connect.PIRequire, Size: 1 << 30, BlockSize: 4096,
 			Identity: "naa.6001405000000001", Serial: "0001", InitiatorName: "iqn.2003-01.com.example:host", ISID: "80a1b2c3d4e5",
-			Log: s.logPath(), Queues: 2,
+			Log: s.LogPath(), Queues: 2,
 		},
-		legacy: legacy{WriteCache: true, WritesLost: true, Fenced: true, Portal: "192.0.2.8:3260", PortalGroup: "2"},
+		WriteState: record.WriteState{WriteCache: true, WritesLost: true, Fenced: true, Portal: "192.0.2.8:3260", PortalGroup: "2"},
 	}
 	// Its credentials are fingerprints of another machine, and it has neither digests nor offload.
-	if d := keptHandover.Options.Differences(got.attached()).String(); d !=
+	if d := keptHandover.Options.Differences(got.Attached()).String(); d !=
 		"--nbd-socket, --read-only, the CHAP credentials, the target's CHAP credentials, header_digest, data_digest, --pi-offload" {
 		t.Errorf("it differs from the kept options in %s", d)
 	}
-	if got.Settings = nil; !reflect.DeepEqual(got.record, want) {
-		t.Errorf("got  %+v\nwant %+v", got.record, want)
+	if got.Settings = nil; !reflect.DeepEqual(got.Record, want) {
+		t.Errorf("got  %+v\nwant %+v", got.Record, want)
 	}
 }

@@ -6,20 +6,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
-
-// Growth is the result of a rescan, in bytes. Scripts rely on its JSON form.
-type Growth struct {
-	OldSize int64 `json:"old_size"`
-	Size    int64 `json:"size"`
-}
-
-// Rescan has the attachment ask its LUN for its size, and returns once the export has it.
-func (e Entry) Rescan(ctx context.Context) (Growth, error) {
-	r, err := e.command(ctx, request{Op: opRescan})
-	return r.Growth, err
-}
 
 // resizer passes the LUN's size on to the export. It has a goroutine of its own
 // because the kernel holds a resize until every pending request is answered,
@@ -92,12 +81,12 @@ func (a *attachment) resize() error {
 	return nil
 }
 
-func (a *attachment) rescan(ctx context.Context, disk *lun.Disk) (Growth, error) {
+func (a *attachment) rescan(ctx context.Context, disk *lun.Disk) (control.Growth, error) {
 	before, _ := a.snapshot()
 	if _, err := disk.Rescan(ctx); err != nil {
-		return Growth{}, fmt.Errorf("rescan %s: %w", before.Name(), err)
+		return control.Growth{}, fmt.Errorf("rescan %s: %w", before.Name(), err)
 	}
 	err := a.resizer.ask(ctx)
 	after, _ := a.snapshot()
-	return Growth{before.Size, after.Size}, err
+	return control.Growth{OldSize: before.Size, Size: after.Size}, err
 }

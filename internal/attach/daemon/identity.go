@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
@@ -12,26 +14,26 @@ import (
 // identify returns the ISID for opts. A takeover keeps the ISID and the made-up
 // initiator name that it finds, because the machine's identity may have changed,
 // and both the fence and a reservation key hang on them.
-func (s slot) identify(opts *option.Login, heritage *record) ([6]byte, error) {
-	if heritage != nil && opts.HasName(heritage.InitiatorName) {
-		opts.InitiatorName = heritage.InitiatorName
+func identify(files rundir.Files, opts *option.Login, predecessor *record.Record) ([6]byte, error) {
+	if predecessor != nil && opts.HasName(predecessor.InitiatorName) {
+		opts.InitiatorName = predecessor.InitiatorName
 	}
 	switch {
-	case heritage != nil && opts.ISID == heritage.Settings.Text("isid"):
-		return connect.ParseISID(heritage.ISID)
+	case predecessor != nil && opts.ISID == predecessor.Settings.Text("isid"):
+		return connect.ParseISID(predecessor.ISID)
 	case opts.ISID == "":
-		return connect.ISID(s.dir(), opts.URL), nil
+		return connect.ISID(string(files.Dir()), opts.URL), nil
 	}
 	isid, err := connect.ParseISID(opts.ISID)
 	if err == nil {
-		err = s.checkISID(opts, isid)
+		err = checkISID(files, opts, isid)
 	}
 	return isid, err
 }
 
 // checkISID refuses an --isid with which two attachments would end each other's sessions.
-func (s slot) checkISID(opts *option.Login, isid [6]byte) error {
-	for _, other := range Dir(s.dir()).Recorded() {
+func checkISID(files rundir.Files, opts *option.Login, isid [6]byte) error {
+	for _, other := range files.Dir().Recorded() {
 		u, urlErr := option.ParseURL(other.URL)
 		theirs, isidErr := connect.ParseISID(other.ISID)
 		if urlErr != nil || isidErr != nil || u.Key() == opts.URL.Key() || u.Portal != opts.URL.Portal ||

@@ -9,6 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -29,7 +33,7 @@ func (a *attachment) watchForRelease() (stop func()) {
 		case <-a.ending.asked.Done():
 			return
 		}
-		if r, disk := a.snapshot(); r.State == Running && disk.State() != lun.Running {
+		if r, disk := a.snapshot(); r.State == record.Running && disk.State() != lun.Running {
 			// Draining would fail the waiting requests. Left unanswered, they go to the next process.
 			a.log.Warn("ending without a flush, since the connection is down")
 			os.Exit(int(exit.Transport))
@@ -43,27 +47,27 @@ func (a *attachment) watchForRelease() (stop func()) {
 	}
 }
 
-// evict has the holder of the slot release its disk, and takes the lock.
-func (s slot) evict(ctx context.Context, holder *Entry) (lock, error) {
-	if holder.State != Running { // its I/O would wait for us without a limit
-		return lock{}, exit.Errorf(exit.Transport, "%s has lost its connection, so it stays with process %d for now", holder.Name(), holder.PID)
+// evict has the holder of the lock release its disk, and takes the lock.
+func evict(ctx context.Context, files rundir.Files, holder *attach.Entry) (rundir.Lock, error) {
+	if holder.State != record.Running { // its I/O would wait for us without a limit
+		return rundir.Lock{}, exit.Errorf(exit.Transport, "%s has lost its connection, so it stays with process %d for now", holder.Name(), holder.PID)
 	}
 	if err := holder.CheckTakeover(); err != nil {
-		return lock{}, err
+		return rundir.Lock{}, err
 	}
-	if pid, _ := s.holder(); pid > 0 {
+	if pid, _ := files.Holder(); pid > 0 {
 		if err := unix.Kill(pid, ReleaseSignal); err != nil {
-			return lock{}, fmt.Errorf("ask process %d to hand %s over: %w", pid, holder.Name(), err)
+			return rundir.Lock{}, fmt.Errorf("ask process %d to hand %s over: %w", pid, holder.Name(), err)
 		}
 	}
-	var l lock
+	var l rundir.Lock
 	var err error
-	poll.Until(ctx, drainTimeout+askTimeout, func() bool {
-		l, err = s.tryLock()
+	poll.Until(ctx, control.DrainTimeout+control.AskTimeout, func() bool {
+		l, err = files.TryLock()
 		return err == nil
 	})
 	if err != nil {
-		return lock{}, exit.Errorf(exit.Busy, "process %d did not hand %s over: %w", holder.PID, holder.Name(), err)
+		return rundir.Lock{}, exit.Errorf(exit.Busy, "process %d did not hand %s over: %w", holder.PID, holder.Name(), err)
 	}
 	return l, nil
 }

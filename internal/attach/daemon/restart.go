@@ -9,12 +9,13 @@ import (
 	"io"
 	"os"
 	"strconv"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
-	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -40,34 +41,6 @@ type restartError struct{ program string }
 
 func (e restartError) Error() string { return "restart with " + cmp.Or(e.program, "another process") }
 
-// Restart has the attachment's process run this program in place of its own, and
-// returns once the disk works again. A kernel device may stay mounted and in use.
-func (e Entry) Restart(ctx context.Context) (Status, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return Status{}, err
-	}
-	if err := e.CheckTakeover(); err != nil {
-		return Status{}, err
-	}
-	if _, err := e.command(ctx, request{Op: opRestart, Program: self}); err != nil {
-		return Status{}, err
-	}
-	now, alive := e, time.Now()
-	poll.Until(ctx, e.startTimeout(), func() bool {
-		now, _ = e.slot.inspect(ctx, listTimeout)
-		if !hasExited(e.PID) {
-			alive = time.Now()
-		}
-		// During an exec the process looks dead for a moment, as its first thread gives way.
-		return now.State.serves() || time.Since(alive) > exitTimeout
-	})
-	if !now.State.serves() {
-		return Status{}, exit.Errorf(exit.NoDaemon, "%s did not come back from the restart (its log is %s); log in again to take it over", e.Name(), e.Log)
-	}
-	return now.Status, nil
-}
-
 // restart is the process's end of Entry.Restart. It returns when the old program
 // has let go of the disk.
 func (a *attachment) restart(program string, disk *lun.Disk) error {
@@ -86,7 +59,7 @@ func (a *attachment) restart(program string, disk *lun.Disk) error {
 }
 
 // replaceProgram returns only if it fails.
-func replaceProgram(program string, dir Dir, h handover) error {
+func replaceProgram(program string, dir rundir.Dir, h handover) error {
 	fd, err := unix.MemfdCreate("handover", 0) // it stays open across the exec
 	if err != nil {
 		return err
@@ -96,11 +69,11 @@ func replaceProgram(program string, dir Dir, h handover) error {
 	if err := gob.NewEncoder(f).Encode(h); err != nil {
 		return err
 	}
-	return unix.Exec(program, []string{program, ChildCommand, "--" + ResumeFlag, strconv.Itoa(fd)}, dir.Environ())
+	return unix.Exec(program, []string{program, control.ChildCommand, "--" + ResumeFlag, strconv.Itoa(fd)}, dir.Environ())
 }
 
 // Resume is Serve in a process that has restarted.
-func Resume(ctx context.Context, dir Dir, fd int) error {
+func Resume(ctx context.Context, dir rundir.Dir, fd int) error {
 	f := os.NewFile(uintptr(fd), "handover")
 	var h handover
 	_, err := f.Seek(0, io.SeekStart)
@@ -114,7 +87,7 @@ func Resume(ctx context.Context, dir Dir, fd int) error {
 	if h.Console {
 		console = os.Stderr
 	}
-	return serve(ctx, dir, h.Options, console, true, func(Status) error {
+	return serve(ctx, dir, h.Options, console, true, func(record.Status) error {
 		if h.Stop {
 			return unix.Kill(os.Getpid(), unix.SIGTERM)
 		}

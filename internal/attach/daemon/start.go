@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
@@ -15,11 +16,11 @@ import (
 // start builds the attachment from the bottom up. After an error, stop takes down what it has built.
 func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 	ctx := a.ending.asked
-	was := a.heritage.resume()
+	was := a.predecessor.Resume()
 	// A record comes first, so that whatever a crash leaves can be found.
 	err := a.amend(func() {
-		if a.heritage != nil {
-			a.record.Device, a.heritage.Fenced, a.heritage.Flushed = a.heritage.Device, false, false
+		if a.predecessor != nil {
+			a.record.Device, a.predecessor.Fenced, a.predecessor.Flushed = a.predecessor.Device, false, false
 		}
 	})
 	// The old record names the same volume, and a full folder is no reason to drop a disk that is in use.
@@ -43,27 +44,27 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 		return err
 	}
 	if opts.SavedAs != "" {
-		if err := a.files.keepOptions(opts); err != nil {
+		if err := a.keeper.KeepOptions(opts); err != nil {
 			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	kept := a.sessionsPath != "" && filepath.Dir(a.sessionsPath) != a.slot.dir()
+	kept := a.sessionsPath != "" && filepath.Dir(a.sessionsPath) != string(a.files.Dir())
 	err = a.amend(func() {
 		r := &a.record
-		r.State, r.Device, r.Transport, r.SessionsKept = Running, path, info.Transport, kept
+		r.State, r.Device, r.Transport, r.SessionsKept = record.Running, path, info.Transport, kept
 		r.Registration, r.Depth, r.MaxTransfer = connect.Registration(info.Transport), info.Depth, info.MaxTransfer
-		r.describe(info)
+		r.Describe(info)
 		r.DeviceOwner, a.tookOver = owner, true
 	})
 	switch {
-	case err != nil && a.heritage == nil:
+	case err != nil && a.predecessor == nil:
 		return err
 	case err != nil:
 		a.log.WithError(err).Warn("the record is out of date")
-	case frontend.KindOf(opts).IsDevice() && a.heritage == nil: // udev saw the device before the record said what it is
+	case frontend.KindOf(opts).IsDevice() && a.predecessor == nil: // udev saw the device before the record said what it is
 		if err := udev.Refresh(ctx, path); err != nil {
 			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
 		}
@@ -74,16 +75,16 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 // open lets I/O in, once no older write can land and the next login can tell the same.
 func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path, owner string, err error) {
 	r, _ := a.snapshot()
-	r.describe(disk.Info())
+	r.Describe(disk.Info())
 	done, err := a.fenceEarlier(a.ending.asked, opts, disk)
 	if err != nil {
 		return "", "", err
 	}
-	if a.heritage == nil {
+	if a.predecessor == nil {
 		a.keepSessions(r, done)
 	}
 	// A takeover has its record meanwhile, and the state folder may lie on the waiting device.
-	if path, owner, err = a.export.Start(disk); err == nil && a.heritage != nil {
+	if path, owner, err = a.export.Start(disk); err == nil && a.predecessor != nil {
 		a.keepSessions(r, done)
 	}
 	return path, owner, err
@@ -92,7 +93,7 @@ func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path, owner strin
 func (a *attachment) reserve(ctx context.Context, opts *option.Login) (err error) {
 	kind := frontend.KindOf(opts)
 	a.export, err = kind.Frontend().Reserve(ctx, frontend.Config{
-		Place: a.slot.place(record{}), Login: opts, Adopt: a.heritage != nil, Keep: a.files.add, Lost: a.ending.ask,
+		Place: a.files.Place(record.Record{}), Login: opts, Adopt: a.predecessor != nil, Keep: a.keeper.Add, Lost: a.ending.ask,
 		Warn: func(message, field string, value error) { a.log.WithField(field, value).Warn(message) },
 	})
 	if err == nil && kind.IsDevice() {

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
@@ -16,37 +18,37 @@ import (
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
-// inherit returns the record of the slot's last process if opts is to take its
+// inherit returns the record of the attachment's last process if opts is to take its
 // disk over. Otherwise it removes what that process left, and returns nil.
 // The caller holds the lock.
-func (s slot) inherit(ctx context.Context, opts *option.Login) (*record, error) {
-	r, err := s.load()
+func inherit(ctx context.Context, files rundir.Files, opts *option.Login) (*record.Record, error) {
+	r, err := files.Load()
 	if errors.Is(err, fs.ErrNotExist) && frontend.KindOf(opts).IsDevice() {
 		// The runtime folder may have been emptied under a device.
-		if err = s.removeExport(ctx, r, false); err != nil {
+		if err = files.RemoveExport(ctx, r, false); err != nil {
 			// Without a record, logout would not find the device.
-			kind, path, _ := frontend.Search(s.id())
-			err = errors.Join(err, s.save(record{Version: recordVersion, Status: Status{URL: opts.URL.String(), Device: path, Frontend: kind}}))
+			kind, path, _ := frontend.Search(files.ID())
+			err = errors.Join(err, files.Save(record.Record{Version: record.Version, Status: record.Status{URL: opts.URL.String(), Device: path, Frontend: kind}}))
 		}
 		return nil, err
 	}
 	if _, noISID := connect.ParseISID(r.ISID); err != nil || noISID != nil || r.BlockSize == 0 { // nothing says which volume it had
-		return nil, s.removeOrphans(ctx, false)
+		return nil, files.RemoveOrphans(ctx, false)
 	}
-	differences := opts.Differences(r.attached())
+	differences := opts.Differences(r.Attached())
 	if opts.SavedAs != "" { // the record may have been edited, and a mounted disk must not wait for that to be undone
-		differences = slices.DeleteFunc(differences, r.canChange)
+		differences = slices.DeleteFunc(differences, r.CanChange)
 	}
 	device, isDevice := r.Frontend.Device()
 	if !isDevice {
 		if len(differences) > 0 {
-			return nil, s.removeOrphans(ctx, false)
+			return nil, files.RemoveOrphans(ctx, false)
 		}
-		return &r, s.removeExport(ctx, r, false)
+		return &r, files.RemoveExport(ctx, r, false)
 	}
-	switch _, err := device.Find(s.id()); {
+	switch _, err := device.Find(files.ID()); {
 	case errors.Is(err, frontend.ErrNone):
-		return nil, s.removeOrphans(ctx, false) // there is a device if the kernel has no backend identifier
+		return nil, files.RemoveOrphans(ctx, false) // there is a device if the kernel has no backend identifier
 	case err != nil:
 		return nil, err
 	case len(differences) > 0:
@@ -56,45 +58,6 @@ func (s slot) inherit(ctx context.Context, opts *option.Login) (*record, error) 
 	return &r, nil
 }
 
-// canChange reports whether a takeover is safe although it differs in that option.
-func (r *record) canChange(o *option.Option) bool {
-	return o.Takeover == option.MayChange || o.Takeover == option.OnceFenced && r.Fenced
-}
-
-// attached returns what the record says of the attachment's options.
-func (r *record) attached() option.Attached {
-	return option.Attached{
-		Settings: r.Settings, Path: r.Device, Frontend: string(r.Frontend), ReadOnly: r.AskedReadOnly,
-		PI: r.PIMode, Provider: r.Provider, InitiatorName: r.InitiatorName, Serial: r.Serial,
-	}
-}
-
-// describe copies into the record what a listing or a takeover needs of info.
-func (r *record) describe(info lun.Info) {
-	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
-	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
-	r.Identity, r.Serial = info.Identity, info.Serial
-}
-
-func legacyOf(info lun.Info) legacy {
-	return legacy{info.WriteCache, info.WritesLost, info.Fenced, info.Flushed, info.Portal, info.PortalGroup}
-}
-
-// resume is the reverse of describe and legacyOf. It returns nil for a nil record.
-func (r *record) resume() *lun.Info {
-	if r == nil {
-		return nil
-	}
-	isid, _ := connect.ParseISID(r.ISID) // inherit has checked it
-	return &lun.Info{
-		Sessions: lun.Sessions{InitiatorName: r.InitiatorName, ISID: isid, Queues: max(r.Queues, 1)},
-		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
-		Identity: r.Identity, Serial: r.Serial,
-		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Flushed: r.Flushed,
-		Portal: r.Portal, PortalGroup: r.PortalGroup,
-	}
-}
-
 // logIn opens the LUN, as a takeover from was if that is set. The clients of a
 // socket come back whatever its options are now, so lost writes follow the volume.
 func (a *attachment) logIn(opts *option.Login, isid [6]byte, was *lun.Info) (*lun.Disk, error) {
@@ -102,7 +65,7 @@ func (a *attachment) logIn(opts *option.Login, isid [6]byte, was *lun.Info) (*lu
 	o.ISID = hex.EncodeToString(isid[:])
 	hooks := connect.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange}
 	if a.replaced != nil {
-		hooks.Resume = a.replaced.resume()
+		hooks.Resume = a.replaced.Resume()
 		hooks.Resume.Fenced = true // its session file sees to that
 		if disk, err := option.Open(a.ending.asked, o, hooks); !errors.Is(err, lun.ErrDifferentLUN) {
 			return disk, err
@@ -113,7 +76,7 @@ func (a *attachment) logIn(opts *option.Login, isid [6]byte, was *lun.Info) (*lu
 }
 
 // takeoverFailed says what a failed takeover has left.
-func takeoverFailed(r *record, err error) error {
+func takeoverFailed(r *record.Record, err error) error {
 	return fmt.Errorf("take over %s: %w; it stays as it was, until another login or \"iserctl logout %[1]s\"", r.Device, err)
 }
 
@@ -121,14 +84,14 @@ func takeoverFailed(r *record, err error) error {
 func (a *attachment) onChange(info lun.Info) {
 	a.resizer.wake()
 	err := a.amend(func() {
-		now := legacyOf(info)
+		now := record.WriteStateOf(info)
 		loggedIn := a.record.Portal == "" && now.Portal != ""
 		// A loss that the Disk's last flush takes has reached no client.
-		now.WritesLost = now.WritesLost || a.record.WritesLost && a.record.State == Stopping
-		a.record.legacy = now
+		now.WritesLost = now.WritesLost || a.record.WritesLost && a.record.State == record.Stopping
+		a.record.WriteState = now
 		// The target tells it once, even to a takeover that then fails. Only one that
 		// has just got through its login knows better.
-		if last := cmp.Or(a.heritage, a.replaced); last != nil && (now.WritesLost || loggedIn) {
+		if last := cmp.Or(a.predecessor, a.replaced); last != nil && (now.WritesLost || loggedIn) {
 			last.WritesLost = now.WritesLost
 		}
 	})
@@ -145,11 +108,11 @@ func (a *attachment) amend(change func()) error {
 	a.mu.Lock()
 	change()
 	r := a.record
-	if a.heritage != nil && !a.tookOver {
-		r = *a.heritage
+	if a.predecessor != nil && !a.tookOver {
+		r = *a.predecessor
 	}
 	a.mu.Unlock()
-	if err := a.files.write(a.slot.recordPath(), r.encode()); err != nil {
+	if err := a.keeper.Save(r); err != nil {
 		return fmt.Errorf("save the attachment's record: %w", err)
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"io"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
@@ -12,18 +14,18 @@ import (
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
-func newAttachment(t *testing.T, heritage *record) *attachment {
-	s := newSlot(t)
-	l, err := s.tryLock()
+func newAttachment(t *testing.T, predecessor *record.Record) *attachment {
+	s := newFiles(t)
+	l, err := s.TryLock()
 	must(t, err)
-	t.Cleanup(func() { must(t, l.release()) })
+	t.Cleanup(func() { must(t, l.Release()) })
 	return &attachment{
-		slot: s, files: newKeeper(s, l), log: logging.New(io.Discard, logging.Text), resizer: newResizer(),
-		record: record{Version: recordVersion}, heritage: heritage,
+		files: s, keeper: rundir.NewKeeper(s, l), log: logging.New(io.Discard, logging.Text), resizer: newResizer(),
+		record: record.Record{Version: record.Version}, predecessor: predecessor,
 	}
 }
 
-func optionsOf(t *testing.T, r record) option.Login {
+func optionsOf(t *testing.T, r record.Record) option.Login {
 	u, err := connect.ParseURL(r.URL)
 	must(t, err)
 	return option.Login{Options: connect.Options{URL: u, InitiatorName: r.InitiatorName}}
@@ -36,7 +38,7 @@ func TestTakeoverKeepsTheRecordedISIDAndMadeUpName(t *testing.T) {
 	for _, madeUp := range []bool{true, false} {
 		opts := optionsOf(t, r)
 		opts.InitiatorName, opts.MadeUpName = connect.NamePrefix+"0000000000000002", madeUp
-		isid, err := newSlot(t).identify(&opts, &r)
+		isid, err := identify(newFiles(t), &opts, &r)
 		if must(t, err); fmt.Sprintf("%x", isid) != r.ISID || (opts.InitiatorName == r.InitiatorName) != madeUp {
 			t.Errorf("made up %v: it logs in as %s with ISID %x", madeUp, opts.InitiatorName, isid)
 		}
@@ -44,8 +46,8 @@ func TestTakeoverKeepsTheRecordedISIDAndMadeUpName(t *testing.T) {
 }
 
 func TestISIDThatAnotherLUNsQueueHasIsRefused(t *testing.T) {
-	s, r := newSlot(t), keptRecord(t) // it has 80a1b2c3d4e5 and ...e4
-	must(t, s.save(r))
+	s, r := newFiles(t), keptRecord(t) // it has 80a1b2c3d4e5 and ...e4
+	must(t, s.Save(r))
 	for _, tc := range []struct {
 		isid    string
 		queues  int
@@ -53,7 +55,7 @@ func TestISIDThatAnotherLUNsQueueHasIsRefused(t *testing.T) {
 	}{{"80a1b2c3d4e5", 1, true}, {"80a1b2c3d4e4", 1, true}, {"80a1b2c3d4e6", 2, false}, {"80a1b2c3d4e6", 3, true}, {"80a1b2c4d4e5", 16, false}} {
 		opts := optionsOf(t, r)
 		opts.URL.LUN, opts.ISID, opts.Queues = 1, tc.isid, tc.queues
-		if _, err := s.identify(&opts, nil); (exit.CodeOf(err) == exit.Busy) != tc.refused {
+		if _, err := identify(s, &opts, nil); (exit.CodeOf(err) == exit.Busy) != tc.refused {
 			t.Errorf("%+v: got %v", tc, err)
 		}
 	}
@@ -63,7 +65,7 @@ func TestRecordHasALossUntilAClientHasHeardOfIt(t *testing.T) {
 	lost, heard := lun.Info{WritesLost: true, Portal: "p"}, lun.Info{Portal: "p"}
 	want := func(a *attachment, when string, lost bool) {
 		t.Helper()
-		if r, err := a.slot.load(); err != nil || r.WritesLost != lost {
+		if r, err := a.files.Load(); err != nil || r.WritesLost != lost {
 			t.Errorf("%s, writes_lost is %v: %v", when, r.WritesLost, err)
 		}
 	}
@@ -73,11 +75,11 @@ func TestRecordHasALossUntilAClientHasHeardOfIt(t *testing.T) {
 	a.onChange(heard)
 	want(a, "after a failed flush", false)
 	a.onChange(lost)
-	a.record.State = Stopping
+	a.record.State = record.Stopping
 	a.onChange(heard)
 	want(a, "after the last flush", true)
 
-	a = newAttachment(t, &record{Version: recordVersion})
+	a = newAttachment(t, &record.Record{Version: record.Version})
 	a.onChange(lun.Info{WritesLost: true})
 	a.onChange(lost)
 	a.onChange(heard)

@@ -11,17 +11,12 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// Volume returns the one that the attachment has.
-func (s *Status) Volume() option.Volume {
-	return option.Volume{Identity: s.Identity, Serial: s.Serial, PIType: s.PIType}
-}
-
 // admit decides whether the LUN that was opened may be exported.
 func (a *attachment) admit(opts *option.Login, info lun.Info) error {
 	if err := checkVolume(opts.Volume, info); err != nil {
 		return err
 	}
-	if opts.Force || a.heritage != nil { // a disk in use needs its process, whatever has come since
+	if opts.Force || a.predecessor != nil { // a disk in use needs its process, whatever has come since
 		return nil
 	}
 	if held := kerneldisk.Find(os.DirFS("/sys"), opts.URL.Target, info); held != nil {

@@ -52,7 +52,7 @@ func (s source) parse(file any) error {
 		line, _ := bad.Position()
 		return fmt.Errorf("%s:%d: want key = value, with each key once; text, sizes and times go in quotes, and numbers, true and false do not", s.path, line)
 	} else if err != nil {
-		return fmt.Errorf("%s: %.200s", s.path, err)
+		return fmt.Errorf("%s: %.200s", s.path, err.Error())
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/counter"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -39,7 +39,7 @@ func (d *demo) writeAndVerify(ctx context.Context) error {
 	if err := d.runFio(ctx); err != nil {
 		return err
 	}
-	var stats daemon.Stats
+	var stats counter.Stats
 	if err := d.query(ctx, &stats, "stats", d.url); err != nil {
 		return err
 	}

@@ -16,7 +16,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/nbd"
@@ -36,7 +37,7 @@ type demo struct {
 
 	url    string
 	kernel bool // the disk is /dev/nbdX, not a socket
-	status daemon.Status
+	status record.Status
 	disk   disk
 	data   []byte // what the disk holds from offset 0
 }
@@ -99,8 +100,8 @@ func (d *demo) enterFolder() (err error) {
 	}
 	d.undo = append(d.undo, func() error { return os.RemoveAll(dir) })
 	// "logout --all" must reach neither the user's attachments nor the saved ones.
-	d.env = append(daemon.Dir(filepath.Join(dir, "run")).Environ(),
-		daemon.StateDirEnv+"="+filepath.Join(dir, "state"), saved.DirEnv+"="+filepath.Join(dir, "config"))
+	d.env = append(rundir.Dir(filepath.Join(dir, "run")).Environ(),
+		rundir.StateDirEnv+"="+filepath.Join(dir, "state"), saved.DirEnv+"="+filepath.Join(dir, "config"))
 	return os.Chdir(dir)
 }
 
@@ -151,11 +152,11 @@ func (d *demo) login(ctx context.Context) error {
 	if err := d.run(d.show(d.iserctl(ctx, args...))); err != nil {
 		return err
 	}
-	var list []daemon.Status
+	var list []record.Status
 	if err := d.query(ctx, &list, "list"); err != nil {
 		return err
 	}
-	if len(list) != 1 || list[0].State != daemon.Running || list[0].PIType != pi.Type1 {
+	if len(list) != 1 || list[0].State != record.Running || list[0].PIType != pi.Type1 {
 		return fmt.Errorf("want one running attachment with PI type 1, but the list is %+v", list)
 	}
 	d.status = list[0]
@@ -169,7 +170,7 @@ func (d *demo) login(ctx context.Context) error {
 
 func (d *demo) logout() error {
 	ctx := context.Background()
-	var list []daemon.Status
+	var list []record.Status
 	if err := d.query(ctx, &list, "list"); err == nil && len(list) == 0 {
 		return nil
 	}

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
@@ -20,7 +21,7 @@ func (e *exam) attachments(context.Context) (findings []Finding) {
 		findings = append(findings, e.ailments(a)...)
 	}
 	for _, r := range e.records {
-		if !r.Manual && !slices.ContainsFunc(e.entries, func(a daemon.Entry) bool { return isOf(a, r) }) {
+		if !r.Manual && !slices.ContainsFunc(e.entries, func(a attach.Entry) bool { return isOf(a, r) }) {
 			findings = append(findings, warning("%s is saved to start by itself, and is not attached", r.Options.URL).
 				fix("Attach it", e.iserctl("restore", r.Name)))
 		}
@@ -31,26 +32,26 @@ func (e *exam) attachments(context.Context) (findings []Finding) {
 	return findings
 }
 
-func isOf(a daemon.Entry, r saved.Attachment) bool {
+func isOf(a attach.Entry, r saved.Attachment) bool {
 	u, err := option.ParseURL(a.URL)
 	return err == nil && u.Key() == r.Options.URL.Key()
 }
 
-func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
+func (e *exam) ailments(a attach.Entry) (findings []Finding) {
 	pid := strconv.Itoa(a.PID)
 	why := func(f Finding, url string) Finding {
 		return f.fix("Find the cause, with the provider and the secrets of its login", e.iserctl("doctor", url))
 	}
 	switch a.State {
-	case daemon.Dead:
+	case record.Dead:
 		return e.revive(a, failed(exit.NoDaemon, "the process of %s is dead; its log is %s", a.Name(), a.Log)).only()
-	case daemon.Stopped:
+	case record.Stopped:
 		return failed(exit.NoDaemon, "the process of %s is stopped, and I/O waits", a.Name()).fix("Let it go on", e.asUs("kill", "-CONT", pid)).only()
-	case daemon.Unresponsive:
+	case record.Unresponsive:
 		return warning("the process of %s did not answer in time", a.Name()).fix("Wait longer for it", e.iserctl("stats", a.Name())).only()
-	case daemon.Failed:
+	case record.Failed:
 		return why(failed(exit.Transport, "%s has lost its target, and I/O fails", a.Name()), a.URL).only()
-	case daemon.Recovering:
+	case record.Recovering:
 		return why(warning("%s has lost its target, and I/O waits", a.Name()), a.URL).only()
 	}
 	if a.Frontend == option.NBD {
@@ -66,7 +67,7 @@ func (e *exam) ailments(a daemon.Entry) (findings []Finding) {
 }
 
 // revive adds the command that takes a dead process's disk over.
-func (e *exam) revive(a daemon.Entry, f Finding) Finding {
+func (e *exam) revive(a attach.Entry, f Finding) Finding {
 	if i := slices.IndexFunc(e.records, func(r saved.Attachment) bool { return isOf(a, r) }); i >= 0 {
 		return f.fix("Take the disk over", e.iserctl("restore", e.records[i].Name))
 	}

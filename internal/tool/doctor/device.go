@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/shell"
 	"github.com/iserctl/iserctl/nbd"
@@ -38,7 +38,7 @@ func (e *exam) nbdDriver(context.Context) []Finding {
 		fix("Load it on the host if this is a container, or else reboot into an installed kernel first", load).only()
 }
 
-func (e *exam) deviceAilments(s *daemon.Status) (findings []Finding) {
+func (e *exam) deviceAilments(s *record.Status) (findings []Finding) {
 	if err := s.CheckTakeover(); err != nil {
 		findings = append(findings, warning("%v", err).fix("Boot a later kernel than this one", shell.Command("uname", "-r")))
 	}

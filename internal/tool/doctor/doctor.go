@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
@@ -78,7 +78,7 @@ type exam struct {
 	records   []saved.Attachment // the sound ones
 	automatic int                // how many of them start at boot
 	listed    bool               // entries is complete
-	entries   []daemon.Entry
+	entries   []attach.Entry
 	// needsDevice and needsRDMA say that a failure, and not a warning, is due
 	// where /dev/nbdX or rdma-core cannot be had.
 	needsDevice, needsRDMA bool

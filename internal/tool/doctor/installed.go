@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 )
 
@@ -61,7 +61,7 @@ func (e *exam) stableNames(context.Context) []Finding {
 	switch {
 	case !broken:
 		return ok("%s is installed", udevRules).only()
-	case !e.needsDevice && !slices.ContainsFunc(e.entries, func(a daemon.Entry) bool { return a.Frontend.IsDevice() }):
+	case !e.needsDevice && !slices.ContainsFunc(e.entries, func(a attach.Entry) bool { return a.Frontend.IsDevice() }):
 		return skipped("%s; no /dev/nbdX is attached or saved", f.Detail).only()
 	}
 	return f.only()

@@ -10,17 +10,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 func (e *exam) runtimeFolder(ctx context.Context) []Finding {
 	elsewhere := func(f Finding) []Finding {
-		return f.fix("Use a new folder in this shell", "export "+daemon.DirEnv+`="$(mktemp -d)"`).only()
+		return f.fix("Use a new folder in this shell", "export "+rundir.Env+`="$(mktemp -d)"`).only()
 	}
-	dir, err := daemon.DefaultDir()
+	dir, err := rundir.Default()
 	if err == nil {
-		e.entries, err = dir.List(ctx)
+		e.entries, err = attach.List(ctx, dir)
 	}
 	path := string(dir)
 	if err != nil {

@@ -7,7 +7,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/histogram"
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -21,13 +24,13 @@ const (
 	firstBucket, lastBucket = 16 * time.Microsecond, 1 << 27 * time.Microsecond
 )
 
-var states = []daemon.State{
-	daemon.Starting, daemon.Running, daemon.Recovering, daemon.Failed,
-	daemon.Stopping, daemon.Stopped, daemon.Unresponsive, daemon.Dead,
+var states = []record.State{
+	record.Starting, record.Running, record.Recovering, record.Failed,
+	record.Stopping, record.Stopped, record.Unresponsive, record.Dead,
 }
 
 // scrape is a prometheus.Collector for one look at all attachments.
-type scrape []daemon.Sample
+type scrape []attach.Sample
 
 // Describe names nothing, which tells the registry that the series can come and go.
 func (scrape) Describe(chan<- *prometheus.Desc) {}
@@ -49,8 +52,8 @@ func (samples scrape) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func (m series) status(s *daemon.Status) {
-	m.gauge("up", "1 if the disk works, which is in the state running.", oneIf(s.State == daemon.Running))
+func (m series) status(s *record.Status) {
+	m.gauge("up", "1 if the disk works, which is in the state running.", oneIf(s.State == record.Running))
 	for _, state := range states {
 		m.with("state", string(state)).gauge("state", "1 for the state that the attachment is in.", oneIf(s.State == state))
 	}
@@ -65,24 +68,17 @@ func (m series) status(s *daemon.Status) {
 	}
 }
 
-func (m series) counters(s *daemon.Stats) {
-	m.counter("reads_total", "Reads that succeeded.", float64(s.Reads))
-	m.counter("writes_total", "Writes that succeeded.", float64(s.Writes))
-	m.counter("flushes_total", "Flushes that succeeded.", float64(s.Flushes))
-	m.counter("read_bytes_total", "Bytes in reads that succeeded.", float64(s.ReadBytes))
-	m.counter("write_bytes_total", "Bytes in writes that succeeded.", float64(s.WriteBytes))
-	m.counter("errors_total", "Requests that failed.", float64(s.Errors))
-	m.counter("retries_total", "Commands that were sent again.", float64(s.Retries))
-	m.counter("reconnects_total", "Logins after the first.", float64(s.Reconnects))
-	m.counter("pi_errors_total", "Commands that failed a PI check at either end.", float64(s.PIErrors))
-	m.counter("pi_blocks_verified_total", "Blocks that were read and passed their PI checks.", float64(s.PIBlocksVerified))
-	m.counter("pi_blocks_unchecked_total", "Blocks that were read with a tuple that turns the checks off.", float64(s.PIBlocksUnchecked))
-	m.counter("pi_blocks_failed_total", "Blocks that failed a PI check at either end.", float64(s.PIBlocksFailed))
-	m.counter("dropped_events_total", "Errors that came faster than the log could take them.", float64(s.DroppedEvents))
-	m.gauge("in_flight", "Requests that are pending now.", float64(s.InFlight))
+func (m series) counters(s *counter.Stats) {
+	for _, c := range counter.Table {
+		if value := float64(s.Get(c.Field)); c.Gauge {
+			m.gauge(c.Name, c.Help, value)
+		} else {
+			m.counter(c.Name+"_total", c.Help, value)
+		}
+	}
 }
 
-func (m series) timing(t *daemon.Timing) {
+func (m series) timing(t *control.Timing) {
 	m.gauge("start_time_seconds", "When the counters were zero, in Unix time.", float64(t.Started.UnixMilli())/1000)
 	m.counter("pending_seconds_total", "Time that requests have been pending. Its rate is the mean depth.", t.PendingSeconds)
 	for op, h := range map[string]histogram.Snapshot{"read": t.Read, "write": t.Write, "flush": t.Flush} {

@@ -16,7 +16,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"golang.org/x/net/netutil"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
@@ -53,7 +53,7 @@ func Listen(text string) (*net.TCPListener, error) {
 }
 
 // Serve answers scrapes with what samples returns, until ctx ends. It closes l.
-func Serve(ctx context.Context, l net.Listener, samples func(context.Context) ([]daemon.Sample, error)) error {
+func Serve(ctx context.Context, l net.Listener, samples func(context.Context) ([]attach.Sample, error)) error {
 	gather := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 		all, err := samples(ctx)
 		if err != nil {

@@ -1,16 +1,19 @@
 package watch
 
 import (
+	"encoding/json"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/histogram"
 )
 
 // Report is one interval. Scripts rely on its JSON form.
 type Report struct {
 	Time  time.Time    `json:"time"` // of its end
-	State daemon.State `json:"state"`
+	State record.State `json:"state"`
 	// Restarted says that the counters began again, so the last moments of the old ones are missing.
 	Restarted bool `json:"restarted"`
 	// Activity is nil if the process did not answer.
@@ -29,13 +32,18 @@ type Activity struct {
 	Depth    float64 `json:"depth"`
 	InFlight uint64  `json:"in_flight"`
 
-	Errors            uint64 `json:"errors"`
-	Retries           uint64 `json:"retries"`
-	Reconnects        uint64 `json:"reconnects"`
-	PIErrors          uint64 `json:"pi_errors"`
-	PIBlocksVerified  uint64 `json:"pi_blocks_verified"`
-	PIBlocksUnchecked uint64 `json:"pi_blocks_unchecked"`
-	PIBlocksFailed    uint64 `json:"pi_blocks_failed"`
+	// Counts has how far each counter has risen. The JSON form has those that are Watched.
+	Counts counter.Stats `json:"-"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (r Report) MarshalJSON() ([]byte, error) {
+	type plain Report
+	object, err := json.Marshal(plain(r))
+	if err != nil || r.Activity == nil {
+		return object, err
+	}
+	return r.Counts.AddTo(object, func(c counter.Counter) bool { return c.Watched }), nil
 }
 
 // Side is the requests of one kind that succeeded.
@@ -47,28 +55,21 @@ type Side struct {
 }
 
 // between returns the activity from one sample to a later one of the same counters.
-func between(from, to *daemon.Sample, elapsed time.Duration) *Activity {
+func between(from, to *attach.Sample, elapsed time.Duration) *Activity {
 	seconds := max(elapsed, 1).Seconds()
 	side := func(ios, bytes uint64, h histogram.Snapshot) Side {
 		return Side{ios, float64(ios) / seconds, float64(bytes) / (1 << 20) / seconds, histogram.Summarize(h)}
 	}
-	a, b := &from.Stats, &to.Stats
+	n := to.Stats.Since(from.Stats)
 	reads, writes := to.Timing.Read.Since(from.Timing.Read), to.Timing.Write.Since(from.Timing.Write)
 	return &Activity{
 		Seconds:  seconds,
-		Read:     side(b.Reads-a.Reads, b.ReadBytes-a.ReadBytes, reads),
-		Write:    side(b.Writes-a.Writes, b.WriteBytes-a.WriteBytes, writes),
-		Flush:    side(b.Flushes-a.Flushes, 0, to.Timing.Flush.Since(from.Timing.Flush)),
+		Read:     side(n.Reads, n.ReadBytes, reads),
+		Write:    side(n.Writes, n.WriteBytes, writes),
+		Flush:    side(n.Flushes, 0, to.Timing.Flush.Since(from.Timing.Flush)),
 		Latency:  histogram.Summarize(reads.Plus(writes)),
 		Depth:    max(to.Timing.PendingSeconds-from.Timing.PendingSeconds, 0) / seconds,
-		InFlight: b.InFlight,
-
-		Errors:            b.Errors - a.Errors,
-		Retries:           b.Retries - a.Retries,
-		Reconnects:        b.Reconnects - a.Reconnects,
-		PIErrors:          b.PIErrors - a.PIErrors,
-		PIBlocksVerified:  b.PIBlocksVerified - a.PIBlocksVerified,
-		PIBlocksUnchecked: b.PIBlocksUnchecked - a.PIBlocksUnchecked,
-		PIBlocksFailed:    b.PIBlocksFailed - a.PIBlocksFailed,
+		InFlight: n.InFlight,
+		Counts:   n,
 	}
 }

@@ -23,11 +23,11 @@ var columns = []struct {
 	{"P99", 6, func(a *Activity) string { return brief(a.Latency.P99) }},
 	{"P99.9", 6, func(a *Activity) string { return brief(a.Latency.P999) }},
 	{"DEPTH", 5, func(a *Activity) string { return fmt.Sprintf("%.1f", a.Depth) }},
-	{"ERRORS", 6, func(a *Activity) string { return fmt.Sprint(a.Errors) }},
-	{"RECONN", 6, func(a *Activity) string { return fmt.Sprint(a.Reconnects) }},
-	{"VERIFIED", 8, func(a *Activity) string { return fmt.Sprint(a.PIBlocksVerified) }},
-	{"UNCHECKED", 9, func(a *Activity) string { return fmt.Sprint(a.PIBlocksUnchecked) }},
-	{"FAILED", 6, func(a *Activity) string { return fmt.Sprint(a.PIBlocksFailed) }},
+	{"ERRORS", 6, func(a *Activity) string { return fmt.Sprint(a.Counts.Errors) }},
+	{"RECONN", 6, func(a *Activity) string { return fmt.Sprint(a.Counts.Reconnects) }},
+	{"VERIFIED", 8, func(a *Activity) string { return fmt.Sprint(a.Counts.PIBlocksVerified) }},
+	{"UNCHECKED", 9, func(a *Activity) string { return fmt.Sprint(a.Counts.PIBlocksUnchecked) }},
+	{"FAILED", 6, func(a *Activity) string { return fmt.Sprint(a.Counts.PIBlocksFailed) }},
 }
 
 // Header returns the line of titles for Report.Line.

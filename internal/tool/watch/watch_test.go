@@ -10,16 +10,19 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/attach/daemon"
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/histogram"
 )
 
 var errGone = errors.New("no longer attached")
 
 // play watches samples, which come two seconds apart.
-func play(t *testing.T, count int, samples ...daemon.Sample) (reports []Report, err error) {
+func play(t *testing.T, count int, samples ...attach.Sample) (reports []Report, err error) {
 	synctest.Test(t, func(t *testing.T) {
-		err = Run(t.Context(), 2*time.Second, count, func(context.Context) (s daemon.Sample, err error) {
+		err = Run(t.Context(), 2*time.Second, count, func(context.Context) (s attach.Sample, err error) {
 			if len(samples) == 0 {
 				return s, errGone
 			}
@@ -34,31 +37,31 @@ func play(t *testing.T, count int, samples ...daemon.Sample) (reports []Report, 
 }
 
 // after returns the sample of a process that started so many seconds into the watch.
-func after(started int, reads uint64) daemon.Sample {
+func after(started int, reads uint64) attach.Sample {
 	bubbleStart := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
-	return daemon.Sample{
-		Status: daemon.Status{State: daemon.Running}, Answered: true, Stats: daemon.Stats{Reads: reads},
-		Timing: daemon.Timing{Started: bubbleStart.Add(time.Duration(started) * time.Second)},
+	return attach.Sample{
+		Status: record.Status{State: record.Running}, Answered: true, Stats: counter.Stats{Reads: reads},
+		Timing: control.Timing{Started: bubbleStart.Add(time.Duration(started) * time.Second)},
 	}
 }
 
 func TestRatesFollowTheCountersThroughAnyGap(t *testing.T) {
-	stopped := daemon.Sample{Status: daemon.Status{State: daemon.Stopped}}
-	older := func(reads uint64) daemon.Sample {
-		return daemon.Sample{Answered: true, Stats: daemon.Stats{Reads: reads}}
+	stopped := attach.Sample{Status: record.Status{State: record.Stopped}}
+	older := func(reads uint64) attach.Sample {
+		return attach.Sample{Answered: true, Stats: counter.Stats{Reads: reads}}
 	}
 	for name, tc := range map[string]struct {
-		samples []daemon.Sample
+		samples []attach.Sample
 		want    string
 	}{
-		"steady":               {[]daemon.Sample{after(-9, 100), after(-9, 120), after(-9, 120)}, "10 0"},
-		"restart":              {[]daemon.Sample{after(-9, 100), after(1, 6), after(1, 10)}, "new 3 2"},
-		"restart that is busy": {[]daemon.Sample{after(-9, 100), after(1, 200)}, "new 100"},
-		"stop":                 {[]daemon.Sample{after(-9, 100), stopped, after(-9, 120)}, "- 5"},
-		"takeover":             {[]daemon.Sample{after(-9, 100), stopped, after(3, 20)}, "- new 10"},
-		"stopped at first":     {[]daemon.Sample{stopped, after(-9, 100), after(-9, 120)}, "- 10"},
-		"dead at first":        {[]daemon.Sample{stopped, after(1, 20)}, "new 10"},
-		"older version":        {[]daemon.Sample{older(100), older(120), older(4), after(5, 8)}, "10 new 2 new 4"},
+		"steady":               {[]attach.Sample{after(-9, 100), after(-9, 120), after(-9, 120)}, "10 0"},
+		"restart":              {[]attach.Sample{after(-9, 100), after(1, 6), after(1, 10)}, "new 3 2"},
+		"restart that is busy": {[]attach.Sample{after(-9, 100), after(1, 200)}, "new 100"},
+		"stop":                 {[]attach.Sample{after(-9, 100), stopped, after(-9, 120)}, "- 5"},
+		"takeover":             {[]attach.Sample{after(-9, 100), stopped, after(3, 20)}, "- new 10"},
+		"stopped at first":     {[]attach.Sample{stopped, after(-9, 100), after(-9, 120)}, "- 10"},
+		"dead at first":        {[]attach.Sample{stopped, after(1, 20)}, "new 10"},
+		"older version":        {[]attach.Sample{older(100), older(120), older(4), after(5, 8)}, "10 new 2 new 4"},
 	} {
 		reports, err := play(t, 0, tc.samples...)
 		var got []string
@@ -84,8 +87,8 @@ func TestLineShowsOnlyItsInterval(t *testing.T) {
 	to.Timing.Read = histogram.Snapshot{Counts: map[time.Duration]uint64{time.Minute: 10, 80 * time.Microsecond: 200}}
 	to.Timing.Write = histogram.Snapshot{Counts: map[time.Duration]uint64{2560 * time.Microsecond: 7, 3 * time.Second: 1}}
 	from.Timing.PendingSeconds, to.Timing.PendingSeconds = 600, 607
-	from.Stats = daemon.Stats{Reads: 10, ReadBytes: 1 << 20, Errors: 1, Reconnects: 1, PIBlocksVerified: 1, PIBlocksUnchecked: 1, PIBlocksFailed: 1}
-	to.Stats = daemon.Stats{
+	from.Stats = counter.Stats{Reads: 10, ReadBytes: 1 << 20, Errors: 1, Reconnects: 1, PIBlocksVerified: 1, PIBlocksUnchecked: 1, PIBlocksFailed: 1}
+	to.Stats = counter.Stats{
 		Reads: 210, Writes: 8, ReadBytes: 4 << 20, WriteBytes: 1 << 20,
 		Errors: 2, Reconnects: 3, PIBlocksVerified: 4, PIBlocksUnchecked: 5, PIBlocksFailed: 6,
 	}

@@ -1,9 +1,10 @@
-package daemon
+package record
 
 import (
 	"cmp"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
@@ -24,8 +25,8 @@ const (
 	Dead         State = "dead"
 )
 
-// serves reports whether the process has finished its login and begun no logout.
-func (s State) serves() bool { return s == Running || s == Recovering || s == Failed }
+// Serves reports whether the process has finished its login and begun no logout.
+func (s State) Serves() bool { return s == Running || s == Recovering || s == Failed }
 
 // Path is the condition of one portal. Scripts rely on its JSON form.
 type Path struct {
@@ -35,7 +36,8 @@ type Path struct {
 	Error  string `json:"error,omitzero"`
 }
 
-func describePaths(paths []lun.Path) []Path {
+// DescribePaths gives a Disk's paths the form that is printed.
+func DescribePaths(paths []lun.Path) []Path {
 	described := make([]Path, len(paths))
 	for i, p := range paths {
 		described[i] = Path{Portal: p.Portal, State: p.State.String()}
@@ -90,20 +92,7 @@ func (s *Status) CheckTakeover() error {
 	return nil
 }
 
-// Stats holds an attachment's counters since login. Scripts rely on its JSON form.
-type Stats struct {
-	Reads             uint64 `json:"reads"`
-	Writes            uint64 `json:"writes"`
-	Flushes           uint64 `json:"flushes"`
-	ReadBytes         uint64 `json:"read_bytes"`
-	WriteBytes        uint64 `json:"write_bytes"`
-	Errors            uint64 `json:"errors"`
-	Retries           uint64 `json:"retries"`
-	Reconnects        uint64 `json:"reconnects"`
-	PIErrors          uint64 `json:"pi_errors"`
-	PIBlocksVerified  uint64 `json:"pi_blocks_verified"`
-	PIBlocksUnchecked uint64 `json:"pi_blocks_unchecked"`
-	PIBlocksFailed    uint64 `json:"pi_blocks_failed"`
-	InFlight          uint64 `json:"in_flight"`
-	DroppedEvents     uint64 `json:"dropped_events"`
+// Volume returns the one that the attachment has.
+func (s *Status) Volume() option.Volume {
+	return option.Volume{Identity: s.Identity, Serial: s.Serial, PIType: s.PIType}
 }

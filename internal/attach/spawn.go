@@ -1,8 +1,9 @@
-package daemon
+package attach
 
 import (
 	"context"
 	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,27 +16,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 )
 
-// ChildCommand is the argument with which Login runs this program again.
-// The program must answer it by calling ServeChild.
-const ChildCommand = "serve-attachment"
-
 const (
-	childFD = 3
 	// giveUpTimeout is how long an interrupted login's process has to clean up.
 	giveUpTimeout = 5 * time.Second
 )
-
-// report is the new process's one answer to Login, or before that a line of its trace.
-type report struct {
-	Trace   *trace.Line
-	Status  Status
-	Failure failure
-}
 
 // Login attaches a LUN in a new process, and returns once the disk works or the
 // process has cleaned up and ended.
@@ -43,10 +36,10 @@ type report struct {
 // The two talk through a socket pair, which keeps secrets off the command line.
 // Until the process has answered, the end of that stream tells it to give up,
 // so it does so whether ctx ends or the caller is killed.
-func Login(ctx context.Context, dir Dir, opts option.Login) (Status, error) {
+func Login(ctx context.Context, dir rundir.Dir, opts option.Login) (record.Status, error) {
 	cmd, conn, err := startChild(dir)
 	if err != nil {
-		return Status{}, fmt.Errorf("start the attachment's process: %w", err)
+		return record.Status{}, fmt.Errorf("start the attachment's process: %w", err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() {
@@ -54,7 +47,7 @@ func Login(ctx context.Context, dir Dir, opts option.Login) (Status, error) {
 		_ = conn.SetDeadline(time.Now().Add(giveUpTimeout))
 	})()
 
-	var r report
+	var r control.Report
 	if err = gob.NewEncoder(conn).Encode(opts); err == nil {
 		r, err = awaitAnswer(conn)
 	}
@@ -63,26 +56,26 @@ func Login(ctx context.Context, dir Dir, opts option.Login) (Status, error) {
 		_ = cmd.Process.Kill()
 		ended := cmd.Wait()
 		if ctx.Err() != nil {
-			return Status{}, errInterrupted
+			return record.Status{}, control.ErrInterrupted
 		}
-		return Status{}, fmt.Errorf("the attachment's process ended before the disk was ready (%w); "+
+		return record.Status{}, fmt.Errorf("the attachment's process ended before the disk was ready (%w); "+
 			"\"iserctl list --json\" shows its log, if it left one", errors.Join(ended, err))
 	case r.Status.PID == cmd.Process.Pid:
 		return r.Status, cmd.Process.Release()
 	}
 	_ = cmd.Wait() // it failed, or found the LUN attached; the report says which
-	if r.Failure.err() == nil {
+	if r.Failure.Err() == nil {
 		trace.Add(trace.Line{Time: time.Now(), Text: "the LUN is attached already, so there was no login to trace"})
 	}
-	return r.Status, r.Failure.err()
+	return r.Status, r.Failure.Err()
 }
 
 // awaitAnswer makes the trace of the login a part of this process's: the log
 // that also has it does not outlive a login that fails.
-func awaitAnswer(conn io.Reader) (report, error) {
+func awaitAnswer(conn io.Reader) (control.Report, error) {
 	reports := gob.NewDecoder(conn)
 	for {
-		var r report
+		var r control.Report
 		if err := reports.Decode(&r); err != nil || r.Trace == nil {
 			return r, err
 		}
@@ -90,7 +83,7 @@ func awaitAnswer(conn io.Reader) (report, error) {
 	}
 }
 
-func startChild(dir Dir) (*exec.Cmd, *net.UnixConn, error) {
+func startChild(dir rundir.Dir) (*exec.Cmd, *net.UnixConn, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -104,11 +97,11 @@ func startChild(dir Dir) (*exec.Cmd, *net.UnixConn, error) {
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "login")
 	defer theirs.Close()
-	conn, err := adopt(pair[0])
+	conn, err := control.Adopt(pair[0])
 	if err != nil {
 		return nil, nil, err
 	}
-	cmd := exec.Command(self, ChildCommand)
+	cmd := exec.Command(self, control.ChildCommand)
 	cmd.Dir = "/"
 	cmd.Env = dir.Environ()
 	cmd.ExtraFiles = []*os.File{theirs}
@@ -131,16 +124,12 @@ func keepDescriptorsFromChildren() error {
 	return err
 }
 
-// adopt turns the descriptor of a Unix socket into a connection, and closes it.
-func adopt(fd int) (*net.UnixConn, error) {
-	if domain, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); err != nil || domain != unix.AF_UNIX {
-		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
-	}
-	f := os.NewFile(uintptr(fd), "login")
-	defer f.Close()
-	conn, err := net.FileConn(f)
-	if err != nil {
-		return nil, err
-	}
-	return conn.(*net.UnixConn), nil
+// ClaimTimeout outlasts another login to the same LUN, if that has the usual time.
+const ClaimTimeout = connect.OpenTimeout + 3*time.Second
+
+// StartTimeout outlasts the login of this attachment.
+func (e Entry) StartTimeout() time.Duration {
+	var limit time.Duration
+	_ = json.Unmarshal(e.Settings["login_timeout_ns"], &limit) // without one it is the usual
+	return ClaimTimeout + max(limit-connect.OpenTimeout, 0)
 }

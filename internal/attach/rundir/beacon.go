@@ -1,4 +1,4 @@
-package daemon
+package rundir
 
 import (
 	"crypto/sha256"
@@ -18,16 +18,18 @@ import (
 // and the holder hangs up once it has put its files back. Nothing is read or written,
 // so a stranger at either end can do no harm.
 
-func (s slot) beacon() *net.UnixAddr {
-	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@iserctl-%x", sha256.Sum256([]byte(s)))}
+const beaconTimeout = 5 * time.Second
+
+func (files Files) beacon() *net.UnixAddr {
+	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@iserctl-%x", sha256.Sum256([]byte(files)))}
 }
 
-// rouse returns once a process that has lost the slot's lock file, if any, has it again.
-func (s slot) rouse() error {
-	if s.hasLockFile() {
+// awaitLockFile returns once a process that has lost the attachment's lock file, if any, has it again.
+func (files Files) awaitLockFile() error {
+	if files.HasLockFile() {
 		return nil
 	}
-	conn, err := net.DialUnix("unix", nil, s.beacon())
+	conn, err := net.DialUnix("unix", nil, files.beacon())
 	if err != nil {
 		return nil // there is none
 	}
@@ -36,10 +38,10 @@ func (s slot) rouse() error {
 	if !ours {
 		return nil
 	}
-	_ = conn.SetDeadline(time.Now().Add(askTimeout))
+	_ = conn.SetDeadline(time.Now().Add(beaconTimeout))
 	if _, err := conn.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
 		return exit.Errorf(exit.NoDaemon, "process %d has this LUN attached, but its files in %s are gone and it does not answer; "+
-			"resume it with \"kill -CONT %[1]d\", or end it", pid, s.dir())
+			"resume it with \"kill -CONT %[1]d\", or end it", pid, files.Dir())
 	}
 	return nil
 }
@@ -58,9 +60,9 @@ func peer(conn *net.UnixConn) (pid int, ours bool) {
 	return pid, ours
 }
 
-// isTaken reports whether another process has the slot, or may have it.
-func (s slot) isTaken() bool {
-	err := s.rouse()
-	_, held := s.holder()
+// IsTaken reports whether another process has the attachment, or may have it.
+func (files Files) IsTaken() bool {
+	err := files.awaitLockFile()
+	_, held := files.Holder()
 	return held || err != nil
 }

@@ -1,4 +1,4 @@
-package daemon
+package rundir
 
 import (
 	"bytes"
@@ -7,20 +7,21 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
-func keptRecord(t *testing.T) record {
-	r, err := parseRecord(readFile(t, "testdata/record-v1-device.json"))
+func keptRecord(t *testing.T) record.Record {
+	r, err := record.Parse(readFile(t, "../testdata/record-v1-device.json"))
 	must(t, err)
 	return r
 }
 
 func TestKeptSessionFileTellsWhatToFence(t *testing.T) {
-	kept := readFile(t, "testdata/sessions-v1.json")
-	_, got, err := parseSessions(kept)
+	kept := readFile(t, "../testdata/sessions-v1.json")
+	_, got, err := ParseSessions(kept)
 	must(t, err)
 	want := connect.Earlier{
 		Sessions: lun.Sessions{InitiatorName: "iqn.2003-01.com.example:host", ISID: [6]byte{0x80, 0xa1, 0xb2, 0xc3, 0xd4, 0xe5}, Queues: 2},
@@ -29,16 +30,16 @@ func TestKeptSessionFileTellsWhatToFence(t *testing.T) {
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
-	path, err := slot("/run/iserctl/0123456789abcdef").sessionsOf(keptRecord(t)).write(t.TempDir())
+	path, err := Files("/run/iserctl/0123456789abcdef").SessionsOf(keptRecord(t)).Write(t.TempDir())
 	if must(t, err); filepath.Base(path) != "480aed5c0c76d7c8-40452b00be7f6b67.sessions" || !bytes.Equal(readFile(t, path), kept) {
 		t.Errorf("wrote %s:\n%s", path, readFile(t, path))
 	}
 }
 
 func FuzzSessionFile(f *testing.F) {
-	f.Add(readFile(f, "testdata/sessions-v1.json"))
+	f.Add(readFile(f, "../testdata/sessions-v1.json"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		_, old, err := parseSessions(text)
+		_, old, err := ParseSessions(text)
 		if err == nil && (old.Queues < 1 || old.Queues > lun.MaxQueues || old.ISID == [6]byte{} || len(old.Portals) > lun.MaxPaths) {
 			t.Fatalf("got %+v", old)
 		}
@@ -65,11 +66,11 @@ func TestStateFolderFollowsTheUserAndTheEnvironment(t *testing.T) {
 
 func TestLogoutKeepsTheSessionsOfAnOlderVersionsDeadProcess(t *testing.T) {
 	for _, fenced := range []bool{false, true} {
-		s, r := newSlot(t), keptRecord(t)
-		r.Fenced, r.Frontend, r.Device = fenced, option.NBDSocket, filepath.Join(s.dir(), "gone.sock")
-		must(t, s.save(r))
-		must(t, s.bury(t.Context(), false))
-		left, err := os.ReadDir(s.dir())
+		s, r := newFiles(t), keptRecord(t)
+		r.Fenced, r.Frontend, r.Device = fenced, option.NBDSocket, filepath.Join(string(s.Dir()), "gone.sock")
+		must(t, s.Save(r))
+		must(t, s.CleanUp(t.Context(), false))
+		left, err := os.ReadDir(string(s.Dir()))
 		if must(t, err); (len(left) == 0) != fenced {
 			t.Errorf("fenced %v: %v is left", fenced, left)
 		}

@@ -1,27 +1,27 @@
-package daemon
+// Package record is the runtime record: what an attachment's process tells others
+// of itself, in a file and on its control socket. docs/files.md describes the format.
+package record
 
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
-	"os"
 
 	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 const (
-	// recordVersion rises when an older reader would misunderstand the record.
-	recordVersion = 1
-	draftSuffix   = ".new"
+	// Version rises when an older reader would misunderstand the record.
+	Version = 1
 )
 
+// Errors of Parse.
 var (
-	errDamagedRecord = errors.New("the record is damaged")
-	errNewerRecord   = errors.New("a newer version of iserctl wrote the record")
+	ErrDamaged = errors.New("the record is damaged")
+	ErrNewer   = errors.New("a newer version of iserctl wrote the record")
 )
 
-// legacy is what a takeover must know of the writes so far. It changes as the attachment runs.
-type legacy struct {
+// WriteState is what a takeover must know of the writes so far. It changes as the attachment runs.
+type WriteState struct {
 	WriteCache  bool   `json:"write_cache,omitzero"`
 	WritesLost  bool   `json:"writes_lost,omitzero"`
 	Fenced      bool   `json:"fenced,omitzero"`
@@ -30,11 +30,11 @@ type legacy struct {
 	PortalGroup string `json:"portal_group,omitzero"`
 }
 
-// record is what others need to know of an attachment. It holds no secret.
-type record struct {
+// Record is what others need to know of an attachment. It holds no secret.
+type Record struct {
 	Version int `json:"version"`
 	Status
-	legacy
+	WriteState
 	DeviceOwner   string          `json:"device_owner,omitzero"` // the Owner of the front end's Place
 	SavedAs       string          `json:"saved_as,omitzero"`
 	IsSocket      bool            `json:"is_socket"` // for the versions that know no Frontend
@@ -45,8 +45,8 @@ type record struct {
 }
 
 // UnmarshalJSON gives the record of an older version its Frontend.
-func (r *record) UnmarshalJSON(text []byte) error {
-	type plain record
+func (r *Record) UnmarshalJSON(text []byte) error {
+	type plain Record
 	err := json.Unmarshal(text, (*plain)(r))
 	if r.Frontend == "" && r.IsSocket {
 		r.Frontend = option.NBDSocket
@@ -56,37 +56,24 @@ func (r *record) UnmarshalJSON(text []byte) error {
 	return err
 }
 
-func (r record) encode() []byte {
+// Encode returns the content of the record's file.
+func (r Record) Encode() []byte {
 	text, _ := json.MarshalIndent(r, "", "  ") // it holds only text and numbers
 	return append(text, '\n')
 }
 
-// save replaces the record of a slot that has no process.
-func (s slot) save(r record) error { return replaceFile(s.recordPath(), r.encode()) }
-
-func (s slot) load() (record, error) {
-	text, err := os.ReadFile(s.recordPath())
-	if err != nil {
-		return record{}, err
-	}
-	r, err := parseRecord(text)
-	if err != nil {
-		return record{}, fmt.Errorf("%s: %w", s.recordPath(), err)
-	}
-	return r, nil
-}
-
-func parseRecord(text []byte) (record, error) {
-	var r record
+// Parse is the reverse of Encode.
+func Parse(text []byte) (Record, error) {
+	var r Record
 	// A field of the wrong type does not keep the version from being read.
 	err := json.Unmarshal(text, &r)
 	switch {
-	case r.Version > recordVersion:
-		return record{}, errNewerRecord
-	case err != nil || r.Version != recordVersion:
-		return record{}, errDamagedRecord
+	case r.Version > Version:
+		return Record{}, ErrNewer
+	case err != nil || r.Version != Version:
+		return Record{}, ErrDamaged
 	case r.Frontend.Frontend() == nil:
-		return record{}, errNewerRecord
+		return Record{}, ErrNewer
 	}
 	return r, nil
 }

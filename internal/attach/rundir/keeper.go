@@ -1,4 +1,4 @@
-package daemon
+package rundir
 
 import (
 	"context"
@@ -9,7 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/safefile"
+	"github.com/iserctl/iserctl/internal/host/unixsock"
 )
 
 // upkeepInterval is how often an attachment looks for its files.
@@ -17,31 +19,32 @@ const upkeepInterval = time.Second
 
 var errDisplaced = errors.New("the attachment's files were deleted, and another process has taken their place")
 
-// keeper has the slot's files for the process that holds its lock. It puts them back
+// Keeper has the attachment's files for the process that holds its lock. It puts them back
 // if they are deleted, and touches none while the lock file is not its own.
-type keeper struct {
-	slot slot
+type Keeper struct {
+	files Files
 
 	mu       sync.Mutex
-	lock     lock
+	lock     Lock
 	contents map[string][]byte // by path
 	others   []func() error    // each puts back a socket or a log, if that is gone
 }
 
-func newKeeper(s slot, l lock) *keeper {
-	return &keeper{slot: s, lock: l, contents: map[string][]byte{}}
+// NewKeeper takes the lock over.
+func NewKeeper(files Files, l Lock) *Keeper {
+	return &Keeper{files: files, lock: l, contents: map[string][]byte{}}
 }
 
 // own makes sure that the lock file is ours. The caller holds k.mu.
-func (k *keeper) own() error {
+func (k *Keeper) own() error {
 	if safefile.StillNamed(k.lock.file) {
 		return nil
 	}
-	if _, err := Dir(k.slot.dir()).create(); err != nil {
+	if _, err := k.files.Dir().Create(); err != nil {
 		return err
 	}
-	l, err := k.slot.lockFile()
-	if errors.Is(err, errLocked) {
+	l, err := k.files.lockFile()
+	if errors.Is(err, ErrLocked) {
 		return errDisplaced
 	} else if err != nil {
 		return err
@@ -51,8 +54,11 @@ func (k *keeper) own() error {
 	return nil
 }
 
+// Save replaces the record.
+func (k *Keeper) Save(r record.Record) error { return k.write(k.files.recordPath(), r.Encode()) }
+
 // write replaces a file in one step. If that fails, the upkeep tries again.
-func (k *keeper) write(path string, content []byte) error {
+func (k *Keeper) write(path string, content []byte) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.contents[path] = content
@@ -62,15 +68,15 @@ func (k *keeper) write(path string, content []byte) error {
 	return replaceFile(path, content)
 }
 
-// add has the upkeep call putBack.
-func (k *keeper) add(putBack func() error) {
+// Add has the upkeep call putBack.
+func (k *Keeper) Add(putBack func() error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.others = append(k.others, putBack)
 }
 
 // putBack brings every file up to date.
-func (k *keeper) putBack() error {
+func (k *Keeper) putBack() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if err := k.own(); err != nil {
@@ -86,9 +92,9 @@ func (k *keeper) putBack() error {
 	return errors.Join(errs...)
 }
 
-// upkeep calls putBack from time to time, and when someone is at the beacon, until stop
+// Upkeep calls putBack from time to time, and when someone is at the beacon, until stop
 // is called. report gets each error that differs from the last.
-func (k *keeper) upkeep(report func(error)) (stop func()) {
+func (k *Keeper) Upkeep(report func(error)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -108,10 +114,10 @@ func (k *keeper) upkeep(report func(error)) (stop func()) {
 		}
 	})
 	// The name may belong to a container that shares our network. Then the ticker has to do.
-	if beacon, err := net.ListenUnix("unix", k.slot.beacon()); err == nil {
+	if beacon, err := net.ListenUnix("unix", k.files.beacon()); err == nil {
 		context.AfterFunc(ctx, func() { _ = beacon.Close() })
 		running.Go(func() {
-			acceptAll(beacon, func(conn net.Conn) {
+			unixsock.AcceptAll(beacon, func(conn net.Conn) {
 				if _, ours := peer(conn.(*net.UnixConn)); ours {
 					_ = k.putBack() // the ticker reports it
 				}
@@ -125,20 +131,23 @@ func (k *keeper) upkeep(report func(error)) (stop func()) {
 	}
 }
 
-// displaced reports whether another process has the slot now.
-func (k *keeper) displaced() bool {
+// Displaced reports whether another process has the attachment now.
+func (k *Keeper) Displaced() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return errors.Is(k.own(), errDisplaced)
 }
 
-// clear removes the files, if they are ours. Nothing may write or put them back after it.
-func (k *keeper) clear() error {
+// Clear removes the files, if they are ours. Nothing may write or put them back after it.
+func (k *Keeper) Clear() error {
 	if !safefile.StillNamed(k.lock.file) {
 		return nil
 	}
-	return k.slot.clear()
+	return k.files.clear()
 }
+
+// Release gives the lock up.
+func (k *Keeper) Release() error { return k.lock.Release() }
 
 // replaceFile gives the file that content in one step, unless it has it. That need not
 // survive a reboot, since the attachment does not.
@@ -146,10 +155,5 @@ func replaceFile(path string, content []byte) error {
 	if now, err := os.ReadFile(path); err == nil && string(now) == string(content) {
 		return nil
 	}
-	draft := path + draftSuffix
-	if err := os.WriteFile(draft, content, 0o600); err != nil {
-		_ = os.Remove(draft) // it may not exist
-		return err
-	}
-	return os.Rename(draft, path)
+	return safefile.Replace(path, content)
 }

@@ -1,4 +1,6 @@
-package daemon
+// Package attach is what commands call to start, find, ask and end attachments.
+// Package daemon is the process at the other end.
+package attach
 
 import (
 	"cmp"
@@ -10,6 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/connect"
@@ -17,30 +23,26 @@ import (
 	"github.com/iserctl/iserctl/internal/frontend"
 )
 
-const (
-	// listTimeout is how long a listing waits for all processes together.
-	listTimeout = 700 * time.Millisecond
-	// askTimeout is how long a command waits for the one process that it is about.
-	askTimeout = 5 * time.Second
-)
+// ListTimeout is how long a listing waits for all processes together.
+const ListTimeout = 700 * time.Millisecond
 
 // Entry is an attachment as another process found it.
 type Entry struct {
-	record
-	slot slot
+	record.Record
+	files rundir.Files
 }
 
 // Is reports whether e is the attachment of the LUN at u.
-func (e Entry) Is(u connect.URL) bool { return e.slot == Dir(e.slot.dir()).slot(u) }
+func (e Entry) Is(u connect.URL) bool { return e.files == e.files.Dir().Of(u) }
 
 // List returns the attachments in d, sorted by device. One whose process does not
 // answer is described from its record.
-func (d Dir) List(ctx context.Context) ([]Entry, error) {
-	slots, err := d.slots()
-	entries := make([]Entry, len(slots))
+func List(ctx context.Context, d rundir.Dir) ([]Entry, error) {
+	all, err := d.All()
+	entries := make([]Entry, len(all))
 	var asking sync.WaitGroup
-	for i, s := range slots {
-		asking.Go(func() { entries[i], _ = s.inspect(ctx, listTimeout) })
+	for i, files := range all {
+		asking.Go(func() { entries[i], _ = Inspect(ctx, files, ListTimeout) })
 	}
 	asking.Wait()
 	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.State == "" })
@@ -51,20 +53,8 @@ func (d Dir) List(ctx context.Context) ([]Entry, error) {
 	return entries, err
 }
 
-// Recorded describes the attachments from their records alone. Unlike List it
-// waits for no process, and is safe in one that serves a disk.
-func (d Dir) Recorded() (all []Status) {
-	slots, _ := d.slots()
-	for _, s := range slots {
-		if r, err := s.load(); err == nil {
-			all = append(all, r.Status)
-		}
-	}
-	return all
-}
-
 // Find returns the attachment that has name as its device, socket, URL or saved name.
-func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
+func Find(ctx context.Context, d rundir.Dir, name string) (Entry, error) {
 	var matches func(Entry) bool
 	if connect.IsURL(name) {
 		u, err := option.ParseURL(name)
@@ -82,7 +72,7 @@ func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 			return e.Device != "" && safefile.SamePath(e.Device, path) || e.SavedAs != "" && e.SavedAs == name
 		}
 	}
-	entries, err := d.List(ctx)
+	entries, err := List(ctx, d)
 	if err != nil {
 		return Entry{}, err
 	}
@@ -91,59 +81,74 @@ func (d Dir) Find(ctx context.Context, name string) (Entry, error) {
 		return Entry{}, exit.Errorf(exit.NoSession, "%s is not attached; \"iserctl list\" shows what is (in %s)", name, d)
 	}
 	// The path of a dead attachment may have gone to a live one since.
-	return entries[max(slices.IndexFunc(entries, func(e Entry) bool { return e.State != Dead }), 0)], nil
+	return entries[max(slices.IndexFunc(entries, func(e Entry) bool { return e.State != record.Dead }), 0)], nil
 }
 
 // Stats asks the attachment's process for its counters.
-func (e Entry) Stats(ctx context.Context) (Stats, error) {
-	now, stats := e.slot.inspect(ctx, askTimeout)
+func (e Entry) Stats(ctx context.Context) (counter.Stats, error) {
+	now, stats := Inspect(ctx, e.files, control.AskTimeout)
 	if !now.answered() {
-		return Stats{}, e.unreachable(now.State)
+		return counter.Stats{}, e.Unreachable(now.State)
 	}
 	return stats, nil
 }
 
-// inspect asks the slot's process, or else works out why it does not answer.
+// Inspect asks the attachment's process, or else works out why it does not answer.
 // The State is empty if there is no attachment.
-func (s slot) inspect(ctx context.Context, limit time.Duration) (Entry, Stats) {
-	pid, held := s.holder()
+func Inspect(ctx context.Context, files rundir.Files, limit time.Duration) (Entry, counter.Stats) {
+	pid, held := files.Holder()
 	if held && !isStopped(pid) {
-		if r, err := s.call(ctx, limit, request{Op: opStatus}); err == nil && r.Record.State != "" {
-			return Entry{r.Record, s}, r.Stats
+		if r, err := control.Call(ctx, files, limit, control.Request{Op: control.OpStatus}); err == nil && r.Record.State != "" {
+			return Entry{r.Record, files}, r.Stats
 		}
-		pid, held = s.holder()
+		pid, held = files.Holder()
 	}
-	r, err := s.load()
-	r.Log = s.logPath()
+	r, err := files.Load()
+	r.Log = files.LogPath()
 	switch {
 	case held && isStopped(pid):
-		r.State, r.PID = Stopped, pid
-	case errors.Is(err, fs.ErrNotExist) && (held || !s.hasLockFile()):
+		r.State, r.PID = record.Stopped, pid
+	case errors.Is(err, fs.ErrNotExist) && (held || !files.HasLockFile()):
 		r.State = "" // a login is just beginning, or a logout just ending
 	case held:
-		r.State, r.PID = Unresponsive, pid
+		r.State, r.PID = record.Unresponsive, pid
 	default:
-		r.State = Dead
+		r.State = record.Dead
 		if err != nil { // the kernel still knows which device it was
-			r.Frontend, r.Device, _ = frontend.Search(s.id())
+			r.Frontend, r.Device, _ = frontend.Search(files.ID())
 		}
 	}
-	return Entry{r, s}, Stats{}
+	return Entry{r, files}, counter.Stats{}
 }
 
 func (e Entry) answered() bool {
-	return !slices.Contains([]State{"", Stopped, Unresponsive, Dead}, e.State)
+	return !slices.Contains([]record.State{"", record.Stopped, record.Unresponsive, record.Dead}, e.State)
 }
 
-// unreachable says what to do about a process that was found in state.
-func (e Entry) unreachable(state State) error {
+// Unreachable says what to do about a process that was found in state.
+func (e Entry) Unreachable(state record.State) error {
 	switch state {
-	case Dead:
+	case record.Dead:
 		return exit.Errorf(exit.NoDaemon, "the process of %s is dead (its log is %s); log in again, or log out", e.Name(), e.Log)
-	case Stopped:
+	case record.Stopped:
 		return exit.Errorf(exit.NoDaemon, "the process of %s is stopped; resume it with \"kill -CONT %d\", or use \"iserctl logout --force\"", e.Name(), e.PID)
 	case "":
 		return exit.Errorf(exit.NoSession, "%s is no longer attached", e.Name())
 	}
 	return exit.Errorf(exit.NoDaemon, "process %d of %s does not answer; try again, or use \"iserctl logout --force\"", e.PID, e.Name())
+}
+
+// Orphan returns the options of the saved attachment with that name, if its disk waits for a takeover.
+func Orphan(ctx context.Context, d rundir.Dir, name string) (opts option.Login, ok bool) {
+	all, _ := d.All()
+	for _, files := range all {
+		if r, err := files.Load(); err != nil || r.SavedAs != name {
+			continue
+		}
+		if e, _ := Inspect(ctx, files, ListTimeout); e.State == record.Dead {
+			opts, err := files.KeptOptions()
+			return opts, err == nil
+		}
+	}
+	return opts, false
 }

@@ -1,4 +1,4 @@
-package daemon
+package attach
 
 import (
 	"cmp"
@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/frontend"
@@ -19,7 +21,7 @@ import (
 // A forced logout takes each of these steps at most once, and so ends within 5 s.
 const (
 	forceSyncTimeout = 500 * time.Millisecond
-	forceAskTimeout  = forceTimeout + time.Second
+	forceAskTimeout  = control.ForceTimeout + time.Second
 	exitTimeout      = time.Second
 )
 
@@ -39,9 +41,9 @@ func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry,
 			} else {
 				errs[i] = e.logout(ctx)
 			}
-			_, err := e.slot.load()
+			_, err := e.files.Load()
 			if gone[i] = errs[i] == nil || errors.Is(err, os.ErrNotExist); gone[i] {
-				e.dropLinks()
+				e.DropLinks()
 			}
 		})
 	}
@@ -56,22 +58,22 @@ func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry,
 
 func (e Entry) logout(ctx context.Context) error {
 	// Ask first: a stopped process would carry out a logout whenever it woke up.
-	switch e, _ = e.slot.inspect(ctx, askTimeout); {
-	case e.State == "" || e.State == Dead:
-		return cmp.Or(e.slot.bury(ctx, false), e.unheardLoss())
+	switch e, _ = Inspect(ctx, e.files, control.AskTimeout); {
+	case e.State == "" || e.State == record.Dead:
+		return cmp.Or(e.files.CleanUp(ctx, false), e.unheardLoss())
 	case !e.answered():
-		return e.unreachable(e.State)
+		return e.Unreachable(e.State)
 	}
 	device, isDevice := e.Frontend.Device()
-	if takeover := e.State == Starting && e.Device != "" && isDevice; takeover {
+	if takeover := e.State == record.Starting && e.Device != "" && isDevice; takeover {
 		// To end it and only then find the device in use would leave that without a process.
 		claim, err := device.Claim(e.Device)
 		if err != nil {
 			return fmt.Errorf("%w, or use --force", err)
 		}
-		_ = claim.Close() // bury claims it again
+		_ = claim.Close() // CleanUp claims it again
 	}
-	if isDevice && e.State.serves() {
+	if isDevice && e.State.Serves() {
 		// The claim keeps the device from being mounted until it is gone.
 		claim, err := device.Claim(e.Device)
 		if err != nil {
@@ -79,16 +81,16 @@ func (e Entry) logout(ctx context.Context) error {
 		}
 		defer claim.Close()
 		switch e.State {
-		case Running:
+		case record.Running:
 			err = claim.Sync()
-		case Recovering:
+		case record.Recovering:
 			err = frontend.WriteBack(claim)
 		}
 		if err != nil {
 			return exit.Errorf(exit.Transport, "%w; it stays attached, and --force detaches it without the flush", err)
 		}
 	}
-	outcome, err := e.askToEnd(ctx, drainTimeout+askTimeout, false)
+	outcome, err := e.askToEnd(ctx, control.DrainTimeout+control.AskTimeout, false)
 	if err != nil {
 		return exit.Errorf(exit.NoDaemon, "the process of %s did not finish the logout: %w; use --force", e.Name(), err)
 	}
@@ -96,34 +98,34 @@ func (e Entry) logout(ctx context.Context) error {
 }
 
 func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
-	if e.State == Running && e.Frontend.IsDevice() {
-		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, errNoAnswer)
+	if e.State == record.Running && e.Frontend.IsDevice() {
+		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, control.ErrNoAnswer)
 		defer cancel()
 		if err := frontend.Sync(ctx, e.Device); err != nil {
 			warning = fmt.Errorf("%s was not flushed: %w", e.Device, err)
 		}
 	}
-	if e.State != Stopped {
+	if e.State != record.Stopped {
 		if outcome, err := e.askToEnd(ctx, forceAskTimeout, true); err == nil && exit.CodeOf(outcome) != exit.Busy {
 			return errors.Join(warning, outcome), nil
 		}
 	}
 	// The id comes from the lock, not the record, so it is no stranger's.
-	if pid, _ := e.slot.holder(); pid > 0 {
+	if pid, _ := e.files.Holder(); pid > 0 {
 		if err := unix.Kill(pid, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
 			return warning, fmt.Errorf("kill process %d of %s: %w", pid, e.Name(), err)
 		}
 		warning = fmt.Errorf("process %d of %s did not answer and was killed; its last writes may not be durable", pid, e.Name())
 		// A thread that waits for the device dies only with the device.
-		if r, _ := e.slot.load(); r.Frontend == "" || r.Frontend.IsDevice() {
-			err = e.slot.removeExport(ctx, r, true)
+		if r, _ := e.files.Load(); r.Frontend == "" || r.Frontend.IsDevice() {
+			err = e.files.RemoveExport(ctx, r, true)
 		}
 		poll.Until(ctx, exitTimeout, func() bool {
-			_, held := e.slot.holder()
+			_, held := e.files.Holder()
 			return !held
 		})
 	}
-	return errors.Join(warning, e.unheardLoss()), errors.Join(err, e.slot.bury(ctx, true))
+	return errors.Join(warning, e.unheardLoss()), errors.Join(err, e.files.CleanUp(ctx, true))
 }
 
 // unheardLoss reports lost writes in a record that goes without its process.
@@ -136,28 +138,14 @@ func (e Entry) unheardLoss() error {
 
 // askToEnd returns the outcome of the logout, or an error if the process did not answer.
 func (e Entry) askToEnd(ctx context.Context, limit time.Duration, force bool) (outcome, err error) {
-	pid, _ := e.slot.holder()
-	r, err := e.slot.call(ctx, limit, request{Op: opLogout, Force: force})
+	pid, _ := e.files.Holder()
+	r, err := control.Call(ctx, e.files, limit, control.Request{Op: control.OpLogout, Force: force})
 	if err != nil {
 		return nil, err
 	}
 	poll.Until(ctx, exitTimeout, func() bool { return hasExited(pid) })
-	if outcome = r.Failure.err(); outcome == nil && e.State == Starting {
-		outcome = e.slot.bury(ctx, force) // a takeover that gives up leaves what it found
+	if outcome = r.Failure.Err(); outcome == nil && e.State == record.Starting {
+		outcome = e.files.CleanUp(ctx, force) // a takeover that gives up leaves what it found
 	}
 	return outcome, nil
-}
-
-// bury removes what a dead process left.
-func (s slot) bury(ctx context.Context, force bool) error {
-	l, err := s.tryLock()
-	if errors.Is(err, errLocked) {
-		return exit.Errorf(exit.Busy, "a process still holds %s; try again", s.lockPath())
-	} else if err != nil {
-		return err
-	}
-	if err = s.removeOrphans(ctx, force); err == nil {
-		err = s.clear()
-	}
-	return errors.Join(err, l.release())
 }

@@ -1,0 +1,55 @@
+package rundir
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/host/udev"
+)
+
+// Save replaces the record of an attachment that has no process.
+func (files Files) Save(r record.Record) error { return replaceFile(files.recordPath(), r.Encode()) }
+
+// Load reads the record.
+func (files Files) Load() (record.Record, error) {
+	text, err := os.ReadFile(files.recordPath())
+	if err != nil {
+		return record.Record{}, err
+	}
+	r, err := record.Parse(text)
+	if err != nil {
+		return record.Record{}, fmt.Errorf("%s: %w", files.recordPath(), err)
+	}
+	return r, nil
+}
+
+// Recorded describes the attachments from their records alone. Unlike List it
+// waits for no process, and is safe in one that serves a disk.
+func (d Dir) Recorded() (recorded []record.Status) {
+	all, _ := d.All()
+	for _, files := range all {
+		if r, err := files.Load(); err == nil {
+			recorded = append(recorded, r.Status)
+		}
+	}
+	return recorded
+}
+
+// NamesOf returns the stable names of a kernel device. It asks no process, so a
+// disk keeps its names while it waits for a takeover.
+func (d Dir) NamesOf(device string) (udev.Names, error) {
+	all, err := d.All()
+	if err != nil {
+		return udev.Names{}, err
+	}
+	for _, files := range all {
+		// A device that was disconnected shows its identifier until its last close.
+		r, _ := files.Load()
+		if d, ok := r.Frontend.Device(); ok && r.Device == device && d.HasID(device, files.ID()) {
+			return r.Names()
+		}
+	}
+	return udev.Names{}, exit.Errorf(exit.NoSession, "%s is not attached", device)
+}

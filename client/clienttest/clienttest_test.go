@@ -77,3 +77,13 @@ func TestNoFileIsLeft(t *testing.T) {
 		t.Errorf("%v is left", files)
 	}
 }
+
+func TestCorruptStaysInsideTheDisk(t *testing.T) {
+	target := clienttest.NewTarget(&clienttest.Options{Size: 1024})
+	defer target.Close()
+	for lba, inside := range map[uint64]bool{1: true, 2: false, 1 << 55: false} {
+		if err := target.Corrupt(lba); (err == nil) != inside {
+			t.Errorf("LBA %d: %v", lba, err)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/client"
+	"github.com/iserctl/iserctl/client/clienttest"
+)
+
+// awaitClosing returns once a Close has begun.
+func awaitClosing(disk *client.Disk) {
+	for errorOf(disk.ReadAt(nil, 0)) == nil {
+	}
+}
+
+func TestCloseFinishesTheCallsUnderWayAndRefusesNewOnes(t *testing.T) {
+	target := start(t, clienttest.Options{})
+	tap := startTap(t, target.TCPURL)
+	disk := open(t, tap.URL, nil)
+	tap.hold()
+	written := background(func() error { return errorOf(disk.WriteAt([]byte("last words"), 5)) })
+	tap.next(t) // only its read
+	closed := background(disk.Close)
+	awaitClosing(disk)
+	refusesAll := func() {
+		for name, call := range everyCall(t.Context(), disk) {
+			wantError(t, name, call(), fs.ErrClosed)
+			wantError(t, name, call(), block.ErrShutdown)
+		}
+	}
+	refusesAll()
+	tap.release()
+	must(t, errors.Join(<-written, <-closed, disk.Close()))
+	refusesAll()
+
+	if sent := tap.seen(); !slices.Equal(sent, []command{{write: true}, {flush: true}}) {
+		t.Errorf("sent %+v, want the write and then a flush", sent)
+	}
+	expect(t, open(t, target.URL, nil), 5, []byte("last words"))
+}
+
+func TestCloseContextGetsAwayFromASilentTarget(t *testing.T) {
+	tap := startTap(t, start(t, clienttest.Options{}).TCPURL)
+	disk := open(t, tap.URL, nil)
+	tap.hold()
+	write := func() error { return errorOf(disk.WriteAt(make([]byte, 512), 0)) }
+	first, second := background(write), background(write)
+	tap.next(t)
+	patient := background(disk.Close)
+	awaitClosing(disk)
+	wantError(t, "CloseContext", disk.CloseContext(briefly(t)), context.DeadlineExceeded)
+	wantError(t, "the Close before it", <-patient, context.DeadlineExceeded)
+	wantError(t, "a write", <-first, block.ErrShutdown)
+	wantError(t, "the write behind it", <-second, block.ErrShutdown)
+}
+
+func TestLostWritesAreReportedOnce(t *testing.T) {
+	target := start(t, clienttest.Options{})
+	flush := func(disk *client.Disk) error { return disk.Flush(t.Context()) }
+	for name, c := range map[string]struct {
+		cancelledFirst bool // the flush that meets the loss has no caller left
+		hear           func(*client.Disk) error
+	}{
+		"Flush":                       {false, flush},
+		"Close":                       {false, (*client.Disk).Close},
+		"Flush after a cancelled one": {true, flush},
+		"Close after a cancelled one": {true, (*client.Disk).Close},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tap := startTap(t, target.TCPURL)
+			disk := open(t, tap.URL, nil)
+			must(t, errorOf(disk.WriteAt(random(1, 512), 0)))
+			tap.loseWrites.Store(true)
+			if c.cancelledFirst {
+				tap.hold()
+				cancelOnceSent(t, tap, disk.Flush)
+				tap.release()
+			}
+			if err := c.hear(disk); err == nil || !strings.Contains(err.Error(), "lost") {
+				t.Errorf("the error is %v, want the loss", err)
+			}
+			if strings.HasPrefix(name, "Flush") {
+				must(t, errors.Join(flush(disk), disk.Close()))
+			}
+		})
+	}
+}
+
+func TestFlushDoesNotCountOnOneThatBeganEarlier(t *testing.T) {
+	tap := startTap(t, start(t, clienttest.Options{}).TCPURL)
+	disk := open(t, tap.URL, nil)
+	tap.hold()
+	cancelOnceSent(t, tap, disk.Flush)
+	wantError(t, "the second flush", disk.Flush(briefly(t)), context.DeadlineExceeded)
+	if sent := tap.seen(); len(sent) > 0 {
+		t.Errorf("%+v ran beside the first flush", sent)
+	}
+	tap.release()
+	if c := tap.next(t); !c.flush {
+		t.Errorf("sent %+v, want the second flush", c)
+	}
+}

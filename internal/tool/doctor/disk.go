@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/iserctl/iserctl/client"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/shell"
@@ -15,7 +16,6 @@ import (
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/kerneldisk"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -90,7 +90,8 @@ func (e *exam) lun(ctx context.Context) []Finding {
 func (e *exam) read(ctx context.Context) []Finding {
 	ctx, done := e.boundDisk(ctx)
 	defer done()
-	err := readFirstBlock(ctx, e.disk)
+	disk := client.New(e.disk)
+	_, err := disk.ReadAt(make([]byte, disk.BlockSize()), 0)
 	stats := e.disk.Stats()
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -109,22 +110,3 @@ func (e *exam) read(ctx context.Context) []Finding {
 	}
 	return ok("block 0 arrived").only()
 }
-
-func readFirstBlock(ctx context.Context, disk *lun.Disk) error {
-	buf, err := disk.Borrow(ctx, disk.Info().BlockSize)
-	if err != nil {
-		return err
-	}
-	defer disk.Return(buf)
-	result := make(waiter, 1)
-	disk.Submit(&nbd.Request{Op: nbd.OpRead, Size: int64(len(buf)), Buf: buf, Owner: result})
-	disk.Kick()
-	return <-result
-}
-
-// waiter owns one request, and has room for its result.
-type waiter chan error
-
-func (w waiter) Complete(_ *nbd.Request, err error) { w <- err }
-
-func (waiter) BatchEnd() {}

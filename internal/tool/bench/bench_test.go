@@ -12,30 +12,30 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/histogram"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 const (
-	block  = 4096
-	places = 16
+	requestSize = 4096
+	places      = 16
 )
 
 // testDisk completes what is queued a millisecond after each Kick, which in a
 // bubble makes every figure exact.
 type testDisk struct {
-	nbd.Disk
+	block.Disk
 	readOnly bool
 	lent     int
-	serve    func(*nbd.Request) error // called under mu
+	serve    func(*block.Request) error // called under mu
 
 	mu     sync.Mutex
-	queued []*nbd.Request
+	queued []*block.Request
 }
 
 // Geometry leaves a rest at the end that is too short for a request.
-func (d *testDisk) Geometry() nbd.Geometry {
-	return nbd.Geometry{Size: places*block + 1024, BlockSize: 1024, ReadOnly: d.readOnly}
+func (d *testDisk) Geometry() block.Geometry {
+	return block.Geometry{Size: places*requestSize + 1024, BlockSize: 1024, ReadOnly: d.readOnly}
 }
 
 func (d *testDisk) TryBorrow(n int) []byte {
@@ -48,7 +48,7 @@ func (d *testDisk) TryBorrow(n int) []byte {
 
 func (d *testDisk) Return([]byte) { d.lent-- }
 
-func (d *testDisk) Submit(r *nbd.Request) {
+func (d *testDisk) Submit(r *block.Request) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.queued = append(d.queued, r)
@@ -71,15 +71,15 @@ func (d *testDisk) Kick() {
 }
 
 func load(pattern string) Load {
-	return Load{Pattern: pattern, MixReads: 75, BlockSize: block, Depth: 5, Queues: 2, Duration: time.Second}
+	return Load{Pattern: pattern, MixReads: 75, BlockSize: requestSize, Depth: 5, Queues: 2, Duration: time.Second}
 }
 
 // measure runs l in a bubble. serve gets a function that interrupts the run.
-func measure(t *testing.T, l Load, serve func(r *nbd.Request, interrupt func()) error) (result *Result, err error) {
+func measure(t *testing.T, l Load, serve func(r *block.Request, interrupt func()) error) (result *Result, err error) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		d := &testDisk{serve: func(r *nbd.Request) error { return serve(r, cancel) }}
+		d := &testDisk{serve: func(r *block.Request) error { return serve(r, cancel) }}
 		if result, err = Run(ctx, d, l); d.lent != 0 {
 			t.Errorf("%d buffers were not returned", d.lent)
 		}
@@ -89,7 +89,7 @@ func measure(t *testing.T, l Load, serve func(r *nbd.Request, interrupt func()) 
 }
 
 func TestFiguresFollowFromDepthAndLatency(t *testing.T) {
-	got, err := measure(t, load("randread"), func(*nbd.Request, func()) error { return nil })
+	got, err := measure(t, load("randread"), func(*block.Request, func()) error { return nil })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -113,17 +113,17 @@ func TestPatternsDoWhatTheyAreNamedFor(t *testing.T) {
 			l.Depth, l.Queues = 1, 1
 			var all, read, inOrder int
 			seen := map[int64]bool{}
-			got, err := measure(t, l, func(r *nbd.Request, _ func()) error {
-				if r.Off%block != 0 || r.Off >= places*block || len(r.Buf) != block {
+			got, err := measure(t, l, func(r *block.Request, _ func()) error {
+				if r.Off%requestSize != 0 || r.Off >= places*requestSize || len(r.Buf) != requestSize {
 					return errors.New("out of place")
 				}
-				if r.Op == nbd.OpRead {
+				if r.Op == block.OpRead {
 					read++
 					clear(r.Buf)
-				} else if bytes.Count(r.Buf, []byte{0}) > block/16 {
+				} else if bytes.Count(r.Buf, []byte{0}) > requestSize/16 {
 					return errors.New("the data is not random")
 				}
-				if r.Off == int64(all%places*block) {
+				if r.Off == int64(all%places*requestSize) {
 					inOrder++
 				}
 				all, seen[r.Off] = all+1, true
@@ -147,7 +147,7 @@ func TestPatternsDoWhatTheyAreNamedFor(t *testing.T) {
 
 func TestOneFailureEndsEveryQueue(t *testing.T) {
 	broken, served := errors.New("broken"), uint64(0)
-	got, err := measure(t, load("read"), func(*nbd.Request, func()) error {
+	got, err := measure(t, load("read"), func(*block.Request, func()) error {
 		if served++; served == 100 {
 			return broken
 		}
@@ -160,10 +160,10 @@ func TestOneFailureEndsEveryQueue(t *testing.T) {
 
 func TestInterruptedRunKeepsWhatItMeasured(t *testing.T) {
 	served := 0
-	got, err := measure(t, load("read"), func(_ *nbd.Request, interrupt func()) error {
+	got, err := measure(t, load("read"), func(_ *block.Request, interrupt func()) error {
 		if served++; served > 100 {
 			interrupt()
-			return nbd.ErrShutdown
+			return block.ErrShutdown
 		}
 		return nil
 	})
@@ -194,10 +194,10 @@ type instantDisk struct {
 	left int
 }
 
-func (d *instantDisk) Submit(r *nbd.Request) {
+func (d *instantDisk) Submit(r *block.Request) {
 	var err error
 	if d.left--; d.left < 0 {
-		err = nbd.ErrShutdown
+		err = block.ErrShutdown
 	}
 	r.Owner.Complete(r, err)
 	r.Owner.BatchEnd()

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // Patterns lists the values of Load.Pattern. The names are fio's.
@@ -54,8 +54,8 @@ func (l Load) Check() error {
 		return badf("--read-percent must be from 0 to 100")
 	case l.readPercent() < 0:
 		return badf("--pattern %q is not one of %s", l.Pattern, Patterns)
-	case l.BlockSize <= 0 || l.BlockSize > nbd.MaxPayload || l.BlockSize%512 != 0:
-		return badf("--block-size must be a multiple of 512, up to %v", size.Bytes(nbd.MaxPayload))
+	case l.BlockSize <= 0 || l.BlockSize > block.MaxPayload || l.BlockSize%512 != 0:
+		return badf("--block-size must be a multiple of 512, up to %v", size.Bytes(block.MaxPayload))
 	case l.Queues < 1:
 		return badf("--queues must be at least 1")
 	case l.Depth < l.Queues || l.Depth > maxDepth:
@@ -66,14 +66,14 @@ func (l Load) Check() error {
 	return nil
 }
 
-func (l Load) fits(g nbd.Geometry) error {
+func (l Load) fits(g block.Geometry) error {
 	switch {
 	case int(l.BlockSize)%g.BlockSize != 0:
 		return badf("--block-size must be a multiple of the LUN's, which is %d", g.BlockSize)
 	case int64(l.BlockSize) > g.Size:
 		return badf("--block-size is more than the whole LUN, which has %d bytes", g.Size)
 	case l.Writes() && g.ReadOnly:
-		return fmt.Errorf("%w; use --pattern read or randread", nbd.ErrReadOnly)
+		return fmt.Errorf("%w; use --pattern read or randread", block.ErrReadOnly)
 	}
 	return nil
 }

@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/histogram"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // run is what the workers share.
 type run struct {
 	Load
-	disk   nbd.Disk
+	disk   block.Disk
 	start  time.Time
 	places uint64        // where a request can begin
 	next   atomic.Uint64 // counts the requests of a sequential load
@@ -28,7 +28,7 @@ type run struct {
 // The Result is nil only if the load was refused; else it covers the requests
 // that succeeded. Run waits for all that it submitted, so to get away from a hung
 // target the caller closes the disk once ctx has ended.
-func Run(ctx context.Context, disk nbd.Disk, l Load) (*Result, error) {
+func Run(ctx context.Context, disk block.Disk, l Load) (*Result, error) {
 	g := disk.Geometry()
 	if err := l.Check(); err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func Run(ctx context.Context, disk nbd.Disk, l Load) (*Result, error) {
 
 // slot is one request that is submitted again and again.
 type slot struct {
-	nbd.Request
+	block.Request
 	// A read must not replace the random data, which a target cannot compress.
 	readBuf, writeBuf []byte
 	began, ended      time.Duration // since the start of the run
@@ -87,7 +87,7 @@ type worker struct {
 
 // addSlot reports false if the disk has no more memory to lend.
 func (w *worker) addSlot() bool {
-	s := &slot{Request: nbd.Request{Size: int64(w.BlockSize), Owner: w, Tag: uint64(len(w.slots))}}
+	s := &slot{Request: block.Request{Size: int64(w.BlockSize), Owner: w, Tag: uint64(len(w.slots))}}
 	w.slots = append(w.slots, s)
 	if w.readPercent() > 0 {
 		if s.readBuf = w.disk.TryBorrow(int(s.Size)); s.readBuf == nil {
@@ -144,9 +144,9 @@ func (w *worker) work(ctx context.Context) (err error) {
 }
 
 func (w *worker) submit(s *slot) {
-	s.Op, s.Buf = nbd.OpWrite, s.writeBuf
+	s.Op, s.Buf = block.OpWrite, s.writeBuf
 	if rand.IntN(100) < w.readPercent() {
-		s.Op, s.Buf = nbd.OpRead, s.readBuf
+		s.Op, s.Buf = block.OpRead, s.readBuf
 	}
 	if w.random() {
 		s.Off = int64(rand.Uint64N(w.places)) * s.Size
@@ -159,7 +159,7 @@ func (w *worker) submit(s *slot) {
 
 func (w *worker) count(s *slot) error {
 	name, h := "read", &w.reads
-	if s.Op == nbd.OpWrite {
+	if s.Op == block.OpWrite {
 		name, h = "write", &w.writes
 	}
 	if s.err != nil {
@@ -169,8 +169,8 @@ func (w *worker) count(s *slot) error {
 	return nil
 }
 
-// Complete implements nbd.Owner.
-func (w *worker) Complete(r *nbd.Request, err error) {
+// Complete implements block.Owner.
+func (w *worker) Complete(r *block.Request, err error) {
 	s := w.slots[r.Tag]
 	s.ended, s.err = time.Since(w.start), err
 	w.mu.Lock()
@@ -178,7 +178,7 @@ func (w *worker) Complete(r *nbd.Request, err error) {
 	w.mu.Unlock()
 }
 
-// BatchEnd implements nbd.Owner.
+// BatchEnd implements block.Owner.
 func (w *worker) BatchEnd() {
 	select {
 	case w.wake <- struct{}{}:

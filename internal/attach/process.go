@@ -1,26 +1,24 @@
 package attach
 
 import (
-	"bytes"
-	"fmt"
-	"os"
+	"github.com/prometheus/procfs"
 )
 
 // processState returns the state letter of proc_pid_stat(5), or X, as for a dead
 // process, if there is no such process.
-func processState(pid int) byte {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	// The name in parentheses may hold anything.
-	if i := bytes.LastIndexByte(stat, ')'); i >= 0 && i+2 < len(stat) {
-		return stat[i+2]
+func processState(pid int) string {
+	if p, err := procfs.NewProc(pid); err == nil {
+		if stat, err := p.Stat(); err == nil {
+			return stat.State
+		}
 	}
-	return 'X'
+	return "X"
 }
 
 // isStopped is false for a tracing stop, which strace causes at every system call.
-func isStopped(pid int) bool { return processState(pid) == 'T' }
+func isStopped(pid int) bool { return processState(pid) == "T" }
 
 func hasExited(pid int) bool {
 	state := processState(pid)
-	return state == 'X' || state == 'Z'
+	return state == "X" || state == "Z"
 }

@@ -8,8 +8,8 @@ import (
 	"errors"
 	"os"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/connect/option"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // Kind names a front end in the runtime record and in listings.
@@ -107,7 +107,7 @@ type Config struct {
 // Export is a disk as one process serves it. Only Grow may run beside another method.
 type Export interface {
 	// Start returns once the disk works. owner is for the Place of a later Remove.
-	Start(disk nbd.Disk) (path, owner string, err error)
+	Start(disk block.Disk) (path, owner string, err error)
 	// Grow may wait for every pending request.
 	Grow(size int64) error
 	// Flush passes on what was written to the front end and has not reached the disk.

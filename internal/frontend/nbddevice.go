@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/nbd"
 )
@@ -64,7 +65,7 @@ type deviceExport struct {
 	device *nbd.Device // nil until Start has succeeded
 }
 
-func (e *deviceExport) Start(disk nbd.Disk) (path, owner string, err error) {
+func (e *deviceExport) Start(disk block.Disk) (path, owner string, err error) {
 	e.serve(disk)
 	attach := e.server.Attach
 	if e.Adopt {

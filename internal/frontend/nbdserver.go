@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -17,7 +18,7 @@ type nbdServer struct {
 	server *nbd.Server // nil before Start
 }
 
-func (s *nbdServer) serve(disk nbd.Disk) {
+func (s *nbdServer) serve(disk block.Disk) {
 	s.server = nbd.NewServer(disk)
 	s.server.OnDrop = func(err error) { s.Warn("NBD client dropped", "error", err) }
 	s.server.OnRenew = func(why error) { s.Warn("the device has a new socket", "reason", why) }

@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/host/unixsock"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // nbdSocket serves a disk on a Unix socket.
@@ -57,7 +57,7 @@ type socketExport struct {
 	listener *unixsock.Renewable
 }
 
-func (e *socketExport) Start(disk nbd.Disk) (path, owner string, err error) {
+func (e *socketExport) Start(disk block.Disk) (path, owner string, err error) {
 	e.serve(disk)
 	go func() {
 		if err := e.server.Serve(e.listener); err != nil {

@@ -3,16 +3,14 @@ package daemon
 import (
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
-	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -24,6 +22,12 @@ func (a *attachment) logAttached() {
 		"initiator_name": r.InitiatorName, "isid": r.ISID,
 		"taken_over": a.predecessor != nil,
 	}).Info("attached")
+	if err := r.CheckTakeover(); err != nil {
+		a.log.Warn(err)
+	}
+	if lowered := a.opts.MemlockNote(r.Depth, r.MaxTransfer); lowered != "" {
+		a.log.Warn(lowered)
+	}
 }
 
 // onEvent runs on the disk's event goroutine, and waits for nothing but the log.
@@ -63,7 +67,7 @@ func (a *attachment) logEvent(e lun.Event) {
 		a.log.WithField("portal", e.Portal).WithError(e.Err).Error("connection lost")
 	case reservation.IsConflict(e.Err):
 		a.log.WithError(e.Err).Error("reservation conflict; iserctl reservation show names the holder")
-	case errors.Is(e.Err, nbd.ErrNoSpace):
+	case errors.Is(e.Err, block.ErrNoSpace):
 		a.log.WithError(e.Err).Error("the thin LUN is full")
 	default:
 		a.log.WithError(e.Err).Error("command failed")
@@ -91,16 +95,16 @@ func piFields(e *lun.PIError) logrus.Fields {
 	return fields
 }
 
-// startLog sets a.log, until stop is called. console, if not nil, gets a copy.
-func (a *attachment) startLog(opts *option.Login, console io.Writer) (stop func(), err error) {
-	log, err := logging.Open(a.files.LogPath(), opts.LogFormat, console, logrus.Fields{"url": opts.URL.String()})
+// startLog sets a.log, until stop is called.
+func (a *attachment) startLog() (stop func(), err error) {
+	log, err := logging.Open(a.files.LogPath(), a.opts.LogFormat, a.console, logrus.Fields{"url": a.opts.URL.String()})
 	if err != nil {
 		return nil, err
 	}
 	a.keeper.Add(log.PutBack)
 	a.log = log.Logger
 	stopTrace := func() {}
-	if opts.Trace {
+	if a.opts.Trace {
 		stopTrace = trace.Start(func(l trace.Line) {
 			a.log.WithTime(l.Time).WithFields(logrus.Fields{"conn": l.Conn, "line": l.Text}).Debug("trace")
 		})

@@ -23,9 +23,9 @@ import (
 const stateTimeout = 2 * time.Second
 
 // fenceEarlier ends the sessions that earlier attachments of the volume have left, and returns their files.
-func (a *attachment) fenceEarlier(ctx context.Context, opts *option.Login, disk *lun.Disk) (done []string, err error) {
+func (a *attachment) fenceEarlier(ctx context.Context, disk *lun.Disk) (done []string, err error) {
 	read := make(chan map[string][]byte, 1)
-	go func() { read <- a.files.ReadSessionFiles(opts.URL) }()
+	go func() { read <- a.files.ReadSessionFiles(a.opts.URL) }()
 	var late <-chan time.Time
 	if a.predecessor != nil && a.predecessor.Frontend.IsDevice() {
 		late = time.After(stateTimeout)
@@ -36,17 +36,17 @@ func (a *attachment) fenceEarlier(ctx context.Context, opts *option.Login, disk 
 	case <-late:
 	}
 	for path, text := range files {
-		ours := filepath.Base(path) == a.files.SessionsName(opts.URL)
+		ours := filepath.Base(path) == a.files.SessionsName(a.opts.URL)
 		if ours && a.predecessor != nil { // its record has served for the fence
 			done = append(done, path)
 			continue
 		}
-		old, applies := a.toFence(text, ours, opts, disk.Info())
+		old, applies := a.toFence(text, ours, disk.Info())
 		if !applies {
 			continue
 		}
 		log := a.log.WithFields(logrus.Fields{"isid": fmt.Sprintf("%x", old.ISID), "queues": old.Queues, "file": path})
-		switch err := option.Explain(opts.Fence(ctx, disk, old)); {
+		switch err := option.Explain(a.opts.Fence(ctx, disk, old)); {
 		case err == nil:
 			log.Info("fenced the sessions of an earlier attachment")
 			done = append(done, path)
@@ -60,13 +60,13 @@ func (a *attachment) fenceEarlier(ctx context.Context, opts *option.Login, disk 
 }
 
 // toFence reports whether a session file names sessions to this volume that no process has.
-func (a *attachment) toFence(text []byte, ours bool, opts *option.Login, info lun.Info) (old connect.Earlier, applies bool) {
+func (a *attachment) toFence(text []byte, ours bool, info lun.Info) (old connect.Earlier, applies bool) {
 	f, old, err := rundir.ParseSessions(text)
 	switch {
 	case err != nil && ours:
 		a.log.WithError(err).Warn("the session file is damaged, so every queue's session is fenced")
 		info.Sessions.Queues = lun.MaxQueues
-		return connect.Earlier{Sessions: info.Sessions, Scheme: opts.URL.Scheme, Portals: opts.Portals}, true
+		return connect.Earlier{Sessions: info.Sessions, Scheme: a.opts.URL.Scheme, Portals: a.opts.Portals}, true
 	case err != nil: // its process may be writing it
 		return old, false
 	case ours || f.Files == a.files:

@@ -6,7 +6,6 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/connect"
-	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/internal/host/pressure"
 	"github.com/iserctl/iserctl/internal/host/udev"
@@ -14,7 +13,7 @@ import (
 )
 
 // start builds the attachment from the bottom up. After an error, stop takes down what it has built.
-func (a *attachment) start(opts *option.Login, isid [6]byte) error {
+func (a *attachment) start() error {
 	ctx := a.ending.asked
 	was := a.predecessor.Resume()
 	// A record comes first, so that whatever a crash leaves can be found.
@@ -27,24 +26,24 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 	if err != nil && (was == nil || was.Fenced) {
 		return err
 	}
-	if err := a.reserve(ctx, opts); err != nil {
+	if err := a.reserve(ctx); err != nil {
 		return err
 	}
-	disk, err := a.logIn(opts, isid, was)
+	disk, err := a.logIn(was)
 	if err != nil {
 		return err
 	}
 	info := disk.Info()
 	a.update(func() { a.disk = disk })
-	if err := a.admit(opts, info); err != nil {
+	if err := a.admit(info); err != nil {
 		return err
 	}
-	path, owner, err := a.open(opts, disk)
+	path, owner, err := a.open(disk)
 	if err != nil {
 		return err
 	}
-	if opts.SavedAs != "" {
-		if err := a.keeper.KeepOptions(opts); err != nil {
+	if a.opts.SavedAs != "" {
+		if err := a.keeper.KeepOptions(a.opts); err != nil {
 			a.log.WithError(err).Warn("a takeover will depend on the saved attachment")
 		}
 	}
@@ -64,7 +63,7 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 		return err
 	case err != nil:
 		a.log.WithError(err).Warn("the record is out of date")
-	case frontend.KindOf(opts).IsDevice() && a.predecessor == nil: // udev saw the device before the record said what it is
+	case frontend.KindOf(a.opts).IsDevice() && a.predecessor == nil: // udev saw the device before the record said what it is
 		if err := udev.Refresh(ctx, path); err != nil {
 			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
 		}
@@ -73,10 +72,10 @@ func (a *attachment) start(opts *option.Login, isid [6]byte) error {
 }
 
 // open lets I/O in, once no older write can land and the next login can tell the same.
-func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path, owner string, err error) {
+func (a *attachment) open(disk *lun.Disk) (path, owner string, err error) {
 	r, _ := a.snapshot()
 	r.Describe(disk.Info())
-	done, err := a.fenceEarlier(a.ending.asked, opts, disk)
+	done, err := a.fenceEarlier(a.ending.asked, disk)
 	if err != nil {
 		return "", "", err
 	}
@@ -90,10 +89,10 @@ func (a *attachment) open(opts *option.Login, disk *lun.Disk) (path, owner strin
 	return path, owner, err
 }
 
-func (a *attachment) reserve(ctx context.Context, opts *option.Login) (err error) {
-	kind := frontend.KindOf(opts)
+func (a *attachment) reserve(ctx context.Context) (err error) {
+	kind := frontend.KindOf(a.opts)
 	a.export, err = kind.Frontend().Reserve(ctx, frontend.Config{
-		Place: a.files.Place(record.Record{}), Login: opts, Adopt: a.predecessor != nil, Keep: a.keeper.Add, Lost: a.ending.ask,
+		Place: a.files.Place(record.Record{}), Login: a.opts, Adopt: a.predecessor != nil, Keep: a.keeper.Add, Lost: a.ending.ask,
 		Warn: func(message, field string, value error) { a.log.WithField(field, value).Warn(message) },
 	})
 	if err == nil && kind.IsDevice() {

@@ -1,11 +1,9 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 
@@ -60,9 +58,9 @@ func inherit(ctx context.Context, files rundir.Files, opts *option.Login) (*reco
 
 // logIn opens the LUN, as a takeover from was if that is set. The clients of a
 // socket come back whatever its options are now, so lost writes follow the volume.
-func (a *attachment) logIn(opts *option.Login, isid [6]byte, was *lun.Info) (*lun.Disk, error) {
-	o := opts.Options
-	o.ISID = hex.EncodeToString(isid[:])
+func (a *attachment) logIn(was *lun.Info) (*lun.Disk, error) {
+	o := a.opts.Options
+	o.ISID = hex.EncodeToString(a.isid[:])
 	hooks := connect.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange}
 	if a.replaced != nil {
 		hooks.Resume = a.replaced.Resume()
@@ -73,47 +71,4 @@ func (a *attachment) logIn(opts *option.Login, isid [6]byte, was *lun.Info) (*lu
 		hooks.Resume = nil
 	}
 	return option.Open(a.ending.asked, o, hooks)
-}
-
-// takeoverFailed says what a failed takeover has left.
-func takeoverFailed(r *record.Record, err error) error {
-	return fmt.Errorf("take over %s: %w; it stays as it was, until another login or \"iserctl logout %[1]s\"", r.Device, err)
-}
-
-// onChange saves what a takeover must know as soon as it changes.
-func (a *attachment) onChange(info lun.Info) {
-	a.resizer.wake()
-	err := a.amend(func() {
-		now := record.WriteStateOf(info)
-		loggedIn := a.record.Portal == "" && now.Portal != ""
-		// A loss that the Disk's last flush takes has reached no client.
-		now.WritesLost = now.WritesLost || a.record.WritesLost && a.record.State == record.Stopping
-		a.record.WriteState = now
-		// The target tells it once, even to a takeover that then fails. Only one that
-		// has just got through its login knows better.
-		if last := cmp.Or(a.predecessor, a.replaced); last != nil && (now.WritesLost || loggedIn) {
-			last.WritesLost = now.WritesLost
-		}
-	})
-	if err != nil {
-		a.log.WithError(err).Warn("the record is out of date")
-	}
-}
-
-// amend makes a change under a.mu, and saves the record. Until a takeover has
-// succeeded, that is the record of the last process.
-func (a *attachment) amend(change func()) error {
-	a.saving.Lock()
-	defer a.saving.Unlock()
-	a.mu.Lock()
-	change()
-	r := a.record
-	if a.predecessor != nil && !a.tookOver {
-		r = *a.predecessor
-	}
-	a.mu.Unlock()
-	if err := a.keeper.Save(r); err != nil {
-		return fmt.Errorf("save the attachment's record: %w", err)
-	}
-	return nil
 }

@@ -12,14 +12,14 @@ import (
 )
 
 // admit decides whether the LUN that was opened may be exported.
-func (a *attachment) admit(opts *option.Login, info lun.Info) error {
-	if err := checkVolume(opts.Volume, info); err != nil {
+func (a *attachment) admit(info lun.Info) error {
+	if err := checkVolume(a.opts.Volume, info); err != nil {
 		return err
 	}
-	if opts.Force || a.predecessor != nil { // a disk in use needs its process, whatever has come since
+	if a.opts.Force || a.predecessor != nil { // a disk in use needs its process, whatever has come since
 		return nil
 	}
-	if held := kerneldisk.Find(os.DirFS("/sys"), opts.URL.Target, info); held != nil {
+	if held := kerneldisk.Find(os.DirFS("/sys"), a.opts.URL.Target, info); held != nil {
 		return exit.Errorf(exit.Busy, "the kernel's initiator has this LUN as %s, and writing through both destroys data; "+
 			"log out there with iscsiadm first, or use --force", strings.Join(held, " and "))
 	}

@@ -51,8 +51,8 @@ func completeOperand(cmd *cobra.Command, args []string, typed string) ([]string,
 		offer("URL", e.URL, e.Device)
 	}
 	if dir, err := saved.DefaultDir(); err == nil {
-		records, _ := dir.List()
-		for _, r := range records {
+		kept, _ := dir.List()
+		for _, r := range kept {
 			offer("NAME", r.Name, r.Options.URL.String())
 		}
 	}

@@ -22,12 +22,12 @@ func newImportCommand() *cobra.Command {
 		Short: "Save open-iscsi's node records as attachments",
 		Long: `Import reads open-iscsi's node records with their secrets and timers, asks each
 target for its LUNs, and shows what it would save: one attachment for each LUN,
-with all of its portals. On a terminal it then asks. A PATH is one record or a
+with all of its portals. On a terminal it then asks. A PATH is a node record or a
 folder of them; the default is ` + strings.Join(openiscsi.DefaultDirs(), " and ") + `.
 
 It attaches nothing, replaces no saved attachment, and leaves open-iscsi's files
-and sessions alone. It goes on past a record or a target that fails, and then
-exits with that failure's code. If it finds no record it exits 21.`,
+and sessions alone. It goes on past a node record or a target that fails, and then
+exits with that failure's code. If it finds no node record it exits 21.`,
 		Example: `  sudo iserctl import
   sudo iserctl import --yes /etc/iscsi/nodes/iqn.2003-01.com.example:disks`,
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
-// listedRecord is an element of what list --saved --json prints. Scripts rely on it.
-type listedRecord struct {
+// listedSaved is an element of what list --saved --json prints. Scripts rely on it.
+type listedSaved struct {
 	Name    string `json:"name"`
 	URL     string `json:"url"`
 	Startup string `json:"startup"`
@@ -27,11 +27,11 @@ func listSaved(attached []attach.Entry, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	records, problems := dir.List()
-	list := make([]listedRecord, len(records))
+	kept, problems := dir.List()
+	list := make([]listedSaved, len(kept))
 	rows := [][]any{{"NAME", "STARTUP", "STATE", "DEVICE", "URL"}}
-	for i, r := range records {
-		l := listedRecord{Name: r.Name, URL: r.Options.URL.String(), Startup: r.Startup(), File: dir.Path(r.Name), State: "detached"}
+	for i, r := range kept {
+		l := listedSaved{Name: r.Name, URL: r.Options.URL.String(), Startup: r.Startup(), File: dir.Path(r.Name), State: "detached"}
 		if j := slices.IndexFunc(attached, func(e attach.Entry) bool { return e.Is(r.Options.URL) }); j >= 0 {
 			l.State, l.Device = attached[j].State, attached[j].Device
 		}

@@ -36,11 +36,11 @@ need not be attached.`,
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		site, _ := defaultSite() // a user without a home has no records, and the other error shows below
+		site, _ := defaultSite() // a user without a home has no saved attachments, and the other error shows below
 		entries, err := selectAttachments(ctx, args)
 		var names []string
 		switch {
-		case exit.CodeOf(err) == exit.NoSession && site.Records != "":
+		case exit.CodeOf(err) == exit.NoSession && site.Saved != "":
 			if names, entries, err = savedInstead(ctx, site, args[0], err); err != nil {
 				return err
 			}
@@ -67,14 +67,14 @@ need not be attached.`,
 	return cmd
 }
 
-// savedInstead looks among the records for a name that no attachment has, and returns
+// savedInstead looks among the saved attachments for a name that no attachment has, and returns
 // them with their attachments, if any. notAttached is the error if it is not there either.
 func savedInstead(ctx context.Context, site boot.Site, name string, notAttached error) (names []string, entries []attach.Entry, err error) {
-	records, err := site.Lookup(name)
+	kept, err := site.Lookup(name)
 	if exit.CodeOf(err) == exit.NoSession {
 		return nil, nil, notAttached
 	}
-	for _, r := range records {
+	for _, r := range kept {
 		names = append(names, r.Name)
 		if e, err := attach.Find(ctx, site.Runtime, r.Options.URL.String()); err == nil {
 			entries = append(entries, e)

@@ -30,7 +30,7 @@ const (
 
 // formerNames gives a type that has moved or been renamed the name that it has in the baseline.
 var formerNames = strings.NewReplacer(
-	"option.Settings", "stack.Settings", "counter.Stats", "Stats",
+	"main.listedSaved", "main.listedRecord", "option.Settings", "stack.Settings", "counter.Stats", "Stats",
 	"json record.Record", "json daemon.record", "json record.WriteState", "json daemon.legacy", "includes WriteState", "includes legacy",
 	"json record.", "json daemon.", "record.Record", "record", "record.Stat", "daemon.Stat",
 	"json control.Request", "json daemon.request", "json control.Reply", "json daemon.reply", "json control.", "json daemon.",

@@ -27,7 +27,7 @@ func newRestoreCommand() *cobra.Command {
 		Use:   "restore [NAME|URL]...",
 		Short: "Attach saved LUNs",
 		Long: `Restore attaches what "login --persist" or "import" has saved, and prints each
-disk's path. With no name it takes every record whose startup is automatic, and
+disk's path. With no name it takes every one whose startup is automatic, and
 exits 21 if there is none. One that fails does not stop the others.
 
 Where the systemd units are installed, this runs at boot, and each attachment
@@ -43,15 +43,15 @@ runs as iserctl@NAME.service.`,
 			return err
 		}
 		if *foreground {
-			return serveRecord(site, args, *asJSON)
+			return serveSaved(site, args, *asJSON)
 		}
-		records, problems := selectRecords(site, args)
-		if len(records) == 0 && len(problems) == 0 {
-			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no automatic record; "iserctl login --persist" saves one`, site.Records))
+		kept, problems := selectSaved(site, args)
+		if len(kept) == 0 && len(problems) == 0 {
+			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no saved attachment that is automatic; "iserctl login --persist" saves one`, site.Saved))
 		}
 		// The others could take the numbers that these ask for.
-		pinned := slices.DeleteFunc(slices.Clone(records), func(r saved.Attachment) bool { return r.Options.Device == "" })
-		others := slices.DeleteFunc(records, func(r saved.Attachment) bool { return r.Options.Device != "" })
+		pinned := slices.DeleteFunc(slices.Clone(kept), func(r saved.Attachment) bool { return r.Options.Device == "" })
+		others := slices.DeleteFunc(kept, func(r saved.Attachment) bool { return r.Options.Device != "" })
 		ctx := untilSignal()
 		first, failures := attachAll(ctx, restoresAtOnce, pinned, site.Restore)
 		rest, more := attachAll(ctx, restoresAtOnce, others, site.Restore)
@@ -60,29 +60,29 @@ runs as iserctl@NAME.service.`,
 	return cmd
 }
 
-func selectRecords(site boot.Site, names []string) (records []saved.Attachment, problems []error) {
+func selectSaved(site boot.Site, names []string) (kept []saved.Attachment, problems []error) {
 	if len(names) == 0 {
-		records, problems = site.Records.List()
-		return slices.DeleteFunc(records, func(r saved.Attachment) bool { return r.Manual }), problems
+		kept, problems = site.Saved.List()
+		return slices.DeleteFunc(kept, func(r saved.Attachment) bool { return r.Manual }), problems
 	}
 	for _, name := range names {
 		if found, err := site.Lookup(name); err == nil {
-			records = append(records, found...)
+			kept = append(kept, found...)
 		} else {
 			problems = append(problems, err)
 		}
 	}
-	return records, problems
+	return kept, problems
 }
 
-func serveRecord(site boot.Site, args []string, asJSON bool) error {
+func serveSaved(site boot.Site, args []string, asJSON bool) error {
 	if len(args) != 1 {
-		return usagef("--foreground serves one record, so give one name")
+		return usagef("--foreground serves one saved attachment, so give one name")
 	}
 	name := args[0]
-	if records, err := site.Lookup(name); err == nil {
-		name = records[0].Name
-	} else if !saved.IsName(name) { // a disk may be waiting for a process whose record is gone
+	if kept, err := site.Lookup(name); err == nil {
+		name = kept[0].Name
+	} else if !saved.IsName(name) { // a disk may be waiting for a process whose saved attachment is gone
 		return err
 	}
 	if err := pressure.Become(); err != nil {

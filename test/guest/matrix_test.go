@@ -41,7 +41,7 @@ func serveOurs(r *harness.Rig, provider, host string) *served {
 	return &served{url: g.URL, file: g.File, ours: g}
 }
 
-// TestGuestMatrix is the matrix of docs/rdma.md.
+// TestGuestMatrix is the matrix of docs/peers.md.
 func TestGuestMatrix(t *testing.T) {
 	r, siw, rxe := harness.New(t), peer.SIW(t), peer.RXE(t)
 	iwarp, coreSIW, coreRXE := serveOurs(r, "iwarp", siw), serveOurs(r, "rdma-core", siw), serveOurs(r, "rdma-core", rxe)

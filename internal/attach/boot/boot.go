@@ -1,7 +1,7 @@
-// Package boot joins saved records, attachments and systemd: it saves an
+// Package boot joins saved attachments, running ones and systemd: it saves an
 // attachment, brings saved ones back, and forgets them.
 //
-// The records alone say what comes back. No unit is ever enabled for one:
+// The saved attachments alone say what comes back. No unit is ever enabled for one:
 // iserctl.service starts an instance of iserctl@.service for each.
 package boot
 
@@ -26,7 +26,7 @@ import (
 // Site is a user's folders.
 type Site struct {
 	Runtime rundir.Dir
-	Records saved.Dir
+	Saved   saved.Dir
 	// Warn may be called from several goroutines at once.
 	Warn func(string)
 }
@@ -34,11 +34,11 @@ type Site struct {
 // DefaultSite returns that of the current user. After an error, a folder that was not found is empty.
 func DefaultSite(warn func(string)) (Site, error) {
 	runtime, err1 := rundir.Default()
-	records, err2 := saved.DefaultDir()
-	return Site{runtime, records, warn}, errors.Join(err1, err2)
+	kept, err2 := saved.DefaultDir()
+	return Site{runtime, kept, warn}, errors.Join(err1, err2)
 }
 
-// Lookup returns the records that name stands for: a record's own name, or its URL, device or socket.
+// Lookup returns the saved attachments that have name as their own, or as their URL, device or socket.
 func (s Site) Lookup(name string) ([]saved.Attachment, error) {
 	var found []saved.Attachment
 	if connect.IsURL(name) {
@@ -46,31 +46,31 @@ func (s Site) Lookup(name string) ([]saved.Attachment, error) {
 		if err != nil {
 			return nil, err
 		}
-		found, name = s.Records.Find(u), u.String()
-	} else if r, err := s.Records.Load(strings.TrimSuffix(name, saved.Suffix)); err == nil {
+		found, name = s.Saved.Find(u), u.String()
+	} else if r, err := s.Saved.Load(strings.TrimSuffix(name, saved.Suffix)); err == nil {
 		return []saved.Attachment{r}, nil
 	} else if saved.IsName(name) && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	} else if path, err := filepath.Abs(name); err == nil {
-		all, _ := s.Records.List()
+		all, _ := s.Saved.List()
 		found = slices.DeleteFunc(all, func(r saved.Attachment) bool {
 			_, at := r.Options.Frontend()
 			return at != path
 		})
 	}
 	if len(found) == 0 {
-		return nil, exit.Errorf(exit.NoSession, `%s is not saved; "iserctl list --saved" shows what is (in %s)`, name, s.Records)
+		return nil, exit.Errorf(exit.NoSession, `%s is not saved; "iserctl list --saved" shows what is (in %s)`, name, s.Saved)
 	}
 	return found, nil
 }
 
-// Save records an attachment. asked is what the user gave, and resolved what that came to.
+// Save keeps an attachment. asked is what the user gave, and resolved what that came to.
 func (s Site) Save(asked, resolved option.Login, status record.Status) (name string, err error) {
-	// The secrets go into the record, since their file or variable may not be there at boot.
+	// The secrets go into the saved attachment, since their file or variable may not be there at boot.
 	asked.URL, asked.CHAPFile = resolved.URL, ""
 	asked.Socket, asked.Portals, asked.Volume = resolved.Socket, resolved.Portals, status.Volume()
-	r, earlier := saved.Attachment{Options: asked}, s.Records.Find(asked.URL)
-	if name, err = s.Records.Put(r); err != nil {
+	r, earlier := saved.Attachment{Options: asked}, s.Saved.Find(asked.URL)
+	if name, err = s.Saved.Put(r); err != nil {
 		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)
 	}
 	if len(earlier) > 0 {
@@ -82,7 +82,7 @@ func (s Site) Save(asked, resolved option.Login, status record.Status) (name str
 		s.Warn("--force is saved too, so the LUN is attached at boot even if the kernel's initiator has it")
 	}
 	if !s.hasUnits() {
-		s.Warn(fmt.Sprintf(`saved as %s, but no systemd unit restores it; have "iserctl restore" run at boot`, s.Records.Path(name)))
+		s.Warn(fmt.Sprintf(`saved as %s, but no systemd unit restores it; have "iserctl restore" run at boot`, s.Saved.Path(name)))
 	}
 	return name, nil
 }
@@ -111,20 +111,20 @@ func (s Site) servesSocket(ctx context.Context, u connect.URL) bool {
 	return err == nil && e.Frontend != "" && !e.Frontend.IsDevice() && e.State != record.Dead
 }
 
-// NamesOf returns the records of attachments.
+// NamesOf returns the saved names of attachments.
 func (s Site) NamesOf(entries []attach.Entry) (names []string) {
 	if len(entries) == 0 {
 		return nil
 	}
-	records, problems := s.Records.List()
+	kept, problems := s.Saved.List()
 	for _, problem := range problems {
 		s.Warn(problem.Error())
 	}
 	for _, e := range entries {
-		if e.SavedAs != "" { // its record may have become unreadable
+		if e.SavedAs != "" { // its saved attachment may have become unreadable
 			names = append(names, e.SavedAs)
 		}
-		for _, r := range records {
+		for _, r := range kept {
 			if e.Is(r.Options.URL) && r.Name != e.SavedAs {
 				names = append(names, r.Name)
 			}
@@ -133,13 +133,13 @@ func (s Site) NamesOf(entries []attach.Entry) (names []string) {
 	return names
 }
 
-// Dismiss keeps the units of records from attaching them again, and with forget removes the records.
+// Dismiss keeps the units of saved attachments from attaching them again, and with forget removes their files.
 func (s Site) Dismiss(ctx context.Context, names []string, forget bool) error {
 	var errs []error
 	var units []string
 	for _, name := range names {
 		if units = append(units, unitOf(name)); forget {
-			errs = append(errs, s.Records.Remove(name))
+			errs = append(errs, s.Saved.Remove(name))
 		}
 	}
 	if units != nil && s.hasUnits() {

@@ -28,7 +28,7 @@ const (
 	firstPause = 250 * time.Millisecond
 )
 
-// Restore attaches a record, by its unit if it has one.
+// Restore brings a saved attachment back, by its unit if it has one.
 func (s Site) Restore(ctx context.Context, r saved.Attachment) (record.Status, error) {
 	if s.hasUnits() && !s.servesSocket(ctx, r.Options.URL) {
 		return s.startUnit(ctx, r.Name, r.Options.URL)
@@ -45,7 +45,7 @@ func (s Site) Restore(ctx context.Context, r saved.Attachment) (record.Status, e
 }
 
 func (s Site) resolve(r saved.Attachment) (option.Login, error) {
-	path := s.Records.Path(r.Name)
+	path := s.Saved.Path(r.Name)
 	if r.Problem != nil {
 		return r.Options, r.Problem
 	}
@@ -62,7 +62,7 @@ func (s Site) resolve(r saved.Attachment) (option.Login, error) {
 	return r.Options, nil
 }
 
-// Serve is daemon.Serve for a record, as a service manager wants it. It tries for
+// Serve is daemon.Serve for a saved attachment, as a service manager wants it. It tries for
 // a while, takes the disk from any other process, and tells systemd when that works.
 func (s Site) Serve(ctx context.Context, name string, console io.Writer, ready func(record.Status) error) error {
 	waiting, stop := signal.NotifyContext(ctx, daemon.ReleaseSignal)
@@ -106,13 +106,13 @@ func onceEach(warn func(string)) func(string) {
 	}
 }
 
-// try attaches the record as it is now. If that fails and its disk waits for a
+// try logs in with the file as it is now. If that fails and its disk waits for a
 // takeover, it uses the options that worked: an edit must not strand a mounted disk.
 func (s Site) try(ctx context.Context, name string, serve func(option.Login) (served bool, err error)) (served bool, err error) {
 	last, waiting := attach.Orphan(ctx, s.Runtime, name)
 	opts, err := s.load(name)
 	if err == nil && waiting && opts.URL.Key() != last.URL.Key() {
-		err = fmt.Errorf("%s names another LUN than the one that is attached", s.Records.Path(name))
+		err = fmt.Errorf("%s names another LUN than the one that is attached", s.Saved.Path(name))
 	}
 	if err == nil {
 		served, err = serve(opts)
@@ -124,9 +124,9 @@ func (s Site) try(ctx context.Context, name string, serve func(option.Login) (se
 	return serve(last)
 }
 
-// load reads the record anew for each try, because the provider depends on devices that may have come since.
+// load reads the saved attachment anew for each try, because the provider depends on devices that may have come since.
 func (s Site) load(name string) (option.Login, error) {
-	r, err := s.Records.Load(name)
+	r, err := s.Saved.Load(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r.Options, exit.With(exit.NoSession, err)
 	} else if err != nil {

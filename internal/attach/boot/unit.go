@@ -29,9 +29,9 @@ var unitsInstalled = sync.OnceValue(func() bool {
 	return err == nil && string(bytes.TrimSpace(state)) == "loaded"
 })
 
-// hasUnits reports whether systemd looks after the site's records. The units know only root's folders.
+// hasUnits reports whether systemd looks after the site's saved attachments. The units know only root's folders.
 func (s Site) hasUnits() bool {
-	return os.Geteuid() == 0 && s.Runtime == rundir.System && s.Records == saved.SystemDir && unitsInstalled()
+	return os.Geteuid() == 0 && s.Runtime == rundir.System && s.Saved == saved.SystemDir && unitsInstalled()
 }
 
 func systemctl(ctx context.Context, args ...string) error {
@@ -52,7 +52,7 @@ func (s Site) startUnit(ctx context.Context, name string, u connect.URL) (record
 		return record.Status{}, exit.Errorf(code, `%s did not start: %s; "journalctl -u %[1]s" has its log`, unit, reason)
 	}
 	e, err := attach.Find(ctx, s.Runtime, u.String())
-	if exit.CodeOf(err) == exit.NoSession { // the record was edited since the unit started
+	if exit.CodeOf(err) == exit.NoSession { // the saved attachment was edited since the unit started
 		e, err = attach.Find(ctx, s.Runtime, name)
 	}
 	return e.Status, err

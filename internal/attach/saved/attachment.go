@@ -21,7 +21,7 @@ type Attachment struct {
 	// Problem is the first value in the file that a login would refuse, with its line.
 	// Such an attachment can still be found, replaced and removed.
 	Problem error
-	// Manual keeps the record from being restored unless it is asked for by name.
+	// Manual keeps the saved attachment from being restored unless it is asked for by name.
 	Manual bool
 	// Exposed reports that other users can read the secret in the file.
 	Exposed bool
@@ -60,7 +60,7 @@ var (
 	notInName = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
-// IsName reports whether text can be a record's name.
+// IsName reports whether text can be a saved attachment's name.
 func IsName(text string) bool { return validName.MatchString(text) }
 
 // nameFor returns the telling end of the target's name, the LUN, and a hash of the whole URL.

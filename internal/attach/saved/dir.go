@@ -23,11 +23,11 @@ const (
 	// SystemDir is root's folder, and the one that the systemd units read.
 	SystemDir Dir = "/etc/iserctl"
 
-	// Suffix ends the name of a record's file.
+	// Suffix ends the name of a saved attachment's file.
 	Suffix = ".toml"
 )
 
-// Dir is the absolute path of a folder of records, which need not exist yet.
+// Dir is the absolute path of a folder of saved attachments, which need not exist yet.
 type Dir string
 
 // DefaultDir returns the folder of the current user.
@@ -46,14 +46,14 @@ func DefaultDir() (Dir, error) {
 	return Dir(path), err
 }
 
-// Path returns the file of the record with that name.
+// Path returns the file of the saved attachment with that name.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name+Suffix) }
 
-// Load reads one record. Its errors name the file, and the line if there is one.
+// Load reads one saved attachment. Its errors name the file, and the line if there is one.
 func (d Dir) Load(name string) (Attachment, error) {
 	path := d.Path(name)
 	if !IsName(name) {
-		return Attachment{}, exit.Errorf(exit.BadArgument, "%s: a record's name is up to 200 letters, digits, dots, _ and -, and begins with a letter or digit", path)
+		return Attachment{}, exit.Errorf(exit.BadArgument, "%s: a saved attachment's name is up to 200 letters, digits, dots, _ and -, and begins with a letter or digit", path)
 	}
 	content, mode, err := textfile.Read(path)
 	if err != nil {
@@ -64,8 +64,8 @@ func (d Dir) Load(name string) (Attachment, error) {
 	return r, exit.With(exit.BadArgument, err)
 }
 
-// List returns the records in d by name, and what is wrong with the other files.
-func (d Dir) List() (records []Attachment, problems []error) {
+// List returns the saved attachments in d by name, and what is wrong with the other files.
+func (d Dir) List() (kept []Attachment, problems []error) {
 	files, err := os.ReadDir(string(d))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, []error{err}
@@ -76,21 +76,21 @@ func (d Dir) List() (records []Attachment, problems []error) {
 			continue
 		}
 		if r, err := d.Load(name); err == nil {
-			records = append(records, r)
+			kept = append(kept, r)
 		} else {
 			problems = append(problems, err)
 		}
 	}
-	return records, problems
+	return kept, problems
 }
 
-// Find returns the records of the LUN at u. Only a copy made by hand makes that more than one.
+// Find returns the saved attachments of the LUN at u. Only a copy made by hand makes that more than one.
 func (d Dir) Find(u connect.URL) []Attachment {
-	records, _ := d.List()
-	return slices.DeleteFunc(records, func(r Attachment) bool { return r.Options.URL.Key() != u.Key() })
+	kept, _ := d.List()
+	return slices.DeleteFunc(kept, func(r Attachment) bool { return r.Options.URL.Key() != u.Key() })
 }
 
-// Put saves r, in place of any record of the same LUN, and returns its name.
+// Put saves r, in place of any saved attachment of the same LUN, and returns its name.
 // After a crash the file is whole, with either the old content or the new.
 func (d Dir) Put(r Attachment) (name string, err error) {
 	name = nameFor(r.Options.URL)
@@ -98,7 +98,7 @@ func (d Dir) Put(r Attachment) (name string, err error) {
 		name = same[0].Name
 	} else if _, err := os.Lstat(d.Path(name)); err == nil {
 		if _, err = d.Load(name); err == nil {
-			err = fmt.Errorf("%s is the record of another LUN", d.Path(name))
+			err = fmt.Errorf("%s is the saved attachment of another LUN", d.Path(name))
 		}
 		return "", fmt.Errorf("%w; it was not replaced, so mend, rename or remove it first", err)
 	}
@@ -115,7 +115,7 @@ func (d Dir) Put(r Attachment) (name string, err error) {
 	return name, nil
 }
 
-// Remove forgets a record.
+// Remove forgets a saved attachment.
 func (d Dir) Remove(name string) error {
 	if err := os.Remove(d.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -201,7 +201,7 @@ func TestPutSparesARecordThatItCannotRead(t *testing.T) {
 	}
 }
 
-// A crash can leave a draft, and nothing else: the record's own file is never written to.
+// A crash can leave a draft, and nothing else: the saved attachment's own file is never written to.
 func TestSavingNeverChangesAFileInPlace(t *testing.T) {
 	dir := Dir(t.TempDir())
 	old := filepath.Join(string(dir), ".old.toml")

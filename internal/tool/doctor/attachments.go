@@ -20,7 +20,7 @@ func (e *exam) attachments(context.Context) (findings []Finding) {
 	for _, a := range e.entries {
 		findings = append(findings, e.ailments(a)...)
 	}
-	for _, r := range e.records {
+	for _, r := range e.saved {
 		if !r.Manual && !slices.ContainsFunc(e.entries, func(a attach.Entry) bool { return isOf(a, r) }) {
 			findings = append(findings, warning("%s is saved to start by itself, and is not attached", r.Options.URL).
 				fix("Attach it", e.iserctl("restore", r.Name)))
@@ -68,8 +68,8 @@ func (e *exam) ailments(a attach.Entry) (findings []Finding) {
 
 // revive adds the command that takes a dead process's disk over.
 func (e *exam) revive(a attach.Entry, f Finding) Finding {
-	if i := slices.IndexFunc(e.records, func(r saved.Attachment) bool { return isOf(a, r) }); i >= 0 {
-		return f.fix("Take the disk over", e.iserctl("restore", e.records[i].Name))
+	if i := slices.IndexFunc(e.saved, func(r saved.Attachment) bool { return isOf(a, r) }); i >= 0 {
+		return f.fix("Take the disk over", e.iserctl("restore", e.saved[i].Name))
 	}
 	if a.PIMode == "" { // its record is lost
 		if a.Device == "" {

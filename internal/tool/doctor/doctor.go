@@ -32,7 +32,7 @@ type check struct {
 var (
 	machineChecks = []check{
 		{"initiator-name", (*exam).initiatorName},
-		{"records", (*exam).savedRecords},
+		{"records", (*exam).savedAttachments},
 		{"runtime-folder", (*exam).runtimeFolder},
 		{"attachments", (*exam).attachments},
 		{"nbd", (*exam).nbdDriver},
@@ -74,8 +74,8 @@ type exam struct {
 	*Request
 	machine
 
-	recordDir saved.Dir
-	records   []saved.Attachment // the sound ones
+	savedDir  saved.Dir
+	saved     []saved.Attachment // the sound ones
 	automatic int                // how many of them start at boot
 	listed    bool               // entries is complete
 	entries   []attach.Entry

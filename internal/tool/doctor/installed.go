@@ -30,7 +30,7 @@ func (e *exam) boot(context.Context) []Finding {
 		return skipped("nothing is saved to start at boot").only()
 	case !e.has("/run/systemd/system"):
 		return skipped(`systemd is not running; have this machine's init run "iserctl restore"`).only()
-	case e.recordDir != saved.SystemDir:
+	case e.savedDir != saved.SystemDir:
 		return skipped("the units restore only what is in %s", saved.SystemDir).only()
 	}
 	const effect = "nothing is restored at boot"

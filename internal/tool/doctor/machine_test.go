@@ -77,7 +77,7 @@ func newExam(t *testing.T, changes files) *exam {
 		}
 	}
 	works := func() error { return nil }
-	return &exam{Request: &Request{}, recordDir: saved.SystemDir, automatic: 1, machine: machine{
+	return &exam{Request: &Request{}, savedDir: saved.SystemDir, automatic: 1, machine: machine{
 		root: root, program: "iserctl", capabilities: math.MaxUint32, hasRDMACore: true, loadRDMA: works, checkNBD: works,
 	}}
 }
@@ -123,7 +123,7 @@ func TestEachFaultOfAMachineHasItsFix(t *testing.T) {
 		{"boot", nil, nil, OK, "restores 1 attachment", ""},
 		{"boot", files{"/lib/systemd": gone}, with{func(e *exam) { e.automatic = 0 }}, Skipped, "nothing is saved", ""},
 		{"boot", files{"/lib/systemd": gone, "/run/systemd": gone}, nil, Skipped, "not running", ""},
-		{"boot", nil, with{func(e *exam) { e.recordDir = "/elsewhere" }}, Skipped, "only what is in /etc/iserctl", ""},
+		{"boot", nil, with{func(e *exam) { e.savedDir = "/elsewhere" }}, Skipped, "only what is in /etc/iserctl", ""},
 		{"boot", files{"/lib/systemd/system/" + diskUnit: gone}, nil, Warning, diskUnit + " is not installed", "make install"},
 		{"boot", files{"/lib/systemd/system/" + diskUnit: gone, "/usr/local/lib/systemd/system/" + diskUnit: ""}, nil, OK, "restores", ""},
 		{"boot", files{"/usr/bin/iserctl": gone}, nil, Warning, "runs /usr/bin/iserctl, which is missing", "make install"},

@@ -53,8 +53,8 @@ func (p *Plan) merge(routes []*route) {
 		}
 	}
 	for _, a := range p.attachments {
-		if o := a.record.Options; len(o.Portals) > 0 && o.RecoveryTimeout <= multipathRecovery {
-			p.warnf("%s: I/O will fail once all portals are down for %v; if multipath made it wait longer, raise recovery_timeout in the saved records",
+		if o := a.saved.Options; len(o.Portals) > 0 && o.RecoveryTimeout <= multipathRecovery {
+			p.warnf("%s: I/O will fail once all portals are down for %v; if multipath made it wait longer, raise recovery_timeout in the saved attachments",
 				a.paths[0].Path, o.RecoveryTimeout)
 		}
 	}
@@ -70,7 +70,7 @@ func (p *Plan) add(r *route, f found) {
 		return
 	}
 	a := p.attachments[i]
-	have := a.record.Options.URL
+	have := a.saved.Options.URL
 	if sameLUN(have, o.URL) {
 		if why := p.join(a, r); why != "" {
 			a.spares = append(a.spares, r)
@@ -78,34 +78,34 @@ func (p *Plan) add(r *route, f found) {
 		}
 		return
 	}
-	a.spares, a.record.Manual = append(a.spares, r), a.record.Manual && !r.AtBoot()
+	a.spares, a.saved.Manual = append(a.spares, r), a.saved.Manual && !r.AtBoot()
 	p.warnf("%s: LUN %d is left out, since it names itself as the volume at %s does; if it is another one, save it with \"iserctl login --persist\"",
 		r.Path, f.number, have)
 }
 
 // addVolume makes an attachment of a LUN that is not known to be another's volume.
 func (p *Plan) addVolume(r *route, o option.Login, info lun.Info) {
-	if i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.record.Options.URL.Key() == o.URL.Key() }); i >= 0 {
-		p.refuse(r, fmt.Errorf("LUN %d is another volume than the one that %s finds at %s, and a URL has one saved record; "+
+	if i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.saved.Options.URL.Key() == o.URL.Key() }); i >= 0 {
+		p.refuse(r, fmt.Errorf("LUN %d is another volume than the one that %s finds at %s, and a URL has one saved attachment; "+
 			"use another portal or LUN number for it", o.URL.LUN, p.attachments[i].paths[0].Path, o.URL))
 		return
 	}
 	p.warnOfNamesakes(o, info)
-	p.attachments = append(p.attachments, &attachment{record: saved.Attachment{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
+	p.attachments = append(p.attachments, &attachment{saved: saved.Attachment{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
 }
 
 // warnOfNamesakes remarks on an attachment with the identity of a new one, and first on one that may be the same volume.
 func (p *Plan) warnOfNamesakes(o option.Login, info lun.Info) {
 	namesakes := slices.DeleteFunc(slices.Clone(p.attachments), func(a *attachment) bool {
-		return !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(a.record.Options.URL, o.URL)
+		return !a.namedAs(o.Volume) || info.Identity == "" && !sameLUN(a.saved.Options.URL, o.URL)
 	})
 	if len(namesakes) == 0 {
 		return
 	}
 	a := namesakes[max(slices.IndexFunc(namesakes, func(a *attachment) bool { return a.unlike(o.URL, info) == "" }), 0)]
-	have, why := a.record.Options.URL, a.unlike(o.URL, info)
+	have, why := a.saved.Options.URL, a.unlike(o.URL, info)
 	if why == "" {
-		why = a.doubt() + "; if the two are one volume, remove one record, since writing through both destroys data"
+		why = a.doubt() + "; if the two are one volume, remove one saved attachment, since writing through both destroys data"
 		if sameLUN(have, o.URL) && info.Identity != "" {
 			why += ", and add its portal to the other's portals"
 		}
@@ -122,11 +122,11 @@ func (p *Plan) refuse(r *route, err error) {
 	p.Problems = append(p.Problems, fmt.Errorf("%s: %w", r.Path, err))
 }
 
-// nameIsShared reports whether the records have shown two targets with that name.
+// nameIsShared reports whether the node records have shown two targets with that name.
 func (p *Plan) nameIsShared(target string) bool {
 	seen := map[int]bool{}
 	for _, a := range p.attachments {
-		if u := a.record.Options.URL; strings.EqualFold(u.Target, target) {
+		if u := a.saved.Options.URL; strings.EqualFold(u.Target, target) {
 			if seen[u.LUN] {
 				return true
 			}
@@ -143,7 +143,7 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 	theirs := r.Options.URL
 	shared := p.nameIsShared(theirs.Target)
 	for _, a := range p.attachments {
-		u := a.record.Options.URL
+		u := a.saved.Options.URL
 		if !strings.EqualFold(u.Target, theirs.Target) || !wanted(u.LUN) {
 			continue
 		}
@@ -154,7 +154,7 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 		// Not a portal that refuses us: it would be asked for ever, and may be another array's.
 		code := exit.CodeOf(err)
 		joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r) == "" || joined
-		covered = covered || !r.AtBoot() && !a.record.Manual
+		covered = covered || !r.AtBoot() && !a.saved.Manual
 	}
 	switch {
 	case doubtful:
@@ -170,7 +170,7 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 
 // join adds the portal of r to a, or says why it cannot.
 func (p *Plan) join(a *attachment, r *route) (whyNot string) {
-	o, first := &a.record.Options, a.paths[0]
+	o, first := &a.saved.Options, a.paths[0]
 	ours, theirs := first.Options.URL, r.Options.URL
 	known := theirs.Portal == ours.Portal || slices.Contains(o.Portals, theirs.Portal)
 	settings, other := settingsOf(first.Options), settingsOf(r.Options)
@@ -189,7 +189,7 @@ func (p *Plan) join(a *attachment, r *route) (whyNot string) {
 	default:
 		o.Portals = append(o.Portals, theirs.Portal)
 	}
-	a.paths, a.record.Manual = append(a.paths, r), a.record.Manual && !r.AtBoot()
+	a.paths, a.saved.Manual = append(a.paths, r), a.saved.Manual && !r.AtBoot()
 	if differences := settings.Differences(other); differences != nil {
 		p.warnf("%s differs in %s from %s, whose settings hold for both", r.Path, differences, first.Path)
 	}

@@ -19,10 +19,10 @@ const (
 	overISER = "iface.transport_name = iser"
 )
 
-// via returns a record of the target t at host, whose LUNs from 0 up have these identities.
+// via returns a node record of the target t at host, whose LUNs from 0 up have these identities.
 func via(t *testing.T, host, identities string, lines ...string) *route {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "record")
+	path := filepath.Join(t.TempDir(), "node")
 	text := "node.conn[0].address = " + host + "\n" + strings.Join(lines, "\n")
 	if !strings.Contains(text, "node.name") {
 		text += "\nnode.name = t"
@@ -129,7 +129,7 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 	} {
 		p, got := planOf(saved.Dir(t.TempDir()), tc.routes...), ""
 		for _, a := range p.attachments {
-			got += fmt.Sprintf("%s %s %s; ", a.record.Options.URL, a.record.Options.Portals, a.entry().Startup)
+			got += fmt.Sprintf("%s %s %s; ", a.saved.Options.URL, a.saved.Options.Portals, a.entry().Startup)
 		}
 		if said := fmt.Sprint(p.warnings, p.Problems); got != tc.want || !strings.Contains(said, tc.says) || tc.says == "" && said != "[] []" {
 			t.Errorf("%s: got %s and %s", tc.name, got, said)
@@ -174,7 +174,7 @@ func TestVolumesThatNameThemselvesAlikeHaveARecordEach(t *testing.T) {
 
 func TestStockIdentityIsSavedAlreadyOnlyAtItsOwnPortal(t *testing.T) {
 	dir := saved.Dir(t.TempDir())
-	joined := planOf(dir, via(t, "a", "tgt")).attachments[0].record
+	joined := planOf(dir, via(t, "a", "tgt")).attachments[0].saved
 	joined.Options.Portals = []string{"b:3260"}
 	if _, err := dir.Put(joined); err != nil {
 		t.Fatal(err)
@@ -184,7 +184,7 @@ func TestStockIdentityIsSavedAlreadyOnlyAtItsOwnPortal(t *testing.T) {
 		want  outcome
 	}{{via(t, "b", "tgt"), conflicts}, {via(t, "a", "tgt", overISER), conflicts}, {via(t, "c", "tgt"), isNew}} {
 		if got := planOf(dir, tc.route).attachments[0]; got.outcome != tc.want {
-			t.Errorf("%s is %q, want %q", got.record.Options.URL, got.outcome, tc.want)
+			t.Errorf("%s is %q, want %q", got.saved.Options.URL, got.outcome, tc.want)
 		}
 	}
 }
@@ -194,8 +194,8 @@ func TestRecordThatAppearsWhileTheOperatorThinksIsKept(t *testing.T) {
 	slow := planOf(dir, via(t, "a", "x"))
 	planOf(dir, via(t, "a", "x", "node.session.queue_depth = 4")).Save()
 	slow.Save()
-	if records, _ := dir.List(); len(records) != 1 || records[0].Options.Depth != 4 || len(slow.Problems) != 1 {
-		t.Errorf("got %+v, with %v", records, slow.Problems)
+	if kept, _ := dir.List(); len(kept) != 1 || kept[0].Options.Depth != 4 || len(slow.Problems) != 1 {
+		t.Errorf("got %+v, with %v", kept, slow.Problems)
 	}
 }
 

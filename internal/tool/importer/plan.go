@@ -19,20 +19,20 @@ type Plan struct {
 	dir         saved.Dir
 	attachments []*attachment
 	warnings    []string // they lose no disk
-	// Problems are the records and LUNs that are not imported.
+	// Problems are the node records and LUNs that are not imported.
 	Problems []error
 }
 
 // attachment is one volume, and the node records that lead to it.
 type attachment struct {
-	record saved.Attachment
-	info   lun.Info // as its first path showed it
+	saved saved.Attachment
+	info  lun.Info // as its first path showed it
 	// paths are the routes that became its portals, and spares those that could not.
 	paths, spares []*route
 	outcome       outcome
 }
 
-// New reads the records in some files and folders, or else in open-iscsi's own,
+// New reads the node records in some files and folders, or else in open-iscsi's own,
 // asks their targets, and compares with what is in dir. It saves nothing.
 func New(ctx context.Context, dir saved.Dir, paths []string) (*Plan, error) {
 	nodes, problems := openiscsi.Read(paths...)

@@ -25,7 +25,7 @@ type Report struct {
 type Entry struct {
 	URL    string  `json:"url"`
 	Result outcome `json:"result"`
-	Name   string  `json:"name,omitzero"` // of its record, once there is one
+	Name   string  `json:"name,omitzero"` // of its saved attachment, once there is one
 
 	Startup string `json:"startup"`
 	// Flags are those of the same login on the command line.
@@ -57,9 +57,9 @@ func (p *Plan) Report() Report {
 }
 
 func (a *attachment) entry() Entry {
-	o := a.record.Options
+	o := a.saved.Options
 	e := Entry{
-		URL: o.URL.Shareable(), Result: a.outcome, Name: a.record.Name, Startup: a.record.Startup(), Flags: flags(o.Options),
+		URL: o.URL.Shareable(), Result: a.outcome, Name: a.saved.Name, Startup: a.saved.Startup(), Flags: flags(o.Options),
 		CHAPUser: printable.Line(o.URL.CHAP.User), TargetCHAPUser: printable.Line(o.URL.TargetCHAP.User),
 		Identity: o.Volume.Identity, Serial: o.Volume.Serial, Size: a.info.Size, PIType: o.Volume.PIType,
 	}

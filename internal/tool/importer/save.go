@@ -9,7 +9,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
-// outcome is how an attachment stands to the folder of records. Scripts rely on its values.
+// outcome is how an attachment stands to the folder of saved attachments. Scripts rely on its values.
 type outcome string
 
 const (
@@ -20,47 +20,47 @@ const (
 	failed    outcome = "failed"
 )
 
-// compare finds the records that exist already, for each attachment that is new so far.
+// compare finds the saved attachments that exist already, for each attachment that is new so far.
 func (p *Plan) compare() {
-	records, broken := p.dir.List()
+	kept, broken := p.dir.List()
 	for _, err := range broken {
-		p.warnf("a saved record cannot be compared with these: %v", err)
+		p.warnf("a saved attachment cannot be compared with these: %v", err)
 	}
 	for _, a := range p.attachments {
 		if a.outcome != isNew {
 			continue
 		}
-		want := a.record.Options
-		i := p.recordOf(a, records)
+		want := a.saved.Options
+		i := p.savedOf(a, kept)
 		if i < 0 {
 			continue
 		}
-		a.outcome, a.record.Name = unchanged, records[i].Name
-		if names := differences(records[i], a.record); names != nil {
+		a.outcome, a.saved.Name = unchanged, kept[i].Name
+		if names := differences(kept[i], a.saved); names != nil {
 			a.outcome = conflicts
 			p.Problems = append(p.Problems, exit.Errorf(exit.LoggedIn, "%s is saved already, and differs in %s; to import it, first remove %s",
-				want.URL, strings.Join(names, ", "), p.dir.Path(a.record.Name)))
+				want.URL, strings.Join(names, ", "), p.dir.Path(a.saved.Name)))
 		}
 	}
 }
 
-// recordOf returns the index of the record that has a's LUN, or else a's volume, or -1.
-func (p *Plan) recordOf(a *attachment, records []saved.Attachment) int {
-	key := a.record.Options.URL.Key()
-	if i := slices.IndexFunc(records, func(r saved.Attachment) bool { return r.Options.URL.Key() == key }); i >= 0 {
+// savedOf returns the index of the saved attachment that has a's LUN, or else a's volume, or -1.
+func (p *Plan) savedOf(a *attachment, kept []saved.Attachment) int {
+	key := a.saved.Options.URL.Key()
+	if i := slices.IndexFunc(kept, func(r saved.Attachment) bool { return r.Options.URL.Key() == key }); i >= 0 {
 		return i
 	}
-	if i := slices.IndexFunc(records, a.sharesAPath); i >= 0 {
+	if i := slices.IndexFunc(kept, a.sharesAPath); i >= 0 {
 		return i
 	}
-	return slices.IndexFunc(records, func(r saved.Attachment) bool {
+	return slices.IndexFunc(kept, func(r saved.Attachment) bool {
 		another := slices.ContainsFunc(p.attachments, func(b *attachment) bool { return b.sharesAPath(r) })
-		return !another && a.namedAs(r.Options.Volume) && (a.doubt() == "" || samePlace(a.record.Options.URL, r.Options.URL))
+		return !another && a.namedAs(r.Options.Volume) && (a.doubt() == "" || samePlace(a.saved.Options.URL, r.Options.URL))
 	})
 }
 
 func (a *attachment) sharesAPath(r saved.Attachment) bool {
-	ours := keysOf(a.record.Options)
+	ours := keysOf(a.saved.Options)
 	return slices.ContainsFunc(keysOf(r.Options), func(key string) bool { return slices.Contains(ours, key) })
 }
 
@@ -100,7 +100,7 @@ func (p *Plan) Pending() (n int) {
 	return n
 }
 
-// Save writes the attachments that have no record, and returns how many. It adds its failures to p.Problems.
+// Save writes the attachments that are not saved yet, and returns how many. It adds its failures to p.Problems.
 func (p *Plan) Save() (n int) {
 	p.compare() // the operator may have taken long to answer
 	for _, a := range p.attachments {
@@ -108,9 +108,9 @@ func (p *Plan) Save() (n int) {
 			continue
 		}
 		var err error
-		if a.record.Name, err = p.dir.Put(a.record); err != nil {
+		if a.saved.Name, err = p.dir.Put(a.saved); err != nil {
 			a.outcome = failed
-			p.Problems = append(p.Problems, fmt.Errorf("%s: %w", a.record.Options.URL, err))
+			p.Problems = append(p.Problems, fmt.Errorf("%s: %w", a.saved.Options.URL, err))
 			continue
 		}
 		a.outcome = wasSaved

@@ -47,9 +47,9 @@ func TestTwoTgtServersWithOneTargetName(t *testing.T) {
 					t.Fatalf("saved %d, want %d: %+v", n, want, p.Report())
 				}
 			}
-			records, _ := dir.List()
-			if len(records) != tc.want || len(records[0].Options.Portals) != 2-tc.want {
-				t.Errorf("the records are %+v", records)
+			kept, _ := dir.List()
+			if len(kept) != tc.want || len(kept[0].Options.Portals) != 2-tc.want {
+				t.Errorf("the saved attachments are %+v", kept)
 			}
 		})
 	}

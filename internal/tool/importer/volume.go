@@ -13,14 +13,14 @@ import (
 
 // is reports whether the LUN at u is known to be a's volume.
 func (a *attachment) is(u connect.URL, info lun.Info) bool {
-	return a.namedAs(volumeOf(info)) && a.unlike(u, info) == "" && (a.doubt() == "" || samePlace(a.record.Options.URL, u))
+	return a.namedAs(volumeOf(info)) && a.unlike(u, info) == "" && (a.doubt() == "" || samePlace(a.saved.Options.URL, u))
 }
 
 func volumeOf(info lun.Info) option.Volume {
 	return option.Volume{Identity: info.Identity, Serial: info.Serial, PIType: info.PIType}
 }
 
-func (a *attachment) namedAs(v option.Volume) bool { return sameName(a.record.Options.Volume, v) }
+func (a *attachment) namedAs(v option.Volume) bool { return sameName(a.saved.Options.Volume, v) }
 
 func sameName(a, b option.Volume) bool { return a.Identity == b.Identity && a.Serial == b.Serial }
 
@@ -32,7 +32,7 @@ func (a *attachment) unlike(u connect.URL, info lun.Info) string {
 	case info.BlockSize != a.info.BlockSize:
 		return fmt.Sprintf("its blocks have %d bytes, not %d", info.BlockSize, a.info.BlockSize)
 	// A target may hide PI on a transport that cannot carry it, and two transports are never joined.
-	case info.FormattedPI != a.info.FormattedPI && u.Scheme == a.record.Options.URL.Scheme:
+	case info.FormattedPI != a.info.FormattedPI && u.Scheme == a.saved.Options.URL.Scheme:
 		return fmt.Sprintf("its PI type is %d, not %d", info.FormattedPI, a.info.FormattedPI)
 	}
 	return ""

@@ -16,59 +16,59 @@ import (
 	"github.com/iserctl/iserctl/internal/frontend"
 )
 
-func (e *exam) savedRecords(context.Context) (findings []Finding) {
+func (e *exam) savedAttachments(context.Context) (findings []Finding) {
 	dir, err := saved.DefaultDir()
 	if err != nil {
 		return skipped("%v", err).only()
 	}
-	records, problems := dir.List()
+	kept, problems := dir.List()
 	for _, problem := range problems {
-		findings = append(findings, e.brokenRecord(blamed(dir, problem), problem))
+		findings = append(findings, e.brokenFile(blamed(dir, problem), problem))
 	}
-	for _, r := range records {
+	for _, r := range kept {
 		path := dir.Path(r.Name)
 		if r.Exposed {
 			findings = append(findings, warning("other users can read the secret in %s", path).fix("Take that away", e.asUs("chmod", "600", path)))
 		}
 		if r.Problem != nil {
-			findings = append(findings, failure(r.Problem).fix("Mend the record", e.edit(path)))
+			findings = append(findings, failure(r.Problem).fix("Mend the file", e.edit(path)))
 			continue
 		}
-		provider, err := checkRecord(r)
+		provider, err := checkSaved(r)
 		if err != nil {
-			findings = append(findings, failed(exit.CodeOf(err), "%s: %v", path, err).fix("Mend the record", e.edit(path)))
+			findings = append(findings, failed(exit.CodeOf(err), "%s: %v", path, err).fix("Mend the file", e.edit(path)))
 			continue
 		}
-		e.records = append(e.records, r)
+		e.saved = append(e.saved, r)
 		if !r.Manual {
 			e.automatic++
 			e.needsDevice = e.needsDevice || frontend.KindOf(&r.Options).IsDevice()
 			e.needsRDMA = e.needsRDMA || provider == connect.ProviderRDMACore
 		}
 	}
-	if e.recordDir = dir; findings == nil {
-		return ok("%s in %s", count(len(records), "saved attachment"), dir).only()
+	if e.savedDir = dir; findings == nil {
+		return ok("%s in %s", count(len(kept), "saved attachment"), dir).only()
 	}
 	return findings
 }
 
-// checkRecord finds what a restore would refuse in a record that is well formed.
-func checkRecord(r saved.Attachment) (provider string, err error) {
+// checkSaved finds what a restore would refuse in a saved attachment that is well formed.
+func checkSaved(r saved.Attachment) (provider string, err error) {
 	o := r.Options
 	o.InitiatorName = cmp.Or(o.InitiatorName, standInName)
-	o.URL.Portal = "127.0.0.1:" + connect.DefaultPort // or each record could wait for a name server
+	o.URL.Portal = "127.0.0.1:" + connect.DefaultPort // or each saved attachment could wait for a name server
 	_, err = o.Resolve()
 	return o.Provider, err
 }
 
-func (e *exam) brokenRecord(path string, problem error) Finding {
+func (e *exam) brokenFile(path string, problem error) Finding {
 	switch info, err := os.Stat(path); {
 	case errors.Is(problem, fs.ErrPermission):
 		return failed(exit.Permission, "%v", problem).fix("Make it yours", e.sudo("chown", strconv.Itoa(e.uid), path))
 	case err != nil || !info.Mode().IsRegular():
 		return failure(problem).fix("See what is there", e.asUs("ls", "-ld", path))
 	}
-	return failure(problem).fix("Mend the record, or move it out of the folder", e.edit(path))
+	return failure(problem).fix("Mend the file, or move it out of the folder", e.edit(path))
 }
 
 // blamed returns the file that a problem of dir.List names, or else the folder.

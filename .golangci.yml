@@ -56,48 +56,211 @@ linters:
           files: ["$all", "!${config-path}/cmd/**", "!${config-path}/internal/attach/daemon/**", "!${config-path}/internal/host/logging/**"]
           deny:
             - pkg: github.com/sirupsen/logrus
-              desc: only cmd/iserctl and internal/daemon log; return an error or call a hook
+              desc: only cmd/iserctl and the serving process log; return an error or call a hook
         test-code:
           list-mode: lax
           files: ["!$test", "!${config-path}/test/**"]
           deny:
             - pkg: github.com/iserctl/iserctl/test
               desc: the product does not depend on its tests
-        libraries:
+        exit-codes:
           list-mode: lax
-          files: ["!$test", "!${config-path}/cmd/**", "!${config-path}/internal/**", "!${config-path}/test/**"]
+          files:
+            ["!$test", "!${config-path}/cmd/**", "!${config-path}/test/**", "!${config-path}/internal/tool/**", "!${config-path}/internal/attach/**",
+             "!${config-path}/internal/frontend/**", "!${config-path}/internal/target/**", "!${config-path}/internal/connect/option/**", "!${config-path}/internal/host/**"]
           deny:
-            - {pkg: github.com/iserctl/iserctl/internal/attach, desc: &down calls go down the layers}
-            - {pkg: github.com/iserctl/iserctl/internal/stack, desc: *down}
-            - {pkg: github.com/iserctl/iserctl/internal/target, desc: *down}
-        nbd:
+            - {pkg: github.com/iserctl/iserctl/internal/base/exit, desc: a library's errors carry no exit code}
+
+        # The folders of internal, from the top down.
+        tool:
           list-mode: lax
-          files: ["${config-path}/nbd/**", "!$test"]
+          files: ["${config-path}/internal/tool/**", "!$test"]
           deny: &module
             - {pkg: github.com/iserctl/iserctl/, desc: the layer graph in .golangci.yml has no such edge}
           allow:
-            - github.com/iserctl/iserctl/internal/
             - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/client$
+            - github.com/iserctl/iserctl/internal/attach
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/connect
+            - github.com/iserctl/iserctl/internal/frontend
+            - github.com/iserctl/iserctl/internal/host/
+            - github.com/iserctl/iserctl/internal/target
+            - github.com/iserctl/iserctl/internal/testkit/nbdclient
+            - github.com/iserctl/iserctl/internal/tool/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi
             - github.com/iserctl/iserctl/nbd
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs
+        attach:
+          list-mode: lax
+          files: ["${config-path}/internal/attach/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/attach
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/connect
+            - github.com/iserctl/iserctl/internal/frontend$
+            - github.com/iserctl/iserctl/internal/host/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi$
+            - github.com/iserctl/iserctl/iscsi/lun
+            - github.com/iserctl/iserctl/iscsi/scsi
+            - github.com/iserctl/iserctl/pi
+        frontend:
+          list-mode: lax
+          files: ["${config-path}/internal/frontend/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/connect/option
+            - github.com/iserctl/iserctl/internal/frontend
+            - github.com/iserctl/iserctl/internal/host/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/nbd
+            - github.com/iserctl/iserctl/pi
+        target:
+          list-mode: lax
+          files: ["${config-path}/internal/target/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/target
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi/pdu
+            - github.com/iserctl/iserctl/iscsi/scsi
+            - github.com/iserctl/iserctl/mem
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs$
+        option:
+          list-mode: lax
+          files: ["${config-path}/internal/connect/option/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/connect$
+            - github.com/iserctl/iserctl/internal/host/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi/lun
+            - github.com/iserctl/iserctl/nbd
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs/rdmacore
+        connect:
+          list-mode: lax
+          files: ["${config-path}/internal/connect/**", "!${config-path}/internal/connect/option/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/connect/trace
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi
+            - github.com/iserctl/iserctl/iser
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs
+        host:
+          list-mode: lax
+          files: ["${config-path}/internal/host/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/host/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi/lun
+            - github.com/iserctl/iserctl/iscsi/scsi
+        wire:
+          list-mode: lax
+          files: ["${config-path}/internal/wire/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi/pdu
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs$
+        base:
+          list-mode: lax
+          files: ["${config-path}/internal/base/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+        testkit:
+          list-mode: lax
+          files: ["${config-path}/internal/testkit/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi$
+            - github.com/iserctl/iserctl/iscsi/pdu
+            - github.com/iserctl/iserctl/iscsi/scsi
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs$
+        no-other-folder:
+          list-mode: lax
+          files: ["${config-path}/internal/**", "!${config-path}/internal/tool/**", "!${config-path}/internal/attach/**", "!${config-path}/internal/frontend/**", "!${config-path}/internal/target/**", "!${config-path}/internal/connect/**", "!${config-path}/internal/host/**", "!${config-path}/internal/wire/**", "!${config-path}/internal/base/**", "!${config-path}/internal/testkit/**", "!$test"]
+          deny: *module
+
+        # The public packages, from the top down.
+        clienttest:
+          list-mode: lax
+          files: ["${config-path}/client/clienttest/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/target
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/pi
+            - github.com/iserctl/iserctl/verbs
+        client:
+          list-mode: lax
+          files: ["${config-path}/client/*.go", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/connect$
+            - github.com/iserctl/iserctl/internal/wire/
+            - github.com/iserctl/iserctl/iscsi$
+            - github.com/iserctl/iserctl/iscsi/lun
+            - github.com/iserctl/iserctl/pi
+        nbd:
+          list-mode: lax
+          files: ["${config-path}/nbd/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
+        block:
+          list-mode: lax
+          files: ["${config-path}/block/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/pi
         lun:
           list-mode: lax
           files: ["${config-path}/iscsi/lun/**", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/pdu
             - github.com/iserctl/iserctl/iscsi/scsi
-            - github.com/iserctl/iserctl/block
             - github.com/iserctl/iserctl/mem
-            - github.com/iserctl/iserctl/nbd
             - github.com/iserctl/iserctl/pi
         iscsi:
           list-mode: lax
           files: ["${config-path}/iscsi/*.go", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/iscsi/pdu
             - github.com/iserctl/iserctl/iscsi/scsi
             - github.com/iserctl/iserctl/pi
@@ -106,14 +269,14 @@ linters:
           files: ["${config-path}/iscsi/pdu/**", "${config-path}/iscsi/scsi/**", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
             - github.com/iserctl/iserctl/pi
         tcp:
           list-mode: lax
           files: ["${config-path}/iscsi/tcp/**", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/pdu
             - github.com/iserctl/iserctl/iscsi/scsi
@@ -123,11 +286,11 @@ linters:
           files: ["${config-path}/iser/**", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/pdu
             - github.com/iserctl/iserctl/iscsi/scsi
-            - github.com/iserctl/iserctl/iser
             - github.com/iserctl/iserctl/mem
             - github.com/iserctl/iserctl/pi
             - github.com/iserctl/iserctl/verbs$
@@ -136,7 +299,8 @@ linters:
           files: ["${config-path}/mem/**", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/pi
             - github.com/iserctl/iserctl/verbs$
         verbs:
@@ -144,7 +308,8 @@ linters:
           files: ["${config-path}/verbs/**", "!$test"]
           deny: *module
           allow:
-            - github.com/iserctl/iserctl/internal/
+            - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/pi
             - github.com/iserctl/iserctl/verbs
         pi:

@@ -55,20 +55,20 @@ func (c *connector) connect(ctx context.Context, d Dialer) (*Session, error) {
 	c.cfg.setDefaults()
 	c.algorithms, c.fallback = c.cfg.chapOffers()
 
-	var putOff error // the latest refusal that may pass
+	var refusal error // the latest refusal that may pass
 	for retries := 0; ; retries++ {
 		s, err := c.follow(ctx, d)
-		if err != nil && putOff != nil && ctx.Err() != nil {
-			return nil, putOff // it says more than the end of ctx does
+		if err != nil && refusal != nil && ctx.Err() != nil {
+			return nil, refusal // it says more than the end of ctx does
 		}
 		if e, ok := errors.AsType[*LoginError](err); !ok || e.Status.Class() != classTemporary || retries == maxRetries {
 			return s, err
 		}
-		putOff = err
+		refusal = err
 		select {
 		case <-time.After(min(firstPause<<retries, lastPause)):
 		case <-ctx.Done():
-			return nil, putOff
+			return nil, refusal
 		}
 	}
 }

@@ -40,7 +40,7 @@ func (r *receiver) Response(h *pdu.Header, sense []byte, p Placement) error {
 
 func (r *receiver) Control(h *pdu.Header, data []byte) error {
 	s := (*Session)(r)
-	if h.Opcode() == pdu.OpTaskManagementResponse && h.Get(pdu.ITT) >= rescueTag {
+	if h.Opcode() == pdu.OpTaskManagementResponse && h.Get(pdu.ITT) >= escalationTag {
 		return s.managed(h)
 	}
 	if err := s.control(h, data); err != nil {

@@ -47,22 +47,22 @@ type Session struct {
 
 	// mu guards the rest. It is held while PDUs are queued, which keeps them in
 	// CmdSN order, and never across a callback.
-	mu        sync.Mutex
-	state     state
-	cause     error // the first reason for the end
-	cmdSN     uint32
-	maxCmdSN  uint32
-	expStatSN uint32
-	slots     []slot
-	free      []uint16
-	waiting   taskQueue // for a slot or for the window
-	calls     map[uint32]*call
-	lastCall  uint32
-	rescue    rescue
-	now       tick
-	heard     tick // when the target last sent anything
-	header    pdu.Header
-	ahs       [pdu.MaxAHSLen]byte
+	mu         sync.Mutex
+	state      state
+	cause      error // the first reason for the end
+	cmdSN      uint32
+	maxCmdSN   uint32
+	expStatSN  uint32
+	slots      []slot
+	free       []uint16
+	waiting    taskQueue // for a slot or for the window
+	calls      map[uint32]*call
+	lastCall   uint32
+	escalation escalation
+	now        tick
+	heard      tick // when the target last sent anything
+	header     pdu.Header
+	ahs        [pdu.MaxAHSLen]byte
 }
 
 var errLoggedOut = errors.New("the session was logged out")
@@ -119,7 +119,7 @@ func (s *Session) Do(ctx context.Context, t *Task) error {
 
 // dispatch sends waiting tasks while there is a slot and the window is open.
 func (s *Session) dispatch() {
-	for s.waiting.head != nil && s.state == running && s.rescue.function == 0 && len(s.free) > 0 && !pdu.Before(s.maxCmdSN, s.cmdSN) {
+	for s.waiting.head != nil && s.state == running && s.escalation.function == 0 && len(s.free) > 0 && !pdu.Before(s.maxCmdSN, s.cmdSN) {
 		t := s.waiting.pop()
 		sl := &s.slots[s.free[len(s.free)-1]]
 		s.free = s.free[:len(s.free)-1]

@@ -46,7 +46,7 @@ func TestCommandHasTheLayoutOfTheStandard(t *testing.T) {
 	}
 }
 
-func TestRule29CommandsStayInsideTheWindow(t *testing.T) {
+func TestCommandsStayInsideTheWindow(t *testing.T) {
 	s, c := scripted(t, names, 2)
 	submit(t, s, 5)
 	if c.Backlog() != 2 {
@@ -130,7 +130,7 @@ func TestResultFollowsStatusResidualAndPlacement(t *testing.T) {
 	}
 }
 
-func TestRule30RepeatedResponseDoesNotCompleteTheSlotsNextCommand(t *testing.T) {
+func TestRepeatedResponseDoesNotCompleteTheSlotsNextCommand(t *testing.T) {
 	s, c := scripted(t, names, 8)
 	submit(t, s, 1)
 	first := c.Next()
@@ -143,7 +143,7 @@ func TestRule30RepeatedResponseDoesNotCompleteTheSlotsNextCommand(t *testing.T) 
 	}
 }
 
-func TestRule30LostConnectionFailsEveryTaskOnce(t *testing.T) {
+func TestLostConnectionFailsEveryTaskOnce(t *testing.T) {
 	s, _ := scripted(t, names, 2)
 	done := submit(t, s, 5)
 	s.Close(errTestOver)

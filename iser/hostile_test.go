@@ -122,7 +122,7 @@ func TestTargetCannotChangeTheDataOfAWrite(t *testing.T) {
 	wantLost(t, task, task.Data)
 }
 
-func TestRule30ReadWithAHoleIsShortThoughItsBytesAddUp(t *testing.T) {
+func TestReadWithAHoleIsShortThoughItsBytesAddUp(t *testing.T) {
 	task := newHostile(t).run(read(1536), func(b iserwire.Header) []verbs.WR {
 		return []verbs.WR{put(b.Read, 0), put(b.Read, 1024), put(b.Read, 1024)}
 	})

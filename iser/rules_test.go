@@ -18,7 +18,7 @@ var (
 	want  = iscsi.Limits{Depth: 120, MaxTransfer: 512 << 10}
 )
 
-func TestRule05RegistrationIsChainedUnsignalledInFrontOfTheSend(t *testing.T) {
+func TestRegistrationIsChainedUnsignalledInFrontOfTheSend(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	command(m, 0, read(512))
 	if len(s.chains) != 1 || !slices.Equal(ops(s.chains[0]), []verbs.Op{verbs.OpRegister, verbs.OpSend}) || s.chains[0][0].Signal {
@@ -26,7 +26,7 @@ func TestRule05RegistrationIsChainedUnsignalledInFrontOfTheSend(t *testing.T) {
 	}
 }
 
-func TestRule06UnsignalledRequestsNameTheirCommand(t *testing.T) {
+func TestUnsignalledRequestsNameTheirCommand(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	command(m, 0x70003, read(512))
 	for _, wr := range s.chains[0] {
@@ -36,7 +36,7 @@ func TestRule06UnsignalledRequestsNameTheirCommand(t *testing.T) {
 	}
 }
 
-func TestRule10ShortMapIsNeverAdvertised(t *testing.T) {
+func TestShortMapIsNeverAdvertised(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	s.short = 1
 	if command(m, 0, read(512)); len(s.chains) > 0 || s.cause == nil || s.finished != 1 {
@@ -44,7 +44,7 @@ func TestRule10ShortMapIsNeverAdvertised(t *testing.T) {
 	}
 }
 
-func TestRule14HeaderCarriesTheRegionsOwnKeyAndBase(t *testing.T) {
+func TestHeaderCarriesTheRegionsOwnKeyAndBase(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	command(m, 0, read(512))
 	if want := []byte{0x14, 18: 1, 1, 0, 0, 0xab, 0xcd, 27: 0}; !bytes.Equal(s.sent[:28], want) {
@@ -56,7 +56,7 @@ func TestRule14HeaderCarriesTheRegionsOwnKeyAndBase(t *testing.T) {
 	}
 }
 
-func TestRule17QueuesFollowFromTheDepthAndTheDepthFromTheDevice(t *testing.T) {
+func TestQueuesFollowFromTheDepthAndTheDepthFromTheDevice(t *testing.T) {
 	small := roomy
 	small.MaxSendQueue = 64
 	s, m := dialSpy(t, small, iscsi.Keys{})
@@ -76,7 +76,7 @@ func TestRule17QueuesFollowFromTheDepthAndTheDepthFromTheDevice(t *testing.T) {
 	}
 }
 
-func TestRule18PromisedTransferIsKeptWhenMemoryIsShorterThanBefore(t *testing.T) {
+func TestPromisedTransferIsKeptWhenMemoryIsShorterThanBefore(t *testing.T) {
 	short, again := roomy, want
 	short.MaxRegionMemory, again.MinTransfer = 2<<20, 256<<10
 	if got, err := fit(again, short); err != nil || got.MaxTransfer != 256<<10 || got.Depth != 8 {
@@ -84,7 +84,7 @@ func TestRule18PromisedTransferIsKeptWhenMemoryIsShorterThanBefore(t *testing.T)
 	}
 }
 
-func TestRule18DeviceThatIsTooSmallIsRefusedBeforeConnecting(t *testing.T) {
+func TestDeviceThatIsTooSmallIsRefusedBeforeConnecting(t *testing.T) {
 	s := &spy{caps: roomy}
 	s.caps.MaxRegionLen = 4096
 	if _, err := (Dialer{Provider: s}).Dial(t.Context(), want, s); err == nil || !s.rejected || s.handler != nil {
@@ -92,7 +92,7 @@ func TestRule18DeviceThatIsTooSmallIsRefusedBeforeConnecting(t *testing.T) {
 	}
 }
 
-func TestRule19RemoteInvalidationSavesTheLocalOne(t *testing.T) {
+func TestRemoteInvalidationSavesTheLocalOne(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	command(m, 0, read(512))
 	if err := s.handler.Received(response(0), 0x101); err != nil || len(s.chains) != 1 || len(s.responses) != 1 {
@@ -100,7 +100,7 @@ func TestRule19RemoteInvalidationSavesTheLocalOne(t *testing.T) {
 	}
 }
 
-func TestRule19InvalidationOfAnyOtherKeyEndsTheLink(t *testing.T) {
+func TestInvalidationOfAnyOtherKeyEndsTheLink(t *testing.T) {
 	ping := response(0)
 	ping[iserwire.HeaderLen] = 0x20
 	declined := roomy
@@ -128,7 +128,7 @@ func TestRule19InvalidationOfAnyOtherKeyEndsTheLink(t *testing.T) {
 	}
 }
 
-func TestRule20CommandCompletesOnlyAfterItsKeyIsDead(t *testing.T) {
+func TestCommandCompletesOnlyAfterItsKeyIsDead(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	command(m, 0, read(512))
 	msg := response(0)
@@ -148,7 +148,7 @@ func TestRule20CommandCompletesOnlyAfterItsKeyIsDead(t *testing.T) {
 	}
 }
 
-func TestRule21FailedPostEndsTheLinkAndWaitsForNothing(t *testing.T) {
+func TestFailedPostEndsTheLinkAndWaitsForNothing(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	s.postErr = errors.New("the queue is broken")
 	if command(m, 0, read(512)); !errors.Is(s.cause, s.postErr) || len(s.responses) > 0 {
@@ -156,7 +156,7 @@ func TestRule21FailedPostEndsTheLinkAndWaitsForNothing(t *testing.T) {
 	}
 }
 
-func TestRule23NothingIsPostedOnceTheLinkHasEnded(t *testing.T) {
+func TestNothingIsPostedOnceTheLinkHasEnded(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	s.handler.Closed(errors.New("gone"))
 	if command(m, 0, read(512)); len(s.chains) > 0 || s.mapping.Data != nil {
@@ -164,7 +164,7 @@ func TestRule23NothingIsPostedOnceTheLinkHasEnded(t *testing.T) {
 	}
 }
 
-func TestRule25KeyGrantsTheLeastAccess(t *testing.T) {
+func TestKeyGrantsTheLeastAccess(t *testing.T) {
 	s, m := dialSpy(t, roomy, iscsi.Keys{})
 	if command(m, 0, read(1536)); s.mapping.Access != verbs.LocalWrite|verbs.RemoteWrite || len(s.mapping.Data[0]) != 1536 {
 		t.Errorf("a read maps %+v", s.mapping)

@@ -36,7 +36,7 @@ func newLease() (*Lease, *region) {
 	return NewPool([]verbs.Region{r}).Get(), r
 }
 
-func TestRule01RegionsExistUpFrontAndAUseAllocatesNothing(t *testing.T) {
+func TestRegionsExistUpFrontAndAUseAllocatesNothing(t *testing.T) {
 	p := NewPool([]verbs.Region{&region{index: 1}, &region{index: 2}})
 	a, b := p.Get(), p.Get()
 	if a.Region() == b.Region() || p.Get() != nil {
@@ -55,7 +55,7 @@ func TestRule01RegionsExistUpFrontAndAUseAllocatesNothing(t *testing.T) {
 	}
 }
 
-func TestRule02ValidKeyIsNotRegisteredAndFreeKeyIsNotInvalidated(t *testing.T) {
+func TestValidKeyIsNotRegisteredAndFreeKeyIsNotInvalidated(t *testing.T) {
 	l, _ := newLease()
 	wantPanic(t, "invalidating a free key", func() { l.Invalidate(1) })
 	mustMap(t, l)
@@ -65,7 +65,7 @@ func TestRule02ValidKeyIsNotRegisteredAndFreeKeyIsNotInvalidated(t *testing.T) {
 	wantPanic(t, "a second invalidation", func() { l.Invalidate(1) })
 }
 
-func TestRule03TagRisesByOneAndWraps(t *testing.T) {
+func TestTagRisesByOneAndWraps(t *testing.T) {
 	l, _ := newLease()
 	for use := 1; use <= 300; use++ {
 		key := mustMap(t, l)
@@ -78,7 +78,7 @@ func TestRule03TagRisesByOneAndWraps(t *testing.T) {
 	}
 }
 
-func TestRule04AbandonedChainCommitsNothing(t *testing.T) {
+func TestAbandonedChainCommitsNothing(t *testing.T) {
 	l, _ := newLease()
 	abandoned := mustMap(t, l)
 	if l.Revoked(abandoned) {
@@ -90,7 +90,7 @@ func TestRule04AbandonedChainCommitsNothing(t *testing.T) {
 	}
 }
 
-func TestRule19OnlyTheCurrentKeyCanBeRevokedAndOnlyOnce(t *testing.T) {
+func TestOnlyTheCurrentKeyCanBeRevokedAndOnlyOnce(t *testing.T) {
 	l, _ := newLease()
 	key := mustMap(t, l)
 	l.Posted()
@@ -99,7 +99,7 @@ func TestRule19OnlyTheCurrentKeyCanBeRevokedAndOnlyOnce(t *testing.T) {
 	}
 }
 
-func TestRule20StatusIsReadOnlyAfterTheKeyIsDead(t *testing.T) {
+func TestStatusIsReadOnlyAfterTheKeyIsDead(t *testing.T) {
 	l, r := newLease()
 	mustMap(t, l)
 	l.Posted()

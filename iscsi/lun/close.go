@@ -15,7 +15,7 @@ import (
 // The arena is freed unless buffers are still on loan.
 func (d *Disk) Close(ctx context.Context) error {
 	d.closeOnce.Do(func() {
-		d.closeErr = d.settleDown(ctx)
+		d.closeErr = d.drainAndFlush(ctx)
 		d.stop()
 		// A rescan waits for its command, and only the end of the link cuts that short.
 		d.mu.Lock()
@@ -35,7 +35,7 @@ func (d *Disk) Close(ctx context.Context) error {
 			<-q.drain()
 		}
 		d.mu.Lock()
-		d.info.Fenced = len(d.doubts) == 0 && !d.inDoubt.Load()
+		d.info.Fenced = len(d.unfenced) == 0 && !d.inDoubt.Load()
 		d.info.Flushed = !d.cache.dirty()
 		d.mu.Unlock()
 		d.changes.close()
@@ -45,8 +45,8 @@ func (d *Disk) Close(ctx context.Context) error {
 	return d.closeErr
 }
 
-// settleDown waits for the pending requests, and makes all writes durable.
-func (d *Disk) settleDown(ctx context.Context) error {
+// drainAndFlush waits for the pending requests, and makes all writes durable.
+func (d *Disk) drainAndFlush(ctx context.Context) error {
 	d.mu.Lock()
 	d.closing = true
 	d.mu.Unlock()

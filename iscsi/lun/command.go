@@ -46,8 +46,8 @@ type command struct {
 	retrier
 	sentAt time.Time // for the throttle
 	// How often the command was lost with its link, and when first.
-	losses int
-	lostAt time.Time
+	linkLosses int
+	lostAt     time.Time
 
 	same bool     // it is a WRITE SAME
 	rest int      // blocks behind these that it has yet to zero with plain writes
@@ -71,7 +71,7 @@ func (c *command) release() {
 func (d *Disk) cut(j *job, c *command) {
 	f, r := &d.format, j.req
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
-	c.losses, c.same, c.rest, c.fua, c.Slow = 0, false, 0, false, !hasData(j.op)
+	c.linkLosses, c.same, c.rest, c.fua, c.Slow = 0, false, 0, false, !hasData(j.op)
 	j.pending++
 	if j.op == block.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}

@@ -32,7 +32,7 @@ func (d *Disk) onLink(ctx context.Context, repeatable bool, wait func() bool, f 
 		d.directs.Done()
 		sense, _ := errors.AsType[scsi.Sense](err)
 		switch {
-		case spoilsLink(sense), repeatable && (isLost(err) || errors.Is(err, errUnconfirmed)):
+		case needsNewLogin(sense), repeatable && (isLost(err) || errors.Is(err, errUnconfirmed)):
 			spent = l
 			try++
 		case errors.As(err, new(heldError)):

@@ -47,9 +47,9 @@ type Disk struct {
 	changed    signal
 
 	// These belong to Open, and then to the supervisor.
-	doubts  map[string]bool // the portal groups that may still run a write
-	habit   habit
-	rivalry rivalry
+	unfenced  map[string]bool // the portal groups that may still run a write
+	reporting powerOnReporting
+	flaps     flaps
 
 	mu      sync.Mutex
 	link    *link // nil while there is none

@@ -148,7 +148,7 @@ func (d *Disk) replace(ctx context.Context, p iscsi.Dialer, old, spared Sessions
 		}
 		// FreeBSD ends the old session only after the login, and before it answers a command.
 		_, err = unit{session: s}.read(ctx, scsi.Inquiry(scsi.InquiryLen), scsi.InquiryLen)
-		if leaving.Go(func() { farewell(ctx, s) }); isLost(err) {
+		if leaving.Go(func() { logOutQuietly(ctx, s) }); isLost(err) {
 			return err
 		}
 	}
@@ -169,17 +169,17 @@ func (d *Disk) groupOf(ctx context.Context, p iscsi.Dialer) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer farewell(ctx, s)
+	defer logOutQuietly(ctx, s)
 	return portalGroup(s), nil
 }
 
-// fenceDoubts makes sure that no write of an earlier link can still land. The logins
+// fenceWritesInDoubt makes sure that no write of an earlier link can still land. The logins
 // have ended the sessions in their own portal group. For any other, the old connection
 // was reset, and a LOGICAL UNIT RESET ends what the target holds from it.
-func (d *Disk) fenceDoubts(ctx context.Context, l *link) (err error) {
-	switch here := d.doubts[l.group]; {
-	case len(d.doubts) == 0:
-	case len(d.doubts) == 1 && here:
+func (d *Disk) fenceWritesInDoubt(ctx context.Context, l *link) (err error) {
+	switch here := d.unfenced[l.group]; {
+	case len(d.unfenced) == 0:
+	case len(d.unfenced) == 1 && here:
 		err = d.awaitOlderCommands(ctx, l)
 	default:
 		if err = l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
@@ -187,7 +187,7 @@ func (d *Disk) fenceDoubts(ctx context.Context, l *link) (err error) {
 		}
 	}
 	if err == nil {
-		clear(d.doubts)
+		clear(d.unfenced)
 	}
 	return err
 }

@@ -186,7 +186,7 @@ func TestDisksWithOneISIDAreToldWhyTheirSessionsEnd(t *testing.T) {
 	})
 }
 
-func TestLostConnectionsThatLieApartBlameNoRival(t *testing.T) {
+func TestLostConnectionsThatLieApartBlameNoOtherInitiator(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFabric(newDevice(), "1")
 		d := f.open(t)
@@ -195,7 +195,7 @@ func TestLostConnectionsThatLieApartBlameNoRival(t *testing.T) {
 			time.Sleep(3 * time.Second)
 		}
 		if d.sawEvent(lun.EventSessionContested, "") {
-			t.Error("a rival was blamed")
+			t.Error("another initiator was blamed")
 		}
 	})
 }

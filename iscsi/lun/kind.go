@@ -39,7 +39,7 @@ func classify(err error) error {
 		return fmt.Errorf("%w: %w", block.ErrReadOnly, err)
 	case sense.Key == scsi.KeyMediumError:
 		return kindError{err, block.ErrMedium}
-	case spoilsLink(sense): // no path took the command
+	case needsNewLogin(sense): // no path took the command
 		return kindError{err, block.ErrTransport}
 	}
 	return err

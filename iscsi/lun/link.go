@@ -37,9 +37,9 @@ func (d *Disk) smallSession() iscsi.Config {
 	return cfg
 }
 
-// farewell ends a session that nothing depends on.
-func farewell(ctx context.Context, s *iscsi.Session) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+// logOutQuietly ends a session that nothing depends on.
+func logOutQuietly(ctx context.Context, s *iscsi.Session) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quietLogoutTimeout)
 	defer cancel()
 	_ = s.Logout(ctx)
 }
@@ -48,27 +48,27 @@ func portalGroup(s *iscsi.Session) string { return s.Keys().Get("TargetPortalGro
 
 // dial logs every queue in on p, and probes the LUN. It sends no other command.
 func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
-	defer d.settleDoubt()
+	defer d.endSuspicion()
 	l := newLink(p)
-	g, err := d.join(ctx, l)
+	a, err := d.join(ctx, l)
 	vendor := d.vendor(l)
-	if d.weigh(g, vendor, err == nil) {
+	if d.judgePowerOn(a, vendor, err == nil) {
 		// Not a logout: the target must see what it saw before the last login.
-		l.reset(errGreetingInDoubt)
+		l.reset(errLoginRepeated)
 		l = newLink(p)
-		if g, err = d.join(ctx, l); g.powerOn {
-			d.habit = habitAlways
+		if a, err = d.join(ctx, l); a.powerOn {
+			d.reporting = reportsEverySession
 		} else {
-			d.weigh(g, vendor, false)
+			d.judgePowerOn(a, vendor, false)
 			d.poweredOn()
 		}
 	}
 	for err == nil && len(l.sessions) < len(d.queues) {
-		g, err = d.join(ctx, l)
+		a, err = d.join(ctx, l)
 		// A new ISID hears of a power-on of long ago. A recent one has ended the first session.
-		first := unit{session: l.sessions[0], address: l.found.address, notice: d.keepLoss}
-		if !g.powerOn || d.cache.dirty() && ready(ctx, first) != nil {
-			d.weigh(g, vendor, false)
+		first := unit{session: l.sessions[0], address: l.found.address, notice: d.persistLoss}
+		if !a.powerOn || d.cache.dirty() && ready(ctx, first) != nil {
+			d.judgePowerOn(a, vendor, false)
 		}
 	}
 	if err != nil {
@@ -78,10 +78,10 @@ func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
 	return l, nil
 }
 
-var errGreetingInDoubt = errors.New("the login is repeated, to see whether the target tells every session of a power-on")
+var errLoginRepeated = errors.New("the login is repeated, to see whether the target tells every session of a power-on")
 
 // join adds the session of the next queue to l.
-func (d *Disk) join(ctx context.Context, l *link) (g greeting, err error) {
+func (d *Disk) join(ctx context.Context, l *link) (a firstAnswer, err error) {
 	queue := len(l.sessions)
 	cfg := d.cfg.Session
 	cfg.ISID, cfg.Limits.Memory = d.sessions().isid(queue), d.arena.Bytes()
@@ -92,7 +92,7 @@ func (d *Disk) join(ctx context.Context, l *link) (g greeting, err error) {
 	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(sense) }
 	s, err := iscsi.Login(ctx, l.path.dialer, cfg)
 	if err != nil {
-		return g, err
+		return a, err
 	}
 	l.sessions = append(l.sessions, s)
 	defer func(born time.Time) {
@@ -101,22 +101,22 @@ func (d *Disk) join(ctx context.Context, l *link) (g greeting, err error) {
 		}
 	}(time.Now())
 	// What the LUN says before it is probed is no news, except for lost writes.
-	g.onPowerOn = func() { d.doubtCache(l) }
-	u := unit{session: s, notice: d.keepLoss, greeting: &g}
+	a.onPowerOn = func() { d.suspectLoss(l) }
+	u := unit{session: s, notice: d.persistLoss, first: &a}
 	if queue == 0 {
 		l.group = portalGroup(s)
 		err = l.found.probe(ctx, u, d.cfg.LUN)
-		return g, err
+		return a, err
 	}
 	// A redirect can send each login somewhere else.
 	var f findings
 	if err := f.identify(ctx, u, d.cfg.LUN, awaitReady); err != nil {
-		return g, err
+		return a, err
 	}
 	if portalGroup(s) != l.group || f.identity() != l.found.identity() || f.address != l.found.address {
-		return g, errors.New("the sessions of the queues ended up in different portal groups or at different LUNs; use one queue")
+		return a, errors.New("the sessions of the queues ended up in different portal groups or at different LUNs; use one queue")
 	}
-	return g, nil
+	return a, nil
 }
 
 // limits returns what all of the link's sessions can carry.
@@ -182,5 +182,5 @@ func (d *Disk) admit(ctx context.Context, l *link) error {
 	case d.format.mode.FUA && !f.mode.FUA && f.mode.HasCaching:
 		return errors.New("the LUN no longer takes the FUA bit; log out and in again")
 	}
-	return d.fenceDoubts(ctx, l)
+	return d.fenceWritesInDoubt(ctx, l)
 }

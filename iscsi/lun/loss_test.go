@@ -206,7 +206,7 @@ func (g *greeter) after(t *testing.T, d *disk, act func(*iscsitest.Conn) bool) e
 func hangUp(*iscsitest.Conn) bool { return false }
 func everySession(int32) bool     { return true }
 
-func TestFreeBSDsGreetingFailsNoFlush(t *testing.T) {
+func TestFreeBSDsPowerOnAtLoginFailsNoFlush(t *testing.T) {
 	for _, vendor := range []string{"FREEBSD", "TrueNAS", "FreeNAS"} {
 		for _, queues := range []int{1, 3} {
 			synctest.Test(t, func(t *testing.T) {
@@ -227,7 +227,7 @@ func TestFreeBSDsGreetingFailsNoFlush(t *testing.T) {
 	}
 }
 
-func TestPowerOnAfterFreeBSDsGreetingStillFailsTheFlush(t *testing.T) {
+func TestPowerOnAfterFreeBSDsFirstStillFailsTheFlush(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := &greeter{dev: newDevice(), tells: everySession}
 		g.dev.vendor = "FREEBSD"
@@ -243,7 +243,7 @@ func TestPowerOnAfterFreeBSDsGreetingStillFailsTheFlush(t *testing.T) {
 	})
 }
 
-func TestAnotherVendorsGreetingCountsUnlessEverySessionGetsIt(t *testing.T) {
+func TestAnotherVendorsPowerOnCountsUnlessEverySessionGetsIt(t *testing.T) {
 	for _, tc := range []struct {
 		name   string
 		tells  func(int32) bool
@@ -253,7 +253,7 @@ func TestAnotherVendorsGreetingCountsUnlessEverySessionGetsIt(t *testing.T) {
 		{"every session", everySession, []bool{false, false}, 4},
 		{"first contact, and then a power loss", func(n int32) bool { return n <= 2 }, []bool{true, false}, 4},
 		{"one power loss after another", func(n int32) bool { return n > 1 }, []bool{true, true}, 3},
-		{"a habit that ends", func(n int32) bool { return n != 4 }, []bool{false, false, true}, 5},
+		{"every session but one", func(n int32) bool { return n != 4 }, []bool{false, false, true}, 5},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			g := &greeter{dev: newDevice(), tells: tc.tells}

@@ -67,7 +67,7 @@ func newDisk(cfg Config) (*Disk, error) {
 		distrusted: make(chan error, 1),
 		pathNews:   newSignal(),
 		changed:    newSignal(),
-		doubts:     map[string]bool{},
+		unfenced:   map[string]bool{},
 		moved:      make(chan struct{}),
 	}
 	for range max(cfg.Queues, 1) {
@@ -85,9 +85,9 @@ func newDisk(cfg Config) (*Disk, error) {
 			d.cache.failed()
 		}
 		if !was.ReadOnly && !was.Fenced {
-			d.doubts[was.PortalGroup] = true
+			d.unfenced[was.PortalGroup] = true
 			if len(d.paths) > 1 && was.Sessions.Queues == 0 { // with their names, they are ended by logins
-				d.doubts["any"] = true
+				d.unfenced["any"] = true
 			}
 		}
 	}
@@ -145,7 +145,7 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
 		return nil, err
 	}
 	if err = d.adopt(l); err == nil {
-		err = d.fenceDoubts(ctx, l)
+		err = d.fenceWritesInDoubt(ctx, l)
 	}
 	if err != nil {
 		l.logOut(ctx)

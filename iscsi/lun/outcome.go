@@ -64,7 +64,7 @@ func (q *queue) refused(c *command) {
 			if c.Write {
 				d.inDoubt.Store(true)
 			}
-			q.stranded(c)
+			q.keepForNextLink(c)
 		} else {
 			q.again.Push(c)
 		}
@@ -74,8 +74,8 @@ func (q *queue) refused(c *command) {
 	d.notice(sense)
 	bad := c.refused(sense)
 	switch {
-	case spoilsLink(sense):
-		q.stranded(c)
+	case needsNewLogin(sense):
+		q.keepForNextLink(c)
 	case bad != nil && c.op == block.OpRead && c.refusal == nil && d.format.piType != pi.None:
 		d.format.reread(c, bad)
 		q.again.Push(c)
@@ -88,20 +88,20 @@ func (q *queue) refused(c *command) {
 		q.throttle.full(q.inFlight)
 		q.retry(c, 0)
 	default:
-		q.putOff(c)
+		q.retryOrFail(c)
 	}
 }
 
-// stranded keeps c for the next link.
-func (q *queue) stranded(c *command) {
-	if c.losses++; c.losses == 1 {
+// keepForNextLink keeps c for the next link.
+func (q *queue) keepForNextLink(c *command) {
+	if c.linkLosses++; c.linkLosses == 1 {
 		c.lostAt = time.Now()
 	}
 	q.retry(c, 0)
 }
 
-// putOff repeats c if the target's refusal may pass, or finds another way, or fails it.
-func (q *queue) putOff(c *command) {
+// retryOrFail repeats c if the target's refusal may pass, or finds another way, or fails it.
+func (q *queue) retryOrFail(c *command) {
 	switch pause, again := c.next(c.Err); {
 	case again:
 		q.retry(c, pause)
@@ -153,9 +153,9 @@ const (
 	codeInquiryChanged scsi.Code = 0x3f03
 )
 
-// spoilsLink reports whether sense calls for a new login and probe before any
+// needsNewLogin reports whether sense calls for a new login and probe before any
 // more I/O: the volume may be another one now, or the path takes no commands.
-func spoilsLink(sense scsi.Sense) bool {
+func needsNewLogin(sense scsi.Sense) bool {
 	if sense.Key == scsi.KeyUnitAttention {
 		return sense.Code == codeMediumChanged || sense.Code == codeInquiryChanged
 	}
@@ -166,7 +166,7 @@ func spoilsLink(sense scsi.Sense) bool {
 func (d *Disk) notice(sense scsi.Sense) {
 	d.noticeLoss(sense)
 	switch {
-	case spoilsLink(sense):
+	case needsNewLogin(sense):
 		d.distrust(sense)
 	case sense.Key != scsi.KeyUnitAttention:
 	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged,

@@ -56,8 +56,8 @@ const (
 	// pollInterval is how often a watcher asks for its path's access state.
 	pollInterval = 5 * time.Second
 	// steadyAfter is how long a better path must be up before I/O returns to it,
-	// and spurnFor how long it is left alone after that has failed.
-	steadyAfter, spurnFor = 5 * time.Second, time.Minute
+	// and holdDownTime how long it is left alone after that has failed.
+	steadyAfter, holdDownTime = 5 * time.Second, time.Minute
 )
 
 // better reports whether p is to be preferred to other.
@@ -126,7 +126,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 		return err
 	}
 	l := &link{sessions: []*iscsi.Session{s}}
-	defer farewell(ctx, s)
+	defer logOutQuietly(ctx, s)
 	f := &l.found
 	if err := f.identify(opening, unit{session: s}, d.cfg.LUN); err != nil {
 		return err

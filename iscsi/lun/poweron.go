@@ -22,24 +22,24 @@ func isAlwaysPoweredOn(vendor string) bool {
 // vendor returns the LUN's, even if the probe of l has not come that far.
 func (d *Disk) vendor(l *link) string { return cmp.Or(l.found.inquiry.Vendor, d.Info().Vendor) }
 
-// greeting is how a LUN answers the first command of a session.
-type greeting struct {
+// firstAnswer is how a LUN answers the first command of a session.
+type firstAnswer struct {
 	heard     bool // that command has been answered
 	powerOn   bool
 	onPowerOn func()
 }
 
 // hear takes the target's answer to a command, and reports whether that was a
-// power-on which belongs to the greeting.
-func (g *greeting) hear(op scsi.Opcode, sense scsi.Sense) bool {
-	if g == nil || g.heard {
+// power-on in the first answer.
+func (a *firstAnswer) hear(op scsi.Opcode, sense scsi.Sense) bool {
+	if a == nil || a.heard {
 		return false
 	}
 	// These two pass a unit attention by (SAM-5, 5.14).
-	g.heard = op != scsi.OpInquiry && op != scsi.OpReportLUNs
+	a.heard = op != scsi.OpInquiry && op != scsi.OpReportLUNs
 	if isPowerOn(sense) {
-		g.powerOn = true
-		g.onPowerOn()
+		a.powerOn = true
+		a.onPowerOn()
 	}
 	return isPowerOn(sense)
 }
@@ -48,41 +48,41 @@ func isPowerOn(sense scsi.Sense) bool {
 	return sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn
 }
 
-// habit is what a target has shown of its greetings.
-type habit uint8
+// powerOnReporting is what a target has shown of when it reports a power-on.
+type powerOnReporting uint8
 
 const (
-	habitUnknown  habit = iota // every session so far was told of a power-on
-	habitAlways                // also one that followed another at once
-	habitTruthful              // some session was not
+	reportingUnknown    powerOnReporting = iota // every session so far was told of a power-on
+	reportsEverySession                         // also one that followed another at once
+	reportsOnce                                 // some session was not
 )
 
-// doubtCache has Info tell of a loss until the greeting is weighed. The target will
+// suspectLoss has Info tell of a loss until the power-on is judged. The target will
 // not repeat it to a takeover, should this process die first.
-func (d *Disk) doubtCache(l *link) {
-	if d.cache.dirty() && d.habit != habitAlways && !isAlwaysPoweredOn(d.vendor(l)) {
+func (d *Disk) suspectLoss(l *link) {
+	if d.cache.dirty() && d.reporting != reportsEverySession && !isAlwaysPoweredOn(d.vendor(l)) {
 		d.weighing.Store(true)
 		d.changes.tell()
 	}
 }
 
-func (d *Disk) settleDoubt() {
+func (d *Disk) endSuspicion() {
 	if d.weighing.Swap(false) {
 		d.changes.note()
 	}
 }
 
-// weigh decides what a greeting says about the cache. It reports whether that takes
-// a second session: a real power-on is told once, and a habit shows again. Only
+// judgePowerOn decides what a first answer says about the cache. It reports whether that takes
+// a second session: a real power-on is told once, and a false one again. Only
 // dial calls it, and only one dial runs at a time.
-func (d *Disk) weigh(g greeting, vendor string, mayRepeat bool) (repeat bool) {
+func (d *Disk) judgePowerOn(a firstAnswer, vendor string, mayRepeat bool) (repeat bool) {
 	switch {
-	case !g.powerOn:
-		if g.heard {
-			d.habit = habitTruthful
+	case !a.powerOn:
+		if a.heard {
+			d.reporting = reportsOnce
 		}
-	case isAlwaysPoweredOn(vendor), d.habit == habitAlways:
-	case d.habit == habitUnknown && mayRepeat && d.cache.dirty():
+	case isAlwaysPoweredOn(vendor), d.reporting == reportsEverySession:
+	case d.reporting == reportingUnknown && mayRepeat && d.cache.dirty():
 		return true
 	default:
 		d.poweredOn()
@@ -108,9 +108,9 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 	}
 }
 
-// keepLoss is noticeLoss for a caller that can wait. A target tells of a loss once,
+// persistLoss is noticeLoss for a caller that can wait. A target tells of a loss once,
 // so Config.Changed has it before the next command shows that it was heard.
-func (d *Disk) keepLoss(sense scsi.Sense) {
+func (d *Disk) persistLoss(sense scsi.Sense) {
 	before := d.cache.losses.Load()
 	if d.noticeLoss(sense); d.cache.losses.Load() != before {
 		d.changes.tell()

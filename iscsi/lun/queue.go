@@ -290,8 +290,8 @@ func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
 		q.session, q.address, q.failure = s, address, nil
 		q.throttle = newThrottle(depthOf(s))
 		for range q.again.Len() {
-			if c := q.again.Pop(); c.losses >= maxLosses && time.Since(c.lostAt) > q.disk.cfg.RecoveryTimeout {
-				q.failed(c, fmt.Errorf("it was sent %d times, and each time %w", c.losses, c.Err))
+			if c := q.again.Pop(); c.linkLosses >= maxLosses && time.Since(c.lostAt) > q.disk.cfg.RecoveryTimeout {
+				q.failed(c, fmt.Errorf("it was sent %d times, and each time %w", c.linkLosses, c.Err))
 			} else {
 				q.again.Push(c)
 			}

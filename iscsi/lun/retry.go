@@ -16,8 +16,8 @@ const (
 	abortRetries = 5
 	// maxLosses is how often a command is sent at least, if each time its link is lost.
 	maxLosses = 3
-	// patience is how long a command is repeated while the target says "later".
-	patience = 2 * time.Minute
+	// maxRetryTime is how long a command is repeated while the target says "later".
+	maxRetryTime = 2 * time.Minute
 
 	firstPause, longestPause = 5 * time.Millisecond, time.Second
 )
@@ -36,7 +36,7 @@ func (r *retrier) next(err error) (pause time.Duration, again bool) {
 	status, _ := errors.AsType[iscsi.StatusError](err)
 	r.tries++
 	switch {
-	case isNews(sense) && r.tries <= promptRetries:
+	case isAttention(sense) && r.tries <= promptRetries:
 		return 0, true
 	case sense.Key == scsi.KeyAbortedCommand && sense.Code.PIField() == 0,
 		scsi.Status(status) == scsi.StatusTaskAborted:
@@ -48,7 +48,7 @@ func (r *retrier) next(err error) (pause time.Duration, again bool) {
 	}
 	pause = min(max(r.waited, firstPause), longestPause)
 	r.waited += pause
-	return pause, r.waited <= patience
+	return pause, r.waited <= maxRetryTime
 }
 
 // isFinalRefusal reports whether err is an answer of the target that another try would not change.
@@ -59,8 +59,8 @@ func isFinalRefusal(err error) bool {
 	return (hasSense || hasStatus) && !again
 }
 
-// isNews reports whether sense is about something other than the command, which did not run.
-func isNews(sense scsi.Sense) bool { return sense.Key == scsi.KeyUnitAttention || sense.Deferred }
+// isAttention reports whether sense is about something other than the command, which did not run.
+func isAttention(sense scsi.Sense) bool { return sense.Key == scsi.KeyUnitAttention || sense.Deferred }
 
 func meansLater(sense scsi.Sense, status scsi.Status) bool {
 	const busyWithOperation, allocatingSpace, shortOfResources = 0x0407, 0x0414, 0x5503
@@ -68,7 +68,7 @@ func meansLater(sense scsi.Sense, status scsi.Status) bool {
 	case scsi.CodeBecomingReady, scsi.CodeALUATransition, busyWithOperation, allocatingSpace, shortOfResources:
 		return true
 	}
-	return isNews(sense) || status == scsi.StatusBusy || status == scsi.StatusTaskSetFull
+	return isAttention(sense) || status == scsi.StatusBusy || status == scsi.StatusTaskSetFull
 }
 
 func isLost(err error) bool {

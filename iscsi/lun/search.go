@@ -40,9 +40,9 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 			return l
 		}
 		if p == first { // its watcher may not have noticed yet
-			d.spurn(p, err, attemptTimeout+d.cfg.Session.PingInterval+d.cfg.Session.PingTimeout)
+			d.holdDown(p, err, attemptTimeout+d.cfg.Session.PingInterval+d.cfg.Session.PingTimeout)
 		} else {
-			d.spurn(p, err, spurnFor)
+			d.holdDown(p, err, holdDownTime)
 		}
 		// Errors that differ only in a port number must not fill the log.
 		if ctx.Err() == nil && (time.Since(told) > time.Minute || needsOperator(err) && !warned) {
@@ -66,7 +66,7 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 		return nil, nil, nil
 	}
 	// With a write in doubt it is worth a try even if its watcher is down too.
-	if first != nil && !tried[first] && (first.State == PathReady || len(d.doubts) > 0) {
+	if first != nil && !tried[first] && (first.State == PathReady || len(d.unfenced) > 0) {
 		if p = first; d.bestPath(map[*path]bool{first: true}) != nil {
 			ctx, cancel := context.WithTimeout(ctx, secondChance)
 			return p, ctx, cancel
@@ -80,8 +80,8 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 	}
 }
 
-// spurn records a failed try on p, and keeps I/O from returning to it for a while.
-func (d *Disk) spurn(p *path, err error, while time.Duration) {
+// holdDown records a failed try on p, and keeps I/O from returning to it for a while.
+func (d *Disk) holdDown(p *path, err error, while time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.paths) == 1 {

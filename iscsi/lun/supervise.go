@@ -15,8 +15,8 @@ import (
 const (
 	// attemptTimeout bounds the orderly end of a link, and is the default of Config.LoginTimeout.
 	attemptTimeout = 15 * time.Second
-	// farewellTimeout bounds a logout that nothing depends on.
-	farewellTimeout = time.Second
+	// quietLogoutTimeout bounds a logout that nothing depends on.
+	quietLogoutTimeout = time.Second
 )
 
 var errBetterPath = errors.New("a better path is ready")
@@ -27,7 +27,7 @@ func (d *Disk) supervise(ctx context.Context, l *link) {
 	var futile backoff // for links that end before they have served anything
 	for l != nil {
 		born, before := time.Now(), d.Stats().served()
-		orderly, cause := d.hold(ctx, l)
+		orderly, cause := d.awaitEnd(ctx, l)
 		if ctx.Err() != nil {
 			return
 		}
@@ -49,8 +49,8 @@ func (d *Disk) supervise(ctx context.Context, l *link) {
 	}
 }
 
-// hold waits until l has ended, or until it should be left in order.
-func (d *Disk) hold(ctx context.Context, l *link) (orderly bool, cause error) {
+// awaitEnd waits until l has ended, or until it should be left in order.
+func (d *Disk) awaitEnd(ctx context.Context, l *link) (orderly bool, cause error) {
 	alive, stop := l.anyEnd(ctx)
 	defer stop()
 	for {
@@ -112,7 +112,7 @@ func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
 	}
 	d.directs.Wait()
 	if d.inDoubt.Swap(false) {
-		d.doubts[l.group] = true
+		d.unfenced[l.group] = true
 	}
 	select {
 	case <-d.distrusted: // it was about l
@@ -133,7 +133,7 @@ func (d *Disk) flushBeforeLeaving(ctx context.Context, l *link) {
 	if !d.cache.dirty() {
 		return
 	}
-	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.keepLoss}, d.cache.written.Load()
+	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.persistLoss}, d.cache.written.Load()
 	if d.holding() { // a flush of another volume would vouch for nothing
 		if f := new(findings); f.probe(ctx, u, d.cfg.LUN) != nil || d.recognize(f) != nil {
 			return

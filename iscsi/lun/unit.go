@@ -22,8 +22,8 @@ type unit struct {
 	// shared says that the session carries requests too, so that a context which
 	// ends must not close it, and notice must not block.
 	shared bool
-	// greeting, if set, gets the session's first answer in place of notice, should that be a power-on.
-	greeting *greeting
+	// first, if set, gets the session's first answer in place of notice, should that be a power-on.
+	first *firstAnswer
 	// holding, if set, says when a command must not be repeated yet. It then fails with a heldError.
 	holding func() bool
 }
@@ -44,7 +44,7 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		}
 		sense, _ := errors.AsType[scsi.Sense](err)
 		pause, again := r.next(err)
-		if !again || u.shared && spoilsLink(sense) {
+		if !again || u.shared && needsNewLogin(sense) {
 			return err
 		}
 		select {
@@ -81,8 +81,8 @@ func (u unit) try(ctx context.Context, t *iscsi.Task) error {
 
 func (u unit) hear(t *iscsi.Task, err error) {
 	sense, refused := errors.AsType[scsi.Sense](err)
-	greeted := (err == nil || refused) && u.greeting.hear(t.CDB.Opcode(), sense)
-	if refused && !greeted && u.notice != nil {
+	taken := (err == nil || refused) && u.first.hear(t.CDB.Opcode(), sense)
+	if refused && !taken && u.notice != nil {
 		u.notice(sense)
 	}
 }

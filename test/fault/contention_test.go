@@ -71,14 +71,14 @@ func lockOf(stack []uintptr) string {
 
 // waitsSoFar returns how often a goroutine has slept for each lock.
 func waitsSoFar() map[string]int64 {
-	var records []runtime.BlockProfileRecord
+	var samples []runtime.BlockProfileRecord
 	n, ok := runtime.MutexProfile(nil)
 	for !ok {
-		records = make([]runtime.BlockProfileRecord, n+64)
-		n, ok = runtime.MutexProfile(records)
+		samples = make([]runtime.BlockProfileRecord, n+64)
+		n, ok = runtime.MutexProfile(samples)
 	}
 	waits := map[string]int64{}
-	for _, r := range records[:n] {
+	for _, r := range samples[:n] {
 		waits[lockOf(r.Stack())] += r.Count
 	}
 	return waits

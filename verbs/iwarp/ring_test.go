@@ -13,12 +13,12 @@ func TestRingKeepsOrderAcrossItsEnd(t *testing.T) {
 			t.Fatalf("with %d elements, empty is %v and full is %v", pushed-popped, r.empty(), r.full())
 		}
 		if r.empty() || !r.full() && random.IntN(2) == 0 {
-			slot := r.push()
-			if *slot != 0 {
-				t.Fatalf("a new element holds %d", *slot)
+			item := r.push()
+			if *item != 0 {
+				t.Fatalf("a new element holds %d", *item)
 			}
 			pushed++
-			*slot = pushed
+			*item = pushed
 			continue
 		}
 		if popped++; *r.front() != popped {

@@ -44,7 +44,7 @@ func (p *peer) fetch(w verbs.Window) []byte {
 	return p.tagged(2)
 }
 
-func TestRule02ValidRegionCannotBeReused(t *testing.T) {
+func TestValidRegionCannotBeReused(t *testing.T) {
 	e, p := connected(t, testSide())
 	r, w := e.Register(0, verbstest.Source(junk))
 	next := verbstest.Source(huge)
@@ -56,7 +56,7 @@ func TestRule02ValidRegionCannotBeReused(t *testing.T) {
 	wantCause(t, e, "finished while its key")
 }
 
-func TestRule03OldTagMissesTheNextBuffer(t *testing.T) {
+func TestOldTagMissesTheNextBuffer(t *testing.T) {
 	e, p := connected(t, testSide())
 	buf := make([]byte, len(junk))
 	m := verbstest.Sink(buf)
@@ -74,14 +74,14 @@ func TestRule03OldTagMissesTheNextBuffer(t *testing.T) {
 	wantSame(t, "memory", buf, make([]byte, len(junk)))
 }
 
-func TestRule04MapAloneGrantsNothing(t *testing.T) {
+func TestMapAloneGrantsNothing(t *testing.T) {
 	e, p := connected(t, testSide())
 	_, w := e.Map(0, verbstest.Source(junk))
 	p.send(readSeg(1, w.Key, w.Base, w.Len))
 	p.expectTerminate("0100")
 }
 
-func TestRule05ChainRunsInOrder(t *testing.T) {
+func TestChainRunsInOrder(t *testing.T) {
 	e, p := connected(t, testSide())
 	previous, old := e.Register(0, verbstest.Source(junk))
 	r, w := e.Map(1, verbstest.Source(rampBlock()))
@@ -93,13 +93,13 @@ func TestRule05ChainRunsInOrder(t *testing.T) {
 	e.WantNothing()
 }
 
-func TestRule06UnsignalledFailureNamesItsID(t *testing.T) {
+func TestUnsignalledFailureNamesItsID(t *testing.T) {
 	e, _ := connected(t, testSide())
 	e.Do(verbs.WR{Op: verbs.OpSend, ID: 41}, verbs.WR{Op: verbs.OpInvalidate, Region: e.Regions()[0], ID: 42})
 	wantCause(t, e, "work request 42 failed")
 }
 
-func TestRule07OneKeyCoversDataAndTuples(t *testing.T) {
+func TestOneKeyCoversDataAndTuples(t *testing.T) {
 	wire := append(rampBlock(), rampTuple...)
 	t.Run("insert", func(t *testing.T) {
 		e, p := connected(t, testSide())
@@ -130,7 +130,7 @@ func TestRule07OneKeyCoversDataAndTuples(t *testing.T) {
 	})
 }
 
-func TestRule08SignatureLengthCountsWireBytes(t *testing.T) {
+func TestSignatureLengthCountsWireBytes(t *testing.T) {
 	e, p := connected(t, testSide())
 	_, w := e.Register(0, protected(verbstest.Source(make([]byte, 300*512))))
 	if w.Len != 300*520 || w.Mapped != 300*512 {
@@ -141,7 +141,7 @@ func TestRule08SignatureLengthCountsWireBytes(t *testing.T) {
 	p.expectTerminate("0101")
 }
 
-func TestRule09MapFromOffset(t *testing.T) {
+func TestMapFromOffset(t *testing.T) {
 	e, p := connected(t, testSide())
 	m := verbstest.Source([]byte("skip:one "), []byte("two "), nil, []byte("three"))
 	m.Offset = 5
@@ -149,7 +149,7 @@ func TestRule09MapFromOffset(t *testing.T) {
 	wantSame(t, "the window", p.fetch(w), []byte("one two three"))
 }
 
-func TestRule10MapReportsWhereItStopped(t *testing.T) {
+func TestMapReportsWhereItStopped(t *testing.T) {
 	side := testSide()
 	side.Config.RegionLen = 8
 	e, p := connected(t, side)
@@ -164,7 +164,7 @@ func TestRule10MapReportsWhereItStopped(t *testing.T) {
 	p.expectTerminate("0101")
 }
 
-func TestRule13ReadWithInvalidateClosesTheSink(t *testing.T) {
+func TestReadWithInvalidateClosesTheSink(t *testing.T) {
 	e, p := connected(t, testSide())
 	buf := make([]byte, len(junk))
 	r, w := e.Register(0, verbstest.Sink(buf))
@@ -179,7 +179,7 @@ func TestRule13ReadWithInvalidateClosesTheSink(t *testing.T) {
 	wantSame(t, "memory", buf, junk)
 }
 
-func TestRule14BaseIsTheRegionsOwn(t *testing.T) {
+func TestBaseIsTheRegionsOwn(t *testing.T) {
 	e, _ := connected(t, testSide())
 	_, a := e.Map(0, verbstest.Source(junk))
 	_, b := e.Map(0, verbstest.Source(huge))
@@ -191,7 +191,7 @@ func TestRule14BaseIsTheRegionsOwn(t *testing.T) {
 	}
 }
 
-func TestRule15FullQueueRefusesThePost(t *testing.T) {
+func TestFullQueueRefusesThePost(t *testing.T) {
 	e, p := connected(t, testSide())
 	r, _ := e.Map(0, verbstest.Source(junk))
 	chain := slices.Repeat([]verbs.WR{{Op: verbs.OpRegister, Region: r}, {Op: verbs.OpInvalidate, Region: r}}, 8)
@@ -205,7 +205,7 @@ func TestRule15FullQueueRefusesThePost(t *testing.T) {
 	_ = p.expectEnd()
 }
 
-func TestRule16CreditsReturnWithoutASignal(t *testing.T) {
+func TestCreditsReturnWithoutASignal(t *testing.T) {
 	e, p := connected(t, testSide())
 	r, w := e.Register(0, verbstest.Sink(make([]byte, 1)))
 	e.Do(readWR(r, 0)) // even behind a Read that is never answered
@@ -219,7 +219,7 @@ func TestRule16CreditsReturnWithoutASignal(t *testing.T) {
 	e.WantNothing()
 }
 
-func TestRule22FailedRegistrationEndsTheLink(t *testing.T) {
+func TestFailedRegistrationEndsTheLink(t *testing.T) {
 	e, p := connected(t, testSide())
 	r, _ := e.Register(0, verbstest.Source(junk))
 	e.Do(verbs.WR{Op: verbs.OpRegister, Region: r}, signalled(verbstest.Send(nil), 1))
@@ -231,7 +231,7 @@ func TestRule22FailedRegistrationEndsTheLink(t *testing.T) {
 	}
 }
 
-func TestRule25MapRefusesWhatCannotWork(t *testing.T) {
+func TestMapRefusesWhatCannotWork(t *testing.T) {
 	e, _ := connected(t, testSide())
 	list := [][]byte{rampBlock()}
 	for name, m := range map[string]verbs.Mapping{
@@ -246,7 +246,7 @@ func TestRule25MapRefusesWhatCannotWork(t *testing.T) {
 	}
 }
 
-func TestRule26UnreachableIsToldApart(t *testing.T) {
+func TestUnreachableIsToldApart(t *testing.T) {
 	// A port that is bound, so that it stays ours, but does not listen.
 	fd := must(syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0))
 	defer syscall.Close(fd)
@@ -266,7 +266,7 @@ func TestRule26UnreachableIsToldApart(t *testing.T) {
 	}
 }
 
-func TestRule27DepthsAreClampedBeforeNarrowing(t *testing.T) {
+func TestDepthsAreClampedBeforeNarrowing(t *testing.T) {
 	for depth, want := range map[int]string{
 		-1: "0000 0000", 0: "0000 0000", 1: "0001 0001", 100: "0040 0064",
 		256: "0080 0080", 0x3fff: "0080 0080", 1 << 16: "0080 0080",
@@ -279,7 +279,7 @@ func TestRule27DepthsAreClampedBeforeNarrowing(t *testing.T) {
 	}
 }
 
-func TestRule28IPv4AndIPv6WithZones(t *testing.T) {
+func TestIPv4AndIPv6WithZones(t *testing.T) {
 	for _, host := range []string{"127.0.0.1", "::1", "::1%lo"} {
 		l := verbstest.Listen(t, Provider{}, net.JoinHostPort(host, "0"))
 		addr := l.Addr().(*net.TCPAddr)
@@ -293,7 +293,7 @@ func TestRule28IPv4AndIPv6WithZones(t *testing.T) {
 	}
 }
 
-func TestRule29EverySendFindsAReceive(t *testing.T) {
+func TestEverySendFindsAReceive(t *testing.T) {
 	side := testSide()
 	side.Config.Receives = 1
 	e, p := connected(t, side)

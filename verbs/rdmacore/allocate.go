@@ -12,10 +12,10 @@ const (
 	// spareReceives stand in for those that one poll takes out, so the peer finds a
 	// receive even if the Handler answers before the batch is posted again.
 	spareReceives = ibv.PollBatch
-	// maxSendSlots limits the Sends that are with the device. Each is there for one
+	// maxSendBuffers limits the Sends that are with the device. Each is there for one
 	// round trip, and the others wait in memory that is not pinned.
-	maxSendSlots = 64
-	cacheLine    = 64
+	maxSendBuffers = 64
+	cacheLine      = 64
 	// queueEntryLen allows for the queues, which an adapter pins too.
 	queueEntryLen = 512
 )
@@ -37,7 +37,7 @@ func (c *conn) allocate() (err error) {
 		}
 	}
 	// After a failure every request completes, signalled or not.
-	if c.cq, err = c.context.NewCQ(c.deviceSlots() + c.receives); err != nil {
+	if c.cq, err = c.context.NewCQ(c.deviceEntries() + c.receives); err != nil {
 		return err
 	}
 	if c.qp, err = c.context.NewQP(c.id, c.cq, c.cfg.SendQueue, c.receives); err != nil {
@@ -59,21 +59,21 @@ func (c *conn) open() (*ibv.Context, error) {
 	return c.id.Open()
 }
 
-// deviceSlots returns the length of the device's send queue.
-func (c *conn) deviceSlots() int {
+// deviceEntries returns the length of the device's send queue.
+func (c *conn) deviceEntries() int {
 	if c.mode == signatureKeys {
-		return c.cfg.SendQueue * ibv.SignatureSlots
+		return c.cfg.SendQueue * ibv.SignatureEntries
 	}
 	return c.cfg.SendQueue
 }
 
 func (c *conn) reserveMemory() error {
 	cfg := &c.cfg
-	c.receives, c.sendSlots = cfg.Receives+spareReceives, min(maxSendSlots, cfg.SendQueue/4+1)
+	c.receives, c.sendBuffers = cfg.Receives+spareReceives, min(maxSendBuffers, cfg.SendQueue/4+1)
 	c.receiveStride, c.sendStride = roundUp(cfg.ReceiveLen, cacheLine), roundUp(cfg.SendLen, cacheLine)
-	messages := roundUp(c.receives*c.receiveStride+c.sendSlots*c.sendStride, pageSize)
+	messages := roundUp(c.receives*c.receiveStride+c.sendBuffers*c.sendStride, pageSize)
 	buffers := cfg.Regions * roundUp(cfg.RegionLen, pageSize)
-	need := messages + buffers + (c.deviceSlots()+c.receives)*queueEntryLen
+	need := messages + buffers + (c.deviceEntries()+c.receives)*queueEntryLen
 	if c.mode == PerIO {
 		need += cfg.Regions * pageSize // a buffer in the arena may start anywhere in a page
 	}
@@ -114,9 +114,9 @@ func (c *conn) receiveBuffer(i int) []byte {
 	return c.messages.mem[i*c.receiveStride:][:c.cfg.ReceiveLen]
 }
 
-// sendSlot returns the memory of the connection's nth Send.
-func (c *conn) sendSlot(n uint64) []byte {
-	return c.messages.mem[c.receives*c.receiveStride+int(n%uint64(c.sendSlots))*c.sendStride:][:c.cfg.SendLen]
+// sendBuffer returns the memory of the connection's nth Send.
+func (c *conn) sendBuffer(n uint64) []byte {
+	return c.messages.mem[c.receives*c.receiveStride+int(n%uint64(c.sendBuffers))*c.sendStride:][:c.cfg.SendLen]
 }
 
 // releaseKeys takes the caller's memory away from the device, and the device

@@ -30,7 +30,7 @@ type conn struct {
 	messages                  span // the receives, then the Sends
 	buffers                   span // one for each region
 	arena                     span // the start of cfg.Memory
-	receives, sendSlots       int
+	receives, sendBuffers     int
 	receiveStride, sendStride int
 
 	live     chan struct{}   // closed once the handshake has succeeded

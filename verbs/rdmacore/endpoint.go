@@ -60,7 +60,7 @@ func (p Provider) newEndpoint(id *ibv.ID, request *verbs.Params) (_ *endpoint, e
 	}
 	if e.mode == signatureKeys {
 		e.caps.Registration = "signature-key"
-		e.caps.MaxSendQueue /= ibv.SignatureSlots
+		e.caps.MaxSendQueue /= ibv.SignatureEntries
 	}
 	e.locked.takeShare(&e.caps, request != nil)
 	return e, nil

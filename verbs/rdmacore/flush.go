@@ -22,7 +22,7 @@ func (c *conn) flush() {
 	}
 	for ; q.started < q.Len() && q.onDevice < c.cfg.SendQueue; q.started++ {
 		req, number := q.At(q.started), q.first+uint64(q.started)
-		if req.spilled && !c.moveToSlot(req) {
+		if req.spilled && !c.moveToPinned(req) {
 			break
 		}
 		if err := c.start(req, number); err != nil {
@@ -59,12 +59,12 @@ func (c *conn) fence(req *request) {
 	}
 }
 
-func (c *conn) moveToSlot(req *request) bool {
-	if !c.slotIsFree(req.send) {
+func (c *conn) moveToPinned(req *request) bool {
+	if !c.sendBufferIsFree(req.send) {
 		return false
 	}
 	c.queue.spare = append(c.queue.spare, req.message)
-	req.message, req.spilled = append(c.sendSlot(req.send)[:0], req.message...), false
+	req.message, req.spilled = append(c.sendBuffer(req.send)[:0], req.message...), false
 	return true
 }
 

@@ -96,7 +96,7 @@ func (c *conn) account(batch []ibv.Completion) (good int) {
 			}
 		}
 	}
-	stalled := c.queue.onDevice == c.cfg.SendQueue || !c.slotIsFree(c.queue.sends)
+	stalled := c.queue.onDevice == c.cfg.SendQueue || !c.sendBufferIsFree(c.queue.sends)
 	c.completed = c.retire(c.completed[:0])
 	if stalled {
 		c.flush()

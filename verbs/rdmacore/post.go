@@ -18,11 +18,11 @@ type sendQueue struct {
 	started  int    // how many, from the oldest, have been started
 	finished uint64 // the device is done with all below this number but Reads
 	fenced   bool   // a request that we did ourselves had a fence
-	onDevice int    // slots of the device's queue that are taken
+	onDevice int    // entries of the device's queue that are taken
 
-	// Sends are numbered too, and take turns in the pinned slots.
+	// Sends are numbered too, and take turns in the pinned buffers.
 	sends, sendsDone uint64
-	spare            [][]byte // for Sends that find their slot taken
+	spare            [][]byte // for Sends that find their pinned buffer taken
 }
 
 // request is a work request in the queue.
@@ -38,7 +38,7 @@ type request struct {
 
 	send    uint64 // the number of a Send
 	message []byte
-	spilled bool // message is a spare buffer, not yet the slot
+	spilled bool // message is a spare buffer, not yet the pinned one
 }
 
 func (c *conn) Post(chain []verbs.WR) error {
@@ -88,10 +88,10 @@ func (c *conn) copyMessage(req *request, parts [][]byte) error {
 	if n > c.cfg.SendLen {
 		return fmt.Errorf("a Send of %d bytes is longer than the connection's %d", n, c.cfg.SendLen)
 	}
-	req.send, req.spilled = q.sends, !c.slotIsFree(q.sends)
+	req.send, req.spilled = q.sends, !c.sendBufferIsFree(q.sends)
 	q.sends++
 	if !req.spilled {
-		req.message = c.sendSlot(req.send)[:0]
+		req.message = c.sendBuffer(req.send)[:0]
 	} else if last := len(q.spare) - 1; last >= 0 {
 		req.message, q.spare = q.spare[last][:0], q.spare[:last]
 	}
@@ -101,7 +101,9 @@ func (c *conn) copyMessage(req *request, parts [][]byte) error {
 	return nil
 }
 
-func (c *conn) slotIsFree(send uint64) bool { return send-c.queue.sendsDone < uint64(c.sendSlots) }
+func (c *conn) sendBufferIsFree(send uint64) bool {
+	return send-c.queue.sendsDone < uint64(c.sendBuffers)
+}
 
 func (c *conn) Kick() {
 	c.mu.Lock()

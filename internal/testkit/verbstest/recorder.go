@@ -56,12 +56,12 @@ func (r *Recorder) enter(event bool) {
 }
 
 // leave records the outcome of a call, and wakes the test.
-func (r *Recorder) leave(record func()) {
+func (r *Recorder) leave(note func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.inCalls--
-	if record != nil {
-		record()
+	if note != nil {
+		note()
 	}
 	select {
 	case r.changed <- struct{}{}:

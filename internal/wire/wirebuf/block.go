@@ -5,8 +5,8 @@ import "github.com/iserctl/iserctl/pi"
 // maxBlockSize is the largest size that pi.Params.Validate accepts.
 const maxBlockSize = 4096
 
-// record settles the next n blocks, whose checks gave res.
-func (v *View) record(res pi.Result, n int) {
+// count settles the next n blocks, whose checks gave res.
+func (v *View) count(res pi.Result, n int) {
 	if v.result.OK() && !res.OK() {
 		v.result.First = res.First
 		v.result.First.Block += v.settled

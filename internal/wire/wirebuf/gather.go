@@ -43,7 +43,7 @@ func (v *View) gatherBlocks(dst []byte, block int) int {
 	res := pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst},
 		pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples})
 	if counts {
-		v.record(res, n)
+		v.count(res, n)
 	}
 	return n * v.wireStride
 }
@@ -71,6 +71,6 @@ func (v *View) checksStored() bool { return v.sig.Memory != pi.DataOnly && !v.in
 // checkStored checks the unsettled blocks below end, if that is Gather's work.
 func (v *View) checkStored(end int) {
 	for v.checksStored() && v.settled < end {
-		v.record(v.verify(v.settled), 1)
+		v.count(v.verify(v.settled), 1)
 	}
 }

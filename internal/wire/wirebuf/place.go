@@ -74,7 +74,7 @@ func (v *View) placeBlocks(src []byte, block int) int {
 	res := pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples},
 		pi.Buffer{Layout: v.wireLayout(), Data: src[:n*v.wireStride]})
 	if !v.deferred {
-		v.record(res, n)
+		v.count(res, n)
 	}
 	return n * v.wireStride
 }
@@ -90,7 +90,7 @@ func (v *View) placePart(src []byte, block, at int) {
 func (v *View) settleArrived() {
 	for (v.settled+1)*v.wireStride <= v.arrived.filled {
 		if v.sig.Wire {
-			v.record(v.verify(v.settled), 1)
+			v.count(v.verify(v.settled), 1)
 			continue
 		}
 		var t [pi.TupleLen]byte

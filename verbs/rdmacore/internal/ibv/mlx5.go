@@ -11,9 +11,9 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// SignatureSlots is the most slots of a send queue that one Configure takes:
+// SignatureEntries is the most entries of a send queue that one Configure takes:
 // its own, and one for each domain with a signature.
-const SignatureSlots = 3
+const SignatureEntries = 3
 
 // OpenForSignatures is Open for a Context that has SignatureKeys. It fails if
 // the device cannot do T10 protection information for both block sizes.
@@ -62,7 +62,7 @@ func (c *Context) createSignatureQP(plain *C.struct_ibv_qp_init_attr) (*C.struct
 		send_ops_flags: C.IBV_QP_EX_WITH_SEND | C.IBV_QP_EX_WITH_SEND_WITH_INV | C.IBV_QP_EX_WITH_LOCAL_INV |
 			C.IBV_QP_EX_WITH_RDMA_WRITE | C.IBV_QP_EX_WITH_RDMA_READ,
 	}
-	attr.cap.max_send_wr *= SignatureSlots
+	attr.cap.max_send_wr *= SignatureEntries
 	attr.cap.max_inline_data = 512 // a key's layout and signature travel inline
 	qp, errno := C.call_mlx5dv_create_qp(c.context, &attr, &C.struct_mlx5dv_qp_init_attr{
 		comp_mask:      C.MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS | C.MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,

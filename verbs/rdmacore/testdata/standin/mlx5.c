@@ -78,7 +78,7 @@ static void configure(struct mlx5dv_qp_ex *dv, struct mlx5dv_mkey *mkey, uint8_t
 	require(qp, !key->valid || qp->state == IBV_QPS_ERR, "only a free key is configured");
 	require(qp, !key->error.err_type || fault("sticky error"), "a key's error is read before its next use");
 	require(qp, mkey->lkey == key->value || key->create_flags & MLX5DV_MKEY_INIT_ATTR_FLAGS_UPDATE_TAG, "a new tag needs UPDATE_TAG");
-	qp->setters = setters, qp->slots = 1, qp->wr_id = qp->ex.wr_id, qp->wr_flags = qp->ex.wr_flags;
+	qp->setters = setters, qp->entries = 1, qp->wr_id = qp->ex.wr_id, qp->wr_flags = qp->ex.wr_flags;
 	key->value = mkey->lkey;
 	if (attr->conf_flags & MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR)
 		key->block = 0;
@@ -128,7 +128,7 @@ static void set_signature(struct mlx5dv_qp_ex *dv, const struct mlx5dv_sig_block
 	require(qp, !attr->mem || (attr->flags & MLX5DV_SIG_BLOCK_ATTR_FLAG_COPY_MASK && attr->copy_mask == 0xff), "the stand-in passes whole tuples");
 	key->block = attr->wire->block_size == MLX5DV_BLOCK_SIZE_512 ? 512 : 4096;
 	key->in_memory = attr->mem, key->dif = *dif, key->check_mask = attr->check_mask;
-	qp->slots += 1 + key->in_memory;
+	qp->entries += 1 + key->in_memory;
 	note('=', "signature");
 }
 
@@ -140,7 +140,7 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	qp->building = false;
 	require(qp, !qp->setters && qp->has_layout, "all setters that were announced are called");
 	require(qp, (key->block && key->in_memory) == (key->tuples != NULL), "memory has tuples if its domain has a signature");
-	if (qp->error || fault("ibv_wr_complete") || !take_slots(qp, qp->slots))
+	if (qp->error || fault("ibv_wr_complete") || !take_entries(qp, qp->entries))
 		return EINVAL;
 	if (key->block)
 		key->length += key->length / key->block * 8;

@@ -167,8 +167,8 @@ static unsigned execute(struct qp *qp, struct ibv_send_wr *wr)
 	return status;
 }
 
-// take_slots takes slots that only the polling of a later completion gives back.
-bool take_slots(struct qp *qp, int n)
+// take_entries takes entries that only the polling of a later completion gives back.
+bool take_entries(struct qp *qp, int n)
 {
 	qp->posted += n;
 	return rule(qp->state >= IBV_QPS_RTS && qp->posted - qp->freed <= qp->cap.max_send_wr, "the send queue is ready, and has room");
@@ -189,7 +189,7 @@ int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **b
 	struct qp *qp = (struct qp *)ibv;
 	rule(!qp->building, "ibv_post_send is not called between ibv_wr_start and ibv_wr_complete");
 	for (; wr; *bad = wr = wr->next) {
-		if (!take_slots(qp, 1))
+		if (!take_entries(qp, 1))
 			return ENOMEM;
 		struct ibv_send_wr *next = wr->next;
 		if (fault("late read") && wr->opcode == IBV_WR_RDMA_READ && next && !(next->send_flags & IBV_SEND_FENCE))

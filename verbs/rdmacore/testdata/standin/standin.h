@@ -85,7 +85,7 @@ struct qp {
 	struct ibv_qp_cap cap;
 	unsigned state;
 	struct qp *peer;
-	uint64_t posted, freed; // slots of the send queue
+	uint64_t posted, freed; // entries of the send queue
 	struct posted_receive *receives;
 	uint64_t receives_posted, receives_taken;
 	struct ibv_send_wr late; // a Read that a Send has overtaken
@@ -94,7 +94,7 @@ struct qp {
 	// The request between wr_start and wr_complete.
 	bool building, has_layout;
 	struct key *configured;
-	int setters, slots, error;
+	int setters, entries, error;
 	uint64_t wr_id;
 	unsigned wr_flags;
 };
@@ -102,7 +102,7 @@ struct qp {
 struct ibv_context *ibv_open_device(struct ibv_device *device);
 struct qp *new_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_qp_cap cap);
 struct qp *find_qp(uint32_t number);
-bool take_slots(struct qp *qp, int n);
+bool take_entries(struct qp *qp, int n);
 void finish(struct qp *qp, uint64_t id, unsigned flags, unsigned status);
 int post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 void finish_late_read(struct qp *qp);

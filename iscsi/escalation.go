@@ -14,14 +14,14 @@ const (
 	// maxAborted is how many commands may be aborted on one connection. Each costs
 	// the Linux iSER target a receive buffer for good, and a new login mends that.
 	maxAborted = controlPDUs / 2
-	// rescueTag plus its function is the ITT of a rescue's request. No call has it.
-	rescueTag = pdu.NoTag &^ 0xff
+	// escalationTag plus its function is the ITT of an escalation's request. No call has it.
+	escalationTag = pdu.NoTag &^ 0xff
 )
 
-// rescue is the escalation for an overdue command: ABORT TASK, then LOGICAL UNIT
-// RESET, then the end of the session. While it lasts no command is sent, so a
-// reset covers exactly those that are in flight. The session's mutex guards it.
-type rescue struct {
+// escalation deals with an overdue command: ABORT TASK, then LOGICAL UNIT RESET,
+// then the end of the session. While it lasts no command is sent, so a reset
+// covers exactly those that are in flight. The session's mutex guards it.
+type escalation struct {
 	function uint8 // of the request that is under way; 0 if there is none
 	due      tick
 	victim   slot
@@ -30,28 +30,28 @@ type rescue struct {
 	aborted  int           // commands so far
 }
 
-func (r *rescue) failure(why string) error {
-	return fmt.Errorf("the target did not answer a command within %v, and %s", r.timeout, why)
+func (e *escalation) failure(why string) error {
+	return fmt.Errorf("the target did not answer a command within %v, and %s", e.timeout, why)
 }
 
-// checkCommands starts or escalates a rescue. The caller holds s.mu, and kicks.
+// checkCommands starts an escalation, or takes its next step. The caller holds s.mu, and kicks.
 func (s *Session) checkCommands() error {
-	r := &s.rescue
-	if r.function != 0 {
+	e := &s.escalation
+	if e.function != 0 {
 		switch {
-		case s.now <= r.due:
-		case r.function == pdu.FunctionAbortTask:
+		case s.now <= e.due:
+		case e.function == pdu.FunctionAbortTask:
 			s.manage(pdu.FunctionLUNReset, resetTimeout)
 		default:
-			return r.failure("did not answer task management either")
+			return e.failure("did not answer task management either")
 		}
 		return nil
 	}
 	for _, sl := range s.slots {
 		if sl.task != nil && s.now > sl.due {
-			r.victim, r.lun, r.timeout = sl, sl.task.LUN, sl.task.timeout()
-			if r.aborted >= maxAborted {
-				return r.failure("too many were aborted already")
+			e.victim, e.lun, e.timeout = sl, sl.task.LUN, sl.task.timeout()
+			if e.aborted >= maxAborted {
+				return e.failure("too many were aborted already")
 			}
 			s.manage(pdu.FunctionAbortTask, abortTimeout)
 			break
@@ -68,23 +68,23 @@ func management(h *pdu.Header, function uint8, lun scsi.LUN) {
 }
 
 func (s *Session) manage(function uint8, timeout time.Duration) {
-	r, h := &s.rescue, &s.header
-	r.function, r.due = function, s.now+tick(timeout)
-	management(h, function, r.lun)
+	e, h := &s.escalation, &s.header
+	e.function, e.due = function, s.now+tick(timeout)
+	management(h, function, e.lun)
 	if function == pdu.FunctionAbortTask {
-		h.Set(pdu.ReferencedITT, r.victim.itt)
-		h.Set(pdu.RefCmdSN, r.victim.cmdSN)
+		h.Set(pdu.ReferencedITT, e.victim.itt)
+		h.Set(pdu.RefCmdSN, e.victim.cmdSN)
 	}
 	h.SetImmediate()
-	h.Set(pdu.ITT, rescueTag|uint32(function))
+	h.Set(pdu.ITT, escalationTag|uint32(function))
 	s.number(h)
 	s.mover.Send(h, nil)
 }
 
-// managed takes the response to a rescue's request, and ends the commands that
+// managed takes the response to an escalation's request, and ends the commands that
 // the target has given up, with the status TASK ABORTED.
 func (s *Session) managed(response *pdu.Header) error {
-	gone, err := s.rescued(response)
+	gone, err := s.takeOutcome(response)
 	for _, itt := range gone {
 		h := *response // for its sequence numbers
 		h[0], h[1] = byte(pdu.OpResponse), pdu.FlagFinal
@@ -95,36 +95,36 @@ func (s *Session) managed(response *pdu.Header) error {
 	return err
 }
 
-func (s *Session) rescued(response *pdu.Header) (gone []uint32, err error) {
+func (s *Session) takeOutcome(response *pdu.Header) (gone []uint32, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, outcome := &s.rescue, response.Response()
+	e, outcome := &s.escalation, response.Response()
 	s.observe(response)
-	if r.function == 0 || response.Get(pdu.ITT) != rescueTag|uint32(r.function) {
+	if e.function == 0 || response.Get(pdu.ITT) != escalationTag|uint32(e.function) {
 		return nil, nil // the abort's, after we gave up on it
 	}
-	reset := r.function == pdu.FunctionLUNReset
+	reset := e.function == pdu.FunctionLUNReset
 	switch {
 	case outcome == pdu.FunctionComplete, outcome == pdu.FunctionNoTask && !reset:
 	case reset:
-		return nil, r.failure(fmt.Sprintf("refused to reset the LUN (response %d)", outcome))
+		return nil, e.failure(fmt.Sprintf("refused to reset the LUN (response %d)", outcome))
 	default:
 		s.manage(pdu.FunctionLUNReset, resetTimeout)
 		return nil, nil
 	}
 	for i := range s.slots {
-		if sl := &s.slots[i]; sl.task != nil && (sl.itt == r.victim.itt || reset && sl.task.LUN == r.lun) {
+		if sl := &s.slots[i]; sl.task != nil && (sl.itt == e.victim.itt || reset && sl.task.LUN == e.lun) {
 			gone = append(gone, sl.itt)
 			sl.due = s.now + tick(abortTimeout) // time for its key to die
 		}
 	}
-	if r.aborted += len(gone); r.aborted > maxAborted {
-		return nil, r.failure("the reset aborted too many to go on")
+	if e.aborted += len(gone); e.aborted > maxAborted {
+		return nil, e.failure("the reset aborted too many to go on")
 	}
 	if reset {
-		r.aborted = maxAborted // no second rescue, which a late answer to the abort could be taken for
+		e.aborted = maxAborted // no second escalation, which a late answer to the abort could be taken for
 	}
-	r.function = 0
+	e.function = 0
 	s.dispatch()
 	return gone, nil
 }

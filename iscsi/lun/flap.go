@@ -10,23 +10,23 @@ import (
 const (
 	// shortSession outlasts the other's pause between two logins.
 	shortSession = 2 * time.Second
-	// rivalAfter is how many short sessions in a row are no accident.
-	rivalAfter = 4
+	// flapsToReport is how many short sessions in a row are no accident.
+	flapsToReport = 4
 )
 
-// rivalry is the memory for that. It belongs to whoever finds the next link.
-type rivalry struct {
+// flaps counts the sessions that ended so. It belongs to whoever finds the next link.
+type flaps struct {
 	short int
 	told  time.Time
 }
 
 // sessionLost notes that a session whose login ended at born was cut off.
 func (d *Disk) sessionLost(p *path, born time.Time) {
-	r := &d.rivalry
+	r := &d.flaps
 	if r.short++; time.Since(born) > shortSession {
 		r.short = 0
 	}
-	if r.short < rivalAfter || time.Since(r.told) < time.Minute {
+	if r.short < flapsToReport || time.Since(r.told) < time.Minute {
 		return
 	}
 	r.told = time.Now()

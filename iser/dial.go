@@ -1,6 +1,3 @@
-// Package iser is the iSER datamover (RFC 7145): it carries iSCSI PDUs in RDMA
-// Sends, and lets the target move each command's data through a key that serves
-// that command alone.
 package iser
 
 import (

@@ -1,5 +1,3 @@
-// Package mem holds the memory of the I/O path: the arena that buffers come
-// from, and the pool of regions whose keys expose them to a peer.
 package mem
 
 import (

@@ -15,14 +15,17 @@ var errCacheLost = errors.New("writes may be lost: the target was powered on bef
 // If it loses power with some, each client's next flush must fail: it cannot keep
 // its promise.
 type cache struct {
-	written atomic.Uint64 // acknowledged writes without FUA
-	losses  atomic.Uint64 // how often some were lost
+	volatile atomic.Bool   // some probe found that an acknowledged write can be lost
+	written  atomic.Uint64 // acknowledged writes without FUA
+	losses   atomic.Uint64 // how often some were lost
 
 	mu      sync.Mutex
-	flushed uint64 // of those, how many are durable or written off
-	clients map[block.Owner]*client
-	others  client // the owners that have not joined
-	joins   uint64
+	flushed uint64 // of written, how many are durable or written off
+	// suspected says that a new session was told of a power-on, which may be a loss.
+	suspected bool
+	clients   map[block.Owner]*client
+	others    client // the owners that have not joined
+	joins     uint64
 	// lost is a loss for whoever comes next: a client that joins, or the others.
 	lost bool
 	// A writer that has left may come back, and must then hear what happened. So
@@ -63,6 +66,21 @@ func (c *cache) leave(owner block.Owner, how block.Departure) {
 	if how.Wrote && who.unaware || how.MissedFlush && who.told {
 		c.lost, c.tellAfter, c.others.unaware = true, c.joins, true
 	}
+}
+
+// wrote counts a write that the target has acknowledged.
+func (c *cache) wrote(durable bool) {
+	if !durable && c.volatile.Load() {
+		c.written.Add(1)
+	}
+}
+
+// setSuspected returns the value that it replaces.
+func (c *cache) setSuspected(suspected bool) (was bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	was, c.suspected = c.suspected, suspected
+	return was
 }
 
 // poweredOn records that the target's cache is gone, and reports whether it held writes.
@@ -113,6 +131,15 @@ func (c *cache) hasLoss() bool {
 		}
 	}
 	return c.lost
+}
+
+// mayHaveLoss is hasLoss with a suspected one. A suspicion ends only after its loss
+// is recorded, so it is looked at first.
+func (c *cache) mayHaveLoss() bool {
+	c.mu.Lock()
+	suspected := c.suspected
+	c.mu.Unlock()
+	return suspected || c.hasLoss()
 }
 
 // takeLoss reports a loss to the owner of a flush, once, and whether that is news for hasLoss.

@@ -4,9 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/iserctl/iserctl/block"
 )
+
+// shutdown is what Close has to stop and to wait for.
+type shutdown struct {
+	stop       context.CancelFunc // ends the background goroutines
+	background sync.WaitGroup
+
+	writers sync.WaitGroup // the calls of Do that change blocks
+	begun   bool           // no more of those may begin; the Disk's mutex guards it
+
+	once sync.Once
+	err  error
+}
 
 // Close refuses new requests, waits for the pending ones, flushes and logs out.
 // When ctx ends it gives up: pending requests fail, and the connection is reset.
@@ -14,9 +27,9 @@ import (
 //
 // The arena is freed unless buffers are still on loan.
 func (d *Disk) Close(ctx context.Context) error {
-	d.closeOnce.Do(func() {
-		d.closeErr = d.drainAndFlush(ctx)
-		d.stop()
+	d.shutdown.once.Do(func() {
+		d.shutdown.err = d.drainAndFlush(ctx)
+		d.shutdown.stop()
 		// A rescan waits for its command, and only the end of the link cuts that short.
 		d.mu.Lock()
 		early := d.link
@@ -24,7 +37,7 @@ func (d *Disk) Close(ctx context.Context) error {
 		if early != nil {
 			early.logOut(ctx)
 		}
-		d.background.Wait()
+		d.shutdown.background.Wait()
 		last := d.link
 		d.fail(Closed, block.ErrShutdown)
 		if last != nil {
@@ -34,25 +47,26 @@ func (d *Disk) Close(ctx context.Context) error {
 		for _, q := range d.queues {
 			<-q.drain()
 		}
+		writeInDoubt := d.health.linkEnded()
 		d.mu.Lock()
-		d.info.Fenced = len(d.unfenced) == 0 && !d.inDoubt.Load()
+		d.info.Fenced = len(d.recovery.unfenced) == 0 && !writeInDoubt
 		d.info.Flushed = !d.cache.dirty()
 		d.mu.Unlock()
 		d.changes.close()
 		d.events.close()
 		_ = d.arena.Close() // with buffers on loan, leaking is the safe choice
 	})
-	return d.closeErr
+	return d.shutdown.err
 }
 
 // drainAndFlush waits for the pending requests, and makes all writes durable.
 func (d *Disk) drainAndFlush(ctx context.Context) error {
 	d.mu.Lock()
-	d.closing = true
+	d.shutdown.begun = true
 	d.mu.Unlock()
 	written := make(chan struct{})
 	go func() {
-		d.writers.Wait() // which the end of the Disk cuts short
+		d.shutdown.writers.Wait() // which the end of the Disk cuts short
 		close(written)
 	}()
 	drained := []<-chan struct{}{written}

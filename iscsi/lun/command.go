@@ -14,22 +14,22 @@ import (
 
 // job is a request on its way through a queue.
 type job struct {
-	req     *block.Request
-	op      block.Op // of the commands to cut next; a flush can follow a write
-	cut     int64    // bytes of the request that have become commands
-	waiting bool     // more commands are to be cut
-	pending int      // commands that were cut and have not ended
-	losses  uint64   // cache.losses when the request came
-	started int64    // by the stopwatch
-	repeats int      // how often it started over because of a loss
-	err     error    // of the first command that failed
+	req         *block.Request
+	op          block.Op // of the commands to cut next; a flush can follow a write
+	cut         int64    // bytes of the request that have become commands
+	waiting     bool     // more commands are to be cut
+	pending     int      // commands that were cut and have not ended
+	cacheLosses uint64   // cache.losses when it last started
+	started     int64    // by the stopwatch
+	repeats     int      // how often it started over because of a loss
+	err         error    // of the first command that failed
 
 	data, tuples cursor // behind what is cut, if the request has those lists
 }
 
 // rewind puts j at the start of its request.
-func (j *job) rewind(losses uint64) {
-	j.op, j.cut, j.waiting, j.losses = j.req.Op, 0, true, losses
+func (j *job) rewind(cacheLosses uint64) {
+	j.op, j.cut, j.waiting, j.cacheLosses = j.req.Op, 0, true, cacheLosses
 	j.data, j.tuples = cursor(j.req.Data), cursor(j.req.PI.Tuples)
 }
 

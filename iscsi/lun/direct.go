@@ -13,21 +13,21 @@ import (
 // direct runs f on the link once its volume is confirmed, waiting through a recovery
 // like a request. If the link is lost meanwhile, f runs again only if it may.
 func (d *Disk) direct(ctx context.Context, repeatable bool, f func(*link) error) error {
-	return d.onLink(ctx, repeatable, d.holding, f)
+	return d.onLink(ctx, repeatable, d.health.trusted, f)
 }
 
 // onLink is direct with a choice of what to wait for.
-func (d *Disk) onLink(ctx context.Context, repeatable bool, wait func() bool, f func(*link) error) error {
+func (d *Disk) onLink(ctx context.Context, repeatable bool, ready func() bool, f func(*link) error) error {
 	const tries = 3
 	var spent *link
 	for try, heldBack := 1, 0; ; {
-		l, err := d.awaitLink(ctx, spent, wait)
+		l, err := d.awaitLink(ctx, spent, ready)
 		if err != nil {
 			return err
 		}
 		err = f(l)
 		if isLost(err) && !repeatable {
-			d.inDoubt.Store(true)
+			d.health.lostWrite()
 		}
 		d.directs.Done()
 		sense, _ := errors.AsType[scsi.Sense](err)
@@ -47,11 +47,11 @@ func (d *Disk) onLink(ctx context.Context, repeatable bool, wait func() bool, f 
 }
 
 // awaitLink returns a link other than spent, counted in d.directs.
-func (d *Disk) awaitLink(ctx context.Context, spent *link, wait func() bool) (*link, error) {
+func (d *Disk) awaitLink(ctx context.Context, spent *link, ready func() bool) (*link, error) {
 	for {
 		d.mu.Lock()
 		l, moved, state, failure := d.link, d.moved, d.state, d.failure
-		if l != nil && l != spent && !wait() {
+		if l != nil && l != spent && ready() {
 			d.directs.Add(1)
 			d.mu.Unlock()
 			return l, nil
@@ -75,8 +75,8 @@ func (d *Disk) confirmed(ctx context.Context, l *link) bool {
 		d.mu.Lock()
 		current, moved := d.link == l, d.moved
 		d.mu.Unlock()
-		if !d.holding() || !current {
-			return !d.holding()
+		if d.health.trusted() || !current {
+			return d.health.trusted()
 		}
 		select {
 		case <-moved:
@@ -117,13 +117,13 @@ func (d *Disk) ReadUnchecked(ctx context.Context, lba uint64, data, tuples []byt
 // Rescan asks the LUN about itself again, and takes on its size if it has grown.
 // The Disk does the same when the target announces a change.
 func (d *Disk) Rescan(ctx context.Context) (Info, error) {
-	err := d.onLink(ctx, true, d.suspect.Load, func(l *link) error {
+	err := d.onLink(ctx, true, d.health.usable, func(l *link) error {
 		var f findings
 		if err := f.probe(ctx, d.sharedUnit(l), d.cfg.LUN); err != nil {
 			return err
 		}
 		if err := d.recognize(&f); err != nil {
-			d.distrust(err)
+			d.health.distrust(err)
 			return err
 		}
 		d.update(&f)
@@ -134,7 +134,7 @@ func (d *Disk) Rescan(ctx context.Context) (Info, error) {
 
 // update takes on what may change about the volume: a larger size, and a write cache.
 func (d *Disk) update(f *findings) {
-	if (f.mode.WriteCache || !f.mode.HasCaching) && !d.mayCache.Swap(true) {
+	if (f.mode.WriteCache || !f.mode.HasCaching) && !d.cache.volatile.Swap(true) {
 		d.changes.note()
 	}
 	size := f.size()
@@ -153,14 +153,14 @@ func (d *Disk) rescanWhenTold(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.changed:
+		case <-d.health.probeDue:
 		}
-		unsure := d.unsure.Load()
+		announced := d.health.unanswered()
 		if _, err := d.Rescan(ctx); err != nil {
-			if d.unsure.Load() != 0 { // else a new link has had its own probe
-				d.distrust(fmt.Errorf("probe the LUN after a unit attention: %w", err))
+			if d.health.unanswered() != 0 { // else a new link has had its own probe
+				d.health.distrust(fmt.Errorf("probe the LUN after a unit attention: %w", err))
 			}
-		} else if d.unsure.CompareAndSwap(unsure, 0) { // else another rescan is due
+		} else if d.health.confirm(announced) { // else another rescan is due
 			d.mu.Lock()
 			d.move()
 			d.mu.Unlock()

@@ -1,9 +1,3 @@
-// Package lun presents a SCSI logical unit as a block.Disk. It probes the LUN,
-// splits requests to fit the target, keeps protection information on every block
-// that crosses the wire, and carries I/O over lost connections and failed paths.
-//
-// A command is sent again, or failed and followed by others, only once the
-// session that had it is fenced and the LUN is known to be the same volume.
 package lun
 
 import (
@@ -30,27 +24,18 @@ type Disk struct {
 	events   *reporter
 	changes  *changes
 
+	// These guard themselves, and the steady path takes no lock for them.
+	health      *health
 	cache       cache
 	size        atomic.Int64
 	turn        atomic.Uint64 // spreads requests over the queues
-	reconnects  atomic.Uint64
 	noWriteSame atomic.Bool   // the target has failed one
-	inDoubt     atomic.Bool   // the link lost a write that it had sent
-	suspect     atomic.Bool   // the link must carry nothing more
-	unsure      atomic.Uint64 // unit attentions after which no probe has confirmed the volume
-	mayCache    atomic.Bool   // some probe found that an acknowledged write can be lost
-	weighing    atomic.Bool   // a new session was told of a power-on, which may be a loss
+	reconnects  atomic.Uint64
+	pathNews    signal // wakes the supervisor
 
-	// These wake the background goroutines.
-	distrusted chan error
-	pathNews   signal
-	changed    signal
+	recovery recovery
 
-	// These belong to Open, and then to the supervisor.
-	unfenced  map[string]bool // the portal groups that may still run a write
-	reporting powerOnReporting
-	flaps     flaps
-
+	// mu guards these, and the state of each path. It is never taken under a queue's.
 	mu      sync.Mutex
 	link    *link // nil while there is none
 	state   State
@@ -59,13 +44,8 @@ type Disk struct {
 	info    Info
 	keys    iscsi.Keys
 	directs sync.WaitGroup // the calls of direct on link
-	writers sync.WaitGroup // the calls of Do that change blocks
-	closing bool           // no more of those may begin
 
-	stop       context.CancelFunc
-	background sync.WaitGroup
-	closeOnce  sync.Once
-	closeErr   error
+	shutdown shutdown
 }
 
 var (
@@ -78,7 +58,7 @@ func (d *Disk) Info() Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	info := d.info
-	info.Size, info.WriteCache, info.WritesLost = d.size.Load(), d.mayCache.Load(), d.weighing.Load() || d.cache.hasLoss()
+	info.Size, info.WriteCache, info.WritesLost = d.size.Load(), d.cache.volatile.Load(), d.cache.mayHaveLoss()
 	return info
 }
 
@@ -131,17 +111,12 @@ func (d *Disk) use(l *link) {
 	d.mu.Unlock()
 	d.update(&l.found)
 	d.changes.tell() // a takeover must know the path before a write goes down it
-	d.suspect.Store(false)
-	d.unsure.Store(0)
+	d.health.newLink()
 	d.setLink(l, Running)
 	for i, q := range d.queues {
 		q.start(l.sessions[i], l.found.address)
 	}
 }
-
-// holding reports whether the link may lead to another volume now. Then no command
-// is sent, and none counts as done.
-func (d *Disk) holding() bool { return d.suspect.Load() || d.unsure.Load() != 0 }
 
 // fail ends all I/O with err, now and until the next link.
 func (d *Disk) fail(state State, err error) {

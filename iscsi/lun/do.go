@@ -27,16 +27,16 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 		if err := d.beginWrite(); err != nil {
 			return err
 		}
-		defer d.writers.Done()
+		defer d.shutdown.writers.Done()
 	}
 	return d.direct(ctx, !writes && !t.Write, func(l *link) error {
 		u, covers := d.sharedUnit(l), d.cache.written.Load()
-		u.holding = d.holding
+		u.mayRepeat = d.health.trusted
 		if err := u.do(ctx, t); err != nil {
 			return err
 		}
 		if rw, _ := t.CDB.RW(); writes {
-			d.wrote(rw.FUA && d.format.mode.FUA)
+			d.cache.wrote(rw.FUA && d.format.mode.FUA)
 		}
 		if !d.confirmed(ctx, l) {
 			return errUnconfirmed
@@ -54,10 +54,10 @@ func (d *Disk) beginWrite() error {
 	switch {
 	case d.geometry.ReadOnly:
 		return block.ErrReadOnly
-	case d.closing:
+	case d.shutdown.begun:
 		return block.ErrShutdown
 	}
-	d.writers.Add(1)
+	d.shutdown.writers.Add(1)
 	return nil
 }
 

@@ -59,7 +59,7 @@ func (d *Disk) Fence(ctx context.Context, old Earlier) error {
 	if old.Queues < 1 || old.Queues > MaxQueues {
 		return fmt.Errorf("a LUN can have had 1 to %d queues, not %d", MaxQueues, old.Queues)
 	}
-	l, err := d.awaitLink(ctx, nil, d.holding)
+	l, err := d.awaitLink(ctx, nil, d.health.trusted)
 	if err != nil {
 		return err
 	}
@@ -177,9 +177,9 @@ func (d *Disk) groupOf(ctx context.Context, p iscsi.Dialer) (string, error) {
 // have ended the sessions in their own portal group. For any other, the old connection
 // was reset, and a LOGICAL UNIT RESET ends what the target holds from it.
 func (d *Disk) fenceWritesInDoubt(ctx context.Context, l *link) (err error) {
-	switch here := d.unfenced[l.group]; {
-	case len(d.unfenced) == 0:
-	case len(d.unfenced) == 1 && here:
+	switch here := d.recovery.unfenced[l.group]; {
+	case len(d.recovery.unfenced) == 0:
+	case len(d.recovery.unfenced) == 1 && here:
 		err = d.awaitOlderCommands(ctx, l)
 	default:
 		if err = l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
@@ -187,7 +187,7 @@ func (d *Disk) fenceWritesInDoubt(ctx context.Context, l *link) (err error) {
 		}
 	}
 	if err == nil {
-		clear(d.unfenced)
+		clear(d.recovery.unfenced)
 	}
 	return err
 }

@@ -22,7 +22,7 @@ type flaps struct {
 
 // sessionLost notes that a session whose login ended at born was cut off.
 func (d *Disk) sessionLost(p *path, born time.Time) {
-	r := &d.flaps
+	r := &d.recovery.flaps
 	if r.short++; time.Since(born) > shortSession {
 		r.short = 0
 	}

@@ -57,7 +57,7 @@ func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
 		l.reset(errLoginRepeated)
 		l = newLink(p)
 		if a, err = d.join(ctx, l); a.powerOn {
-			d.reporting = reportsEverySession
+			d.recovery.reporting = reportsEverySession
 		} else {
 			d.judgePowerOn(a, vendor, false)
 			d.poweredOn()

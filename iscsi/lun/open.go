@@ -34,12 +34,12 @@ func Open(ctx context.Context, cfg Config) (*Disk, error) {
 	}
 	d.use(l)
 
-	ctx, d.stop = context.WithCancel(context.Background())
-	d.background.Go(func() { d.supervise(ctx, l) })
-	d.background.Go(func() { d.rescanWhenTold(ctx) })
+	ctx, d.shutdown.stop = context.WithCancel(context.Background())
+	d.shutdown.background.Go(func() { d.supervise(ctx, l) })
+	d.shutdown.background.Go(func() { d.rescanWhenTold(ctx) })
 	if len(d.paths) > 1 {
 		for _, p := range d.paths {
-			d.background.Go(func() { d.watch(ctx, p) })
+			d.shutdown.background.Go(func() { d.watch(ctx, p) })
 		}
 	}
 	return d, nil
@@ -61,14 +61,13 @@ func newDisk(cfg Config) (*Disk, error) {
 		cfg.Session.InitiatorName = was.Sessions.InitiatorName // targets differ on whether the case matters
 	}
 	d := &Disk{
-		cfg:        cfg,
-		arena:      arena,
-		events:     newReporter(cfg.Events),
-		distrusted: make(chan error, 1),
-		pathNews:   newSignal(),
-		changed:    newSignal(),
-		unfenced:   map[string]bool{},
-		moved:      make(chan struct{}),
+		cfg:      cfg,
+		arena:    arena,
+		events:   newReporter(cfg.Events),
+		health:   newHealth(),
+		pathNews: newSignal(),
+		recovery: recovery{unfenced: map[string]bool{}},
+		moved:    make(chan struct{}),
 	}
 	for range max(cfg.Queues, 1) {
 		d.queues = append(d.queues, &queue{disk: d})
@@ -85,9 +84,9 @@ func newDisk(cfg Config) (*Disk, error) {
 			d.cache.failed()
 		}
 		if !was.ReadOnly && !was.Fenced {
-			d.unfenced[was.PortalGroup] = true
+			d.recovery.unfenced[was.PortalGroup] = true
 			if len(d.paths) > 1 && was.Sessions.Queues == 0 { // with their names, they are ended by logins
-				d.unfenced["any"] = true
+				d.recovery.unfenced["any"] = true
 			}
 		}
 	}

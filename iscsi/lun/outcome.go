@@ -9,24 +9,6 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// done takes a command back from the session and decides what becomes of it.
-func (q *queue) done(c *command) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.inFlight--
-	q.throttle.returned(c)
-	if c.Err != nil {
-		q.refused(c)
-	} else if q.disk.holding() {
-		q.retry(c, 0)
-	} else if err := c.verify(); err != nil || c.refusal != nil {
-		q.failed(c, err)
-	} else {
-		q.succeeded(c)
-	}
-	q.pump()
-}
-
 func (q *queue) succeeded(c *command) {
 	d := q.disk
 	switch c.op {
@@ -36,7 +18,7 @@ func (q *queue) succeeded(c *command) {
 	case block.OpFlush:
 		d.cache.synced(c.covers)
 	default:
-		d.wrote(c.fua)
+		d.cache.wrote(c.fua)
 	}
 	q.throttle.passed()
 	if c.rest > 0 {
@@ -48,13 +30,6 @@ func (q *queue) succeeded(c *command) {
 	q.retire(c, nil)
 }
 
-// wrote counts a write that the target has acknowledged.
-func (d *Disk) wrote(durable bool) {
-	if !durable && d.mayCache.Load() {
-		d.cache.written.Add(1)
-	}
-}
-
 // refused handles a command that the target did not call a success.
 func (q *queue) refused(c *command) {
 	d := q.disk
@@ -62,7 +37,7 @@ func (q *queue) refused(c *command) {
 		q.session = nil
 		if c.Sent {
 			if c.Write {
-				d.inDoubt.Store(true)
+				d.health.lostWrite()
 			}
 			q.keepForNextLink(c)
 		} else {
@@ -167,12 +142,11 @@ func (d *Disk) notice(sense scsi.Sense) {
 	d.noticeLoss(sense)
 	switch {
 	case needsNewLogin(sense):
-		d.distrust(sense)
+		d.health.distrust(sense)
 	case sense.Key != scsi.KeyUnitAttention:
 	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged,
 		sense.Code == scsi.CodeModeChanged, sense.Code.ASC() == scsi.CodeReset.ASC():
-		d.unsure.Add(1)
-		d.changed.send()
+		d.health.announce()
 	case sense.Code == scsi.CodeAccessStateChanged:
 		for _, p := range d.paths {
 			p.poll.send()

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
@@ -60,14 +59,14 @@ const (
 // suspectLoss has Info tell of a loss until the power-on is judged. The target will
 // not repeat it to a takeover, should this process die first.
 func (d *Disk) suspectLoss(l *link) {
-	if d.cache.dirty() && d.reporting != reportsEverySession && !isAlwaysPoweredOn(d.vendor(l)) {
-		d.weighing.Store(true)
+	if d.cache.dirty() && d.recovery.reporting != reportsEverySession && !isAlwaysPoweredOn(d.vendor(l)) {
+		d.cache.setSuspected(true)
 		d.changes.tell()
 	}
 }
 
 func (d *Disk) endSuspicion() {
-	if d.weighing.Swap(false) {
+	if d.cache.setSuspected(false) {
 		d.changes.note()
 	}
 }
@@ -79,10 +78,10 @@ func (d *Disk) judgePowerOn(a firstAnswer, vendor string, mayRepeat bool) (repea
 	switch {
 	case !a.powerOn:
 		if a.heard {
-			d.reporting = reportsOnce
+			d.recovery.reporting = reportsOnce
 		}
-	case isAlwaysPoweredOn(vendor), d.reporting == reportsEverySession:
-	case d.reporting == reportingUnknown && mayRepeat && d.cache.dirty():
+	case isAlwaysPoweredOn(vendor), d.recovery.reporting == reportsEverySession:
+	case d.recovery.reporting == reportingUnknown && mayRepeat && d.cache.dirty():
 		return true
 	default:
 		d.poweredOn()
@@ -115,15 +114,6 @@ func (d *Disk) persistLoss(sense scsi.Sense) {
 	if d.noticeLoss(sense); d.cache.losses.Load() != before {
 		d.changes.tell()
 	}
-}
-
-// takeLoss reports whether a flush must fail.
-func (d *Disk) takeLoss(owner block.Owner) bool {
-	lost, news := d.cache.takeLoss(owner)
-	if news {
-		d.changes.note()
-	}
-	return lost
 }
 
 func (d *Disk) lostWrites(why error) {

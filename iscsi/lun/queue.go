@@ -2,11 +2,9 @@ package lun
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/fifo"
@@ -14,8 +12,27 @@ import (
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
-// probeSlots is how many of a session's slots are kept from requests.
-const probeSlots = 1
+// The way of one request. The functions of this file are in this order.
+//
+// On the goroutine that submits:
+//
+//  1. Submit checks it against the geometry, and a write against the caller's tuples
+//     (check.go). It then waits in the queue as a job.
+//  2. pump, while the session has room, takes the next command: one to repeat, or one
+//     that is cut from the first job (command.go). send hands it to the session.
+//  3. Kick has the transport send all of those at once.
+//
+// On the goroutine that receives:
+//
+//  4. done gets the command back, once nothing can reach its memory. It has succeeded,
+//     has failed, or goes back to step 2, if need be on a new link (outcome.go).
+//  5. retire ends it. After the job's last command, settle asks whether the request has
+//     kept its promise (durability.go). If not, it fails or goes back to step 2.
+//  6. deliver, at the end of the transport's batch, calls Complete for each finished
+//     request, and then BatchEnd for each of their owners.
+//
+// Step 4 makes room, and so runs step 2 again. A request that fails without a command
+// is delivered by the next Kick.
 
 // queue feeds one session. It cuts requests into commands only as the session
 // has room, so its memory does not depend on how large they are.
@@ -47,26 +64,8 @@ type queue struct {
 	watch stopwatch
 }
 
-// take returns a spare item, or nil.
-func take[T any](spares *[]*T) *T {
-	n := len(*spares)
-	if n == 0 {
-		return nil
-	}
-	item := (*spares)[n-1]
-	*spares = (*spares)[:n-1]
-	return item
-}
-
 // Submit implements block.Queue.
 func (q *queue) Submit(r *block.Request) { q.submit(r, false) }
-
-// Kick implements block.Queue.
-func (q *queue) Kick() {
-	if q.unkicked.Swap(false) {
-		q.kick()
-	}
-}
 
 // submit queues r, or fails it. The Disk's last flush is not refused.
 func (q *queue) submit(r *block.Request, last bool) {
@@ -118,7 +117,7 @@ func (q *queue) pump() {
 // hasRoom reports whether the command that is first in line may be sent.
 func (q *queue) hasRoom() bool {
 	switch t := &q.throttle; {
-	case q.session == nil || q.inFlight >= t.depth || q.disk.holding():
+	case q.session == nil || q.inFlight >= t.depth || !q.disk.health.trusted():
 		return false
 	case t.writing < t.writeLimit:
 		return true
@@ -126,11 +125,6 @@ func (q *queue) hasRoom() bool {
 		return !(*q.again.At(0)).Write
 	}
 	return q.waiting.Len() > 0 && (*q.waiting.At(0)).op == block.OpRead && (*q.waiting.At(0)).err == nil
-}
-
-func (q *queue) send(c *command) error {
-	c.LUN = q.address
-	return q.session.Submit(&c.Task)
 }
 
 // next returns the command that is first in line, or nil.
@@ -158,6 +152,50 @@ func (q *queue) next() *command {
 	return nil
 }
 
+func (q *queue) send(c *command) error {
+	c.LUN = q.address
+	return q.session.Submit(&c.Task)
+}
+
+// Kick implements block.Queue.
+func (q *queue) Kick() {
+	if q.unkicked.Swap(false) {
+		q.kick()
+	}
+}
+
+// kick sends what was pumped, and gives back what has finished.
+func (q *queue) kick() {
+	q.mu.Lock()
+	session, finished := q.session, q.finished.Len() > 0
+	q.watch.inBatch = false
+	q.mu.Unlock()
+	if session != nil {
+		session.Kick()
+	}
+	if finished {
+		q.deliver()
+	}
+}
+
+// done takes a command back from the session and decides what becomes of it.
+func (q *queue) done(c *command) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.inFlight--
+	q.throttle.returned(c)
+	if c.Err != nil {
+		q.refused(c)
+	} else if !q.disk.health.trusted() {
+		q.retry(c, 0)
+	} else if err := c.verify(); err != nil || c.refusal != nil {
+		q.failed(c, err)
+	} else {
+		q.succeeded(c)
+	}
+	q.pump()
+}
+
 // retire ends a command for good.
 func (q *queue) retire(c *command, err error) {
 	j := c.job
@@ -175,26 +213,21 @@ func (q *queue) settle(j *job) {
 	if j.waiting || j.pending > 0 {
 		return
 	}
-	d, r := q.disk, j.req
-	switch {
-	case j.err != nil:
-	case r.Op == block.OpFlush && d.takeLoss(r.Owner), r.Op != block.OpRead && d.cache.losses.Load() != j.losses:
-		// The parts of a write that were acknowledged before the loss may be among what is gone.
-		if r.Op != block.OpFlush && j.repeats < maxLosses {
-			j.repeats++
-			j.rewind(d.cache.losses.Load())
-			q.waiting.Push(j)
-			return
-		}
-		j.err = errCacheLost
-		d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
-	case j.op == block.OpFlush:
-	case r.FUA && j.op != block.OpRead && (j.op != block.OpWrite || !d.format.mode.FUA):
+	switch d := q.disk; d.judge(j) {
+	case giveBack:
+		q.finish(j)
+	case writeAgain:
+		j.repeats++
+		j.rewind(d.cache.losses.Load())
+		q.waiting.Push(j)
+	case flushFirst:
 		j.op, j.waiting = block.OpFlush, true
 		q.waiting.Push(j)
-		return
+	case failAsLost:
+		j.err = errCacheLost
+		d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
+		q.finish(j)
 	}
-	q.finish(j)
 }
 
 func (q *queue) finish(j *job) {
@@ -211,20 +244,6 @@ func (q *queue) finish(j *job) {
 		q.stats.Flushes++
 	}
 	q.finished.Push(j)
-}
-
-// kick sends what was pumped, and gives back what has finished.
-func (q *queue) kick() {
-	q.mu.Lock()
-	session, finished := q.session, q.finished.Len() > 0
-	q.watch.inBatch = false
-	q.mu.Unlock()
-	if session != nil {
-		session.Kick()
-	}
-	if finished {
-		q.deliver()
-	}
 }
 
 // deliver gives the finished requests back to their owners.
@@ -267,59 +286,13 @@ func (q *queue) deliver() {
 	}
 }
 
-func (q *queue) checkEmptied() {
-	if q.emptied != nil && q.stats.InFlight == 0 {
-		close(q.emptied)
-		q.emptied = nil
+// take returns a spare item, or nil.
+func take[T any](spares *[]*T) *T {
+	n := len(*spares)
+	if n == 0 {
+		return nil
 	}
-}
-
-// change runs f under the lock, and then whatever f made possible.
-func (q *queue) change(f func()) {
-	q.mu.Lock()
-	f()
-	q.pump()
-	q.mu.Unlock()
-	q.kick()
-}
-
-// start sends to a new session. The old one is fenced, so this is also the moment
-// to give up on a command that no link survives.
-func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
-	q.change(func() {
-		q.session, q.address, q.failure = s, address, nil
-		q.throttle = newThrottle(depthOf(s))
-		for range q.again.Len() {
-			if c := q.again.Pop(); c.linkLosses >= maxLosses && time.Since(c.lostAt) > q.disk.cfg.RecoveryTimeout {
-				q.failed(c, fmt.Errorf("it was sent %d times, and each time %w", c.linkLosses, c.Err))
-			} else {
-				q.again.Push(c)
-			}
-		}
-	})
-}
-
-func depthOf(s *iscsi.Session) int { return max(s.Limits().Depth-probeSlots, 1) }
-
-// sending reports whether the session has commands of this queue.
-func (q *queue) sending() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.inFlight > 0
-}
-
-// stop sends nothing more until the next start.
-func (q *queue) stop() { q.change(func() { q.session = nil }) }
-
-// fail ends every request with err, now and until the next start.
-func (q *queue) fail(err error) { q.change(func() { q.session, q.failure = nil, err }) }
-
-// drain refuses new requests, and returns a channel that is closed when no old one is left.
-func (q *queue) drain() <-chan struct{} {
-	emptied := make(chan struct{})
-	q.change(func() {
-		q.refusal, q.emptied = block.ErrShutdown, emptied
-		q.checkEmptied()
-	})
-	return emptied
+	item := (*spares)[n-1]
+	*spares = (*spares)[:n-1]
+	return item
 }

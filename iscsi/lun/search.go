@@ -66,7 +66,7 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 		return nil, nil, nil
 	}
 	// With a write in doubt it is worth a try even if its watcher is down too.
-	if first != nil && !tried[first] && (first.State == PathReady || len(d.unfenced) > 0) {
+	if first != nil && !tried[first] && (first.State == PathReady || len(d.recovery.unfenced) > 0) {
 		if p = first; d.bestPath(map[*path]bool{first: true}) != nil {
 			ctx, cancel := context.WithTimeout(ctx, secondChance)
 			return p, ctx, cancel

@@ -21,6 +21,14 @@ const (
 
 var errBetterPath = errors.New("a better path is ready")
 
+// recovery is what one link leaves for the next. It belongs to Open, then to the
+// supervisor or the search that it waits for, and at last to Close.
+type recovery struct {
+	unfenced  map[string]bool // the portal groups that may still run a write
+	reporting powerOnReporting
+	flaps     flaps
+}
+
 // supervise owns the Disk's link: it waits for its end, and finds the next.
 // When ctx ends it leaves the link, if there is one, to Close.
 func (d *Disk) supervise(ctx context.Context, l *link) {
@@ -65,7 +73,7 @@ func (d *Disk) awaitEnd(ctx context.Context, l *link) (orderly bool, cause error
 			return false, context.Cause(alive)
 		case <-l.askedToLeave:
 			return true, iscsi.ErrAskedToLeave
-		case cause = <-d.distrusted:
+		case cause = <-d.health.leaveDue:
 			return true, cause
 		case <-d.pathNews:
 		case <-steady:
@@ -111,12 +119,8 @@ func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
 		l.reset(cause)
 	}
 	d.directs.Wait()
-	if d.inDoubt.Swap(false) {
-		d.unfenced[l.group] = true
-	}
-	select {
-	case <-d.distrusted: // it was about l
-	default:
+	if d.health.linkEnded() {
+		d.recovery.unfenced[l.group] = true
 	}
 	for _, p := range d.paths {
 		p.poll.send()
@@ -134,7 +138,7 @@ func (d *Disk) flushBeforeLeaving(ctx context.Context, l *link) {
 		return
 	}
 	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.persistLoss}, d.cache.written.Load()
-	if d.holding() { // a flush of another volume would vouch for nothing
+	if !d.health.trusted() { // a flush of another volume would vouch for nothing
 		if f := new(findings); f.probe(ctx, u, d.cfg.LUN) != nil || d.recognize(f) != nil {
 			return
 		}
@@ -164,14 +168,4 @@ func (d *Disk) recover(ctx context.Context, last *path, cause error, deadline <-
 		d.events.report(Event{Kind: EventReconnected, Portal: l.path.Portal})
 	}
 	return l
-}
-
-// distrust makes the supervisor leave the link and probe the LUN again. Nothing
-// more is sent on the link. It does not block.
-func (d *Disk) distrust(cause error) {
-	d.suspect.Store(true)
-	select {
-	case d.distrusted <- cause:
-	default:
-	}
 }

@@ -24,8 +24,8 @@ type unit struct {
 	shared bool
 	// first, if set, gets the session's first answer in place of notice, should that be a power-on.
 	first *firstAnswer
-	// holding, if set, says when a command must not be repeated yet. It then fails with a heldError.
-	holding func() bool
+	// mayRepeat, if set, says whether a command may be repeated now. If not, it fails with a heldError.
+	mayRepeat func() bool
 }
 
 // heldError is the refusal of a command that may be repeated once the volume is confirmed.
@@ -52,7 +52,7 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
 		}
-		if u.holding != nil && u.holding() {
+		if u.mayRepeat != nil && !u.mayRepeat() {
 			return heldError{err}
 		}
 	}

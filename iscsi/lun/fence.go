@@ -64,23 +64,29 @@ func (d *Disk) Fence(ctx context.Context, old Earlier) error {
 		return err
 	}
 	d.directs.Done()
-	missed, err := d.endSessions(ctx, l, old)
+	ended, err := d.endSessions(ctx, l, old)
 	if err != nil {
 		return err
 	}
 	// A target that ignores the case of names may have ended l too.
-	return d.direct(ctx, true, func(l *link) error { return d.endCommands(ctx, l, missed) })
+	return d.direct(ctx, true, func(l *link) error { return d.endCommands(ctx, l, ended.missed) })
 }
 
-// endSessions replaces the old sessions. missed says why some may be left, which a reset has to make up for.
-func (d *Disk) endSessions(ctx context.Context, l *link, old Earlier) (missed, err error) {
+// ending is what came of ending old sessions.
+type ending struct {
+	more   bool  // it took a login beyond those of the link
+	missed error // why some may be left, which a reset has to make up for
+}
+
+// endSessions replaces the old sessions.
+func (d *Disk) endSessions(ctx context.Context, l *link, old Earlier) (e ending, err error) {
 	// The link's own logins have done their part, and to repeat one would end it.
 	for try := 0; try == 0 || isLost(err) && try < maxLosses; try++ {
-		err = d.replace(ctx, l.path.dialer, old.Sessions, d.sessions())
+		err = d.replace(ctx, l.path.dialer, old.Sessions, d.sessions(), &e)
 	}
 	// A name that is no longer admitted may get no more than a hang-up. Anything else is worth a new try.
 	if _, refused := errors.AsType[*iscsi.LoginError](err); err != nil && !refused && old.InitiatorName == d.cfg.Session.InitiatorName {
-		return nil, fmt.Errorf("end the sessions that an earlier login left: %w", err)
+		return e, fmt.Errorf("end the sessions that an earlier login left: %w", err)
 	}
 	errs := make([]error, len(old.Paths))
 	var all sync.WaitGroup
@@ -99,15 +105,15 @@ func (d *Disk) endSessions(ctx context.Context, l *link, old Earlier) (missed, e
 				spared = d.sessions()
 			}
 			turn <- struct{}{}
-			errs[i] = d.replace(ctx, p, old.Sessions, spared)
+			errs[i] = d.replace(ctx, p, old.Sessions, spared, &e)
 			<-turn
 		})
 	}
 	all.Wait()
-	if missed = errors.Join(append(errs, err)...); missed != nil && old.NoReset {
-		return nil, fmt.Errorf("end the sessions that an earlier login left: %w", missed)
+	if e.missed = errors.Join(append(errs, err)...); e.missed != nil && old.NoReset {
+		return e, fmt.Errorf("end the sessions that an earlier login left: %w", e.missed)
 	}
-	return missed, nil
+	return e, nil
 }
 
 // endCommands follows endSessions.
@@ -134,7 +140,7 @@ func (d *Disk) awaitOlderCommands(ctx context.Context, l *link) error {
 }
 
 // replace ends the old sessions in p's portal group, but for those that are spared.
-func (d *Disk) replace(ctx context.Context, p iscsi.Dialer, old, spared Sessions) error {
+func (d *Disk) replace(ctx context.Context, p iscsi.Dialer, old, spared Sessions, e *ending) error {
 	var leaving sync.WaitGroup
 	defer leaving.Wait()
 	for queue := range old.Queues {
@@ -142,6 +148,7 @@ func (d *Disk) replace(ctx context.Context, p iscsi.Dialer, old, spared Sessions
 		if cfg.InitiatorName, cfg.ISID = old.InitiatorName, old.isid(queue); spared.has(cfg.InitiatorName, cfg.ISID) {
 			continue
 		}
+		e.more = true
 		s, err := iscsi.Login(ctx, p, cfg)
 		if err != nil {
 			return err
@@ -181,6 +188,7 @@ func (d *Disk) fenceWritesInDoubt(ctx context.Context, l *link) (err error) {
 	case len(d.recovery.unfenced) == 0:
 	case len(d.recovery.unfenced) == 1 && here:
 		err = d.awaitOlderCommands(ctx, l)
+		l.ordered = err == nil
 	default:
 		if err = l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
 			err = fmt.Errorf("fence the writes that were under way on another path: %w", err)

@@ -263,3 +263,37 @@ func TestRecoverySendsNoWriteWhileTheOrderedCommandIsPutOff(t *testing.T) {
 		must(t, <-written)
 	})
 }
+
+func TestTakeoverRepeatsTheOrderedCommandOnlyAfterEndingMoreSessions(t *testing.T) {
+	for _, tc := range []struct {
+		oldQueues int
+		oldGroup  string
+		want      string
+	}{
+		{1, "1", "p1 login 0, ordered 1"},
+		{2, "1", "p1 login 0, ordered 1, p1 login 1, ordered 2"},
+		{1, "2", "p1 login 0, p1 function 5, ordered 1"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dev, ordered := newDevice(), 0
+			f := newFabric(dev, "1")
+			cfg := f.config()
+			cfg.Resume = new(f.open(t, func(c *lun.Config) { c.Queues = tc.oldQueues }).Info())
+			cfg.Resume.PortalGroup = tc.oldGroup
+			dev.set(func() {
+				dev.intercept = func(r *request) (answer, bool) {
+					if r.Flags()&0x07 == pdu.FlagOrdered {
+						ordered++
+						f.note("ordered %d", ordered)
+					}
+					return answer{}, false
+				}
+			})
+			_, err := tryOpen(t, cfg)
+			must(t, err)
+			if got := f.logins(); got != tc.want {
+				t.Errorf("the target saw %q, want %q", got, tc.want)
+			}
+		})
+	}
+}

@@ -21,6 +21,9 @@ type link struct {
 	// within one group (RFC 7143, 6.3.5).
 	group        string
 	askedToLeave signal
+	// ordered says that an ORDERED command has ended since the logins, and with it
+	// every write of the sessions that those replaced.
+	ordered bool
 }
 
 func newLink(p *path) *link { return &link{path: p, askedToLeave: newSignal()} }

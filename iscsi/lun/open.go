@@ -122,9 +122,10 @@ func (d *Disk) fenceResumed(ctx context.Context, l *link) error {
 	if was == nil || was.ReadOnly || was.Fenced || was.Sessions.Queues == 0 {
 		return nil
 	}
-	missed, err := d.endSessions(ctx, l, Earlier{Sessions: was.Sessions, Paths: d.cfg.Paths})
-	if err == nil {
-		err = d.endCommands(ctx, l, missed)
+	ended, err := d.endSessions(ctx, l, Earlier{Sessions: was.Sessions, Paths: d.cfg.Paths})
+	// An ORDERED command vouches only for the sessions that had ended before it.
+	if err == nil && (!l.ordered || ended.more || ended.missed != nil) {
+		err = d.endCommands(ctx, l, ended.missed)
 	}
 	if err != nil {
 		l.logOut(ctx)

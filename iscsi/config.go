@@ -29,7 +29,8 @@ type Config struct {
 	InitiatorName string
 	TargetName    string
 	// ISID tells this session from others with the same two names. A login with
-	// the ISID of an older session ends that one, and so fences it.
+	// the ISID of an older session ends that one, and so fences it. To Login, zero
+	// is an ISID like any other; see RandomISID.
 	ISID [6]byte
 
 	// CHAP, if set, is what we prove to a target that asks. TargetCHAP, if set

@@ -31,9 +31,12 @@ type Target struct {
 
 // Discover asks a portal which targets cfg.InitiatorName may use (RFC 7143,
 // appendix C). It logs in as Login does, without cfg.TargetName and cfg.Limits.
-// A reply above 16 MiB is an error.
+// A zero cfg.ISID stands for a random one. A reply above 16 MiB is an error.
 func Discover(ctx context.Context, d Dialer, cfg Config) ([]Target, error) {
 	cfg.Limits = Limits{Depth: 1, MaxTransfer: pdu.MaxLoginData} // no command is sent
+	if cfg.ISID == [6]byte{} {
+		cfg.ISID = RandomISID()
+	}
 	s, err := (&connector{cfg: cfg, discovery: true}).connect(ctx, d)
 	if err != nil {
 		return nil, err

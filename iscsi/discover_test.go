@@ -66,6 +66,21 @@ func TestDiscoverJoinsAReplyThatIsCutAnywhere(t *testing.T) {
 	}
 }
 
+func TestDiscoveriesWithoutAnISIDGetDifferentOnes(t *testing.T) {
+	isids := make(chan [6]byte, 2)
+	for range cap(isids) {
+		_, err := iscsi.Discover(t.Context(), &iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			isids <- [6]byte(c.Next().Header[8:14])
+		}}, iscsi.Config{InitiatorName: "iqn.a"})
+		if err == nil {
+			t.Fatal("a portal that hung up listed its targets")
+		}
+	}
+	if a, b := <-isids, <-isids; a == b || a[0] != 0x80 {
+		t.Errorf("the ISIDs are %x and %x", a, b)
+	}
+}
+
 func TestDiscoverRefusesAReplyThatBreaksARule(t *testing.T) {
 	for want, tc := range map[string]struct {
 		flags uint8

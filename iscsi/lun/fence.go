@@ -2,7 +2,6 @@ package lun
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,32 +10,6 @@ import (
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
-
-// Sessions names the sessions that carry a Disk's I/O. The ISID of each queue is
-// ISID with the queue's number, from 0, XORed into its last byte.
-type Sessions struct {
-	InitiatorName string
-	ISID          [6]byte
-	Queues        int
-}
-
-func (s Sessions) isid(queue int) [6]byte {
-	s.ISID[5] ^= byte(queue)
-	return s.ISID
-}
-
-// has reports whether a login with that name and ISID replaces one of s. Names
-// should be compared without case, but tgt, LIO and FreeBSD tell those apart.
-func (s Sessions) has(name string, isid [6]byte) bool {
-	return name == s.InitiatorName && [5]byte(isid[:]) == [5]byte(s.ISID[:]) && int(isid[5]^s.ISID[5]) < s.Queues
-}
-
-// randomISID has the random format of RFC 7143, 11.12.5.
-func randomISID() [6]byte {
-	isid := [6]byte{0: 0x80}
-	rand.Read(isid[1:])
-	return isid
-}
 
 // reachTimeout is how long a portal that may be down holds up a fence.
 const reachTimeout = 2 * time.Second
@@ -171,7 +144,7 @@ func (d *Disk) groupOf(ctx context.Context, p iscsi.Dialer) (string, error) {
 	reaching, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	cfg := d.smallSession()
-	cfg.ISID = randomISID()
+	cfg.ISID = iscsi.RandomISID()
 	s, err := iscsi.Login(reaching, p, cfg)
 	if err != nil {
 		return "", err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/mem"
 )
 
@@ -55,7 +56,7 @@ func newDisk(cfg Config) (*Disk, error) {
 	if was := cfg.Resume; cfg.Session.ISID == [6]byte{} && was != nil {
 		cfg.Session.ISID = was.Sessions.ISID
 	} else if cfg.Session.ISID == [6]byte{} {
-		cfg.Session.ISID = randomISID()
+		cfg.Session.ISID = iscsi.RandomISID()
 	}
 	if was := cfg.Resume; was != nil && !was.Fenced && strings.EqualFold(was.Sessions.InitiatorName, cfg.Session.InitiatorName) {
 		cfg.Session.InitiatorName = was.Sessions.InitiatorName // targets differ on whether the case matters

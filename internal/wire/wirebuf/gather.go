@@ -17,8 +17,11 @@ func (v *View) Gather(dst []byte, off int) {
 			n = v.gatherBlocks(dst, block)
 		}
 		if n == 0 {
-			n = min(len(dst), v.wireStride-at)
-			v.gatherPart(dst[:n], block, at)
+			if n = min(len(dst), v.wireStride-at); n == v.wireStride && v.sig.Wire {
+				v.gatherStraddling(dst[:n], block)
+			} else {
+				v.gatherPart(dst[:n], block, at)
+			}
 		}
 		dst, off = dst[n:], off+n
 	}
@@ -46,6 +49,21 @@ func (v *View) gatherBlocks(dst []byte, block int) int {
 		v.count(res, n)
 	}
 	return n * v.wireStride
+}
+
+// gatherStraddling gathers a block and its tuple, of which one lies in several elements.
+// It makes or checks the guard on the copy, which nobody else can change.
+func (v *View) gatherStraddling(dst []byte, block int) {
+	data, tuple := dst[:v.sig.BlockSize], dst[v.sig.BlockSize:]
+	v.mem.read(data, block*v.memStride)
+	if v.sig.Memory == pi.DataOnly {
+		pi.Generate(v.sig.Advance(block), data, tuple)
+		return
+	}
+	v.loadTuple(block, (*[pi.TupleLen]byte)(tuple))
+	if v.checkStored(block); v.checksStored() && v.settled == block {
+		v.count(pi.Verify(v.sig.Advance(block), data, tuple), 1)
+	}
 }
 
 // gatherPart gathers bytes of one block, from byte at of its wire form.

@@ -146,9 +146,14 @@ func mapped(t *rapid.T, v *wirebuf.View, x transfer, mem, tuples []byte) func() 
 	}
 	list[0] = slices.Concat(skipped, list[0])
 	lent, sig := slices.Clone(list), x.sig
-	if err := v.Reset(lent, len(skipped), tuples, &sig); err != nil {
+	var tupleList [][]byte
+	for _, c := range drawPartition(t, len(tuples), pi.TupleLen) {
+		tupleList = append(tupleList, tuples[c.from:c.to:c.to])
+	}
+	if err := v.Reset(lent, len(skipped), tupleList[0], &sig, tupleList[1:]...); err != nil {
 		t.Fatal(err)
 	}
+	clear(tupleList)
 	clear(lent)
 	sig = pi.Signature{}
 	return func() []byte {

@@ -83,8 +83,8 @@ func (k kernel) copyBlocks(sums []uint16, size int, dst []byte, dstStride int, s
 	mustHold(src, n, size, srcStride)
 	if k == portable {
 		for i := range sums {
-			block := src[i*srcStride:][:size]
-			copy(dst[i*dstStride:], block)
+			block := dst[i*dstStride:][:size] // the source may be a guest's, and change
+			copy(block, src[i*srcStride:])
 			sums[i] = updateTable(0, block)
 		}
 		return

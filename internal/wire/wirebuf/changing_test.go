@@ -1,0 +1,46 @@
+package wirebuf_test
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
+	"github.com/iserctl/iserctl/pi"
+)
+
+// A guest can change its pages at any moment. These are mapped, like a guest's, so
+// the race detector lets that be.
+func TestGuardOfAStraddlingBlockFitsTheBytesThatAreSent(t *testing.T) {
+	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = unix.Munmap(page) }()
+	var (
+		guest   sync.WaitGroup
+		over    atomic.Bool
+		changes atomic.Int64
+	)
+	defer guest.Wait()
+	defer over.Store(true)
+	guest.Go(func() {
+		for !over.Load() {
+			page[0] = byte(changes.Add(1))
+		}
+	})
+
+	var v wirebuf.View
+	sig := pi.Signature{Params: pi.Params{Type: pi.Type1, BlockSize: 4096, Check: pi.FieldGuard}, Wire: true}
+	wire := make([]byte, 4096+pi.TupleLen)
+	for n := 0; n < 10000 || changes.Load() == 0; n++ {
+		if err := v.Reset([][]byte{page[:100], page[100:]}, 0, nil, &sig); err != nil {
+			t.Fatal(err)
+		}
+		if v.Gather(wire, 0); !pi.Verify(sig.Params, wire[:4096], wire[4096:]).OK() {
+			t.Fatal("the guard is that of other bytes")
+		}
+	}
+}

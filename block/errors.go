@@ -18,6 +18,6 @@ var (
 	// ErrMedium means that the storage could not read or write its medium.
 	ErrMedium = errors.New("the disk's medium has failed")
 	// ErrTransport means that the storage could not be reached in time. A write that
-	// fails so may have taken effect, wholly or in part.
+	// fails so may take effect all the same, but not on top of a later one.
 	ErrTransport = errors.New("the disk cannot be reached")
 )

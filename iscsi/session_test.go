@@ -167,6 +167,18 @@ func TestSubmitRefusesATransferAboveTheLimit(t *testing.T) {
 	}
 }
 
+func TestSubmitRefusesAMalformedScatterList(t *testing.T) {
+	s, _ := scripted(t, names, 2)
+	list := [][]byte{make([]byte, 8), make([]byte, 512)}
+	for _, transfer := range []iscsi.Transfer{
+		{Data: list[0], Segments: list}, {Data: list[0], Offset: 1}, {Segments: list, Offset: 9}, {Segments: list, Offset: -1},
+	} {
+		if err := s.Submit(&iscsi.Task{Transfer: transfer, Done: func(*iscsi.Task) {}}); err == nil {
+			t.Errorf("Submit() took %d segments with offset %d", len(transfer.Segments), transfer.Offset)
+		}
+	}
+}
+
 func TestNOPInIsAnsweredOnlyIfItAsks(t *testing.T) {
 	_, c := scripted(t, names, 8)
 	if c.Send(c.Header(pdu.OpNOPIn, pdu.NoTag), nil); c.Backlog() != 0 {

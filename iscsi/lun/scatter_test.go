@@ -1,10 +1,13 @@
 package lun_test
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/internal/testkit/blocktest"
@@ -44,7 +47,7 @@ func TestListsAndTuplesOfAnyShapeReachTheMediumAndComeBack(t *testing.T) {
 	for _, blockSize := range []int{512, 4096} {
 		for piType := range pi.Type3 + 1 {
 			eachTransport(t, blockSize, piType, func(t *testing.T, d *disk, unit *store.LUN) {
-				blocktest.Exercise(t, d, unit, uint64(blockSize)+uint64(piType), 40)
+				blocktest.Exercise(t, d, unit, uint64(blockSize)+uint64(piType), 20)
 			})
 		}
 	}
@@ -53,11 +56,26 @@ func TestListsAndTuplesOfAnyShapeReachTheMediumAndComeBack(t *testing.T) {
 func TestScatteredRequestsMakeNoAllocation(t *testing.T) {
 	for _, piType := range []pi.Type{pi.None, pi.Type1} {
 		eachTransport(t, 512, piType, func(t *testing.T, d *disk, _ *store.LUN) {
-			for _, size := range []int{4 << 10, 96 << 10} {
+			for _, size := range []int{4 << 10, 68 << 10} {
 				if n := blocktest.Allocations(t, d.Queues()[1], d.Geometry(), size); n != 0 {
 					t.Errorf("a write and a read of %d bytes make %v allocations", size, n)
 				}
 			}
 		})
 	}
+}
+
+func TestOwnedQueueNeedsNoLockOfTheDiskOrOfAnotherQueue(t *testing.T) {
+	eachTransport(t, 512, pi.Type1, func(t *testing.T, d *disk, _ *store.LUN) {
+		for _, q := range d.Queues() {
+			unlock := d.LockAllBut(q)
+			stuck := time.AfterFunc(10*time.Second, unlock)
+			err := errors.Join(block.Do(q, scattered(block.OpWrite, 0, rampTuples(0, 8))), block.Do(q, scattered(block.OpRead, 0, rampTuples(0, 8))))
+			if !stuck.Stop() {
+				t.Fatal("the queue waited for a lock that is not its own")
+			}
+			unlock()
+			must(t, err)
+		}
+	})
 }

@@ -18,11 +18,11 @@ var heldSetups = []setup{
 }
 
 // holdWrite starts a write of version 1 that gets stuck in the first relay, whose path then breaks.
-func holdWrite(t *testing.T, s *site, d disk) result {
+func holdWrite(t *testing.T, s *site, d disk) <-chan error {
 	harness.Await(t, "every path to be up", func() bool { return d.Paths()[s.paths-1].State >= lun.PathReady })
 	r := s.relays[0]
 	r.Hold()
-	done := make(result, 1)
+	done := make(chan error, 1)
 	go func() { done <- d.do(block.OpWrite, 0, stamped(0, 8, 1)) }()
 	harness.Await(t, "the write to reach the relay", func() bool { return r.Held() > 8*blockSize })
 	return done

@@ -4,6 +4,7 @@ package fault_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"path/filepath"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/internal/testkit/blocktest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/tcp"
@@ -116,30 +118,42 @@ func (d disk) abandon() {
 	_ = d.Close(ctx)
 }
 
-type result chan error
-
-func (r result) Complete(_ *block.Request, err error) { r <- err }
-func (result) BatchEnd()                              {}
-
-// do runs one request through a buffer of the arena, which holds stale data as it would under NBD.
+// do runs one request. By its LBA, that has a buffer of the arena as under NBD, or
+// pieces of one, or on a protected disk pieces and tuples. The memory holds stale data.
 func (d disk) do(op block.Op, lba int, data []byte) error {
-	done := make(result, 1)
-	r := block.Request{Op: op, Off: int64(lba) * blockSize, Size: int64(len(data)), Owner: done}
-	if op == block.OpRead || op == block.OpWrite {
-		var err error
-		if r.Buf, err = d.Borrow(context.Background(), len(data)); err != nil {
-			return err
-		}
-		defer d.Return(r.Buf)
+	r := block.Request{Op: op, Off: int64(lba) * blockSize, Size: int64(len(data))}
+	if op != block.OpRead && op != block.OpWrite {
+		return block.Do(d, r)
+	}
+	memory, err := d.Borrow(context.Background(), blocktest.Room(len(data)))
+	if err != nil {
+		return err
+	}
+	defer d.Return(memory)
+	random, list := rand.New(rand.NewPCG(uint64(lba), uint64(len(data)))), block.List{Segments: [][]byte{memory}}
+	if lba%3 == 0 {
+		r.Buf = memory[:len(data)]
+	} else {
+		list = blocktest.Scatter(random, memory, len(data))
+		r.Data = list
+	}
+	params, tuples := d.Params(uint64(lba)), make([]byte, len(data)/blockSize*pi.TupleLen)
+	withTuples := lba%3 == 2 && params.Type != pi.None
+	if withTuples {
+		r.PI.Tuples = blocktest.Scatter(random, make([]byte, blocktest.Room(len(tuples))), len(tuples))
 	}
 	if op == block.OpWrite {
-		copy(r.Buf, data)
+		if blocktest.Fill(list, data); withTuples {
+			params.AppTag = 0x1234
+			pi.Generate(params, data, tuples)
+			blocktest.Fill(r.PI.Tuples, tuples)
+		}
+		return block.Do(d, r)
 	}
-	d.Submit(&r)
-	d.Kick()
-	err := <-done
-	if op == block.OpRead {
-		copy(data, r.Buf)
+	err = block.Do(d, r)
+	copy(data, blocktest.Gather(list, len(data)))
+	if err == nil && withTuples && !pi.Verify(params, data, blocktest.Gather(r.PI.Tuples, len(tuples))).OK() {
+		data[0] ^= 1 // the model lets a read fail, but takes no wrong byte
 	}
 	return err
 }

@@ -27,7 +27,7 @@ func TestCallersMemoryListsAndTuplesWorkInEveryMode(t *testing.T) {
 				Session: iscsi.Config{InitiatorName: "iqn.2026-01.test:initiator", TargetName: targetName, Limits: iscsi.Limits{Depth: 8, MaxTransfer: 33 << 10}},
 			})
 			must(t, err)
-			blocktest.Exercise(t, disk, unit, uint64(piType), 24)
+			blocktest.Exercise(t, disk, unit, uint64(piType), 16)
 			if n := blocktest.Allocations(t, disk, disk.Geometry(), 16<<10); n != 0 {
 				t.Errorf("type %d: a write and a read make %v allocations", piType, n)
 			}

@@ -2,14 +2,10 @@ package iscsi_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
-	"os"
-	"path/filepath"
 
-	"github.com/iserctl/iserctl/internal/target"
-	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/client/clienttest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/iser"
@@ -20,15 +16,14 @@ import (
 // A program keeps a file's number in the high byte of each block's application
 // tag, and a version in the low byte. Its reads compare only the file's number.
 func Example_ownTuples() {
-	const name = "iqn.2026-01.com.example:disk"
-	portal, stop := serveLUN(name) // with PI type 1 and blocks of 512 bytes
-	defer stop()
+	target := clienttest.NewTarget(nil) // with PI type 1 and blocks of 512 bytes
+	defer target.Close()
 
 	ctx := context.Background()
-	session, err := iscsi.Login(ctx, iser.Dialer{Provider: iwarp.Provider{}, Addr: portal}, iscsi.Config{
+	session, err := iscsi.Login(ctx, iser.Dialer{Provider: iwarp.Provider{}, Addr: target.Portal}, iscsi.Config{
 		InitiatorName: "iqn.2026-01.com.example:host",
-		TargetName:    name,
-		ISID:          [6]byte{0x80, 0, 0, 0, 0, 1},
+		TargetName:    target.Name,
+		ISID:          iscsi.RandomISID(),
 	})
 	orExit(err)
 	defer func() { orExit(session.Logout(ctx)) }()
@@ -83,17 +78,6 @@ func Example_ownTuples() {
 	// guard 0x4f10, application tag 0x2a07, reference tag 8
 	// guard 0x4f10, application tag 0x2a07, reference tag 9
 	// LBA 8: app_tag is 0x2a07, not 0x2b00
-}
-
-// serveLUN stands in for "iserctl target --lun disk.img --size 1MiB --name NAME".
-func serveLUN(name string) (portal string, stop func()) {
-	dir, err := os.MkdirTemp("", "example-")
-	orExit(err)
-	lun, err := store.Open(filepath.Join(dir, "disk.img"), store.Options{Size: 1 << 20})
-	orExit(err)
-	t, err := target.Start(target.Config{Name: name, LUNs: []*store.LUN{lun}, Provider: iwarp.Provider{}, Listen: "127.0.0.1:0"})
-	orExit(err)
-	return t.Addr().String(), func() { orExit(errors.Join(t.Close(), lun.Close(), os.RemoveAll(dir))) }
 }
 
 func orExit(err error) {

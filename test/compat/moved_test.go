@@ -55,7 +55,7 @@ var (
 		Op: nbd.Op(0), FUA: true, NoHole: true, Off: int64(0), Size: int64(0),
 		Buf: []byte(nil), Owner: nbd.Owner(nil), Tag: uint64(0),
 	}
-	_ = func(op nbd.Op) uint8 { return asUint8(op) }
+	_ = asUint8(nbd.OpRead)
 )
 
 func asUint8[T ~uint8](v T) uint8 { return uint8(v) }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -196,6 +197,18 @@ func TestStableISIDFencesAnEarlierRunThatHadMoreQueues(t *testing.T) {
 		if n := disk.LUN().Stats().Reconnects; n > 0 {
 			t.Errorf("%s: the fence cost the Disk %d of its own sessions", c.name, n)
 		}
+	}
+}
+
+func TestStableISIDResetsTheLUNIfAPortalIsDown(t *testing.T) {
+	var reset atomic.Bool
+	disk := open(t, start(t, clienttest.Options{}).URL, &client.Options{
+		ISID: [6]byte{0x80, 1}, Portals: []string{tgttest.ReservePort(t)},
+		Events: func(e lun.Event) { reset.CompareAndSwap(false, e.Kind == lun.EventFencedByReset) },
+	})
+	must(t, errors.Join(errorOf(disk.WriteAt([]byte("newer"), 0)), disk.Close()))
+	if !reset.Load() {
+		t.Error("the sessions behind that portal were not fenced")
 	}
 }
 

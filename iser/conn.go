@@ -116,22 +116,21 @@ func (c *conn) list(data []byte) [][]byte {
 // offset. It is valid until c.mu is released.
 func (c *conn) message(id uint64, buffers *iserwire.Header, h *pdu.Header, ahs []byte, data [][]byte, offset int) verbs.WR {
 	buffers.Encode(&c.head)
-	parts := append(c.parts[:0], c.head[:], h[:])
+	c.parts = append(c.parts[:0], c.head[:], h[:])
 	if len(ahs) > 0 {
-		parts = append(parts, ahs)
+		c.parts = append(c.parts, ahs)
 	}
 	n := 0
 	for _, b := range data {
 		if b, offset = b[offset:], 0; len(b) > 0 {
-			parts, n = append(parts, b), n+len(b)
+			c.parts, n = append(c.parts, b), n+len(b)
 		}
 	}
 	if n > 0 {
-		parts = append(parts, padding[:pdu.Pad(n)])
+		c.parts = append(c.parts, padding[:pdu.Pad(n)])
 	}
 	h.SetDataLen(n)
-	c.parts = parts
-	return verbs.WR{Op: verbs.OpSend, ID: id, Local: parts}
+	return verbs.WR{Op: verbs.OpSend, ID: id, Local: c.parts}
 }
 
 // post queues a chain. After a failure some of it may have run, so the link

@@ -10,11 +10,22 @@ import (
 	"testing"
 )
 
-func TestAPICheckFailsOnABreakAndAsksAboutAnAddition(t *testing.T) {
+// runAPICheck adds the files to a module in dir, whose baseline is there too.
+func runAPICheck(t *testing.T, dir, mode string, files map[string]string) ([]byte, error) {
 	script, err := filepath.Abs("api")
-	if err != nil {
-		t.Fatal(err)
+	check(t, err)
+	files["go.mod"] = "module example.com/m\ngo 1.26\n"
+	for name, text := range files {
+		path := filepath.Join(dir, name)
+		check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		check(t, os.WriteFile(path, []byte(text), 0o600))
 	}
+	cmd := exec.Command(script, ".")
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "BASELINE="+mode)
+	return cmd.CombinedOutput()
+}
+
+func TestAPICheckFailsOnABreakAndAsksAboutAnAddition(t *testing.T) {
 	dir := t.TempDir()
 	const first, grown, broken = "func F(int) {}", "func F(int) {}; func G() {}", "func F(string) {}"
 	for i, step := range []struct {
@@ -31,23 +42,37 @@ func TestAPICheckFailsOnABreakAndAsksAboutAnAddition(t *testing.T) {
 		{"extend", "c/c.go", "package c", ""},
 		{"complete", "c/c.go", "package main", "the package is gone"},
 	} {
-		for name, text := range map[string]string{"go.mod": "module example.com/m\ngo 1.26\n", step.file: step.source} {
-			path := filepath.Join(dir, name)
-			if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-				t.Fatal(err)
-			}
-			if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-		cmd := exec.Command(script, ".")
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "BASELINE="+step.mode)
-		out, err := cmd.CombinedOutput()
+		out, err := runAPICheck(t, dir, step.mode, map[string]string{step.file: step.source})
 		if (err == nil) != (step.complaint == "") || !strings.Contains(string(out), step.complaint) {
 			t.Fatalf("step %d, %+v: %v\n%s", i, step, err, out)
 		}
 	}
 	if baseline, err := os.ReadFile(filepath.Join(dir, "a.export")); err != nil || bytes.Contains(baseline, []byte(dir)) {
 		t.Errorf("the baseline is missing, or names the folder that it was made in: %v", err)
+	}
+}
+
+func TestAPICheckFollowsATypeThatMovedAndLeftAnAlias(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	const (
+		types   = "type T struct{ X int }; type N int; const C N = 1"
+		aliases = `package a; import "example.com/m/b"; type (T = b.T; N = b.N); const C = b.C; func F(T) {}`
+		user    = `package c; import "example.com/m/a"; func G(*a.T) {}`
+	)
+	if out, err := runAPICheck(t, dir, "extend", map[string]string{"a/a.go": "package a; func F(T) {}; " + types, "c/c.go": user}); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	for _, step := range []struct{ from, to, complaint string }{
+		{"X int", "Y int", "T.X: removed"},
+		{"= 1", "= 2", "C: value changed"},
+		{"*a.T", "a.T", "G: changed from func(*example.com/m/a.T) to func(example.com/m/a.T)"},
+		{"X int", "X, Y int", ""},
+	} {
+		edit := strings.NewReplacer(step.from, step.to).Replace
+		out, err := runAPICheck(t, dir, "extend", map[string]string{"a/a.go": aliases, "b/b.go": edit("package b; " + types), "c/c.go": edit(user)})
+		if (err == nil) != (step.complaint == "") || !strings.Contains(string(out), step.complaint) {
+			t.Fatalf("%+v: %v\n%s", step, err, out)
+		}
 	}
 }

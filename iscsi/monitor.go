@@ -65,7 +65,7 @@ func (w *watch) check(s *Session, period tick) error {
 	s.mu.Lock()
 	s.now += period
 	silence := time.Duration(s.now - s.heard)
-	if w.stalled += period; s.waiting.head == nil || len(s.free) < len(s.slots) || s.escalation.function != 0 {
+	if w.stalled += period; s.waiting.Len() == 0 || len(s.free) < len(s.slots) || s.escalation.function != 0 {
 		w.stalled = 0
 	}
 	overdue := s.checkCommands()

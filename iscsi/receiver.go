@@ -156,19 +156,19 @@ func (r *receiver) Closed(cause error) {
 	s.state = closed
 	s.cause = cmp.Or(s.cause, cause, errLoggedOut)
 	lost := &LostError{s.cause}
-	var tasks taskQueue
+	var tasks []*Task
 	for i := range s.slots {
 		if t := s.slots[i].task; t != nil {
 			s.slots[i].task = nil
-			tasks.push(t)
+			tasks = append(tasks, t)
 		}
 	}
-	for t := s.waiting.pop(); t != nil; t = s.waiting.pop() {
-		tasks.push(t)
+	for s.waiting.Len() > 0 {
+		tasks = append(tasks, s.waiting.Pop())
 	}
 	s.mu.Unlock()
 
-	for t := tasks.pop(); t != nil; t = tasks.pop() {
+	for _, t := range tasks {
 		t.Err, t.Moved = lost, 0
 		t.Done(t)
 	}

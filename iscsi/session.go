@@ -13,6 +13,7 @@ import (
 	"maps"
 	"sync"
 
+	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -55,7 +56,7 @@ type Session struct {
 	expStatSN  uint32
 	slots      []slot
 	free       []uint16
-	waiting    taskQueue // for a slot or for the window
+	waiting    fifo.Queue[*Task] // for a slot or for the window
 	calls      map[uint32]*call
 	lastCall   uint32
 	escalation escalation
@@ -91,7 +92,7 @@ func (s *Session) Submit(t *Task) error {
 		return &LostError{s.cause}
 	}
 	t.Sent = false
-	s.waiting.push(t)
+	s.waiting.Push(t)
 	s.dispatch()
 	return nil
 }
@@ -119,8 +120,8 @@ func (s *Session) Do(ctx context.Context, t *Task) error {
 
 // dispatch sends waiting tasks while there is a slot and the window is open.
 func (s *Session) dispatch() {
-	for s.waiting.head != nil && s.state == running && s.escalation.function == 0 && len(s.free) > 0 && !pdu.Before(s.maxCmdSN, s.cmdSN) {
-		t := s.waiting.pop()
+	for s.waiting.Len() > 0 && s.state == running && s.escalation.function == 0 && len(s.free) > 0 && !pdu.Before(s.maxCmdSN, s.cmdSN) {
+		t := s.waiting.Pop()
 		sl := &s.slots[s.free[len(s.free)-1]]
 		s.free = s.free[:len(s.free)-1]
 		// The top bit stays clear: it marks the tags of calls.

@@ -37,8 +37,6 @@ type Task struct {
 	Overflow bool
 	// PI is the result of the initiator's own checks.
 	PI pi.Result
-
-	next *Task
 }
 
 // commandTimeout is how long the target may take over a command.
@@ -114,25 +112,4 @@ func verdict(h *pdu.Header, senseData []byte) error {
 		}
 	}
 	return StatusError(status)
-}
-
-// taskQueue is a FIFO that allocates nothing.
-type taskQueue struct{ head, tail *Task }
-
-func (q *taskQueue) push(t *Task) {
-	t.next = nil
-	if q.head == nil {
-		q.head = t
-	} else {
-		q.tail.next = t
-	}
-	q.tail = t
-}
-
-func (q *taskQueue) pop() *Task {
-	t := q.head
-	if t != nil {
-		q.head = t.next
-	}
-	return t
 }

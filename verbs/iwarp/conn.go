@@ -151,9 +151,9 @@ func (c *conn) enqueue(wr *verbs.WR) error {
 		return err
 	}
 	if c.work.full() {
-		return fmt.Errorf("the send queue is full at %d requests", c.work.n)
+		return fmt.Errorf("the send queue is full at %d requests", c.work.Len())
 	}
-	w := c.work.push()
+	w := c.work.Add()
 	w.op, w.signal, w.fence, w.id = wr.Op, wr.Signal, wr.Fence, wr.ID
 	w.region, w.remoteKey, w.remoteAddr = r, wr.RemoteKey, wr.RemoteAddr
 	switch {
@@ -219,7 +219,7 @@ func (c *conn) deliver() bool {
 	for c.phase != ended && !c.completions.empty() && c.completions.front().after <= c.readsDone {
 		id := c.completions.front().id
 		c.dirty = c.dirty || c.completions.full() // work may wait for the room
-		c.completions.pop()
+		c.completions.Drop()
 		c.delivering = true
 		c.mu.Unlock()
 		c.handler.Completed(id)

@@ -119,10 +119,10 @@ func (r *receiver) readRequest(h *header, payload []byte) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.responses.n >= r.ird {
+	if r.responses.Len() >= r.ird {
 		return violate(termNoBuffer, "more than %d RDMA Reads at once", r.ird)
 	}
-	*r.responses.push() = m
+	*r.responses.Add() = m
 	r.dirty, r.queued = true, true
 	return nil
 }
@@ -158,7 +158,7 @@ func (r *receiver) readResponse(h *header, payload []byte) error {
 	r.readFilled = 0
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.reads.pop()
+	r.reads.Drop()
 	r.readsDone++
 	r.called = r.deliver() || r.called
 	if !r.work.empty() { // it may wait for the ORD, at a fence or for room to complete

@@ -13,7 +13,7 @@ func TestRingKeepsOrderAcrossItsEnd(t *testing.T) {
 			t.Fatalf("with %d elements, empty is %v and full is %v", pushed-popped, r.empty(), r.full())
 		}
 		if r.empty() || !r.full() && random.IntN(2) == 0 {
-			item := r.push()
+			item := r.Add()
 			if *item != 0 {
 				t.Fatalf("a new element holds %d", *item)
 			}
@@ -24,6 +24,6 @@ func TestRingKeepsOrderAcrossItsEnd(t *testing.T) {
 		if popped++; *r.front() != popped {
 			t.Fatalf("got element %d, want %d", *r.front(), popped)
 		}
-		r.pop()
+		r.Drop()
 	}
 }

@@ -53,7 +53,7 @@ func (c *conn) stage() {
 		case !c.responses.empty():
 			t.responding = true
 			if room, err = c.stageMessage(c.responses.front()); room {
-				c.responses.pop()
+				c.responses.Drop()
 				t.responding, t.workBytes = false, 0
 			}
 		default:
@@ -81,7 +81,7 @@ func (c *conn) workReady() bool {
 	case c.tx.responding, !c.mayTransmit:
 		return false
 	case w.op == verbs.OpRead, w.op == verbs.OpReadInvalidate:
-		return c.reads.n < max(c.ord, 1) // with an ORD of 0 it runs, and fails
+		return c.reads.Len() < max(c.ord, 1) // with an ORD of 0 it runs, and fails
 	}
 	return true
 }
@@ -100,12 +100,12 @@ func (c *conn) stageWork(w *work) (done bool, err error) {
 		return false, err
 	}
 	if w.signal {
-		*c.completions.push() = completion{w.id, c.readsDone + uint64(c.reads.n)}
+		*c.completions.Add() = completion{w.id, c.readsDone + uint64(c.reads.Len())}
 	}
 	if w.op == verbs.OpSend {
 		c.spareSends = append(c.spareSends, w.local[0][:0])
 	}
-	c.work.pop()
+	c.work.Drop()
 	return true, nil
 }
 
@@ -155,7 +155,7 @@ func (c *conn) begin(w *work) error {
 	if err != nil {
 		return err
 	}
-	*c.reads.push() = read{w.region, window, w.op == verbs.OpReadInvalidate}
+	*c.reads.Add() = read{w.region, window, w.op == verbs.OpReadInvalidate}
 	req := readRequest{
 		sink: window.Key, sinkAddr: window.Base, size: uint32(window.Len),
 		source: w.remoteKey, sourceAddr: w.remoteAddr,

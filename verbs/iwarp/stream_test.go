@@ -115,7 +115,7 @@ func TestWorkWaitsForRoomToComplete(t *testing.T) {
 	e, p := connected(t, testSide())
 	r, w := e.Register(0, verbstest.Sink(make([]byte, len(junk))))
 	e.Do(readWR(r, 0))
-	n := uint32(len(e.Conn.(*conn).completions.items) + 1)
+	n := uint32(e.Conn.(*conn).completions.capacity + 1)
 	for id := range n {
 		e.Do(signalled(verbstest.Send(nil), uint64(id)))
 	}

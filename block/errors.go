@@ -17,6 +17,9 @@ var (
 	ErrReservation = errors.New("the disk is reserved for another host")
 	// ErrMedium means that the storage could not read or write its medium.
 	ErrMedium = errors.New("the disk's medium has failed")
+	// ErrWritesLost means that writes which had succeeded may be gone, as after a power
+	// loss. Write again what came after the last flush that succeeded.
+	ErrWritesLost = errors.New("writes may be lost")
 	// ErrTransport means that the storage could not be reached in time. A write that
 	// fails so may take effect all the same, but not on top of a later one.
 	ErrTransport = errors.New("the disk cannot be reached")

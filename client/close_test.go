@@ -82,7 +82,7 @@ func TestLostWritesAreReportedOnce(t *testing.T) {
 				cancelOnceSent(t, tap, disk.Flush)
 				tap.release()
 			}
-			if err := c.hear(disk); err == nil || !strings.Contains(err.Error(), "lost") {
+			if err := c.hear(disk); !errors.Is(err, block.ErrWritesLost) {
 				t.Errorf("the error is %v, want the loss", err)
 			}
 			if strings.HasPrefix(name, "Flush") {

@@ -9,7 +9,8 @@ import (
 )
 
 // Flush makes every write that has succeeded durable. It also fails if the target may
-// have lost one, as by a power loss. Then write again what came after the last good Flush.
+// have lost one, as by a power loss, with [block.ErrWritesLost]. Then
+// write again what came after the last good Flush.
 //
 // A loss is reported once for the whole Disk, as fsync does for an open file: to
 // the calls that are waiting then, or else to the next Flush or to Close.

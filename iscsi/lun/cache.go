@@ -2,14 +2,14 @@ package lun
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"github.com/iserctl/iserctl/block"
 )
 
-var errCacheLost = errors.New("writes may be lost: the target was powered on before they were flushed, or failed to store them")
+var errCacheLost = fmt.Errorf("%w: the target was powered on before they were flushed, or failed to store them", block.ErrWritesLost)
 
 // cache tracks whether the target holds writes of ours that are not durable yet.
 // If it loses power with some, each client's next flush must fail: it cannot keep

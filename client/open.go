@@ -24,7 +24,7 @@ func Open(ctx context.Context, url string, o *Options) (*Disk, error) {
 	if err := cmp.Or(err, ended(ctx)); err != nil {
 		return nil, err
 	}
-	if _, err := c.Resolve(o.secrets()); err != nil { // its warnings are about spelling and weak secrets
+	if _, err := c.Resolve(ctx, o.secrets()); err != nil { // its warnings are about spelling and weak secrets
 		return nil, err
 	}
 	l, err := connect.Open(ctx, c, connect.Hooks{Events: o.Events})
@@ -73,24 +73,13 @@ func Discover(ctx context.Context, portal string, o *Options) ([]string, error) 
 	}
 	disks, problems, err := d.Discover(ctx)
 	if err != nil {
-		return nil, loginError(ctx, withoutDiscoveryAdvice(err))
+		return nil, loginError(ctx, err)
 	}
 	var urls []string
 	for _, u := range disks {
 		urls = append(urls, u.Shareable())
 	}
 	return urls, errors.Join(problems...)
-}
-
-// withoutDiscoveryAdvice drops the last words of a refused discovery, which name
-// settings that Options lacks.
-func withoutDiscoveryAdvice(err error) error {
-	if advised, ok := errors.AsType[*connect.Error](err); ok && advised.Kind == connect.NotAllowed {
-		if refusal, ok := errors.AsType[*connect.Error](advised.Unwrap()); ok {
-			return refusal
-		}
-	}
-	return err
 }
 
 // loginError adds to err what a caller can test for.

@@ -27,7 +27,7 @@ type Discovery struct {
 	sessionURL URL // Options.URL with the credentials of the discovery session
 }
 
-// Resolve is like Options.Resolve.
+// Resolve is like Options.Resolve, but leaves the provider to be chosen for each portal.
 func (d *Discovery) Resolve(spare Secrets) (warnings []error, err error) {
 	switch {
 	case d.URL.Target != "" || d.URL.Serial != "":
@@ -87,17 +87,14 @@ func (d *Discovery) Discover(ctx context.Context) (disks []URL, problems []error
 
 func (d *Discovery) sendTargets(ctx context.Context) ([]iscsi.Target, error) {
 	o := d.Options
-	o.URL, o.Provider = d.sessionURL, o.providerFor(o.URL.Portal)
+	o.URL, o.Provider = d.sessionURL, o.providerFor(ctx, o.URL.Portal)
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	targets, err := iscsi.Discover(ctx, o.dialer(o.URL.Portal), o.session(throwawayISID()))
+	targets, err := iscsi.Discover(ctx, o.dialer(o.URL.Portal), o.session(iscsi.RandomISID()))
 	if err == nil {
 		return targets, nil
 	}
-	if err = o.loginFailed(ctx, err); KindOf(err) == NotAllowed {
-		err = errorf(NotAllowed, "%w; for a portal with other rules for discovery there are %s and %s", err, termCHAPFile, termNoAuth)
-	}
-	return nil, err
+	return nil, o.loginFailed(ctx, err)
 }
 
 // plan returns one visit for each target at each of its portals.

@@ -32,7 +32,7 @@ func (o Options) Disks(ctx context.Context) ([]URL, error) {
 func (o *Options) disksAt(ctx context.Context, portal string) (disks []URL, err error) {
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	cfg := o.session(throwawayISID())
+	cfg := o.session(iscsi.RandomISID())
 	cfg.Limits = listLimits
 	session, err := iscsi.Login(ctx, o.dialer(portal), cfg)
 	if err != nil {

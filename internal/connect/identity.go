@@ -3,7 +3,6 @@ package connect
 import (
 	"bytes"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -58,14 +57,6 @@ func (o *Options) resolveISID() error {
 func ISID(scope string, u URL) [6]byte {
 	isid := [6]byte{0: isidRandom}
 	copy(isid[1:], machineHash("ISID", scope, u.Key()))
-	return isid
-}
-
-// throwawayISID returns a random session identifier, for a look at a target
-// that must not end any attachment's session.
-func throwawayISID() [6]byte {
-	isid := [6]byte{0: isidRandom}
-	rand.Read(isid[1:])
 	return isid
 }
 

@@ -2,6 +2,7 @@ package connect
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math/bits"
 	"slices"
@@ -63,8 +64,9 @@ const (
 
 // Resolve checks o without contacting the portal, and fills in what comes from the
 // machine. spare has the credentials for those that the URL and CHAPFile lack. The
-// other functions of this package take only resolved Options.
-func (o *Options) Resolve(spare Secrets) (warnings []error, err error) {
+// other functions of this package take only resolved Options. ctx bounds the search
+// for a device that leads to the portal.
+func (o *Options) Resolve(ctx context.Context, spare Secrets) (warnings []error, err error) {
 	if o.URL.Target == "" {
 		return nil, badURL(errors.New(`it names a portal, but no target and LUN, which "iserctl discover" lists`))
 	}
@@ -78,7 +80,7 @@ func (o *Options) Resolve(spare Secrets) (warnings []error, err error) {
 	if warnings, err = o.resolveConnection(spare); err != nil {
 		return nil, err
 	}
-	o.Provider = o.providerFor(o.URL.Portal)
+	o.Provider = o.providerFor(ctx, o.URL.Portal)
 	return append(warnings, asErrors(NameWarnings("target", o.URL.Target))...), nil
 }
 

@@ -31,11 +31,11 @@ func TestAutoPicksTheProviderAndResolvingAgainChangesNothing(t *testing.T) {
 	} {
 		o := optionsFor(t, tc.scheme+"://127.0.0.1/"+hostIQN+"/0")
 		o.Registration, o.PIOffload = tc.registration, tc.offload
-		if _, err := o.Resolve(Secrets{}); err != nil || o.Provider != tc.want {
+		if _, err := o.Resolve(t.Context(), Secrets{}); err != nil || o.Provider != tc.want {
 			t.Errorf("%v: got %s, %v", tc, o.Provider, err)
 		}
 		again := o
-		if _, err := again.Resolve(Secrets{}); err != nil || !reflect.DeepEqual(again, o) {
+		if _, err := again.Resolve(t.Context(), Secrets{}); err != nil || !reflect.DeepEqual(again, o) {
 			t.Errorf("%v became %v, %v", o, again, err)
 		}
 	}

@@ -19,18 +19,18 @@ type Rehearsal struct {
 }
 
 // PortalProvider returns the provider for the URL's portal, which Discovery.Resolve leaves open.
-func (o *Options) PortalProvider() string { return o.providerFor(o.URL.Portal) }
+func (o *Options) PortalProvider(ctx context.Context) string { return o.providerFor(ctx, o.URL.Portal) }
 
 // Rehearse logs in and out again, on a session that disturbs no attachment: to
 // the URL's target if it has one, and else for discovery. It sends no command.
 func (d *Discovery) Rehearse(ctx context.Context) (r Rehearsal, err error) {
 	o := d.Options
 	if o.URL.Target == "" {
-		o.URL, o.Provider = d.sessionURL, o.PortalProvider()
+		o.URL, o.Provider = d.sessionURL, o.PortalProvider(ctx)
 	}
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	dialer, cfg := notingDialer{o.dialer(o.URL.Portal), &r.Transport}, o.session(throwawayISID())
+	dialer, cfg := notingDialer{o.dialer(o.URL.Portal), &r.Transport}, o.session(iscsi.RandomISID())
 	if o.URL.Target == "" {
 		r.Targets, err = iscsi.Discover(ctx, dialer, cfg)
 	} else {

@@ -80,11 +80,11 @@ func (o *Options) registration() (rdmacore.Registration, error) {
 }
 
 // providerFor decides ProviderAuto for a portal.
-func (o *Options) providerFor(portal string) string {
+func (o *Options) providerFor(ctx context.Context, portal string) string {
 	if o.Provider != ProviderAuto {
 		return o.Provider
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), routeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, routeTimeout)
 	defer cancel()
 	host, _, _ := net.SplitHostPort(portal)
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the dial reports a failure

@@ -50,7 +50,7 @@ func TestGuestHundredLoginsLeaveNothing(t *testing.T) {
 		check(t, err)
 		// Small transfers mean little memory to pin. Choosing the provider opens the device, which librdmacm never closes.
 		o := connect.Options{URL: url, InitiatorName: peer.Initiator, Provider: connect.ProviderAuto, PI: connect.PIRequire, MaxTransfer: 4096}
-		if _, err := o.Resolve(connect.Secrets{}); err != nil || o.Provider != connect.ProviderRDMACore {
+		if _, err := o.Resolve(t.Context(), connect.Secrets{}); err != nil || o.Provider != connect.ProviderRDMACore {
 			t.Fatalf("auto chose %s; %v", o.Provider, err)
 		}
 		all = append(all, o)

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/attach/record"
@@ -9,6 +8,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // identify returns the ISID for opts. A takeover keeps the ISID and the made-up
@@ -33,18 +33,16 @@ func identify(files rundir.Files, opts *option.Login, predecessor *record.Record
 
 // checkISID refuses an --isid with which two attachments would end each other's sessions.
 func checkISID(files rundir.Files, opts *option.Login, isid [6]byte) error {
+	ours := lun.Sessions{InitiatorName: opts.InitiatorName, ISID: isid, Queues: max(opts.Queues, 1)}
 	for _, other := range files.Dir().Recorded() {
 		u, urlErr := option.ParseURL(other.URL)
 		theirs, isidErr := connect.ParseISID(other.ISID)
-		if urlErr != nil || isidErr != nil || u.Key() == opts.URL.Key() || u.Portal != opts.URL.Portal ||
-			!strings.EqualFold(u.Target, opts.URL.Target) || !strings.EqualFold(other.InitiatorName, opts.InitiatorName) {
+		if urlErr != nil || isidErr != nil || u.Key() == opts.URL.Key() || u.Portal != opts.URL.Portal || !strings.EqualFold(u.Target, opts.URL.Target) {
 			continue
 		}
-		for queue := range max(opts.Queues, 1) {
-			if [5]byte(isid[:]) == [5]byte(theirs[:]) && int(isid[5]^byte(queue)^theirs[5]) < max(other.Queues, 1) {
-				return exit.With(exit.Busy, fmt.Errorf("--isid %x would end a session of %s, which has ISID %x; "+
-					"give each LUN one that differs in the first 8 digits", isid, other.Name(), theirs))
-			}
+		if ours.Overlaps(lun.Sessions{InitiatorName: other.InitiatorName, ISID: theirs, Queues: max(other.Queues, 1)}) {
+			return exit.Errorf(exit.Busy, "--isid %x would end a session of %s, which has ISID %x; "+
+				"give each LUN one that differs in the first 8 digits", isid, other.Name(), theirs)
 		}
 	}
 	return nil

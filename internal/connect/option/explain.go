@@ -3,6 +3,7 @@ package option
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"strings"
 
@@ -101,6 +102,9 @@ func Discover(ctx context.Context, d *connect.Discovery) (disks []connect.URL, p
 	disks, problems, err = d.Discover(ctx)
 	for i := range problems {
 		problems[i] = Explain(problems[i])
+	}
+	if connect.KindOf(err) == connect.NotAllowed {
+		err = fmt.Errorf("%w; for a portal with other rules for discovery there are --discovery-chap-file and --no-discovery-auth", err)
 	}
 	return disks, problems, Explain(err)
 }

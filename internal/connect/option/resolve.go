@@ -1,6 +1,7 @@
 package option
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,7 +33,7 @@ func (l *Login) Resolve() (warnings []string, err error) {
 			return nil, err
 		}
 	}
-	if warnings, err = resolve(*l, l.Options.Resolve); err == nil && len(l.Socket) > unixsock.MaxPath {
+	if warnings, err = resolve(*l, fill(&l.Options)); err == nil && len(l.Socket) > unixsock.MaxPath {
 		warnings = append(warnings, fmt.Sprintf("the socket's path is longer than %d bytes, so clients must use a relative one", unixsock.MaxPath))
 	}
 	return warnings, err
@@ -40,7 +41,7 @@ func (l *Login) Resolve() (warnings []string, err error) {
 
 // Resolve is Login.Resolve for a command that opens a LUN without attaching it.
 func Resolve(o *connect.Options) (warnings []string, err error) {
-	return resolve(Login{Options: *o}, o.Resolve)
+	return resolve(Login{Options: *o}, fill(o))
 }
 
 // ResolveDiscovery is Login.Resolve for a command that asks a portal.
@@ -48,13 +49,18 @@ func ResolveDiscovery(d *connect.Discovery) (warnings []string, err error) {
 	return resolve(Login{Options: d.Options}, d.Resolve)
 }
 
-func resolve(l Login, fill func(connect.Secrets) ([]error, error)) ([]string, error) {
+// fill needs no context: a signal may wait the few seconds that Resolve can take.
+func fill(o *connect.Options) func(connect.Secrets) ([]error, error) {
+	return func(spare connect.Secrets) ([]error, error) { return o.Resolve(context.Background(), spare) }
+}
+
+func resolve(l Login, rest func(connect.Secrets) ([]error, error)) ([]string, error) {
 	for _, o := range Table {
 		if err := o.Check(&l, o.Name()); err != nil {
 			return nil, err
 		}
 	}
-	warnings, err := fill(envSecrets())
+	warnings, err := rest(envSecrets())
 	return explainAll(warnings), Explain(err)
 }
 

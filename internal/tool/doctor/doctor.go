@@ -95,7 +95,7 @@ func Run(ctx context.Context, r *Request, found func(Finding)) error {
 	if r.URL.Portal == "" {
 		return e.runAll(ctx, machineChecks, found)
 	}
-	e.provider = r.PortalProvider()
+	e.provider = r.PortalProvider(ctx)
 	e.needsRDMA = e.provider == connect.ProviderRDMACore
 	last := lunChecks
 	if r.URL.Target == "" {

@@ -107,3 +107,17 @@ func TestFirstGuideDamagesAndHealsABlock(t *testing.T) {
 		}
 	}
 }
+
+func TestCodeMapNamesFunctionsThatExist(t *testing.T) {
+	rows := regexp.MustCompile("`(\\S+\\.go)` \\| `([^|]+)` \\|").FindAllStringSubmatch(readFile(t, "../../docs/code-map.md"), -1)
+	if len(rows) == 0 {
+		t.Fatal("the map has no rows")
+	}
+	for _, row := range rows {
+		for name := range strings.SplitSeq(row[2], "`, `") {
+			if !regexp.MustCompile(`(?m)^func (\(.*?\) )?` + name + `\(`).MatchString(readFile(t, "../../"+row[1])) {
+				t.Errorf("%s has no function %s", row[1], name)
+			}
+		}
+	}
+}

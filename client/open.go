@@ -47,7 +47,7 @@ func Open(ctx context.Context, url string, o *Options) (*Disk, error) {
 // own portal group, and tgt lets the writes that it has begun run on.
 func fence(ctx context.Context, c connect.Options, l *lun.Disk) error {
 	earlier := connect.Earlier{
-		Sessions: l.Info().Sessions, Scheme: c.URL.Scheme, Provider: c.Provider,
+		Earlier: lun.Earlier{Sessions: l.Info().Sessions}, Scheme: c.URL.Scheme, Provider: c.Provider,
 		Portals: append([]string{c.URL.Portal}, c.Portals...),
 	}
 	earlier.Queues = lun.MaxQueues

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -16,15 +15,6 @@ import (
 
 // loginsAtOnce keeps a target from being rushed. Some take one login at a time.
 const loginsAtOnce = 8
-
-// withAnyLUN completes a URL that ends with the target's name.
-func withAnyLUN(url string) string {
-	if _, err := option.ParseURL(url); err == nil {
-		return url
-	}
-	path, options, _ := strings.Cut(strings.TrimSpace(url), "?")
-	return strings.TrimSuffix(path, "/") + "/0?" + options
-}
 
 // loginAll attaches each disk of the target that opts names.
 func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(context.Context, option.Login) (record.Status, error)) error {

@@ -51,7 +51,7 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 		case *allLUNs && (*foreground || opts.Device != "" || opts.ISID != ""):
 			return usagef("--foreground, --device and --isid are for one LUN, so they cannot go with --all-luns")
 		case *allLUNs:
-			args[0] = withAnyLUN(args[0])
+			conn.parseURL = option.ParseTargetURL
 		case *foreground && frontend.KindOf(&opts).IsDevice():
 			if err := pressure.Become(); err != nil {
 				return err
@@ -142,9 +142,9 @@ func warnOfTwins(attached ...record.Status) {
 	if err != nil {
 		return
 	}
-	all := dir.Recorded()
-	for _, s := range attached {
-		for _, other := range all {
+	others, _ := dir.Records()
+	for _, other := range others {
+		for _, s := range attached {
 			if s.Identity == "" || other.Identity != s.Identity || other.Serial != s.Serial || other.Device == s.Device ||
 				stockid.Of("", s.Identity, s.Serial) != nil && other.Size != s.Size {
 				continue

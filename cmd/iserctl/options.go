@@ -45,10 +45,11 @@ func optionFlag(cmd *cobra.Command, o *option.Option, options any) *pflag.Flag {
 
 // connection is the flags of a command that logs in to a target.
 type connection struct {
-	cmd     *cobra.Command
-	options any // what the flags set
-	opts    *connect.Options
-	rows    option.Options
+	cmd      *cobra.Command
+	options  any // what the flags set
+	opts     *connect.Options
+	rows     option.Options
+	parseURL func(string) (connect.URL, error)
 }
 
 // connectFlags gives cmd the flags that say how to reach a target. They set opts.
@@ -64,7 +65,7 @@ func loginFlags(cmd *cobra.Command, l *option.Login) *connection {
 }
 
 func newConnection(cmd *cobra.Command, options any, opts *connect.Options, has func(*option.Option) bool) *connection {
-	c := &connection{cmd: cmd, options: options, opts: opts}
+	c := &connection{cmd: cmd, options: options, opts: opts, parseURL: option.ParseURL}
 	for _, o := range option.Table {
 		if has(&o) {
 			c.add(o.Flag, "")
@@ -101,7 +102,7 @@ func (c *connection) resolve(url string, check func() ([]string, error)) (err er
 	if err := c.checkGiven(); err != nil {
 		return err
 	}
-	if c.opts.URL, err = option.ParseURL(url); err != nil {
+	if c.opts.URL, err = c.parseURL(url); err != nil {
 		return err
 	}
 	warnings, err := check()

@@ -39,6 +39,10 @@ func (e Entry) Is(u connect.URL) bool { return e.files == e.files.Dir().Of(u) }
 // answer is described from its record.
 func List(ctx context.Context, d rundir.Dir) ([]Entry, error) {
 	all, err := d.All()
+	return inspectAll(ctx, all), err
+}
+
+func inspectAll(ctx context.Context, all []rundir.Files) []Entry {
 	entries := make([]Entry, len(all))
 	var asking sync.WaitGroup
 	for i, files := range all {
@@ -50,34 +54,34 @@ func List(ctx context.Context, d rundir.Dir) ([]Entry, error) {
 		// By length first, so that nbd2 comes before nbd10.
 		return cmp.Or(cmp.Compare(len(a.Device), len(b.Device)), cmp.Compare(a.Device, b.Device), cmp.Compare(a.URL, b.URL))
 	})
-	return entries, err
+	return entries
 }
 
 // Find returns the attachment that has name as its device, socket, URL or saved name.
+// For a URL it asks no other attachment's process.
 func Find(ctx context.Context, d rundir.Dir, name string) (Entry, error) {
-	var matches func(Entry) bool
+	all, dirErr := d.All()
+	var entries []Entry
 	if connect.IsURL(name) {
 		u, err := option.ParseURL(name)
 		if err != nil {
 			return Entry{}, err
 		}
 		name = u.String()
-		matches = func(e Entry) bool { return e.Is(u) }
+		entries = inspectAll(ctx, slices.DeleteFunc(all, func(files rundir.Files) bool { return files != files.Dir().Of(u) }))
 	} else {
 		path, err := filepath.Abs(name)
 		if err != nil {
 			return Entry{}, err
 		}
-		matches = func(e Entry) bool {
-			return e.Device != "" && safefile.SamePath(e.Device, path) || e.SavedAs != "" && e.SavedAs == name
-		}
+		entries = slices.DeleteFunc(inspectAll(ctx, all), func(e Entry) bool {
+			return (e.Device == "" || !safefile.SamePath(e.Device, path)) && (e.SavedAs == "" || e.SavedAs != name)
+		})
 	}
-	entries, err := List(ctx, d)
-	if err != nil {
-		return Entry{}, err
-	}
-	entries = slices.DeleteFunc(entries, func(e Entry) bool { return !matches(e) })
-	if len(entries) == 0 {
+	switch {
+	case dirErr != nil:
+		return Entry{}, dirErr
+	case len(entries) == 0:
 		return Entry{}, exit.Errorf(exit.NoSession, "%s is not attached; \"iserctl list\" shows what is (in %s)", name, d)
 	}
 	// The path of a dead attachment may have gone to a live one since.
@@ -140,9 +144,9 @@ func (e Entry) Unreachable(state record.State) error {
 
 // Orphan returns the options of the saved attachment with that name, if its disk waits for a takeover.
 func Orphan(ctx context.Context, d rundir.Dir, name string) (opts option.Login, ok bool) {
-	all, _ := d.All()
-	for _, files := range all {
-		if r, err := files.Load(); err != nil || r.SavedAs != name {
+	records, _ := d.Records()
+	for files, r := range records {
+		if r.SavedAs != name {
 			continue
 		}
 		if e, _ := Inspect(ctx, files, ListTimeout); e.State == record.Dead {

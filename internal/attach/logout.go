@@ -64,16 +64,9 @@ func (e Entry) logout(ctx context.Context) error {
 	case !e.answered():
 		return e.Unreachable(e.State)
 	}
-	device, isDevice := e.Frontend.Device()
-	if takeover := e.State == record.Starting && e.Device != "" && isDevice; takeover {
-		// To end it and only then find the device in use would leave that without a process.
-		claim, err := device.Claim(e.Device)
-		if err != nil {
-			return fmt.Errorf("%w, or use --force", err)
-		}
-		_ = claim.Close() // CleanUp claims it again
-	}
-	if isDevice && e.State.Serves() {
+	// To end a takeover and only then find the device in use would leave that without a process.
+	takeover := e.State == record.Starting && e.Device != ""
+	if device, ok := e.Frontend.Device(); ok && (takeover || e.State.Serves()) {
 		// The claim keeps the device from being mounted until it is gone.
 		claim, err := device.Claim(e.Device)
 		if err != nil {
@@ -81,6 +74,8 @@ func (e Entry) logout(ctx context.Context) error {
 		}
 		defer claim.Close()
 		switch e.State {
+		case record.Starting:
+			_ = claim.Close() // CleanUp claims it again
 		case record.Running:
 			err = claim.Sync()
 		case record.Recovering:

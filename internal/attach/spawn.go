@@ -10,10 +10,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/attach/control"
@@ -115,10 +115,14 @@ func startChild(dir rundir.Dir) (*exec.Cmd, *net.UnixConn, error) {
 // keepDescriptorsFromChildren covers the descriptors that we inherited. One that
 // lived on in the attachment's process would hold a script's pipe or lock for ever.
 func keepDescriptorsFromChildren() error {
-	open, err := os.ReadDir("/proc/self/fd")
-	for _, entry := range open {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > unix.Stderr {
-			unix.CloseOnExec(fd)
+	self, err := procfs.Self()
+	if err != nil {
+		return err
+	}
+	open, err := self.FileDescriptors()
+	for _, fd := range open {
+		if int(fd) > unix.Stderr {
+			unix.CloseOnExec(int(fd))
 		}
 	}
 	return err

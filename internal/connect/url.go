@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -44,9 +45,14 @@ func IsURL(text string) bool { return strings.Contains(text, "://") }
 
 // ParseURL reads a URL. Its errors quote no part of text, because there is no
 // telling where the secret is in a malformed one.
-func ParseURL(text string) (URL, error) {
+func ParseURL(text string) (URL, error) { return parseURL(text, "") }
+
+// ParseTargetURL is ParseURL for all of a target's LUNs, so the number may be left out.
+func ParseTargetURL(text string) (URL, error) { return parseURL(text, "0") }
+
+func parseURL(text, defaultLUN string) (URL, error) {
 	var u URL
-	if err := u.parse(strings.TrimSpace(text)); err != nil {
+	if err := u.parse(strings.TrimSpace(text), defaultLUN); err != nil {
 		return URL{}, badURL(err)
 	}
 	return u, nil
@@ -56,7 +62,7 @@ func badURL(reason error) error {
 	return errorf(BadInput, "bad URL: %w; the form is %s", reason, URLForm)
 }
 
-func (u *URL) parse(text string) error {
+func (u *URL) parse(text, defaultLUN string) error {
 	scheme, rest, ok := strings.Cut(text, "://")
 	if u.Scheme = strings.ToLower(scheme); !ok || (u.Scheme != SchemeISER && u.Scheme != SchemeTCP) {
 		return errors.New("it must begin with iser:// or iscsi://")
@@ -66,7 +72,8 @@ func (u *URL) parse(text string) error {
 	if ok {
 		u.CHAP, rest = parseCredentials(credentials), after
 	}
-	if strings.Contains(rest, "@") || (!ok && strings.Contains(query, "@") && strings.Count(rest, "/") < 2) {
+	namesALUN := strings.Count(rest, "/") >= 2 || defaultLUN != "" && strings.Contains(rest, "/")
+	if strings.Contains(rest, "@") || (!ok && strings.Contains(query, "@") && !namesALUN) {
 		return errorf(BadInput, "a secret that holds @ or ? must come from %s", SecretSource)
 	}
 	address, path, _ := strings.Cut(rest, "/")
@@ -75,16 +82,16 @@ func (u *URL) parse(text string) error {
 		return err
 	}
 	if path != "" {
-		if err := u.parsePath(path); err != nil {
+		if err := u.parsePath(path, defaultLUN); err != nil {
 			return err
 		}
 	}
 	return u.parseOptions(query)
 }
 
-func (u *URL) parsePath(path string) error {
+func (u *URL) parsePath(path, defaultLUN string) error {
 	name, lun, _ := strings.Cut(path, "/")
-	if lun == "" {
+	if lun = cmp.Or(lun, defaultLUN); lun == "" {
 		return errors.New("the target name and the LUN are both needed")
 	}
 	number, err := strconv.ParseUint(lun, 10, 16)

@@ -198,3 +198,14 @@ func FuzzParseURL(f *testing.F) {
 		}
 	})
 }
+
+func TestTargetURLNeedsNoLUN(t *testing.T) {
+	for text, want := range map[string]string{
+		"iser://h/t": "iser://h:3260/t/0", "iser://h/t/": "iser://h:3260/t/0", "iser://h/t/4": "iser://h:3260/t/4",
+		"iscsi://h/t?iser": "iser://h:3260/t/0", "iser://h/t?target_user=a@b": "iser://h:3260/t/0", "iser://h": "iser://h:3260",
+	} {
+		if u, err := ParseTargetURL(text); err != nil || u.String() != want {
+			t.Errorf("%s: got %v, %v", text, u, err)
+		}
+	}
+}

@@ -90,13 +90,13 @@ func (s Site) Save(asked, resolved option.Login, status record.Status) (name str
 // Persist logs in, saves the attachment, and hands it to its unit, so that it is
 // restarted if it dies and outlives its filesystems at shutdown.
 func (s Site) Persist(ctx context.Context, asked, resolved option.Login) (record.Status, error) {
-	hasClients := s.servesSocket(ctx, resolved.URL)
+	handOver := s.hasUnits() && !s.servesSocket(ctx, resolved.URL)
 	status, err := attach.Login(ctx, s.Runtime, resolved)
 	if err != nil {
 		return status, err
 	}
 	name, err := s.Save(asked, resolved, status)
-	if err != nil || !s.hasUnits() || hasClients {
+	if err != nil || !handOver {
 		return status, err
 	}
 	if status, err = s.startUnit(ctx, name, resolved.URL); err != nil {

@@ -34,7 +34,8 @@ func identify(files rundir.Files, opts *option.Login, predecessor *record.Record
 // checkISID refuses an --isid with which two attachments would end each other's sessions.
 func checkISID(files rundir.Files, opts *option.Login, isid [6]byte) error {
 	ours := lun.Sessions{InitiatorName: opts.InitiatorName, ISID: isid, Queues: max(opts.Queues, 1)}
-	for _, other := range files.Dir().Recorded() {
+	others, _ := files.Dir().Records()
+	for _, other := range others {
 		u, urlErr := option.ParseURL(other.URL)
 		theirs, isidErr := connect.ParseISID(other.ISID)
 		if urlErr != nil || isidErr != nil || u.Key() == opts.URL.Key() || u.Portal != opts.URL.Portal || !strings.EqualFold(u.Target, opts.URL.Target) {

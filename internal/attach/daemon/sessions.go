@@ -66,7 +66,7 @@ func (a *attachment) toFence(text []byte, ours bool, info lun.Info) (old connect
 	case err != nil && ours:
 		a.log.WithError(err).Warn("the session file is damaged, so every queue's session is fenced")
 		info.Sessions.Queues = lun.MaxQueues
-		return connect.Earlier{Sessions: info.Sessions, Scheme: a.opts.URL.Scheme, Portals: a.opts.Portals}, true
+		return connect.Earlier{Earlier: lun.Earlier{Sessions: info.Sessions}, Scheme: a.opts.URL.Scheme, Portals: a.opts.Portals}, true
 	case err != nil: // its process may be writing it
 		return old, false
 	case ours || f.Files == a.files:

@@ -2,6 +2,7 @@ package rundir
 
 import (
 	"fmt"
+	"iter"
 	"os"
 
 	"github.com/iserctl/iserctl/internal/attach/record"
@@ -25,28 +26,28 @@ func (files Files) Load() (record.Record, error) {
 	return r, nil
 }
 
-// Recorded describes the attachments from their records alone. Unlike List it
-// waits for no process, and is safe in one that serves a disk.
-func (d Dir) Recorded() (recorded []record.Status) {
-	all, _ := d.All()
-	for _, files := range all {
-		if r, err := files.Load(); err == nil {
-			recorded = append(recorded, r.Status)
+// Records yields each attachment whose record can be read. It waits for no process,
+// and is safe in one that serves a disk.
+func (d Dir) Records() (iter.Seq2[Files, record.Record], error) {
+	all, err := d.All()
+	return func(yield func(Files, record.Record) bool) {
+		for _, files := range all {
+			if r, err := files.Load(); err == nil && !yield(files, r) {
+				return
+			}
 		}
-	}
-	return recorded
+	}, err
 }
 
 // NamesOf returns the stable names of a kernel device. It asks no process, so a
 // disk keeps its names while it waits for a takeover.
 func (d Dir) NamesOf(device string) (udev.Names, error) {
-	all, err := d.All()
+	records, err := d.Records()
 	if err != nil {
 		return udev.Names{}, err
 	}
-	for _, files := range all {
+	for files, r := range records {
 		// A device that was disconnected shows its identifier until its last close.
-		r, _ := files.Load()
 		if d, ok := r.Frontend.Device(); ok && r.Device == device && d.HasID(device, files.ID()) {
 			return r.Names()
 		}

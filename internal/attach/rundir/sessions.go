@@ -62,8 +62,8 @@ func ParseSessions(text []byte) (f SessionFile, old connect.Earlier, err error) 
 		return f, old, errors.New("its version or its number of queues or portals is out of range")
 	}
 	return f, connect.Earlier{
-		Sessions: lun.Sessions{InitiatorName: f.InitiatorName, ISID: isid, Queues: f.Queues},
-		Scheme:   u.Scheme, Provider: f.Provider, Portals: append([]string{u.Portal}, f.Portals...),
+		Earlier: lun.Earlier{Sessions: lun.Sessions{InitiatorName: f.InitiatorName, ISID: isid, Queues: f.Queues}},
+		Scheme:  u.Scheme, Provider: f.Provider, Portals: append([]string{u.Portal}, f.Portals...),
 	}, nil
 }
 

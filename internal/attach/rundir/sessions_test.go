@@ -24,8 +24,8 @@ func TestKeptSessionFileTellsWhatToFence(t *testing.T) {
 	_, got, err := ParseSessions(kept)
 	must(t, err)
 	want := connect.Earlier{
-		Sessions: lun.Sessions{InitiatorName: "iqn.2003-01.com.example:host", ISID: [6]byte{0x80, 0xa1, 0xb2, 0xc3, 0xd4, 0xe5}, Queues: 2},
-		Scheme:   connect.SchemeISER, Provider: connect.ProviderRDMACore, Portals: []string{"192.0.2.7:3260", "192.0.2.8:3260"},
+		Earlier: lun.Earlier{Sessions: lun.Sessions{InitiatorName: "iqn.2003-01.com.example:host", ISID: [6]byte{0x80, 0xa1, 0xb2, 0xc3, 0xd4, 0xe5}, Queues: 2}},
+		Scheme:  connect.SchemeISER, Provider: connect.ProviderRDMACore, Portals: []string{"192.0.2.7:3260", "192.0.2.8:3260"},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)

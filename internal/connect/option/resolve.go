@@ -75,3 +75,9 @@ func ParseURL(text string) (connect.URL, error) {
 	u, err := connect.ParseURL(text)
 	return u, Explain(err)
 }
+
+// ParseTargetURL is connect.ParseTargetURL for the command line.
+func ParseTargetURL(text string) (connect.URL, error) {
+	u, err := connect.ParseTargetURL(text)
+	return u, Explain(err)
+}

@@ -49,7 +49,8 @@ type List struct {
 //
 // The tuples of a write are checked before Submit returns. If one is wrong, the
 // request fails with ErrProtection and nothing of it is sent. Otherwise they are
-// stored as they are. A read checks the stored tuples and returns them as they are.
+// sent as they are, though a target whose ATO bit is off may keep an application tag
+// of its own. A read checks the stored tuples and returns them as they are.
 // A Disk whose Geometry has no PIType must refuse both, with ErrInvalid.
 //
 // The checks are the guard; for types 1 and 2, that the reference tag is the low 32
@@ -58,14 +59,15 @@ type List struct {
 type Protection struct {
 	// Tuples has pi.TupleLen bytes for each block, as pi.Generate makes them.
 	Tuples          List
-	AppTag, AppMask uint16
+	AppTag, AppMask uint16 // an AppTag needs a mask
 	// Ignore names the checks to leave out, here and in the storage. A block that is
 	// written with a wrong field then fails each read that does not ignore it too.
 	Ignore pi.Field
 }
 
 // Owner takes back the requests that it submitted. Its methods may be called
-// from any goroutine, several at once, and must not block.
+// from any goroutine, several at once, and must not block. Owners are told apart
+// with ==, so use a pointer, and not a func.
 type Owner interface {
 	// Complete returns r and its memory. After an error a read has brought no data,
 	// whatever the memory holds, and a write may have changed some of its blocks.

@@ -71,6 +71,10 @@ func (d *Disk) checkTuples(r *block.Request) error {
 		return invalid("a request says how to check its tuples, but has none")
 	case !hasTuples(r):
 		return nil
+	case p.AppTag != 0 && p.AppMask == 0:
+		return invalid("a request has an AppTag, but no AppMask to say which of its bits to check")
+	case p.Ignore&^(pi.FieldGuard|pi.FieldAppTag|pi.FieldRefTag) != 0:
+		return invalid("a request ignores %#x, which is no field of a tuple", uint8(p.Ignore))
 	case d.cfg.PI == PIOff:
 		return invalid("a request has tuples, but PI is turned off, so %w", ErrNoPI)
 	case f.piType == pi.None:

@@ -89,7 +89,7 @@ func (d *Disk) drainAndFlush(ctx context.Context) error {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
-	if err != nil && !d.cache.clean() || errors.Is(err, errCacheLost) {
+	if err != nil && !d.cache.clean() || errors.Is(err, block.ErrWritesLost) {
 		return fmt.Errorf("the last flush failed: %w", err)
 	}
 	return nil

@@ -33,6 +33,9 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 		u, covers := d.sharedUnit(l), d.cache.written.Load()
 		u.mayRepeat = d.health.trusted
 		if err := u.do(ctx, t); err != nil {
+			if sense, ok := errors.AsType[scsi.Sense](err); ok && isFlush(t) {
+				d.noticeFailedFlush(sense)
+			}
 			return err
 		}
 		if rw, _ := t.CDB.RW(); writes {
@@ -61,9 +64,13 @@ func (d *Disk) beginWrite() error {
 	return nil
 }
 
+func isFlush(t *iscsi.Task) bool {
+	return t.CDB.Opcode() == scsi.OpSynchronizeCache10 || t.CDB.Opcode() == scsi.OpSynchronizeCache16
+}
+
 // flushedByDo accounts for a command that succeeded, if it is a flush.
 func (d *Disk) flushedByDo(t *iscsi.Task, covers uint64) error {
-	if op := t.CDB.Opcode(); op != scsi.OpSynchronizeCache10 && op != scsi.OpSynchronizeCache16 {
+	if !isFlush(t) {
 		return nil
 	}
 	// With a range or the IMMED bit it vouches for less than all.

@@ -15,10 +15,10 @@ const (
 // judge decides whether j may be acknowledged. The caller holds the queue's mutex.
 func (d *Disk) judge(j *job) verdict {
 	switch {
+	case j.req.Op == block.OpFlush && (j.err == nil || d.lostCacheDuring(j)):
+		return d.judgeFlush(j)
 	case j.err != nil, j.req.Op == block.OpRead:
 		return giveBack
-	case j.req.Op == block.OpFlush:
-		return d.judgeFlush(j)
 	}
 	return d.judgeWrite(j)
 }

@@ -1,6 +1,7 @@
 package lun_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/internal/testkit/nbdclient"
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -407,5 +409,41 @@ func TestLossIsKeptBeforeTheTargetSeesThatItWasHeard(t *testing.T) {
 				t.Error("the loss was not kept")
 			}
 		})
+	}
+}
+
+// tgt answers a failed fsync with a medium error, and LIO with 02/08/00. Their next one succeeds.
+func TestFailedFlushOfADirtyCacheIsALossForEachClient(t *testing.T) {
+	for _, tc := range []struct {
+		sense       scsi.Sense
+		dirty, lost bool
+	}{
+		{scsi.Sense{Key: scsi.KeyMediumError, Code: 0x1100}, true, true},
+		{scsi.Sense{Key: scsi.KeyHardwareError, Code: 0x4400}, true, true},
+		{scsi.Sense{Key: 2, Code: 0x0800}, true, true},
+		{scsi.Sense{Key: scsi.KeyMediumError, Code: 0x1100}, false, false},
+		{scsi.Sense{Key: scsi.KeyDataProtect, Code: 0x2707}, true, false},
+	} {
+		for _, raw := range []bool{false, true} {
+			dev := newDevice()
+			d := open(t, dev)
+			first, second := d.join(), d.join()
+			if tc.dirty {
+				must(t, d.write(0, ramp(512)))
+			}
+			dev.script(0x35, answer{Sense: tc.sense})
+			if raw {
+				_ = d.Do(t.Context(), &iscsi.Task{CDB: scsi.SynchronizeCache()})
+			} else {
+				d.Submit(&block.Request{Op: block.OpFlush, Owner: first})
+				d.Kick()
+				if err := <-first; errors.Is(err, block.ErrWritesLost) != tc.lost || d.failedFlushes(first) != 0 {
+					t.Errorf("%+v: the flush gave %v, or the next one failed too", tc, err)
+				}
+			}
+			if n := d.failedFlushes(second); (n == 1) != tc.lost {
+				t.Errorf("%+v, raw %v: %d flushes of another client failed", tc, raw, n)
+			}
+		}
 	}
 }

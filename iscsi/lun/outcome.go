@@ -46,7 +46,9 @@ func (q *queue) refused(c *command) {
 		return
 	}
 	sense, _ := errors.AsType[scsi.Sense](c.Err)
-	d.notice(sense)
+	if d.notice(sense); c.op == block.OpFlush {
+		d.noticeFailedFlush(sense)
+	}
 	bad := c.refused(sense)
 	switch {
 	case needsNewLogin(sense):

@@ -107,6 +107,18 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 	}
 }
 
+// noticeFailedFlush acts on the sense data of a SYNCHRONIZE CACHE. tgt and LIO answer like
+// this when fsync fails. Linux tells them of that once, so the next flush succeeds
+// although the writes are gone.
+func (d *Disk) noticeFailedFlush(sense scsi.Sense) {
+	const codeCommunicationFailure scsi.Code = 0x0800
+	failed := sense.Key == scsi.KeyMediumError || sense.Key == scsi.KeyHardwareError || sense.Code == codeCommunicationFailure
+	if failed && !sense.Deferred && d.cache.dirty() {
+		d.cache.failed()
+		d.lostWrites(fmt.Errorf("the target could not flush its cache: %w", sense))
+	}
+}
+
 // persistLoss is noticeLoss for a caller that can wait. A target tells of a loss once,
 // so Config.Changed has it before the next command shows that it was heard.
 func (d *Disk) persistLoss(sense scsi.Sense) {

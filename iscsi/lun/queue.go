@@ -2,6 +2,7 @@ package lun
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -224,8 +225,12 @@ func (q *queue) settle(j *job) {
 		j.op, j.waiting = block.OpFlush, true
 		q.waiting.Push(j)
 	case failAsLost:
-		j.err = errCacheLost
-		d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
+		if j.err != nil { // which has been reported
+			j.err = fmt.Errorf("%w: %w", block.ErrWritesLost, j.err)
+		} else {
+			j.err = errCacheLost
+			d.events.report(Event{Kind: EventCommandFailed, Err: j.err})
+		}
 		q.finish(j)
 	}
 }

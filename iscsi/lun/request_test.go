@@ -174,6 +174,8 @@ func TestMalformedListsNeverLeave(t *testing.T) {
 		"too many segments":     {Data: list(append(make([][]byte, d.Geometry().MaxSegments), data)...)},
 		"short tuples":          {Buf: data, PI: block.Protection{Tuples: list(data[:7])}},
 		"checks without tuples": {Buf: data, PI: block.Protection{AppMask: 1}},
+		"a tag without a mask":  {Buf: data, PI: block.Protection{Tuples: tuples.Tuples, AppTag: 7}},
+		"an unknown field":      {Buf: data, PI: block.Protection{Tuples: tuples.Tuples, Ignore: 0x80}},
 		"tuples for zeroes":     {Op: block.OpWriteZeroes, PI: tuples},
 	} {
 		r.Size = 512

@@ -106,3 +106,45 @@ func TestFlushDoesNotCountOnOneThatBeganEarlier(t *testing.T) {
 		t.Errorf("sent %+v, want the second flush", c)
 	}
 }
+
+func TestEveryFlushThatWaitsHearsOfALoss(t *testing.T) {
+	tap := startTap(t, start(t, clienttest.Options{}).TCPURL)
+	disk := open(t, tap.URL, nil)
+	must(t, errorOf(disk.WriteAt(random(1, 512), 0)))
+	tap.loseWrites.Store(true)
+	tap.hold()
+	first := background(func() error { return disk.Flush(t.Context()) })
+	tap.next(t)
+	waiting := &watched{Context: t.Context(), asked: make(chan struct{})}
+	second := background(func() error { return disk.Flush(waiting) })
+	<-waiting.asked
+	tap.release()
+	wantError(t, "the flush that met it", <-first, block.ErrWritesLost)
+	wantError(t, "the flush behind that", <-second, block.ErrWritesLost)
+	must(t, disk.Flush(t.Context()))
+}
+
+// watched closes asked when a call begins to wait for it.
+type watched struct {
+	context.Context
+	asked chan struct{}
+}
+
+func (c *watched) Done() <-chan struct{} {
+	close(c.asked)
+	return c.Context.Done()
+}
+
+func TestAnothersFlushTakesNoLossAway(t *testing.T) {
+	target := start(t, clienttest.Options{})
+	for name, hear := range map[string]func(*client.Disk) error{
+		"Flush": func(disk *client.Disk) error { return disk.Flush(t.Context()) }, "Close": (*client.Disk).Close,
+	} {
+		tap := startTap(t, target.TCPURL)
+		disk := open(t, tap.URL, nil)
+		must(t, errorOf(disk.WriteAt(random(1, 512), 0)))
+		tap.loseWrites.Store(true)
+		wantError(t, "the other's", block.Do(disk.LUN(), block.Request{Op: block.OpFlush}), block.ErrWritesLost)
+		wantError(t, name, hear(disk), block.ErrWritesLost)
+	}
+}

@@ -46,6 +46,8 @@ var errClosed = fmt.Errorf("%w: %w", block.ErrShutdown, fs.ErrClosed)
 func New(l *lun.Disk) *Disk {
 	d := &Disk{lun: l, blockSize: int64(l.Geometry().BlockSize), room: semaphore.NewWeighted(budget)}
 	d.patience, d.giveUp = context.WithCancelCause(context.Background())
+	d.flushes.result = make(chan error, 1)
+	l.Join(&d.flushes)
 	return d
 }
 
@@ -128,9 +130,10 @@ func (d *Disk) CloseContext(ctx context.Context) error {
 		case <-idle:
 		case <-d.patience.Done():
 		}
+		d.lun.Leave(&d.flushes, block.Departure{Wrote: true}) // the last flush then has a loss that we have not met
 		err := d.lun.Close(d.patience)
 		<-idle
-		d.closeErr = errors.Join(d.flushes.loss(), err)
+		d.closeErr = errors.Join(d.flushes.unreported(), err)
 	})
 	return d.closeErr
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/iserctl/iserctl/block"
 )
 
-// Flush makes every write that has succeeded durable. It also fails if the target may
-// have lost one, as by a power loss, with [block.ErrWritesLost]. Then
-// write again what came after the last good Flush.
+// Flush makes every write that has succeeded durable. It fails with [block.ErrWritesLost]
+// if the target may have lost one, as by a power loss. Then write again what came after
+// the last good Flush.
 //
 // A loss is reported once for the whole Disk, as fsync does for an open file: to
 // the calls that are waiting then, or else to the next Flush or to Close.
@@ -19,10 +19,12 @@ func (d *Disk) Flush(ctx context.Context) error {
 		return err
 	}
 	defer d.calls.Done()
-	r := d.joinFlush()
+	r, known := d.joinFlush()
 	select {
 	case <-r.done:
-		d.flushes.heard(r)
+		if loss := d.flushes.lossSince(known); loss != nil {
+			return loss
+		}
 		return r.err
 	case <-ctx.Done():
 		return ended(ctx)
@@ -31,12 +33,22 @@ func (d *Disk) Flush(ctx context.Context) error {
 
 // flushes runs one flush at a time, for all who asked while the last one ran. So
 // the flush that learns of a loss is never overtaken by one that succeeds.
+//
+// It has joined the LUN as a client, so that no other's flush takes a loss away from it.
 type flushes struct {
+	result chan error // of the flush that runs
+
 	mu      sync.Mutex
 	running bool
 	next    *round // nil until somebody asks
-	unheard *round // it met a loss that no caller has been given yet
+	// losses counts the flushes that met one, and reported how many of those a caller has had.
+	losses, reported int
+	lastLoss         error
 }
+
+func (f *flushes) Complete(_ *block.Request, err error) { f.result <- err }
+
+func (*flushes) BatchEnd() {}
 
 // round is one flush.
 type round struct {
@@ -44,8 +56,8 @@ type round struct {
 	err  error
 }
 
-// joinFlush returns a round that has not begun.
-func (d *Disk) joinFlush() *round {
+// joinFlush returns a round that has not begun, and the losses that were reported before now.
+func (d *Disk) joinFlush() (r *round, known int) {
 	f := &d.flushes
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -56,51 +68,51 @@ func (d *Disk) joinFlush() *round {
 		f.running = true
 		d.calls.Go(d.runFlushes)
 	}
-	return f.next
+	return f.next, f.reported
 }
 
 func (d *Disk) runFlushes() {
-	for r := d.flushes.take(); r != nil; r = d.flushes.take() {
-		d.flushes.settle(r, block.Do(d.lun, block.Request{Op: block.OpFlush}))
+	f := &d.flushes
+	for r := f.take(); r != nil; r = f.take() {
+		d.lun.Submit(&block.Request{Op: block.OpFlush, Owner: f})
+		d.lun.Kick()
+		f.settle(r, <-f.result)
 	}
 }
 
-// take returns the round to run, or nil when none is wanted.
-func (f *flushes) take() *round {
+// take returns the round that is due. If there is none, the runner must end.
+func (f *flushes) take() (r *round) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	r := f.next
-	f.next, f.running = nil, r != nil
+	r, f.next = f.next, nil
+	f.running = r != nil
 	return r
 }
 
 func (f *flushes) settle(r *round, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.unheard != nil {
-		err = f.unheard.err
-	}
-	// A flush that never reached the target has taken no news of a loss.
-	if r.err = err; err != nil && !errors.Is(err, block.ErrTransport) && !errors.Is(err, block.ErrShutdown) {
-		f.unheard = r
+	if r.err = err; errors.Is(err, block.ErrWritesLost) {
+		f.losses, f.lastLoss = f.losses+1, err
 	}
 	close(r.done)
 }
 
-func (f *flushes) heard(r *round) {
+// lossSince reports a loss beyond the first known ones, if there is one.
+func (f *flushes) lossSince(known int) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.unheard == r {
-		f.unheard = nil
-	}
-}
-
-// loss returns the error that only cancelled calls were to get, if there is one.
-func (f *flushes) loss() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.unheard == nil {
+	if f.losses == known {
 		return nil
 	}
-	return f.unheard.err
+	f.reported = f.losses
+	return f.lastLoss
+}
+
+// unreported returns the loss that only cancelled calls were to get, if there is one.
+func (f *flushes) unreported() error {
+	f.mu.Lock()
+	known := f.reported
+	f.mu.Unlock()
+	return f.lossSince(known)
 }

@@ -26,13 +26,16 @@ type Options struct {
 	CHAP, TargetCHAP Credentials
 
 	// ISID tells apart the sessions of one initiator. By default it is random, so a Disk
-	// disturbs no other. But then a write of an earlier run, which crashed or gave up,
+	// disturbs no other. But then a write of an earlier run, which crashed or whose Close gave up,
 	// can still be on its way, and can land after a write of this one.
 	//
 	// To rule that out, give every run the same ISID, InitiatorName and portals. Open then
 	// ends the earlier run's sessions, however many Queues it had, and waits for their
-	// writes. If it cannot reach one of several portals, it resets the LUN instead.
-	// Two Disks that are open at once must not share an ISID, or each ends the other's sessions.
+	// writes. If one of several portals is down or refuses a login, it resets the LUN
+	// instead, which also aborts other hosts' commands. docs/recovery.md has the gaps of both.
+	//
+	// The earlier run must be dead, or its Disk closed. One that lives logs in again and
+	// repeats its pending writes, over newer ones. Only a reservation keeps that one out.
 	//
 	// Start with 0x80 and choose three more bytes. The last two number the
 	// Disk's sessions, and must be 0.

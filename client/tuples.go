@@ -10,8 +10,9 @@ import (
 
 // Checks says what the caller's tuples are checked for. The zero value checks the
 // guard and, for PI types 1 and 2, that the reference tag is the low 32 bits of the LBA.
+// A block that was never written passes every check.
 type Checks struct {
-	// The application tag must match AppTag in the bits of AppMask.
+	// The application tag must match AppTag in the bits of AppMask, which it needs.
 	AppTag, AppMask uint16
 	// Ignore names the fields that neither end checks.
 	Ignore pi.Field
@@ -32,7 +33,7 @@ func (d *Disk) ReadWithTuples(ctx context.Context, data, tuples []byte, off int6
 }
 
 // WriteWithTuples writes whole blocks with the caller's tuples, which are checked
-// and then stored unchanged. A block that fails a check is never stored, but after
+// and then sent unchanged. A block that fails a check is never stored, but after
 // any error others may have been. Without PI it fails with [lun.ErrNoPI].
 func (d *Disk) WriteWithTuples(ctx context.Context, data, tuples []byte, off int64, checks Checks) error {
 	if err := d.enterToChange(ctx); err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/iserctl/iserctl/internal/attach"
@@ -37,6 +38,8 @@ func listSaved(attached []attach.Entry, asJSON bool) error {
 		}
 		if r.Problem != nil {
 			problems = append(problems, r.Problem)
+		} else if err := r.Options.CheckTogether(); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", l.File, err))
 		}
 		list[i], rows = l, append(rows, []any{l.Name, l.Startup, l.State, cmp.Or(l.Device, "-"), l.URL})
 	}

@@ -27,8 +27,8 @@ func newRestoreCommand() *cobra.Command {
 		Use:   "restore [NAME|URL]...",
 		Short: "Attach saved LUNs",
 		Long: `Restore attaches what "login --persist" or "import" has saved, and prints each
-disk's path. With no name it takes every one whose startup is automatic, and
-exits 21 if there is none. One that fails does not stop the others.
+disk's path. With no name it takes every saved attachment whose startup is
+automatic, and exits 21 if there is none. One that fails does not stop the others.
 
 Where the systemd units are installed, this runs at boot, and each attachment
 runs as iserctl@NAME.service.`,
@@ -47,7 +47,7 @@ runs as iserctl@NAME.service.`,
 		}
 		kept, problems := selectSaved(site, args)
 		if len(kept) == 0 && len(problems) == 0 {
-			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no saved attachment that is automatic; "iserctl login --persist" saves one`, site.Saved))
+			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no automatic attachment; "iserctl login --persist" saves one`, site.Saved))
 		}
 		// The others could take the numbers that these ask for.
 		pinned := slices.DeleteFunc(slices.Clone(kept), func(r saved.Attachment) bool { return r.Options.Device == "" })

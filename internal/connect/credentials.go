@@ -2,7 +2,6 @@ package connect
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -70,15 +69,15 @@ func fill(c *chap.Credentials, from chap.Credentials) {
 func (u URL) checkCredentials() error {
 	switch {
 	case u.CHAP.User != "" && !u.CHAP.Secret.IsSet():
-		return badURL(errorf(BadInput, "the CHAP user has no secret: write user%%secret@, or use %s", SecretSource))
+		return errorf(BadInput, "the CHAP user has no secret: write user%%secret@ in the URL, or use %s", SecretSource)
 	case u.CHAP.User == "" && u.CHAP.Secret.IsSet():
-		return badURL(errorf(BadInput, "the CHAP secret has no user: write user@ or set %s", UserSource))
+		return errorf(BadInput, "the CHAP secret has no user: write user@ in the URL, or set %s", UserSource)
 	case (u.TargetCHAP.User != "") != u.TargetCHAP.Secret.IsSet():
-		return badURL(errorf(BadInput, "mutual CHAP needs both target_user and target_password, from the URL or from %s", TargetCHAPSource))
+		return errorf(BadInput, "mutual CHAP needs both target_user and target_password, from the URL or from %s", TargetCHAPSource)
 	case u.TargetCHAP.IsSet() && !u.CHAP.IsSet():
-		return badURL(errors.New("mutual CHAP needs the initiator's user and secret too"))
+		return errorf(BadInput, "mutual CHAP needs the initiator's user and secret too")
 	case u.Auth != 0 && !u.CHAP.IsSet():
-		return badURL(errors.New("auth names a CHAP algorithm, but there is no user and secret"))
+		return errorf(BadInput, "auth names a CHAP algorithm, but there is no user and secret")
 	case u.CHAP.SameSecret(u.TargetCHAP):
 		return errorf(BadInput, "%w", chap.ErrSameSecret)
 	}

@@ -27,9 +27,16 @@ type Term string
 // Where credentials come from, beside the URL.
 const (
 	CHAPSource       Term = "the options"
-	UserSource       Term = "the options' CHAP user"
-	SecretSource     Term = "the options' CHAP secret"
-	TargetCHAPSource Term = "the options' target credentials"
+	UserSource       Term = "the user in Options.CHAP"
+	SecretSource     Term = "Options.CHAP"
+	TargetCHAPSource Term = "Options.TargetCHAP"
+)
+
+// Further terms that are no field.
+const (
+	DiscoverCall Term = "Discover"
+	RequiringPI  Term = "PIRequire"
+	AutoPI       Term = "PIAuto"
 )
 
 // The fields that messages name.

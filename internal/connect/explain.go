@@ -35,7 +35,7 @@ func explain(err error, o Options, timedOut bool) error {
 	case errors.Is(err, lun.ErrNoLUN):
 		return errorf(Refused, "%w; check the number at the end of the URL", err)
 	case errors.Is(err, lun.ErrNoPI):
-		return errorf(Refused, "%w; %s require refuses such a LUN, and %[2]s auto attaches it unprotected", err, termPI)
+		return errorf(Refused, "%w; %s refuses such a LUN, and %s attaches it unprotected", err, RequiringPI, AutoPI)
 	case errors.Is(err, tcp.ErrDigestDeclined):
 		return errorf(Refused, "%w; turn it on at the target, or take it out of the URL", err)
 	case errors.Is(err, errPlainISCSI):

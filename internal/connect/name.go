@@ -28,7 +28,7 @@ func CheckName(name string) error {
 	case len(name) > maxName:
 		return fmt.Errorf("is longer than %d bytes", maxName)
 	case strings.ContainsRune(name, 0) || !utf8.ValidString(name):
-		return errors.New("is not UTF-8 text")
+		return errors.New("is not UTF-8 text, or holds a NUL")
 	}
 	return nil
 }

@@ -68,7 +68,7 @@ const (
 // for a device that leads to the portal.
 func (o *Options) Resolve(ctx context.Context, spare Secrets) (warnings []error, err error) {
 	if o.URL.Target == "" {
-		return nil, badURL(errors.New(`it names a portal, but no target and LUN, which "iserctl discover" lists`))
+		return nil, badURL(errorf(BadInput, "it names a portal, but no target and LUN, which %s lists", DiscoverCall))
 	}
 	o.PI = cmp.Or(o.PI, PIAuto)
 	if _, ok := piModes[o.PI]; !ok {

@@ -44,6 +44,9 @@ func Provider(name string) (verbs.Provider, error) {
 	return nil, errorf(BadInput, "%s %q: want %s, %s or %s", termProvider, name, ProviderAuto, ProviderIWARP, ProviderRDMACore)
 }
 
+// CheckTransport is the part of Resolve that refuses options which do not go together.
+func (o Options) CheckTransport() error { return o.resolveTransport() }
+
 // resolveTransport refuses what the transport cannot do: to carry on without it
 // would be a silent downgrade. It leaves ProviderAuto if the portal decides.
 func (o *Options) resolveTransport() error {
@@ -54,8 +57,10 @@ func (o *Options) resolveTransport() error {
 	}
 	needsDevice := registration != rdmacore.Auto || o.PIOffload
 	if o.URL.Scheme == SchemeTCP {
-		if needsDevice || o.Provider != ProviderAuto && o.Provider != ProviderTCP {
-			return errorf(BadInput, "%s, %s and %s are for RDMA; leave them out, or use an iser:// URL", termProvider, termRegistration, termPIOffload)
+		if needsDevice {
+			return errorf(BadInput, "%s and %s are for RDMA; leave them out, or use an iser:// URL", termRegistration, termPIOffload)
+		} else if o.Provider != ProviderAuto && o.Provider != ProviderTCP {
+			return errorf(BadInput, "the choices of %s are for RDMA; leave it out, or use an iser:// URL", termProvider)
 		}
 		o.Provider = ProviderTCP
 		return nil

@@ -31,9 +31,9 @@ func checkVolume(v option.Volume, info lun.Info) error {
 	const advice = `if that is as it should be, take the [volume] table out of the saved attachment`
 	switch {
 	case v.Identity != "" && v.Identity != info.Identity:
-		return exit.Errorf(exit.FatalLogin, "the LUN is the volume %q, but %q was saved; %s", info.Identity, v.Identity, advice)
+		return exit.Errorf(exit.FatalLogin, "the LUN is the volume %q, but %.300q was saved; %s", info.Identity, v.Identity, advice)
 	case v.Serial != "" && v.Serial != info.Serial:
-		return exit.Errorf(exit.FatalLogin, "the LUN has the serial number %q, but %q was saved; %s", info.Serial, v.Serial, advice)
+		return exit.Errorf(exit.FatalLogin, "the LUN has the serial number %q, but %.300q was saved; %s", info.Serial, v.Serial, advice)
 	case v.PIType != pi.None && info.FormattedPI == pi.None:
 		return exit.Errorf(exit.FatalLogin, "the LUN has no PI, but had type %d when it was saved; %s", v.PIType, advice)
 	}

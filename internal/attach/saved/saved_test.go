@@ -92,23 +92,24 @@ func TestVersion1IsWrittenAsItWasRead(t *testing.T) {
 }
 
 func TestValueThatALoginWouldRefuseIsNamedWithItsLine(t *testing.T) {
-	long := strings.Repeat("x", 100_000)
+	long := strings.Repeat("x", 4000)
 	for line, want := range map[string]string{
-		"pi = 'requre'":                    "pi: want auto, require or off",
-		"PI = 'horse'":                     "pi: want",
-		"provider = 'tcp'":                 "provider: want auto, iwarp or rdma-core",
-		"registration = '" + long + "'":    "registration: ",
-		"log_format = 'xml'":               "log_format: want text or json",
-		"queues = 17":                      "queues must be from 1 to 16",
-		"depth = -1":                       "depth must be from 1 to 119",
-		"max_transfer = '1MiB'":            "max_transfer must be from 4KiB to 512KiB",
-		"recovery_timeout = '-1s'":         "recovery_timeout cannot be negative",
-		"ping_timeout = '1ms'":             "ping_timeout must be from 100ms to 24h",
-		"isid = '80'":                      "isid: an ISID is 12 hex digits",
-		"device = '" + long + "'":          "device: ",
-		"portals = ['h', '" + long + ":']": "portals: ",
-		"initiator_name = '" + long + "'":  "initiator_name is longer",
-		`nbd_socket = "/a\n"`:              "nbd_socket ",
+		"pi = 'requre'":                      "pi: want auto, require or off",
+		"PI = 'horse'":                       "pi: want",
+		"provider = 'tcp'":                   "provider: want auto, iwarp or rdma-core",
+		"registration = '" + long + "'":      "registration: ",
+		"log_format = 'xml'":                 "log_format: want text or json",
+		"queues = 17":                        "queues must be from 1 to 16",
+		"depth = -1":                         "depth must be from 1 to 119",
+		"max_transfer = '1MiB'":              "max_transfer must be from 4KiB to 512KiB",
+		"recovery_timeout = '-1s'":           "recovery_timeout cannot be negative",
+		"ping_timeout = '1ms'":               "ping_timeout must be from 100ms to 24h",
+		"chap_file = '/" + long + long + "'": "chap_file is longer",
+		"isid = '80'":                        "isid: an ISID is 12 hex digits",
+		"device = '" + long + "'":            "device: ",
+		"portals = ['h', '" + long + ":']":   "portals: ",
+		"initiator_name = '" + long + "'":    "initiator_name is longer",
+		`nbd_socket = "/a\n"`:                "nbd_socket ",
 	} {
 		a, err := decode("f", []byte("version = 1\nurl = 'iser://h/t/0'\n"+line))
 		got := fmt.Sprint(a.Problem)
@@ -133,7 +134,7 @@ func TestManyKeysAreRefusedAndAHugeOneIsNotEchoed(t *testing.T) {
 		{"t = {" + each("k%d = 1, ") + "k = 1}", "more than 500 keys"},
 		{"t = [" + each("{k%d = 1}, ") + "]", "more than 500 keys"},
 		{each("k%d.") + "k = 1", "more than 500 keys"},
-		{huge + " = 1", `f:3: unknown key "kkk`},
+		{huge + " = 1", `f:3: unknown key "` + huge[:64] + `"...;`},
 		{"[" + huge + "]\n[" + huge + "]", "f:4: "},
 		{each("# k%d = 1\n") + "pi = 1", "f:10003: "},
 	} {

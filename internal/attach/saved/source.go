@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -47,7 +49,7 @@ func (s source) parse(file any) error {
 	err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(file)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("%s:%d: unknown key %.64q; mend or remove it, or upgrade iserctl", s.path, line, strings.Join(unknown.Errors[0].Key(), "."))
+		return fmt.Errorf("%s:%d: unknown key %s; mend or remove it, or upgrade iserctl", s.path, line, brief(strings.Join(unknown.Errors[0].Key(), ".")))
 	} else if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
 		return fmt.Errorf("%s:%d: want key = value, with each key once; text, sizes and times go in quotes, and numbers, true and false do not", s.path, line)
@@ -55,6 +57,15 @@ func (s source) parse(file any) error {
 		return fmt.Errorf("%s: %.200s", s.path, err.Error())
 	}
 	return nil
+}
+
+// brief quotes the beginning of a key.
+func brief(key string) string {
+	const maxLen = 64
+	if utf8.RuneCountInString(key) > maxLen {
+		return fmt.Sprintf("%.*q...", maxLen, key)
+	}
+	return strconv.Quote(key)
 }
 
 // hasTooManyKeys counts each part of a dotted key, and the keys of inline tables too.

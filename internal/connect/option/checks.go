@@ -55,7 +55,7 @@ func checkISID(l *Login, name string) error {
 // checkProvider also takes what a listing shows for an iscsi:// URL.
 func checkProvider(l *Login, name string) error {
 	if _, err := connect.Provider(l.Provider); err != nil && (l.Provider != connect.ProviderTCP || l.URL.Scheme != connect.SchemeTCP) {
-		return notAmong(name, l.Provider, connect.ProviderAuto, connect.ProviderIWARP, connect.ProviderRDMACore)
+		return notAmong(name, l.Provider, providers...)
 	}
 	return nil
 }

@@ -27,6 +27,9 @@ var terms = map[connect.Term]string{
 	connect.UserSource:       EnvPrefix + "USERNAME",
 	connect.SecretSource:     EnvPrefix + "PASSWORD or --chap-file",
 	connect.TargetCHAPSource: EnvPrefix + "TARGET_USERNAME and " + EnvPrefix + "TARGET_PASSWORD",
+	connect.DiscoverCall:     `"iserctl discover"`,
+	connect.RequiringPI:      "--pi require",
+	connect.AutoPI:           "--pi auto",
 	"SessionCHAPFile":        "--discovery-chap-file",
 	"NoSessionAuth":          "--no-discovery-auth",
 }

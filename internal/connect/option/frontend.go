@@ -1,6 +1,9 @@
 package option
 
-import "github.com/iserctl/iserctl/internal/base/safefile"
+import (
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/base/safefile"
+)
 
 // The kinds of front end, as a runtime record names them.
 const (
@@ -14,6 +17,13 @@ func (l *Login) Frontend() (kind, path string) {
 		return NBDSocket, l.Socket
 	}
 	return NBD, l.Device
+}
+
+func (l *Login) checkFrontend() error {
+	if l.Device != "" && l.Socket != "" {
+		return exit.Errorf(exit.BadArgument, "give --device or --nbd-socket, not both")
+	}
+	return nil
 }
 
 func sameDevice(l *Login, a Attached) bool { return l.Device == "" || l.Device == a.Path }

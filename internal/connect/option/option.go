@@ -32,7 +32,7 @@ type Option struct {
 	// zero, so that a saved attachment goes on following the program's choice.
 	zeroIs any
 
-	// The range is min and max, of the field's type, or choices, or what check allows.
+	// The range is min and max, of the field's type, or what check allows, or else choices.
 	// Zero and the empty string always pass, since they stand for the default.
 	min, max   any
 	beyond     string // advice for a value outside them
@@ -91,6 +91,9 @@ func (l *Login) FillDefaults() {
 	}
 }
 
+// maxText is the length of the longest path, and keeps messages that quote a value short.
+const maxText = 4096
+
 // Check refuses a value outside the option's range. The error begins with name.
 func (o *Option) Check(l *Login, name string) error {
 	if o.Field == "" || o.In(l).IsZero() {
@@ -98,6 +101,8 @@ func (o *Option) Check(l *Login, name string) error {
 	}
 	var err error
 	switch value := o.In(l); {
+	case value.Kind() == reflect.String && value.Len() > maxText:
+		err = fmt.Errorf("%s is longer than %d bytes", name, maxText)
 	case o.check != nil:
 		err = o.check(l, name)
 	case o.choices != nil && !slices.Contains(o.choices, value.String()):
@@ -114,8 +119,12 @@ func (o *Option) CheckGiven(options any) error {
 	switch value := o.In(options); {
 	case !value.IsZero() || value.Kind() == reflect.Bool || o.HasZero() || o.mayBeEmpty:
 		return nil
+	case value.Type() == reflect.TypeFor[time.Duration]() && o.min != nil:
+		return fmt.Errorf("%s cannot be turned off; it %s", o.Name(), o.limits())
 	case o.min != nil:
-		return fmt.Errorf("%s is 0, but it cannot be turned off; it %s", o.Name(), o.limits())
+		return fmt.Errorf("%s is 0, and %s", o.Name(), o.limits())
+	case o.choices != nil:
+		return notAmong(o.Name(), "", o.choices...)
 	case value.Kind() == reflect.String:
 		return fmt.Errorf("%s is empty", o.Name())
 	}

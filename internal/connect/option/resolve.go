@@ -1,12 +1,12 @@
 package option
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/host/unixsock"
 	"github.com/iserctl/iserctl/internal/wire/chap"
@@ -25,8 +25,8 @@ func envSecrets() connect.Secrets {
 // Resolve checks l as the user gave it, and fills in what comes from the
 // environment and the machine. An attachment takes only a resolved Login.
 func (l *Login) Resolve() (warnings []string, err error) {
-	if l.Device != "" && l.Socket != "" {
-		return nil, exit.Errorf(exit.BadArgument, "give --device or --nbd-socket, not both")
+	if err := l.checkFrontend(); err != nil {
+		return nil, err
 	}
 	if l.Socket != "" {
 		if l.Socket, err = filepath.Abs(l.Socket); err != nil {
@@ -38,6 +38,10 @@ func (l *Login) Resolve() (warnings []string, err error) {
 	}
 	return warnings, err
 }
+
+// CheckTogether refuses options that are each in range, but do not go together. Unlike
+// Resolve, it looks at nothing but l.
+func (l *Login) CheckTogether() error { return cmp.Or(l.checkFrontend(), Explain(l.CheckTransport())) }
 
 // Resolve is Login.Resolve for a command that opens a LUN without attaching it.
 func Resolve(o *connect.Options) (warnings []string, err error) {

@@ -50,6 +50,8 @@ const MaxTimer = 24 * time.Hour
 
 const minTimer = 100 * time.Millisecond
 
+var providers = []string{connect.ProviderAuto, connect.ProviderIWARP, connect.ProviderRDMACore}
+
 // Table lists the options in the order of a saved attachment's keys.
 // No Flag, TOML or JSON name may ever change.
 var Table = []Option{
@@ -87,7 +89,7 @@ var Table = []Option{
 	},
 	{
 		Field: "Provider", Flag: "provider", TOML: "provider", Shared: true, Usage: "RDMA provider: `auto|iwarp|rdma-core`",
-		Default: connect.ProviderAuto, check: checkProvider, Takeover: MayChange,
+		Default: connect.ProviderAuto, choices: providers, check: checkProvider, Takeover: MayChange,
 		same: func(l *Login, a Attached) bool { return l.Provider == a.Provider },
 	},
 

@@ -29,8 +29,7 @@ func (o *Options) resolveCredentials(spare Secrets) (warnings []string, err erro
 			return nil, err
 		}
 	}
-	fill(&o.URL.CHAP, spare.CHAP)
-	fill(&o.URL.TargetCHAP, spare.TargetCHAP)
+	o.URL.CHAP, o.URL.TargetCHAP = o.URL.CHAP.Or(spare.CHAP), o.URL.TargetCHAP.Or(spare.TargetCHAP)
 	if err := o.URL.checkCredentials(); err != nil {
 		return nil, err
 	}
@@ -57,12 +56,8 @@ func (u URL) withFile(path string) (URL, []string, error) {
 	default:
 		u.CHAP = f.Users[0]
 	}
-	fill(&u.TargetCHAP, f.Target)
+	u.TargetCHAP = u.TargetCHAP.Or(f.Target)
 	return u, warnings, nil
-}
-
-func fill(c *chap.Credentials, from chap.Credentials) {
-	c.User, c.Secret = cmp.Or(c.User, from.User), cmp.Or(c.Secret, from.Secret)
 }
 
 // checkCredentials refuses half a pair, since it would turn CHAP off unnoticed.

@@ -117,8 +117,9 @@ func decode(path string, content []byte) (Attachment, error) {
 	case f.Startup != "" && f.Startup != automatic && f.Startup != manual:
 		return Attachment{}, s.errorAt("startup", "must be %q or %q", automatic, manual)
 	}
-	u.CHAP = credentials(u.CHAP, f.CHAP.User, f.CHAP.Secret)
-	u.TargetCHAP = credentials(u.TargetCHAP, f.CHAP.TargetUser, f.CHAP.TargetSecret)
+	// Those of the URL win, as they do on the command line.
+	u.CHAP = u.CHAP.Or(chap.Credentials{User: f.CHAP.User, Secret: chap.NewSecret(f.CHAP.Secret)})
+	u.TargetCHAP = u.TargetCHAP.Or(chap.Credentials{User: f.CHAP.TargetUser, Secret: chap.NewSecret(f.CHAP.TargetSecret)})
 	a := Attachment{Options: option.Defaults(), Manual: f.Startup == manual}
 	a.Options.URL, a.Options.Volume = u, option.Volume(f.Volume)
 	for _, o := range keys {
@@ -152,9 +153,4 @@ func load(o *option.Option, l *option.Login, stored reflect.Value) (err error) {
 		}
 	}
 	return nil
-}
-
-// credentials completes those of a URL, which win as they do on the command line.
-func credentials(c chap.Credentials, user, secret string) chap.Credentials {
-	return chap.Credentials{User: cmp.Or(c.User, user), Secret: cmp.Or(c.Secret, chap.NewSecret(secret))}
 }

@@ -1,6 +1,7 @@
 package chap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -70,6 +71,11 @@ type Credentials struct {
 
 // IsSet reports whether c has a name or a secret.
 func (c Credentials) IsSet() bool { return c.User != "" || c.Secret.IsSet() }
+
+// Or returns c with the name or the secret that it lacks taken from spare.
+func (c Credentials) Or(spare Credentials) Credentials {
+	return Credentials{User: cmp.Or(c.User, spare.User), Secret: cmp.Or(c.Secret, spare.Secret)}
+}
 
 // Check refuses credentials that are set, but cannot go into a login.
 func (c Credentials) Check() error {

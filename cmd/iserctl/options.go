@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"reflect"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,7 @@ import (
 func optionFlag(cmd *cobra.Command, o *option.Option, options any) *pflag.Flag {
 	flags, field := cmd.Flags(), o.In(options)
 	if o.Default != nil {
-		field.Set(o.In(new(option.Defaults())))
+		field.Set(reflect.ValueOf(o.Default))
 	}
 	switch p := field.Addr().Interface().(type) {
 	case *string:

@@ -135,11 +135,11 @@ func (files Files) rescueSessions(r record.Record) error {
 
 // ReadSessionFiles returns those for u's target and LUN, by path.
 func (files Files) ReadSessionFiles(u connect.URL) map[string][]byte {
-	texts := map[string][]byte{}
+	texts, prefix := map[string][]byte{}, sessionsPrefix(u)
 	for _, dir := range files.SessionDirs() {
 		entries, _ := os.ReadDir(dir) // what cannot be read could not be written either
 		for _, file := range entries {
-			if path := filepath.Join(dir, file.Name()); strings.HasPrefix(file.Name(), sessionsPrefix(u)) {
+			if path := filepath.Join(dir, file.Name()); strings.HasPrefix(file.Name(), prefix) {
 				if text, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
 					texts[path] = text
 				}

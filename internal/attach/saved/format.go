@@ -126,8 +126,8 @@ func decode(path string, content []byte) (Attachment, error) {
 		if err := load(o, &a.Options, file.FieldByName(o.Field)); err != nil {
 			return Attachment{}, s.errorAt(o.TOML, "%w", err)
 		}
-		if a.Problem == nil && o.Check(&a.Options, o.TOML) != nil {
-			a.Problem = exit.Errorf(exit.BadArgument, "%s: %w", s.place(o.TOML), o.Check(&a.Options, o.TOML))
+		if err := o.Check(&a.Options, o.TOML); err != nil && a.Problem == nil {
+			a.Problem = exit.Errorf(exit.BadArgument, "%s: %w", s.place(o.TOML), err)
 		}
 	}
 	return a, nil

@@ -28,9 +28,9 @@ func (o *Option) Setting(l *Login) any {
 // Settings returns those of l.
 func (l *Login) Settings() Settings {
 	s := Settings{}
-	for _, o := range Table {
-		if o.JSON != "" && !reflect.ValueOf(o.Setting(l)).IsZero() {
-			s[o.JSON], _ = json.Marshal(o.Setting(l)) // it is text or a number
+	for _, o := range Where(func(o *Option) bool { return o.JSON != "" }) {
+		if value := o.Setting(l); !reflect.ValueOf(value).IsZero() {
+			s[o.JSON], _ = json.Marshal(value) // it is text or a number
 		}
 	}
 	if len(s) == 0 {

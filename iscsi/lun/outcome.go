@@ -69,7 +69,6 @@ func (q *queue) refused(c *command) {
 	}
 }
 
-// keepForNextLink keeps c for the next link.
 func (q *queue) keepForNextLink(c *command) {
 	if c.linkLosses++; c.linkLosses == 1 {
 		c.lostAt = time.Now()

@@ -34,7 +34,7 @@ func inherit(ctx context.Context, files rundir.Files, opts *option.Login) (*reco
 		return nil, files.RemoveOrphans(ctx, false)
 	}
 	differences := opts.Differences(r.Attached())
-	if opts.SavedAs != "" { // the record may have been edited, and a mounted disk must not wait for that to be undone
+	if opts.SavedAs != "" { // the saved attachment may have been edited, and a mounted disk must not wait for that to be undone
 		differences = slices.DeleteFunc(differences, r.CanChange)
 	}
 	device, isDevice := r.Frontend.Device()

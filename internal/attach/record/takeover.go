@@ -36,7 +36,7 @@ func (r *Record) Resume() *lun.Info {
 	if r == nil {
 		return nil
 	}
-	isid, _ := connect.ParseISID(r.ISID) // inherit has checked it
+	isid, _ := connect.ParseISID(r.ISID) // a takeover checks it first
 	return &lun.Info{
 		Sessions: lun.Sessions{InitiatorName: r.InitiatorName, ISID: isid, Queues: max(r.Queues, 1)},
 		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,

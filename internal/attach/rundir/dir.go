@@ -154,9 +154,11 @@ func (files Files) clear() error {
 
 // Place marks the attachment's device or socket, as r knows it.
 func (files Files) Place(r record.Record) frontend.Place {
-	sum := sha256.Sum256([]byte(files))
-	return frontend.Place{ID: fmt.Sprintf("iserctl-%x", sum[:16]), RuntimeDir: string(files.Dir()), Path: r.Device, Owner: r.DeviceOwner}
+	return frontend.Place{ID: files.ID(), RuntimeDir: string(files.Dir()), Path: r.Device, Owner: r.DeviceOwner}
 }
 
 // ID is that of the attachment's Place.
-func (files Files) ID() string { return files.Place(record.Record{}).ID }
+func (files Files) ID() string {
+	sum := sha256.Sum256([]byte(files))
+	return fmt.Sprintf("iserctl-%x", sum[:16])
+}

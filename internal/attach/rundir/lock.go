@@ -27,7 +27,7 @@ func (files Files) TryLock() (Lock, error) {
 	return files.lockFile()
 }
 
-// lockFile is tryLock without regard to a holder whose file was deleted.
+// lockFile is TryLock without regard to a holder whose file was deleted.
 func (files Files) lockFile() (Lock, error) {
 	for {
 		f, err := os.OpenFile(files.LockPath(), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)

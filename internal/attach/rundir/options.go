@@ -20,7 +20,7 @@ func (k *Keeper) KeepOptions(opts *option.Login) error {
 	return k.write(k.files.optionsPath(), b.Bytes())
 }
 
-// KeptOptions returns what keepOptions has written.
+// KeptOptions returns what KeepOptions has written.
 func (files Files) KeptOptions() (opts option.Login, err error) {
 	kept, err := os.ReadFile(files.optionsPath())
 	if err == nil {

@@ -21,8 +21,8 @@ const (
 
 const timestampFormat = "2006-01-02T15:04:05.000Z07:00"
 
-// CheckFormat refuses an unknown format. The empty one is Text.
-func CheckFormat(format string) error {
+// checkFormat refuses an unknown format. The empty one is Text.
+func checkFormat(format string) error {
 	if format != "" && format != Text && format != JSON {
 		return exit.Errorf(exit.BadArgument, "--log-format %q: want %s or %s", format, Text, JSON)
 	}
@@ -60,7 +60,7 @@ func (f *jsonFormatter) Format(e *logrus.Entry) ([]byte, error) {
 // Stderr returns the log of a command that has no file for one. It goes to the
 // journal if standard error does. flush follows the last entry.
 func Stderr(format string) (logf func(string, ...any), flush func(), err error) {
-	if err := CheckFormat(format); err != nil {
+	if err := checkFormat(format); err != nil {
 		return nil, nil, err
 	}
 	log := New(os.Stderr, format)

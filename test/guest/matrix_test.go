@@ -5,6 +5,7 @@ package guest
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -74,11 +75,12 @@ func TestGuestMatrix(t *testing.T) {
 	})
 
 	peer.StartKernel(t)
+	preload := keepLibiscsiContext(t)
 	for name, lun := range map[string]*served{"siw-to-our-iwarp": iwarp, "rxe-to-our-rdma-core": coreRXE} {
 		t.Run("ib_iser-"+name, func(t *testing.T) {
 			verifyMixedSizes(t, peer.KernelLogin(t, lun.ours.Portal(), lun.ours.Name()), lun.file, lun.claim())
 		})
-		t.Run("libiscsi-"+name, func(t *testing.T) { checkLibiscsi(t, lun) })
+		t.Run("libiscsi-"+name, func(t *testing.T) { checkLibiscsi(t, lun, preload) })
 	}
 
 	// The other initiators would hide a dropped connection by logging in again.
@@ -155,9 +157,19 @@ func catchSpoiledBlock(a *harness.Attachment, g *harness.Target, off int64) {
 	disk.Expect(lba*int64(g.BlockSize), good.Data())
 }
 
+// keepLibiscsiContext returns a library that keeps libiscsi from freeing its context after
+// the logout. Version 1.19 leaves its iSER connection thread running, and that writes to
+// the context when the target hangs up.
+func keepLibiscsiContext(t *testing.T) (preload string) {
+	stem := t.TempDir() + "/keep"
+	check(t, os.WriteFile(stem+".c", []byte("int iscsi_destroy_context(void *context) { return 0; }\n"), 0o600))
+	harness.Tool(t, "gcc", "-shared", "-fPIC", "-o", stem+".so", stem+".c")
+	return stem + ".so"
+}
+
 // checkLibiscsi has qemu-io write each size, and read all of them back.
-func checkLibiscsi(t *testing.T, lun *served) {
-	args := []string{"--image-opts", "driver=iscsi,transport=iser,lun=0,portal=" + lun.ours.Portal() + ",target=" + lun.ours.Name()}
+func checkLibiscsi(t *testing.T, lun *served, preload string) {
+	args := []string{"LD_PRELOAD=" + preload, "qemu-io", "--image-opts", "driver=iscsi,transport=iser,lun=0,portal=" + lun.ours.Portal() + ",target=" + lun.ours.Name()}
 	var reads []string
 	var want []byte
 	off := lun.claim()
@@ -166,7 +178,7 @@ func checkLibiscsi(t *testing.T, lun *served) {
 		args, reads = append(args, "-c", "write"+request), append(reads, "-c", "read"+request)
 		want = append(want, bytes.Repeat([]byte{byte(i + 1)}, n)...)
 	}
-	if out := harness.Tool(t, "qemu-io", append(args, reads...)...); strings.Count(out, "read ") != len(mixedSizes) || strings.Contains(out, "failed") {
+	if out := harness.Tool(t, "env", append(args, reads...)...); strings.Count(out, "read ") != len(mixedSizes) || strings.Contains(out, "failed") {
 		t.Errorf("qemu-io printed:\n%s", out)
 	}
 	if !bytes.HasPrefix(readFile(t, lun.file)[off:], want) {

@@ -116,3 +116,11 @@ type Export interface {
 	// no request of the front end. With leave, a Device stays and waits for a takeover.
 	Stop(ctx context.Context, leave bool) error
 }
+
+// TupleCarrier is an Export whose clients can bring their own tuples, so that
+// protection starts in the application.
+type TupleCarrier interface {
+	// CheckTuples returns why they cannot now, and how to mend that. It follows the
+	// Start of a disk with PI, may run beside any method, and does not wait.
+	CheckTuples() error
+}

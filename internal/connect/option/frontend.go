@@ -9,12 +9,19 @@ import (
 const (
 	NBD       = "nbd"
 	NBDSocket = "nbd-socket"
+	Ublk      = "ublk"
+	VhostSCSI = "vhost-scsi"
 )
 
 // Frontend returns the kind of front end that l asks for, and the path if l gives one.
 func (l *Login) Frontend() (kind, path string) {
-	if l.Socket != "" {
+	switch {
+	case l.Socket != "":
 		return NBDSocket, l.Socket
+	case l.VhostSCSI != "":
+		return VhostSCSI, l.VhostSCSI
+	case l.Ublk:
+		return Ublk, ""
 	}
 	return NBD, l.Device
 }

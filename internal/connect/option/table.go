@@ -24,8 +24,9 @@ import (
 // renamed, moved or given another type.
 type Login struct {
 	connect.Options
-	// At most one of these is set. With neither, the kernel picks a device.
-	Device, Socket string
+	// At most one of these is set. With none, the kernel picks an NBD device.
+	Device, Socket, VhostSCSI string
+	Ublk                      bool
 
 	LogFormat string // empty is text
 

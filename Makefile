@@ -18,7 +18,7 @@ GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
 HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
 	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark git rpm mandoc
-GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 iproute2 \
+GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 iproute2 \
 	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs btrfs-progs systemd udev fdisk
 
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
@@ -127,7 +127,8 @@ nfpm:
 
 guest-tools: host-tools
 	@test/install $(GUEST_PACKAGES)
-	@test/lab/prepare >/dev/null
+	@test/lab/prepare 6.12 >/dev/null
+	@test/lab/prepare 7 >/dev/null
 
 # conda-forge's build saves minutes of compiling.
 $(GOLANGCI):

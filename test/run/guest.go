@@ -24,13 +24,16 @@ var (
 	plainGuest   = machine{"the guest", "TestGuest", nil}
 	smallGuest   = machine{"the small guest", "TestGuestSmall", []string{"LAB_MEMORY=208", "LAB_DRIVE=1024"}}
 	systemdGuest = machine{"the guest with systemd", "TestGuestSystemd", []string{"LAB_INIT=systemd"}}
+	linux7Guest  = machine{"the guest with Linux 7", "TestGuestLinux7", []string{"LAB_KERNEL=7"}}
+
+	specialGuests = []machine{linux7Guest, systemdGuest, smallGuest}
 )
 
 // share returns the tests that run on m.
 func (m machine) share(suites []suite) []suite {
 	return filter(suites, func(_ suite, test string) bool {
 		owner := plainGuest
-		for _, special := range []machine{smallGuest, systemdGuest} {
+		for _, special := range specialGuests {
 			if strings.HasPrefix(test, special.prefix) {
 				owner = special
 			}

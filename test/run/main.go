@@ -80,8 +80,9 @@ func (j job) inGuests(ctx context.Context, t *tally) {
 	var booting sync.WaitGroup
 	booting.Go(func() { j.runOn(ctx, long, plainGuest, dir, suites[:1]) })
 	j.runOn(ctx, t, plainGuest, dir, suites[1:])
-	j.runOn(ctx, t, systemdGuest, dir, suites)
-	j.runOn(ctx, t, smallGuest, dir, suites)
+	for _, m := range specialGuests {
+		j.runOn(ctx, t, m, dir, suites)
+	}
 	booting.Wait()
 	t.passed, t.failures = t.passed+long.passed, append(t.failures, long.failures...)
 }

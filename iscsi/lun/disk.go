@@ -25,13 +25,13 @@ type Disk struct {
 	changes  *changes
 
 	// These guard themselves, and the steady path takes no lock for them.
-	health      *health
-	cache       cache
-	size        atomic.Int64
-	turn        atomic.Uint64 // spreads requests over the queues
-	noWriteSame atomic.Bool   // the target has failed one
-	reconnects  atomic.Uint64
-	pathNews    signal // wakes the supervisor
+	health     *health
+	cache      cache
+	size       atomic.Int64
+	turn       atomic.Uint64 // spreads requests over the queues
+	writeSame  sameRecord
+	reconnects atomic.Uint64
+	pathNews   signal // wakes the supervisor
 
 	recovery recovery
 

@@ -20,6 +20,9 @@ func (q *queue) succeeded(c *command) {
 	default:
 		d.cache.wrote(c.fua)
 	}
+	if c.same {
+		d.writeSame.succeeded(c)
+	}
 	q.throttle.passed()
 	if c.rest > 0 {
 		c.lba += uint64(c.blocks)
@@ -38,6 +41,9 @@ func (q *queue) refused(c *command) {
 		if c.Sent {
 			if c.Write {
 				d.health.lostWrite()
+			}
+			if c.same {
+				d.writeSame.lost(c)
 			}
 			q.keepForNextLink(c)
 		} else {
@@ -82,8 +88,7 @@ func (q *queue) retryOrFail(c *command) {
 	case again:
 		q.retry(c, pause)
 	case c.same && writeSameFailed(c.Err):
-		q.disk.noWriteSame.Store(true)
-		q.disk.format.writeZeros(c, c.blocks)
+		q.disk.writeSame.givenUp.Store(true)
 		q.again.Push(c)
 	case c.isHint(c.Err):
 		q.retire(c, nil)

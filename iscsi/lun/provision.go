@@ -2,7 +2,6 @@ package lun
 
 import (
 	"cmp"
-	"errors"
 	"math"
 
 	"github.com/iserctl/iserctl/block"
@@ -14,9 +13,6 @@ import (
 // The most bytes that one command discards or zeroes, whatever the target
 // allows, so that it ends within its deadline.
 const maxUnmap, maxWriteSame = 1 << 30, 32 << 20
-
-// zeros is the data of every command that zeroes. Nothing writes to it.
-var zeros [maxData]byte
 
 // provisioning says how blocks are discarded and zeroed.
 type provisioning struct {
@@ -52,41 +48,6 @@ func (d *Disk) unmap(c *command, n int) {
 	c.blocks = min(n, d.format.unmapBlocks)
 	list := scsi.AppendUnmap(c.list[:0], scsi.Range{LBA: c.lba, Blocks: uint32(c.blocks)})
 	c.CDB, c.Transfer = scsi.Unmap(uint16(len(list))), iscsi.Transfer{Write: true, Data: list}
-}
-
-// zero makes c zero up to n blocks.
-func (d *Disk) zero(c *command, n int) {
-	f := &d.format
-	// Type 2 would need WRITE SAME(32), which hardly a target has.
-	if c.same = f.piType != pi.Type2 && !d.noWriteSame.Load(); !c.same {
-		f.writeZeros(c, min(n, f.maxBlocks))
-		return
-	}
-	c.blocks = min(n, f.sameBlocks)
-	same := scsi.WriteSame{Unmap: f.sameUnmaps && !c.job.req.NoHole, LBA: c.lba, Blocks: uint32(c.blocks)}
-	c.Transfer = iscsi.Transfer{Write: true, Data: zeros[:f.blockSize]}
-	if f.piType != pi.None {
-		same.Protect, c.Signature = scsi.ProtectAll, pi.Signature{Params: f.params(c.lba), Wire: true}
-	}
-	c.CDB = same.CDB16()
-	if cdb, fits := same.CDB10(); f.only10 && fits {
-		c.CDB = cdb
-	}
-}
-
-// writeZeros makes c the first of the plain writes that zero n blocks.
-func (f *format) writeZeros(c *command, n int) {
-	c.same, c.retrier = false, retrier{}
-	c.blocks = min(n, f.maxBlocks)
-	c.rest = n - c.blocks
-	f.rw(&c.Task, scsi.RW{Write: true, LBA: c.lba, Blocks: uint32(c.blocks)}, zeros[:c.blocks*f.blockSize], scsi.ProtectAll)
-}
-
-// writeSameFailed reports whether plain writes are worth trying after err.
-// Targets that cannot do WRITE SAME say so in many ways.
-func writeSameFailed(err error) bool {
-	sense, ok := errors.AsType[scsi.Sense](err)
-	return ok && sense.Key != scsi.KeyDataProtect
 }
 
 // isHint reports whether a command that failed with err may count as done:

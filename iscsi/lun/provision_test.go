@@ -48,7 +48,7 @@ func TestWriteSameFreesBlocksOnlyWhereThatLosesNothing(t *testing.T) {
 		typ          pi.Type
 		thin, noHole bool
 		flags        byte
-	}{{pi.None, true, false, 0x08}, {pi.None, true, true, 0}, {pi.None, false, false, 0}, {pi.Type1, true, false, 0x20}} {
+	}{{pi.None, true, false, 0x08}, {pi.None, true, true, 0}, {pi.None, false, false, 0}, {pi.Type1, true, false, 0}} {
 		dev := newDevice()
 		dev.piType, dev.thin = tc.typ, tc.thin
 		must(t, <-open(t, dev).start(block.Request{Op: block.OpWriteZeroes, NoHole: tc.noHole, Size: 65536 * 512}))

@@ -131,7 +131,7 @@ func (q *queue) hasRoom() bool {
 // next returns the command that is first in line, or nil.
 func (q *queue) next() *command {
 	if q.again.Len() > 0 {
-		return q.again.Pop()
+		return q.disk.resume(q.again.Pop())
 	}
 	for q.waiting.Len() > 0 {
 		j := *q.waiting.At(0)

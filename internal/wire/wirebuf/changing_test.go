@@ -1,6 +1,7 @@
 package wirebuf_test
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -41,6 +42,29 @@ func TestGuardOfAStraddlingBlockFitsTheBytesThatAreSent(t *testing.T) {
 		}
 		if v.Gather(wire, 0); !pi.Verify(sig.Params, wire[:4096], wire[4096:]).OK() {
 			t.Fatal("the guard is that of other bytes")
+		}
+	}
+}
+
+// Windows lists one spare page for all the parts of a read that it does not want.
+func TestReadIntoOverlappingMemoryIsCheckedAsItCame(t *testing.T) {
+	const blocks, size = 4, 512
+	sig := pi.Signature{Params: pi.Params{Type: pi.Type1, BlockSize: size, Check: pi.FieldGuard | pi.FieldRefTag}, Wire: true}
+	data, wire := make([]byte, blocks*size), make([]byte, blocks*(size+pi.TupleLen))
+	for i := range data {
+		data[i] = byte(i / 7)
+	}
+	pi.Insert(sig.Params, wire, data)
+	var v wirebuf.View
+	for _, cut := range []int{1, 100, size, size + 4, len(wire)} {
+		if err := v.Reset(slices.Repeat([][]byte{make([]byte, size/2)}, 2*blocks), 0, nil, &sig); err != nil {
+			t.Fatal(err)
+		}
+		for off := 0; off < len(wire); off += cut {
+			v.Place(wire[off:min(off+cut, len(wire))], off)
+		}
+		if res := v.Finish(); !res.OK() || res.Verified != blocks {
+			t.Errorf("in cuts of %d bytes: %+v", cut, res)
 		}
 	}
 }

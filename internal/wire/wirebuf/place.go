@@ -39,7 +39,7 @@ func (v *View) Place(src []byte, off int) {
 			v.placePart(src[:n], block, at)
 		}
 		v.arrived.add(off, off+n, v.length)
-		if !v.deferred {
+		if !v.deferred && !v.sig.Wire {
 			v.settleArrived()
 		}
 		src, off = src[n:], off+n
@@ -79,11 +79,22 @@ func (v *View) placeBlocks(src []byte, block int) int {
 	return n * v.wireStride
 }
 
-// placePart places bytes of one block, from byte at of its wire form.
+// placePart places bytes of one block, from byte at of its wire form. In order,
+// it checks the block on a copy that nobody else can change.
 func (v *View) placePart(src []byte, block, at int) {
 	data, tuple, tupleAt := v.split(src, at)
 	v.mem.write(data, block*v.memStride+at)
 	v.storeTuple(block, tuple, tupleAt)
+	if v.deferred || !v.sig.Wire {
+		return
+	}
+	if len(src) < v.wireStride {
+		v.cut = append(slices.Grow(v.cut[:at], v.wireStride-at), src...)
+		src = v.cut
+	}
+	if len(src) == v.wireStride {
+		v.count(pi.Verify(v.sig.Advance(block), src[:v.sig.BlockSize], src[v.sig.BlockSize:]), 1)
+	}
 }
 
 // settleArrived settles, from memory, the whole blocks below the first hole.

@@ -27,6 +27,7 @@ type View struct {
 
 	inbound bool   // Place was called
 	side    []byte // the tuples that were stripped, in case they are needed again
+	cut     []byte // the wire form of the block that is arriving in parts
 	arrived coverage
 
 	// Blocks below settled are counted in result, or have their generated tuple.
@@ -94,8 +95,9 @@ func (v *View) Filled() int { return v.arrived.filled }
 
 // Finish ends the use, drops the references to memory and leaves the View empty.
 //
-// After Place, the result covers the whole blocks below Filled, as they are in
-// memory now, and only those are sure to have a generated tuple. After Gather
+// After Place, the result covers the whole blocks below Filled, and only those are
+// sure to have a generated tuple. Cuts in order are checked as they came, whatever a
+// guest has done to the memory since; others as they are in memory now. After Gather
 // alone it covers the blocks up to the last one touched, each once. It is zero if
 // the source has no tuples.
 func (v *View) Finish() pi.Result {

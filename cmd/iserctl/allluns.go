@@ -21,9 +21,9 @@ func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(co
 	if opts.URL.Serial != "" {
 		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
 	}
-	if opts.Socket != "" {
-		if info, err := os.Stat(opts.Socket); err != nil || !info.IsDir() {
-			return usagef("with --all-luns, --nbd-socket is the folder for the sockets, and %s is no folder", opts.Socket)
+	if flag, folder := opts.Frontend(); opts.SocketPath() != nil {
+		if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+			return usagef("with --all-luns, --%s is the folder for the sockets, and %s is no folder", flag, folder)
 		}
 	}
 	disks, listing := option.Disks(ctx, opts.Options)
@@ -34,8 +34,9 @@ func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(co
 	}
 	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u connect.URL) (record.Status, error) {
 		one := opts
-		if one.URL = u; one.Socket != "" {
-			one.Socket = filepath.Join(one.Socket, fmt.Sprintf("lun%d.sock", u.LUN))
+		one.URL = u
+		if socket := one.SocketPath(); socket != nil {
+			*socket = filepath.Join(*socket, fmt.Sprintf("lun%d.sock", u.LUN))
 		}
 		status, err := login(ctx, one)
 		if err != nil {

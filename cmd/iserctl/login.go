@@ -23,23 +23,28 @@ func newLoginCommand() *cobra.Command {
 	var opts option.Login
 	cmd := &cobra.Command{
 		Use:   "login URL",
-		Short: "Attach a LUN as /dev/nbdX or as an NBD socket",
+		Short: "Attach a LUN as a block device, or on a socket",
 		Long: `Login attaches a LUN, waits until the disk works, and prints its path. A process
 of its own serves the disk until logout. The URL is
 
   ` + connect.URLForm + `
 
+The disk is /dev/nbdX, unless --ublk, --vhost-scsi or --nbd-socket says otherwise.
+The first two carry the PI of the kernel, the application or the virtual machine.
+
 Repeating a login prints the same path. With other options it exits 15. If the
 process has died, it takes the same device over, and pending I/O goes on.`,
 		Example: `  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pi require
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks --all-luns --persist
-  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock`,
+  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock
+  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --ublk
+  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --vhost-scsi vm.sock`,
 		Args: operands("URL"),
 	}
 	conn := loginFlags(cmd, &opts)
 	flags := cmd.Flags()
 	persist := flags.Bool("persist", false, "save the attachment, so that it comes back at boot")
-	allLUNs := flags.Bool("all-luns", false, "attach every disk of the target; the URL needs no LUN, and --nbd-socket is a folder")
+	allLUNs := flags.Bool("all-luns", false, "attach every disk of the target; the URL needs no LUN, and a socket's PATH is a folder")
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 
@@ -111,9 +116,18 @@ func printLogin(s record.Status, asJSON bool) error {
 }
 
 func notePI(prefix string, s record.Status) {
+	client := "the application"
+	if s.Frontend == option.VhostSCSI {
+		client = "a guest with t10_pi=on"
+	}
 	switch {
+	case s.PIFrom == record.FromApplication:
+		note("%sPI type %d is on: every block is checked, from %s to the medium", prefix, s.PIType, client)
 	case s.PIType != pi.None:
-		note("%sPI type %d is on: every block is checked", prefix, s.PIType)
+		note("%sPI type %d is on: every block is checked, from iserctl to the medium", prefix, s.PIType)
+		if s.PIFromReason != "" {
+			note("%sPI does not start in %s: %s", prefix, client, s.PIFromReason)
+		}
 	case s.PIFormat != pi.None:
 		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)
 	default:

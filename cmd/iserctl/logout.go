@@ -13,7 +13,7 @@ import (
 
 func newLogoutCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "logout DEVICE|NBD-SOCKET|URL|NAME|--all",
+		Use:   "logout DEVICE|SOCKET|URL|NAME|--all",
 		Short: "Flush and detach a LUN",
 		Long: `Logout finishes the pending requests, flushes the target's cache and detaches the
 LUN. It exits 28 if the device is mounted or held. It also clears up after an

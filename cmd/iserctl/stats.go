@@ -20,7 +20,7 @@ const minInterval = 100 * time.Millisecond
 
 func newStatsCommand() *cobra.Command {
 	cmd := asking(&cobra.Command{
-		Use:   "stats DEVICE|NBD-SOCKET|URL",
+		Use:   "stats DEVICE|SOCKET|URL",
 		Short: "Show an attachment's I/O and PI counters",
 		Long: `Stats shows what an attachment has done since its login or its last restart.
 

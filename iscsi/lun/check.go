@@ -97,7 +97,9 @@ func (f *format) verifyWrite(r *block.Request) error {
 	for left := int(r.Size) / f.blockSize; left > 0; {
 		res, n := verifyNext(f.callerParams(lba, &r.PI), &data, &tuples, left)
 		if !res.OK() {
-			return mismatchAt(lba, res.First, true)
+			bad := mismatchAt(lba, res.First, true)
+			bad.OnArrival = true
+			return bad
 		}
 		lba, left = lba+uint64(n), left-n
 	}

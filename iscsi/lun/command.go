@@ -170,6 +170,9 @@ func (c *command) refused(sense scsi.Sense) *PIError {
 	if field == 0 || sense.Deferred {
 		return nil
 	}
+	if c.Write && !c.PI.OK() { // it was bad before it left
+		return mismatchAt(c.lba, c.PI.First, true)
+	}
 	e := &PIError{LBA: c.lba, Field: field, Write: c.Write, ByTarget: true}
 	if sense.HasInfo && sense.Info-c.lba < uint64(c.blocks) {
 		e.LBA = sense.Info

@@ -42,8 +42,11 @@ type PIError struct {
 	// the data. Actual is what the tuple holds. They are known if HasValues.
 	Expected, Actual uint32
 	HasValues        bool
-	Write            bool // the target refused a write, and not a read
+	Write            bool // it is a write, and not a read
 	ByTarget         bool // the target found it, and not the initiator
+	// OnArrival says that the caller's tuple was wrong when the write was submitted.
+	// Nothing of that write was sent.
+	OnArrival bool
 }
 
 func (e *PIError) Error() string {
@@ -55,11 +58,14 @@ func (e *PIError) Error() string {
 		op = "write"
 	}
 	text := fmt.Sprintf("the %s found a wrong %v in a %s of LBA %d", finder, e.Field, op, e.LBA)
+	if e.OnArrival {
+		text += " as it came from the application"
+	}
 	if !e.HasValues {
 		return text
 	}
 	text += fmt.Sprintf(": expected %#04x, actual %#04x", e.Expected, e.Actual)
-	if e.Actual == 0 {
+	if e.Actual == 0 && !e.Write {
 		text += " (some targets leave all-zero PI on blocks that were never written)"
 	}
 	return text

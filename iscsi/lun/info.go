@@ -76,6 +76,10 @@ type Stats struct {
 	// PIBlocksFailed counts the bad blocks in the commands of PIErrors. It is one
 	// for a write, and for a command whose blocks only the target has judged.
 	PIBlocksFailed uint64
+	// PIErrorsOnArrival counts those of PIErrors that are writes which came with a wrong tuple.
+	PIErrorsOnArrival uint64
+	// PIBlocksFromCaller counts the blocks of the reads and writes that succeeded with the caller's own tuples.
+	PIBlocksFromCaller uint64
 
 	// InFlight is the number of requests that are pending now.
 	InFlight uint64
@@ -98,5 +102,7 @@ func (s *Stats) add(q *Stats) {
 	s.PIBlocksVerified += q.PIBlocksVerified
 	s.PIBlocksUnchecked += q.PIBlocksUnchecked
 	s.PIBlocksFailed += q.PIBlocksFailed
+	s.PIErrorsOnArrival += q.PIErrorsOnArrival
+	s.PIBlocksFromCaller += q.PIBlocksFromCaller
 	s.InFlight += q.InFlight
 }

@@ -82,6 +82,7 @@ func (q *queue) submit(r *block.Request, last bool) {
 	case q.refusal != nil && !last && (err == nil || isPI): // a closed Disk reports no event
 		err = q.refusal
 	case isPI:
+		q.stats.PIErrorsOnArrival++
 		q.reportPI(bad, 1)
 	}
 	*j = job{req: r, started: q.watch.start(), err: err}
@@ -247,6 +248,9 @@ func (q *queue) finish(j *job) {
 		q.stats.WriteBytes += uint64(r.Size)
 	case r.Op == block.OpFlush:
 		q.stats.Flushes++
+	}
+	if j.err == nil && hasTuples(j.req) {
+		q.stats.PIBlocksFromCaller += uint64(j.req.Size) / uint64(q.disk.format.blockSize)
 	}
 	q.finished.Push(j)
 }

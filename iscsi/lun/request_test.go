@@ -78,13 +78,23 @@ func TestWrongTupleInTheLastCommandKeepsTheFirstFromLeaving(t *testing.T) {
 		r := scattered(block.OpWrite, 100, tuples)
 		r.PI.AppTag, r.PI.AppMask = 0x1234, 0xffff
 		err := block.Do(d, r)
-		want.LBA, want.HasValues, want.Write = 119, true, true
+		want.LBA, want.HasValues, want.Write, want.OnArrival = 119, true, true, true
 		if got, ok := errors.AsType[*lun.PIError](err); !ok || *got != want || !errors.Is(err, block.ErrProtection) {
 			t.Fatalf("error %v, want %v", err, &want)
 		}
-		if cdbs, e := dev.commands(), <-d.events; len(cdbs) > 0 || e.Kind != lun.EventPIError || d.Stats().PIErrors != 1 {
+		if cdbs, e := dev.commands(), <-d.events; len(cdbs) > 0 || e.Kind != lun.EventPIError || d.Stats().PIErrors != 1 || d.Stats().PIErrorsOnArrival != 1 {
 			t.Errorf("sent % x, with event %v and counters %+v", cdbs, e, d.Stats())
 		}
+	}
+}
+
+func TestOnlyBlocksWithTheCallersTuplesCountAsTheCallers(t *testing.T) {
+	d := open(t, newDevice())
+	must(t, block.Do(d, scattered(block.OpWrite, 0, rampTuples(0, 3))))
+	must(t, block.Do(d, scattered(block.OpRead, 0, rampTuples(0, 2))))
+	must(t, block.Do(d, block.Request{Op: block.OpRead, Size: 512, Buf: make([]byte, 512)}))
+	if block.Do(d, scattered(block.OpWrite, 0, rampTuples(1, 1))) == nil || d.Stats().PIBlocksFromCaller != 5 {
+		t.Errorf("counters %+v", d.Stats())
 	}
 }
 

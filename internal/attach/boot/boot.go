@@ -68,7 +68,8 @@ func (s Site) Lookup(name string) ([]saved.Attachment, error) {
 func (s Site) Save(asked, resolved option.Login, status record.Status) (name string, err error) {
 	// The secrets go into the saved attachment, since their file or variable may not be there at boot.
 	asked.URL, asked.CHAPFile = resolved.URL, ""
-	asked.Socket, asked.Portals, asked.Volume = resolved.Socket, resolved.Portals, status.Volume()
+	asked.Socket, asked.VhostSCSI = resolved.Socket, resolved.VhostSCSI
+	asked.Portals, asked.Volume = resolved.Portals, status.Volume()
 	r, earlier := saved.Attachment{Options: asked}, s.Saved.Find(asked.URL)
 	if name, err = s.Saved.Put(r); err != nil {
 		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)

@@ -50,6 +50,14 @@ var Table = []Counter{
 		Field: "PIBlocksFailed", Name: "pi_blocks_failed", Label: "PI blocks failed", Watched: true,
 		Help: "Blocks that failed a PI check at either end.",
 	},
+	{
+		Field: "PIErrorsOnArrival", Name: "pi_errors_on_arrival", Label: "PI errors on arrival",
+		Help: "Writes that came from the application with a wrong tuple, and were not sent.",
+	},
+	{
+		Field: "PIBlocksFromCaller", Name: "pi_blocks_from_application", Label: "PI blocks end to end",
+		Help: "Blocks that were read or written with the application's own tuples.",
+	},
 	{Field: "DroppedEvents", Name: "dropped_events", Label: "events not logged", Help: "Errors that came faster than the log could take them."},
 }
 

@@ -56,7 +56,7 @@ func newRecord(files rundir.Files, o *option.Login, isid [6]byte) record.Record 
 			Queues: max(o.Queues, 1),
 		},
 		SavedAs:       o.SavedAs,
-		IsSocket:      kind == option.NBDSocket,
+		IsSocket:      o.SocketPath() != nil,
 		AskedReadOnly: o.ReadOnly,
 		Settings:      o.Settings(),
 	}

@@ -42,6 +42,9 @@ func (a *attachment) status() control.Reply {
 	if disk == nil {
 		return control.Reply{Record: now}
 	}
+	if now.State == record.Running { // a guest's driver comes and goes
+		now.NotePIStart(a.export)
+	}
 	if state := disk.State(); now.State == record.Running && state == lun.Recovering {
 		now.State = record.Recovering
 	} else if now.State == record.Running && state == lun.Failed {

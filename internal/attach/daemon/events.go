@@ -20,10 +20,13 @@ func (a *attachment) logAttached() {
 		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
 		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
 		"initiator_name": r.InitiatorName, "isid": r.ISID,
-		"taken_over": a.predecessor != nil,
+		"taken_over": a.predecessor != nil, "frontend": r.Frontend, "pi_from": r.PIFrom,
 	}).Info("attached")
 	if err := r.CheckTakeover(); err != nil {
 		a.log.Warn(err)
+	}
+	if r.PIFromReason != "" {
+		a.log.WithField("reason", r.PIFromReason).Warn("PI starts in iserctl, and not in the application")
 	}
 	if lowered := a.opts.MemlockNote(r.Depth, r.MaxTransfer); lowered != "" {
 		a.log.Warn(lowered)
@@ -38,8 +41,8 @@ func (a *attachment) onEvent(e lun.Event) {
 	a.logEvent(e)
 }
 
-// logEvent is the only place where the reason for an I/O error shows: NBD
-// carries little but EIO.
+// logEvent is the only place where the reason for an I/O error shows: a client
+// gets its kind at best.
 func (a *attachment) logEvent(e lun.Event) {
 	bad, isPI := errors.AsType[*lun.PIError](e.Err)
 	switch {
@@ -75,7 +78,7 @@ func (a *attachment) logEvent(e lun.Event) {
 }
 
 func piFields(e *lun.PIError) logrus.Fields {
-	fields := logrus.Fields{"lba": e.LBA, "field": e.Field, "op": "read", "found_by": "initiator"}
+	fields := logrus.Fields{"lba": e.LBA, "field": e.Field, "op": "read", "found_by": "initiator", "where": hopOf(e)}
 	if e.Write {
 		fields["op"] = "write"
 	}
@@ -88,11 +91,26 @@ func piFields(e *lun.PIError) logrus.Fields {
 			format = "0x%08x"
 		}
 		fields["expected"], fields["actual"] = fmt.Sprintf(format, e.Expected), fmt.Sprintf(format, e.Actual)
-		if e.Actual == 0 {
+		if e.Actual == 0 && !e.Write {
 			fields["note"] = "the tuple may be all zeros, as some targets leave it on blocks never written"
 		}
 	}
 	return fields
+}
+
+// hopOf names the stretch of the path between the last check that the block passed and the one that it failed.
+func hopOf(e *lun.PIError) string {
+	switch {
+	case e.OnArrival:
+		return "application-to-iserctl"
+	case e.Write && !e.ByTarget:
+		return "inside-iserctl"
+	case e.Write:
+		return "iserctl-to-target"
+	case e.ByTarget:
+		return "medium"
+	}
+	return "target-to-iserctl"
 }
 
 // startLog sets a.log, until stop is called.

@@ -16,6 +16,7 @@ func TestOnlyAFieldKnownToBeZeroSuggestsAnAllZeroTuple(t *testing.T) {
 	for e, want := range map[lun.PIError]bool{
 		{HasValues: true, Expected: 7}:            true,
 		{HasValues: true, Expected: 7, Actual: 1}: false,
+		{HasValues: true, Write: true}:            false,
 		{ByTarget: true}:                          false,
 	} {
 		if _, noted := piFields(&e)["note"]; noted != want {
@@ -26,11 +27,16 @@ func TestOnlyAFieldKnownToBeZeroSuggestsAnAllZeroTuple(t *testing.T) {
 
 func TestEachEventIsOnePrintableLine(t *testing.T) {
 	for want, err := range map[string]error{
-		`msg="PI error" actual=0x00000009 expected=0x00000007 field=ref_tag found_by=initiator lba=7 op=read`: &lun.PIError{
+		`msg="PI error" actual=0x00000009 expected=0x00000007 field=ref_tag found_by=initiator lba=7 op=read where=target-to-iserctl`: &lun.PIError{
 			LBA: 7, Field: pi.FieldRefTag, Expected: 7, Actual: 9, HasValues: true,
 		},
-		`msg="PI error" field=guard found_by=target lba=7 op=write`: &lun.PIError{
+		`msg="PI error" field=guard found_by=target lba=7 op=write where=iserctl-to-target`: &lun.PIError{
 			LBA: 7, Field: pi.FieldGuard, Write: true, ByTarget: true,
+		},
+		`msg="PI error" field=guard found_by=target lba=7 op=read where=medium`:             &lun.PIError{LBA: 7, Field: pi.FieldGuard, ByTarget: true},
+		`msg="PI error" field=guard found_by=initiator lba=7 op=write where=inside-iserctl`: &lun.PIError{LBA: 7, Field: pi.FieldGuard, Write: true},
+		`msg="PI error" field=guard found_by=initiator lba=7 op=write where=application-to-iserctl`: &lun.PIError{
+			LBA: 7, Field: pi.FieldGuard, Write: true, OnArrival: true,
 		},
 		`msg="command failed" error="a\nb\x1b"`: errors.New("a\nb\x1b"),
 	} {

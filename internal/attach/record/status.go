@@ -28,6 +28,12 @@ const (
 // Serves reports whether the process has finished its login and begun no logout.
 func (s State) Serves() bool { return s == Running || s == Recovering || s == Failed }
 
+// Where protection starts.
+const (
+	FromApplication = "application" // or its kernel, or a virtual machine
+	FromIserctl     = "iserctl"
+)
+
 // Path is the condition of one portal. Scripts rely on its JSON form.
 type Path struct {
 	Portal string `json:"portal"`
@@ -53,7 +59,7 @@ func DescribePaths(paths []lun.Path) []Path {
 // Status describes an attachment. Scripts rely on its JSON form.
 type Status struct {
 	URL           string        `json:"url"`
-	Device        string        `json:"device"`            // /dev/nbdX, or the absolute path of the socket
+	Device        string        `json:"device"`            // the block device, or the absolute path of the socket
 	Frontend      frontend.Kind `json:"frontend,omitzero"` // empty if the record is lost and no device is left
 	PID           int           `json:"pid"`
 	State         State         `json:"state"`
@@ -65,6 +71,8 @@ type Status struct {
 	PIType        pi.Type       `json:"pi_type"` // in use
 	PIFormat      pi.Type       `json:"pi_format"`
 	PIMode        string        `json:"pi_mode"`
+	PIFrom        string        `json:"pi_from,omitzero"`        // empty without PI
+	PIFromReason  string        `json:"pi_from_reason,omitzero"` // why a front end that can carry tuples does not
 	Size          int64         `json:"size"`
 	BlockSize     int           `json:"block_size"`
 	ReadOnly      bool          `json:"read_only"`
@@ -90,6 +98,22 @@ func (s *Status) CheckTakeover() error {
 		return fmt.Errorf("%s has the front end %q, which this version of iserctl lacks; use the newer one", s.Name(), s.Frontend)
 	}
 	return nil
+}
+
+// NotePIStart sets where protection starts, for a disk that e serves now.
+func (s *Status) NotePIStart(e frontend.Export) {
+	s.PIFrom, s.PIFromReason = "", ""
+	if s.PIType == pi.None {
+		return
+	}
+	s.PIFrom = FromIserctl
+	if carrier, ok := e.(frontend.TupleCarrier); ok {
+		if err := carrier.CheckTuples(); err != nil {
+			s.PIFromReason = err.Error()
+		} else {
+			s.PIFrom = FromApplication
+		}
+	}
 }
 
 // Volume returns the one that the attachment has.

@@ -34,8 +34,8 @@ func checkDevice(l *Login, name string) error {
 
 // checkSocket is for the scripts that read the path from a line of output, and from JSON.
 func checkSocket(l *Login, name string) error {
-	if printable.Line(l.Socket) != l.Socket {
-		return fmt.Errorf("%s %.300q: the path must be printable text", name, l.Socket)
+	if path := *l.SocketPath(); printable.Line(path) != path {
+		return fmt.Errorf("%s %.300q: the path must be printable text", name, path)
 	}
 	return nil
 }

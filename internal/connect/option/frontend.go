@@ -1,11 +1,13 @@
 package option
 
 import (
+	"slices"
+
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/safefile"
 )
 
-// The kinds of front end, as a runtime record names them.
+// The kinds of front end, as a runtime record names them. But for NBD, each is the name of its flag too.
 const (
 	NBD       = "nbd"
 	NBDSocket = "nbd-socket"
@@ -26,15 +28,32 @@ func (l *Login) Frontend() (kind, path string) {
 	return NBD, l.Device
 }
 
+// SocketPath returns the field that holds the path of l's socket, or nil if l asks for a device.
+func (l *Login) SocketPath() *string {
+	switch {
+	case l.Socket != "":
+		return &l.Socket
+	case l.VhostSCSI != "":
+		return &l.VhostSCSI
+	}
+	return nil
+}
+
 func (l *Login) checkFrontend() error {
-	if l.Device != "" && l.Socket != "" {
-		return exit.Errorf(exit.BadArgument, "give --device or --nbd-socket, not both")
+	given := Where(func(o *Option) bool {
+		return slices.Contains([]string{"device", NBDSocket, Ublk, VhostSCSI}, o.Flag) && !o.In(l).IsZero()
+	})
+	if len(given) > 1 {
+		return exit.Errorf(exit.BadArgument, "give %s or %s, not both", given[0].Name(), given[1].Name())
 	}
 	return nil
 }
 
 func sameDevice(l *Login, a Attached) bool { return l.Device == "" || l.Device == a.Path }
 
-func sameSocket(l *Login, a Attached) bool {
-	return (a.Frontend == NBDSocket) == (l.Socket != "") && (l.Socket == "" || safefile.SamePath(l.Socket, a.Path))
+func sameSocket(kind string) func(*Login, Attached) bool {
+	return func(l *Login, a Attached) bool {
+		asked, path := l.Frontend()
+		return (a.Frontend == kind) == (asked == kind) && (asked != kind || safefile.SamePath(path, a.Path))
+	}
 }

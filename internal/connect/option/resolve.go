@@ -28,12 +28,13 @@ func (l *Login) Resolve() (warnings []string, err error) {
 	if err := l.checkFrontend(); err != nil {
 		return nil, err
 	}
-	if l.Socket != "" {
-		if l.Socket, err = filepath.Abs(l.Socket); err != nil {
+	socket := l.SocketPath()
+	if socket != nil {
+		if *socket, err = filepath.Abs(*socket); err != nil {
 			return nil, err
 		}
 	}
-	if warnings, err = resolve(*l, fill(&l.Options)); err == nil && len(l.Socket) > unixsock.MaxPath {
+	if warnings, err = resolve(*l, fill(&l.Options)); err == nil && socket != nil && len(*socket) > unixsock.MaxPath {
 		warnings = append(warnings, fmt.Sprintf("the socket's path is longer than %d bytes, so clients must use a relative one", unixsock.MaxPath))
 	}
 	return warnings, err

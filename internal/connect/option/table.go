@@ -62,7 +62,16 @@ var Table = []Option{
 	},
 	{
 		Field: "Socket", Flag: "nbd-socket", TOML: "nbd_socket", Usage: "serve NBD on a Unix socket at `PATH`, which needs no root",
-		IsPath: true, check: checkSocket, same: sameSocket,
+		IsPath: true, check: checkSocket, same: sameSocket(NBDSocket),
+	},
+	{
+		Field: "Ublk", Flag: "ublk", TOML: "ublk", Usage: "attach as /dev/ublkbN, which on Linux 7 carries the application's own PI",
+		same: func(l *Login, a Attached) bool { return l.Ublk == (a.Frontend == Ublk) },
+	},
+	{
+		Field: "VhostSCSI", Flag: "vhost-scsi", TOML: "vhost_scsi",
+		Usage:  "serve a virtual machine's SCSI disk, with its own PI, on a vhost-user socket at `PATH`",
+		IsPath: true, check: checkSocket, same: sameSocket(VhostSCSI),
 	},
 	{
 		Field: "PI", Flag: "pi", TOML: "pi", Usage: "protection information: `auto|require|off`",

@@ -83,7 +83,8 @@ func (e *exam) revive(a attach.Entry, f Finding) Finding {
 			args = append(args, flag)
 		}
 	}
-	add(a.Frontend == option.NBDSocket, "--nbd-socket="+a.Device)
+	add(!a.Frontend.IsDevice(), "--"+string(a.Frontend)+"="+a.Device)
+	add(a.Frontend == option.Ublk, "--ublk")
 	add(a.PIMode != connect.PIAuto, "--pi="+a.PIMode)
 	add(a.AskedReadOnly, "--read-only")
 	add(a.Provider != connect.ProviderTCP, "--provider="+a.Provider)

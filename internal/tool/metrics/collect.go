@@ -62,6 +62,8 @@ func (m series) status(s *record.Status) {
 	}
 	m.with("provider", s.Provider).with("pi_type", fmt.Sprint(s.PIType)).with("identity", s.Identity).with("serial", s.Serial).
 		gauge("attachment_info", "What is attached, and how.", 1)
+	m.with("frontend", string(s.Frontend)).with("pi_from", s.PIFrom).
+		gauge("attachment_frontend_info", "How the disk appears, and where its protection starts.", 1)
 	m.gauge("size_bytes", "The size of the disk.", float64(s.Size))
 	for _, p := range s.Paths {
 		m.with("portal", p.Portal).gauge("path_up", "1 unless the path is down.", oneIf(p.State != lun.PathDown.String()))

@@ -82,16 +82,24 @@ func (k kernel) copyBlocks(sums []uint16, size int, dst []byte, dstStride int, s
 	mustHold(dst, n, size, dstStride)
 	mustHold(src, n, size, srcStride)
 	if k == portable {
-		for i := range sums {
-			block := dst[i*dstStride:][:size] // the source may be a guest's, and change
-			copy(block, src[i*srcStride:])
-			sums[i] = updateTable(0, block)
-		}
+		copyTable(sums, size, dst, dstStride, src, srcStride)
 		return
 	}
 	raceRead(src, n, size, srcStride)
 	raceWrite(dst, n, size, dstStride)
 	k.copyVector(&sums[0], n, size, &src[0], srcStride, &dst[0], dstStride)
+}
+
+// copyTable goes through memory of its own, as the vector kernels go through
+// registers: either side may be a guest's, and change.
+func copyTable(sums []uint16, size int, dst []byte, dstStride int, src []byte, srcStride int) {
+	var own [maxBlock]byte
+	block := own[:size]
+	for i := range sums {
+		copy(block, src[i*srcStride:])
+		sums[i] = updateTable(0, block)
+		copy(dst[i*dstStride:], block)
+	}
 }
 
 // mustHold makes the checks that the assembly leaves out.

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -177,6 +179,34 @@ func TestBlocksAtAnyAlignmentStayInBounds(t *testing.T) {
 				t.Fatal("the copy wrote something other than the blocks")
 			}
 		})
+	})
+}
+
+// A guest can change either side at any moment. Its pages are mapped, so the race detector lets that be.
+func TestCopySumsWhatItMovedWhileOneSideChanges(t *testing.T) {
+	eachKernel(t, func(t *testing.T, k kernel) {
+		guest, own := fenced(t, maxBlock)[:maxBlock], make([]byte, maxBlock)
+		var (
+			writer  sync.WaitGroup
+			over    atomic.Bool
+			changes atomic.Int64
+		)
+		defer writer.Wait()
+		defer over.Store(true)
+		writer.Go(func() {
+			for !over.Load() {
+				guest[maxBlock-1] = byte(changes.Add(1))
+			}
+		})
+		var sum [1]uint16
+		for n := 0; n < 2000 || changes.Load() == 0; n++ {
+			for _, way := range [][2][]byte{{own, guest}, {guest, own}} {
+				own[maxBlock-1] = 0
+				if k.copyBlocks(sum[:], maxBlock, way[0], maxBlock, way[1], maxBlock); sum[0] != k.checksum(own) {
+					t.Fatal("the sum is that of other bytes")
+				}
+			}
+		}
 	})
 }
 

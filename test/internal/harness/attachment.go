@@ -24,8 +24,9 @@ type Attachment struct {
 
 // Stats holds the counters of "iserctl stats".
 type Stats struct {
-	PIErrors         int64 `json:"pi_errors"`
-	PIBlocksVerified int64 `json:"pi_blocks_verified"`
+	PIErrors          int64 `json:"pi_errors"`
+	PIErrorsOnArrival int64 `json:"pi_errors_on_arrival"`
+	PIBlocksVerified  int64 `json:"pi_blocks_verified"`
 }
 
 // LoginSocket attaches a LUN as an NBD socket.

@@ -19,6 +19,8 @@ type Frame struct {
 	Data   []byte
 	LBA    uint64
 	Offset int64
+	// Command says that the frame is a READ(16) or WRITE(16) itself, which starts at LBA.
+	Command bool
 }
 
 // Sizes of the DDP headers (RFC 5041, 4).

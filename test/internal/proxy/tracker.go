@@ -26,7 +26,7 @@ type buffer struct {
 
 func newTracker() *tracker { return &tracker{commands: map[uint32]buffer{}} }
 
-// annotate learns from f, and fills in its Data, LBA and Offset.
+// annotate learns from f, and fills in what follows its ULPDU.
 func (t *tracker) annotate(f *Frame) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -34,7 +34,7 @@ func (t *tracker) annotate(f *Frame) {
 	var b buffer
 	switch op := header[1] & 0x0f; {
 	case (op == opSend || op == opSendSE) && f.Dir == ToTarget && len(header) == untaggedLen && be.Uint32(header[14:]) == 0:
-		t.noteCommand(payload)
+		f.Command, f.LBA = t.noteCommand(payload)
 	case op == opReadRequest && len(payload) >= 28: // RFC 5040, 4.4
 		sink, source := be.Uint64(payload[4:]), be.Uint64(payload[20:])
 		read := t.commands[be.Uint32(payload[16:])]
@@ -54,21 +54,22 @@ func (t *tracker) annotate(f *Frame) {
 }
 
 // noteCommand reads the iSER header (RFC 7145, 9.2) and the SCSI Command PDU (RFC 7143, 11.3) behind it.
-func (t *tracker) noteCommand(message []byte) {
+func (t *tracker) noteCommand(message []byte) (known bool, lba uint64) {
 	const (
 		iserLen, bhsLen       = 28, 48
 		writeValid, readValid = 0x08, 0x04
 		read16, write16       = 0x88, 0x8a
 	)
 	if len(message) < iserLen+bhsLen {
-		return
+		return false, 0
 	}
 	cdb := message[iserLen+32:]
-	known, lba := cdb[0] == read16 || cdb[0] == write16, be.Uint64(cdb[2:])
+	known, lba = cdb[0] == read16 || cdb[0] == write16, be.Uint64(cdb[2:])
 	if message[0]&writeValid != 0 {
 		t.commands[be.Uint32(message[4:])] = buffer{known, lba, be.Uint64(message[8:])}
 	}
 	if message[0]&readValid != 0 {
 		t.commands[be.Uint32(message[16:])] = buffer{known, lba, be.Uint64(message[20:])}
 	}
+	return known, lba
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"os/signal"
 	"syscall"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/frontend"
+	"github.com/iserctl/iserctl/internal/frontend/ublk"
 	"github.com/iserctl/iserctl/nbd"
 )
 
@@ -56,6 +58,22 @@ func newFlushCommand() *cobra.Command {
 	return cmd
 }
 
+func newOpenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    frontend.OpenCommand + " DEVICE",
+		Short:  "The process that waits for the partitions of a new device",
+		Hidden: true,
+		Args:   operands("device"),
+		RunE: func(_ *cobra.Command, args []string) error {
+			f, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			return f.Close()
+		},
+	}
+}
+
 func newUdevCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "udev-properties DEVICE",
@@ -63,7 +81,7 @@ func newUdevCommand() *cobra.Command {
 		Hidden: true,
 		Args:   operands("device"),
 		RunE: func(_ *cobra.Command, args []string) error {
-			if _, err := nbd.DeviceIndex(args[0]); err != nil {
+			if _, err := nbd.DeviceIndex(args[0]); err != nil && !ublk.IsPath(args[0]) {
 				return exit.With(exit.BadArgument, err)
 			}
 			names, err := rundir.System.NamesOf(args[0])

@@ -18,16 +18,26 @@ const FlushCommand = "flush-device"
 // UnmountFlag follows FlushCommand to ask for a call of Unmount first.
 const UnmountFlag = "unmount"
 
-// flushInChild keeps the wait for a device out of the process that serves it. A
+// OpenCommand is like FlushCommand. The program must only open the device for reading.
+const OpenCommand = "open-device"
+
+func flushInChild(device string, unmount bool) error {
+	return inChild(FlushCommand, device, fmt.Sprintf("--%s=%t", UnmountFlag, unmount))
+}
+
+// openInChild returns when the kernel has read a new device's partition table.
+func openInChild(device string) error { return inChild(OpenCommand, device) }
+
+// inChild keeps the wait for a device out of the process that serves it. A
 // thread in that wait would outlive a kill and keep the device's socket and the
 // attachment's lock, so that nobody could take over and answer it.
-func flushInChild(device string, unmount bool) error {
+func inChild(command, device string, flags ...string) error {
 	// An upgrade may have removed the file.
-	cmd := exec.Command("/proc/self/exe", FlushCommand, device, fmt.Sprintf("--%s=%t", UnmountFlag, unmount))
+	cmd := exec.Command("/proc/self/exe", append([]string{command, device}, flags...)...)
 	cmd.Args[0] = os.Args[0]
 	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true} // out of reach of a second Ctrl-C
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("flush %s: %w: %s", device, err, bytes.TrimSpace(out))
+		return fmt.Errorf("%s %s: %w: %s", command, device, err, bytes.TrimSpace(out))
 	}
 	return nil
 }

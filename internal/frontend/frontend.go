@@ -18,6 +18,7 @@ type Kind string
 var frontends = map[Kind]Frontend{
 	option.NBD:       nbdDevice{},
 	option.NBDSocket: nbdSocket{},
+	option.Ublk:      ublkDevice{},
 }
 
 // KindOf returns the kind that a login asks for.
@@ -67,11 +68,15 @@ type Device interface {
 // ErrNone is the error of a Find that finds nothing.
 var ErrNone = errors.New("there is no such device")
 
+// errCannotLook is the error of a Find that may not ask the kernel. The devices that
+// it would ask about may all be those of other programs.
+var errCannotLook = errors.New("look for the device")
+
 // Search is Find for an attachment whose record is lost. It tries every kind of device.
 func Search(id string) (kind Kind, path string, err error) {
 	for kind := range frontends {
 		if d, ok := kind.Device(); ok {
-			if path, err := d.Find(id); !errors.Is(err, ErrNone) {
+			if path, err := d.Find(id); !errors.Is(err, ErrNone) && !errors.Is(err, errCannotLook) {
 				return kind, path, err
 			}
 		}

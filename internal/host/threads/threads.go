@@ -26,6 +26,14 @@ func firstGOMAXPROCS() func() int { return sync.OnceValue(func() int { return ru
 // CPU time for latency. It is for a program's main, not for a library.
 func Fit(busy int, spin bool) { sock.SetSpin(limit(busy) && spin) }
 
+// AddSleepers follows Fit, for n goroutines that sleep in system calls of their own.
+// Go counts those as running for up to 10 ms, and would let no other run meanwhile.
+func AddSleepers(n int) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + n)
+	}
+}
+
 // limit reports whether the process is left with one thread among several cores.
 func limit(busy int) (alone bool) {
 	if os.Getenv("GOMAXPROCS") == "" {

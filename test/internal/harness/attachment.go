@@ -84,7 +84,9 @@ func (a *Attachment) Logout(args ...string) {
 	a.rig.Must(append([]string{"logout", a.Device}, args...)...)
 	a.loggedOut = true
 	trace := a.Device
-	if !a.isSocket() {
+	if number, isUblk := strings.CutPrefix(a.Device, "/dev/ublkb"); isUblk {
+		trace = "/dev/ublkc" + number // it goes after the disk
+	} else if !a.isSocket() {
 		trace = filepath.Join("/sys/block", filepath.Base(a.Device), "pid")
 	}
 	if _, err := os.Stat(trace); !errors.Is(err, fs.ErrNotExist) {
@@ -92,7 +94,9 @@ func (a *Attachment) Logout(args ...string) {
 	}
 }
 
-func (a *Attachment) isSocket() bool { return !strings.HasPrefix(a.Device, "/dev/nbd") }
+func (a *Attachment) isSocket() bool {
+	return !strings.HasPrefix(a.Device, "/dev/nbd") && !strings.HasPrefix(a.Device, "/dev/ublkb")
+}
 
 // Stats returns the counters as they are now.
 func (a *Attachment) Stats() (s Stats) {

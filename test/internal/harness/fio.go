@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,11 +19,22 @@ const fioDepth = 32
 func (a *Attachment) StartFio(args ...string) *Process {
 	a.rig.t.Helper()
 	Need(a.rig.t, "fio")
+	return a.startFio(exec.Command("fio"), args)
+}
+
+// StartNewerFio is StartFio with a version that can bring its own tuples, in the guest with Linux 7.
+func (a *Attachment) StartNewerFio(args ...string) *Process {
+	a.rig.t.Helper()
+	return a.startFio(exec.Command(filepath.Join(os.Getenv("LAB"), "newer"), "fio"), args)
+}
+
+func (a *Attachment) startFio(cmd *exec.Cmd, args []string) *Process {
+	a.rig.t.Helper()
 	disk := []string{"--ioengine=libaio", "--direct=1", "--filename=" + a.Device}
 	if a.isSocket() {
 		disk = []string{"--ioengine=nbd", "--uri=nbd+unix:///?socket=" + a.Device}
 	}
-	cmd := exec.Command("fio", slices.Concat(disk, []string{"--thread", "--iodepth=" + strconv.Itoa(fioDepth)}, args)...)
+	cmd.Args = slices.Concat(cmd.Args, disk, []string{"--thread", "--iodepth=" + strconv.Itoa(fioDepth)}, args)
 	cmd.Dir = a.rig.dir // a failed run leaves files
 	return Start(a.rig.t, cmd)
 }

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
@@ -49,10 +51,11 @@ type conn struct {
 	link   link
 	arena  *mem.Arena
 
-	logins  chan loginPDU
-	session atomic.Pointer[session.Session] // nil during the login
-	closed  chan struct{}
-	cause   error // set before closed is
+	logins    chan loginPDU
+	session   atomic.Pointer[session.Session] // nil during the login
+	loggedOut chan struct{}                   // closed when a logout is answered
+	closed    chan struct{}
+	cause     error // set before closed is
 
 	initiator string
 	discovery bool
@@ -68,7 +71,7 @@ type loginPDU struct {
 func (t *Target) serve(from caller) {
 	c := &conn{
 		Target: t, peer: from.RemoteAddr(), portal: portalOf(from.LocalAddr()),
-		logins: make(chan loginPDU, 1), closed: make(chan struct{}),
+		logins: make(chan loginPDU, 1), loggedOut: make(chan struct{}), closed: make(chan struct{}),
 	}
 	var err error
 	if c.arena, err = mem.NewArena(arenaSize); err != nil {
@@ -90,7 +93,7 @@ func (t *Target) serve(from caller) {
 	if err := c.login(); err != nil {
 		c.logf(connections, "login failed: %v", err)
 	}
-	<-c.closed
+	c.awaitEnd()
 	s := c.session.Load()
 	if s == nil {
 		return
@@ -103,6 +106,18 @@ func (t *Target) serve(from caller) {
 		c.logf(connections, "%q lost its connection: %v", c.initiator, c.cause)
 	}
 	t.ports.release(c.claim)
+}
+
+// awaitEnd waits until the link has closed. After a logout the initiator gets time to hang
+// up first. Linux reads the Logout Response in a daemon, and its kernel reports a
+// connection that ends before that daemon has acted as an error.
+func (c *conn) awaitEnd() {
+	select {
+	case <-c.closed:
+	case <-c.loggedOut:
+		defer time.AfterFunc(c.logoutGrace, func() { c.link.Close(nil) }).Stop()
+		<-c.closed
+	}
 }
 
 // portalOf spells a local address for the other end, to which our zone means nothing.
@@ -160,7 +175,8 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 	cfg := session.Config{
 		Params: p, TargetName: c.name, Portal: c.portal,
 		Window: c.link.transport().Window, Link: c.link, Units: c.units, Arena: c.arena,
-		Logf: func(format string, args ...any) { c.logf(commands, format, args...) },
+		LoggedOut: sync.OnceFunc(func() { close(c.loggedOut) }),
+		Logf:      func(format string, args ...any) { c.logf(commands, format, args...) },
 	}
 	how := ""
 	if p.Discovery {

@@ -76,6 +76,7 @@ func newRig(t testing.TB, s setup) *rig {
 	r.Target, err = newTarget(cfg)
 	check(t, err)
 	r.connect = func(port string) session.Nexus { return diskNexus{r.units.Connect(port), r.disk} }
+	r.logoutGrace = 0
 	if s.adjust != nil {
 		s.adjust(r.Target)
 	}

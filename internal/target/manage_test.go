@@ -2,6 +2,7 @@ package target
 
 import (
 	"testing"
+	"time"
 
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -211,6 +212,30 @@ func TestLogoutIsAnsweredAndThenTheConnectionCloses(t *testing.T) {
 		p.expectClosed()
 		r.expectLog("logged out")
 		r.expectUnwritten(0, 512)
+	}
+}
+
+func TestAfterALogoutTheInitiatorHangsUpFirst(t *testing.T) {
+	for name, session := range map[string]func(*rig, ...string) *peer{"iSER": (*rig).session, "TCP": (*rig).tcpSession} {
+		t.Run(name, func(t *testing.T) {
+			const grace = 200 * time.Millisecond
+			p := session(newRig(t, setup{adjust: func(t *Target) { t.logoutGrace = grace }}))
+			start := time.Now()
+			equal(t, "outcome", p.outcome(p.logout(0)), 0)
+			p.expectClosed()
+			equal(t, "the target waited", time.Since(start) >= grace, true)
+
+			// Neither a new login nor the end of the old session waits for that time to pass.
+			r := newRig(t, setup{adjust: func(t *Target) { t.logoutGrace = time.Hour }})
+			p = session(r)
+			equal(t, "outcome", p.outcome(p.logout(0)), 0)
+			p.drop()
+			r.expectLog("logged out")
+			p = session(r)
+			equal(t, "outcome", p.outcome(p.logout(0)), 0)
+			session(r)
+			p.expectClosed()
+		})
 	}
 }
 

@@ -32,6 +32,8 @@ const (
 	// maxConnections counts both transports together.
 	maxConnections = 256
 	loginTimeout   = 15 * time.Second
+	// logoutGrace is how long an initiator has to hang up after its logout.
+	logoutGrace = 5 * time.Second
 	// acceptPause keeps a lack of descriptors from becoming a busy loop.
 	acceptPause = 100 * time.Millisecond
 )
@@ -66,6 +68,7 @@ type Target struct {
 	connect        func(port string) session.Nexus
 	maxConnections int
 	loginTimeout   time.Duration
+	logoutGrace    time.Duration
 	listenConfig   net.ListenConfig // for TCP
 
 	listener    verbs.Listener
@@ -102,7 +105,8 @@ func newTarget(cfg Config) (*Target, error) {
 		return nil, err
 	}
 	return &Target{
-		name: cfg.Name, secrets: cfg.CHAP, units: units, maxConnections: maxConnections, loginTimeout: loginTimeout,
+		name: cfg.Name, secrets: cfg.CHAP, units: units, maxConnections: maxConnections,
+		loginTimeout: loginTimeout, logoutGrace: logoutGrace,
 		connect: func(port string) session.Nexus { return units.Connect(port) },
 	}, nil
 }

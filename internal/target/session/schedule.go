@@ -88,7 +88,7 @@ func (s *Session) kick() {
 	s.cfg.Link.Kick()
 	s.mu.Lock()
 	if last {
-		s.cfg.Link.Close(nil)
+		s.cfg.LoggedOut()
 	}
 }
 

@@ -44,6 +44,9 @@ type Config struct {
 	Nexus Nexus
 	// Arena is for this session alone, and has room for device.MaxBuffer.
 	Arena *mem.Arena
+	// LoggedOut says that the Logout Response is on its way, and that nothing will
+	// follow it. The Link is then the caller's to close. It must not block.
+	LoggedOut func()
 	// Logf reports commands that failed on the data or the files. It must not block.
 	Logf func(format string, args ...any)
 }

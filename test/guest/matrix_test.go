@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -59,9 +60,9 @@ func TestGuestMatrix(t *testing.T) {
 		initiator
 		ours map[string]*served
 	}{
-		{"iwarp", siw, initiator{"iwarp", "fast-registration", []string{"--provider", "iwarp"}}, map[string]*served{"iwarp": iwarp}},
-		{"rxe", rxe, initiator{"rdma-core", "window", nil}, map[string]*served{"rdma-core": coreRXE}},
-		{"siw", siw, initiator{"rdma-core", "per-io", nil}, map[string]*served{"iwarp": iwarp, "rdma-core": coreSIW}},
+		{"iwarp", siw, onIWARP, map[string]*served{"iwarp": iwarp}},
+		{"rxe", rxe, onRXE, map[string]*served{"rdma-core": coreRXE}},
+		{"siw", siw, onSIW, map[string]*served{"iwarp": iwarp, "rdma-core": coreSIW}},
 	} {
 		onLIO.url, onTGT.url = "iser://"+lioPortals[row.host]+"/"+lio.Name+"/0", "iser://"+row.host+"/"+tgt.Name+"/1"
 		t.Run(row.name+"-to-LIO", func(t *testing.T) { row.check(t, onLIO) })
@@ -78,7 +79,7 @@ func TestGuestMatrix(t *testing.T) {
 	preload := keepLibiscsiContext(t)
 	for name, lun := range map[string]*served{"siw-to-our-iwarp": iwarp, "rxe-to-our-rdma-core": coreRXE} {
 		t.Run("ib_iser-"+name, func(t *testing.T) {
-			verifyMixedSizes(t, peer.KernelLogin(t, lun.ours.Portal(), lun.ours.Name()), lun.file, lun.claim())
+			verifyMixedSizes(t, peer.KernelLogin(t, lun.ours.Portal(), lun.ours.Name()), lun.file, lun.claim(), 512)
 		})
 		t.Run("libiscsi-"+name, func(t *testing.T) { checkLibiscsi(t, lun, preload) })
 	}
@@ -98,6 +99,12 @@ type initiator struct {
 	flags                  []string
 }
 
+var (
+	onIWARP = initiator{"iwarp", "fast-registration", []string{"--provider", "iwarp"}}
+	onRXE   = initiator{"rdma-core", "window", nil}
+	onSIW   = initiator{"rdma-core", "per-io", nil}
+)
+
 func (in initiator) check(t *testing.T, lun *served) {
 	// Without recovery, a connection that is lost fails the test.
 	a := harness.New(t).LoginDevice(lun.url, append(in.flags, "--initiator-name", peer.Initiator, "--recovery-timeout", "0")...)
@@ -105,7 +112,7 @@ func (in initiator) check(t *testing.T, lun *served) {
 		t.Errorf("list shows %s with %s, want %s with %s", a.Provider, a.Registration, in.provider, in.registration)
 	}
 	off := lun.claim()
-	verifyMixedSizes(t, a.Device, lun.file, off)
+	verifyMixedSizes(t, a.Device, lun.file, off, 512)
 	if lun.ours != nil {
 		if a.PIType != 1 {
 			t.Errorf("list shows PI type %d, want 1", a.PIType)
@@ -116,11 +123,16 @@ func (in initiator) check(t *testing.T, lun *served) {
 }
 
 // verifyMixedSizes has fio write and verify a cell's bytes, and then finds them in the target's own file.
-func verifyMixedSizes(t *testing.T, device, file string, off int64) {
+func verifyMixedSizes(t *testing.T, device, file string, off int64, blockSize int) {
 	t.Helper()
 	dir := t.TempDir()
-	var split []string
+	var sizes []int
 	for _, n := range mixedSizes {
+		sizes = append(sizes, (n+blockSize-1)/blockSize*blockSize)
+	}
+	sizes = slices.Compact(sizes)
+	var split []string
+	for _, n := range sizes {
 		split = append(split, fmt.Sprint(n, "/"))
 	}
 	// The depth is low because LIO hangs up on a write whose data takes 3 s.
@@ -134,7 +146,7 @@ func verifyMixedSizes(t *testing.T, device, file string, off int64) {
 		t.Errorf("fio wrote %d bytes and verified %d", job.Write.Bytes, job.Read.Bytes)
 	}
 	log := string(readFile(t, dir+"/sizes_lat.1.log"))
-	for _, n := range mixedSizes {
+	for _, n := range sizes {
 		if !strings.Contains(log, fmt.Sprintf(", 1, %d,", n)) { // 1 is a write
 			t.Errorf("fio made no write of %d bytes", n)
 		}

@@ -17,7 +17,7 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [URL]",
 		Short: "Check this machine and each step of a login, and say what mends a failure",
-		Long: `Doctor checks the NBD driver, permissions, RDMA, and live and saved attachments.
+		Long: `Doctor checks the drivers, permissions, RDMA, and live and saved attachments.
 With a URL it goes on through a login: the address, the route, the connection,
 CHAP, the LUN, its PI, and a read of one block. With a portal alone, it looks for
 disks instead. Give it the flags that the login would get.

@@ -18,7 +18,7 @@ import (
 func (e *exam) nbdDriver(context.Context) []Finding {
 	load := e.sudo("modprobe", "nbd")
 	lacking := func(format string, args ...any) Finding {
-		return warning(format+"; --nbd-socket works without it", args...).failIf(e.needsDevice, exit.Failure)
+		return warning(format+"; --nbd-socket works without it", args...).failIf(e.needsNBD, exit.Failure)
 	}
 	modules := path.Join("/lib/modules", e.text("/proc/sys/kernel/osrelease"))
 	switch {
@@ -51,7 +51,7 @@ func (e *exam) deviceAilments(s *record.Status) (findings []Finding) {
 }
 
 func (e *exam) permissions(context.Context) []Finding {
-	const short = "without %s, /dev/nbdX can hang when memory is short"
+	const short = "without %s, a kernel device can hang when memory is short"
 	show := func(f Finding) []Finding {
 		if e.uid != 0 {
 			return f.fix("Check as root, and log in as root too", e.sudo(e.program, "doctor")).only()
@@ -61,8 +61,8 @@ func (e *exam) permissions(context.Context) []Finding {
 	}
 	switch {
 	case !e.may(unix.CAP_SYS_ADMIN) || !e.may(unix.CAP_NET_ADMIN):
-		return show(warning("/dev/nbdX needs CAP_SYS_ADMIN and CAP_NET_ADMIN, as root has; --nbd-socket works without them").
-			failIf(e.needsDevice, exit.Permission))
+		return show(warning("/dev/nbdX needs CAP_SYS_ADMIN and CAP_NET_ADMIN, as root has, and /dev/ublkbN the first; --nbd-socket works without them").
+			failIf(e.needsNBD || e.needsUblk && !e.may(unix.CAP_SYS_ADMIN), exit.Permission))
 	case !e.may(unix.CAP_IPC_LOCK):
 		return show(warning(short, "CAP_IPC_LOCK"))
 	case !e.may(unix.CAP_SYS_RESOURCE):

@@ -1,5 +1,5 @@
 // Package doctor finds out why a login would fail, and says what mends that. It
-// only looks: it changes no file, loads no NBD driver and writes to no LUN.
+// only looks: it changes no file, loads no driver and writes to no LUN.
 package doctor
 
 import (
@@ -36,6 +36,7 @@ var (
 		{"runtime-folder", (*exam).runtimeFolder},
 		{"attachments", (*exam).attachments},
 		{"nbd", (*exam).nbdDriver},
+		{"ublk", (*exam).ublkDriver},
 		{"permissions", (*exam).permissions},
 		{"boot", (*exam).boot},
 		{"stable-names", (*exam).stableNames},
@@ -79,11 +80,12 @@ type exam struct {
 	automatic int                // how many of them start at boot
 	listed    bool               // entries is complete
 	entries   []attach.Entry
-	// needsDevice and needsRDMA say that a failure, and not a warning, is due
-	// where /dev/nbdX or rdma-core cannot be had.
-	needsDevice, needsRDMA bool
-	ports                  []port
-	rdmaFault              Finding // what keeps every device from being used, if it has a Fix
+	// These say that a failure, and not a warning, is due where /dev/nbdX,
+	// /dev/ublkbN or rdma-core cannot be had.
+	needsNBD, needsUblk, needsRDMA bool
+
+	ports     []port
+	rdmaFault Finding // what keeps every device from being used, if it has a Fix
 
 	attempt
 }

@@ -61,8 +61,8 @@ func (e *exam) stableNames(context.Context) []Finding {
 	switch {
 	case !broken:
 		return ok("%s is installed", udevRules).only()
-	case !e.needsDevice && !slices.ContainsFunc(e.entries, func(a attach.Entry) bool { return a.Frontend.IsDevice() }):
-		return skipped("%s; no /dev/nbdX is attached or saved", f.Detail).only()
+	case !e.needsNBD && !e.needsUblk && !slices.ContainsFunc(e.entries, func(a attach.Entry) bool { return a.Frontend.IsDevice() }):
+		return skipped("%s; no kernel device is attached or saved", f.Detail).only()
 	}
 	return f.only()
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/capability"
+	"github.com/iserctl/iserctl/internal/frontend/ublk"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/verbs/rdmacore"
 )
@@ -25,12 +26,13 @@ type machine struct {
 	hasRDMACore bool
 	loadRDMA    func() error
 	checkNBD    func() error // loads the driver if it is missing
+	checkUblk   func() (ublk.Support, error)
 }
 
 func thisMachine() machine {
 	m := machine{
 		root: "/", program: os.Args[0], uid: os.Geteuid(), capabilities: capability.OnHost(),
-		hasRDMACore: rdmacore.BuiltIn, loadRDMA: rdmacore.Load, checkNBD: nbd.CheckKernel,
+		hasRDMACore: rdmacore.BuiltIn, loadRDMA: rdmacore.Load, checkNBD: nbd.CheckKernel, checkUblk: ublk.CheckKernel,
 	}
 	m.viaSudo = m.uid == 0 && os.Getenv("SUDO_USER") != ""
 	var limit unix.Rlimit

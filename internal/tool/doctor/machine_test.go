@@ -16,6 +16,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/frontend/ublk"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
@@ -91,7 +92,12 @@ func expect(t *testing.T, f Finding, status Status, words, fix string) {
 }
 
 func TestEachFaultOfAMachineHasItsFix(t *testing.T) {
-	needsDevice := func(e *exam) { e.needsDevice = true }
+	needsDevice := func(e *exam) { e.needsNBD = true }
+	needsUblk := func(e *exam) { e.needsUblk = true }
+	ublkLoaded := files{"/sys/module/ublk_drv/refcnt": "0"}
+	ublkSays := func(s ublk.Support, err error) func(*exam) {
+		return func(e *exam) { e.checkUblk = func() (ublk.Support, error) { return s, err } }
+	}
 	needsRDMA := func(e *exam) { e.needsRDMA = true }
 	user := func(e *exam) { e.uid, e.capabilities, e.memlock = 1000, 0, 8<<20 }
 	noLibrary := func(e *exam) { e.loadRDMA = func() error { return errors.New("librdmacm.so.1: no such file") } }
@@ -115,6 +121,16 @@ func TestEachFaultOfAMachineHasItsFix(t *testing.T) {
 		{"nbd", nil, with{func(e *exam) { e.checkNBD = func() error { return nbd.ErrPermission } }}, OK, "loaded", ""},
 		{"nbd", nil, with{func(e *exam) { e.checkNBD = func() error { return nbd.ErrNoModule } }}, Warning, "out of reach", "nsenter --target=1 --net iserctl doctor"},
 
+		{"ublk", nil, nil, Skipped, "only --ublk needs it", ""},
+		{"ublk", nil, with{needsUblk}, Failed, "not in /lib/modules/6.12.0", "modprobe ublk_drv"},
+		{"ublk", unloaded("kernel/drivers/block/ublk_drv.ko.xz:"), with{needsUblk}, OK, "loads it", ""},
+		{"ublk", files{"/proc/sys/kernel/io_uring_disabled": "2\n"}, with{needsUblk}, Failed, "turned off", "sysctl kernel.io_uring_disabled=1"},
+		{"ublk", ublkLoaded, with{needsUblk, ublkSays(ublk.Support{}, ublk.ErrForbidden)}, Failed, "forbidden", "grep Seccomp /proc/self/status"},
+		{"ublk", ublkLoaded, with{needsUblk, ublkSays(ublk.Support{}, ublk.ErrPermission)}, Skipped, "only root", ""},
+		{"ublk", ublkLoaded, with{ublkSays(ublk.Support{Growth: true}, nil)}, OK, "needs Linux 7.0", ""},
+		{"nbd", files{"/sys/module/nbd": gone}, with{mustNotAsk, needsUblk}, Warning, "there is no /lib/modules", "modprobe nbd"},
+
+		{"permissions", nil, with{user, needsUblk}, Failed, "/dev/ublkbN", "sudo iserctl doctor"},
 		{"permissions", nil, nil, OK, "may attach", ""},
 		{"permissions", nil, with{user}, Warning, "--nbd-socket", "sudo iserctl doctor"},
 		{"permissions", nil, with{user, needsDevice}, Failed, "CAP_SYS_ADMIN", "sudo iserctl doctor"},

@@ -13,6 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
 )
 
@@ -42,7 +43,8 @@ func (e *exam) savedAttachments(context.Context) (findings []Finding) {
 		e.saved = append(e.saved, r)
 		if !r.Manual {
 			e.automatic++
-			e.needsDevice = e.needsDevice || frontend.KindOf(&r.Options).IsDevice()
+			kind := frontend.KindOf(&r.Options)
+			e.needsNBD, e.needsUblk = e.needsNBD || kind == option.NBD, e.needsUblk || kind == option.Ublk
 			e.needsRDMA = e.needsRDMA || provider == connect.ProviderRDMACore
 		}
 	}

@@ -21,10 +21,13 @@ func Refresh(ctx context.Context, device string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "udevadm", "trigger", "--action=change", "--settle", "--subsystem-match=block",
-		"--parent-match=/sys/block/"+filepath.Base(device))
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("udevadm trigger: %w: %s", err, bytes.TrimSpace(out))
+	sys := "/sys/block/" + filepath.Base(device)
+	args := []string{"trigger", "--action=change", "--settle", "--subsystem-match=block", "--parent-match=" + sys}
+	if _, err := os.Stat(sys); err != nil { // the kernel has told udev that it is gone
+		args = []string{"settle"}
+	}
+	if out, err := exec.CommandContext(ctx, "udevadm", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("udevadm %s: %w: %s", args[0], err, bytes.TrimSpace(out))
 	}
 	return nil
 }

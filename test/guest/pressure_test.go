@@ -90,19 +90,23 @@ func TestGuestTargetLocksItsProgramButNotItsTuples(t *testing.T) {
 	}
 }
 
-func TestGuestSmallMemoryTakesBufferedWritesOfFourTimesItsSize(t *testing.T) {
+func TestGuestSmallMemoryTakesBufferedWritesOfFourTimesItsSize(t *testing.T) { outwriteMemory(t, 4) }
+
+func TestGuestSmallMemoryTakesTwiceItsSizeThroughUblk(t *testing.T) { outwriteMemory(t, 2, "--ublk") }
+
+func outwriteMemory(t *testing.T, times int64, flags ...string) {
 	const mib = 1 << 20
 	proc, err := procfs.NewDefaultFS()
 	check(t, err)
 	memory, err := proc.Meminfo()
 	check(t, err)
 	usable := int64(*memory.MemTotalBytes)
-	size := (4*usable/mib + 1) * mib
-	harness.Tool(t, "mkfs.ext4", "-q", "/dev/vda")
+	size := (times*usable/mib + 1) * mib
+	harness.Tool(t, "mkfs.ext4", "-q", "-F", "/dev/vda")
 	image := filepath.Join(mountOn(t, "/dev/vda", "ext4", ""), "disk.img")
 	r := harness.New(t)
 	target := r.Serve(image, harness.Format{BlockSize: 4096, PIType: 1}, "--size", strconv.FormatInt(size, 10))
-	a := r.LoginDevice(target.URL, "--pi", "require")
+	a := r.LoginDevice(target.URL, append(flags, "--pi", "require")...)
 
 	chunk := harness.Random(1, mib)
 	chunkAt := func(off int64) []byte {

@@ -113,6 +113,42 @@ func TestGuestLinux7UblkTuplesSurviveTheBlockLayer(t *testing.T) {
 	}
 }
 
+// A page that changed after the kernel had made its tuples would fail its write.
+func TestGuestLinux7UblkPageCacheHoldsStillForItsWrites(t *testing.T) {
+	const size = 256 << 10
+	r := newUblkRig(t)
+	a := r.LoginDevice(r.StartTarget(harness.DefaultFormat, busyDiskSize).URL, "--ublk")
+	rewrite := func(path string) {
+		f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		check(t, err)
+		defer f.Close()
+		_, err = f.Write(make([]byte, size))
+		check(t, err)
+		mapped, err := syscall.Mmap(int(f.Fd()), 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+		check(t, err)
+		load := harness.StartLoad(t, 2, func(worker, round int) (err error) {
+			if off := round * 4099 % size; worker == 0 {
+				mapped[off]++
+			} else {
+				_, err = f.WriteAt([]byte{byte(round)}, int64(off))
+			}
+			return err
+		})
+		for range 10 {
+			load.AwaitProgress()
+			check(t, f.Sync())
+		}
+		_, err = load.Stop()
+		check(t, errors.Join(err, syscall.Munmap(mapped), f.Sync()))
+	}
+	rewrite(a.Device)
+	harness.Tool(t, "mkfs.ext4", "-q", "-F", "-b", "4096", a.Device)
+	rewrite(filepath.Join(mountOn(t, a.Device, "ext4", ""), "file"))
+	if n := a.Stats().PIErrors; n != 0 {
+		t.Errorf("pi_errors is %d", n)
+	}
+}
+
 func TestGuestUblkChangingBufferLeavesNoBadBlock(t *testing.T)       { ublkChangingBuffer(t) }
 func TestGuestLinux7UblkChangingBufferLeavesNoBadBlock(t *testing.T) { ublkChangingBuffer(t) }
 

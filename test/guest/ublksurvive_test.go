@@ -3,6 +3,8 @@
 package guest
 
 import (
+	"bytes"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -11,6 +13,8 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
+	"github.com/iserctl/iserctl/test/internal/proxy"
+	"github.com/iserctl/iserctl/test/internal/relay"
 )
 
 func TestGuestUblkExt4LivesThroughKillsAndARestart(t *testing.T)       { ublkExt4Lives(t) }
@@ -88,6 +92,76 @@ func ublkForcedLogout(t *testing.T) {
 	}
 }
 
+func TestGuestLinux7UblkFencesBeforeItRepeatsAWrite(t *testing.T) {
+	const size = 4096
+	r := newUblkRig(t)
+	url := r.StartTarget(harness.DefaultFormat, 1<<20, "--tcp-listen", "127.0.0.1:0").TCPURL()
+	portal := strings.Split(url, "/")[2]
+	network := relay.Start(t, portal)
+	url = strings.Replace(url, portal, network.Addr(), 1)
+	a := r.LoginDevice(url, "--ublk")
+	disk, written := a.Open(), make(chan error, 1)
+	network.Hold()
+	go func() { written <- disk.TryWrite(0, harness.Random(1, size)) }()
+	harness.Await(t, "the write to reach the relay", func() bool { return network.Held() > size })
+	a.Kill()
+	a.TakeOver(url, "--ublk")
+	check(t, <-written)
+
+	newer := harness.Random(2, size)
+	disk.Write(0, newer)
+	network.Release()
+	disk.Expect(0, newer)
+}
+
+func TestGuestUblkReportsLostWritesOnceAcrossARestart(t *testing.T) {
+	r := newUblkRig(t)
+	target := r.StartLastingTarget(harness.DefaultFormat, 1<<20)
+	a := r.LoginDevice(target.URL, "--ublk", "--queues", "2")
+	disk := a.Open()
+	disk.Write(0, harness.Random(1, 4096))
+	target.Kill()
+	// The target takes another boot's mark for a power loss.
+	mark, boot := target.File+".serving", bytes.TrimSpace(readFile(t, "/proc/sys/kernel/random/boot_id"))
+	check(t, os.WriteFile(mark, bytes.Replace(readFile(t, mark), boot, bytes.Repeat([]byte("0"), len(boot)), 1), 0))
+	r.Revive(target, target.File)
+	harness.Await(t, "the new session", func() bool { return a.Reconnects() > 0 && a.Status().State == "running" })
+	r.Must("restart", a.Device)
+
+	device, err := os.Open(a.Device)
+	check(t, err)
+	expectErrno(t, "the first flush", device.Sync(), syscall.EIO)
+	check(t, errors.Join(device.Sync(), device.Close()))
+	a.Logout()
+}
+
+// The kernel reads the partition table as the device starts. Here the LUN answers the login, but no read.
+func TestGuestUblkLoginEndsWhileTheLUNHangs(t *testing.T)       { ublkHungLUN(t) }
+func TestGuestLinux7UblkLoginEndsWhileTheLUNHangs(t *testing.T) { ublkHungLUN(t) }
+
+func ublkHungLUN(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		t.Run(signal.String(), func(t *testing.T) {
+			r := newUblkRig(t)
+			target := r.StartTarget(harness.DefaultFormat, 1<<20, "--tcp-listen", "127.0.0.1:0")
+			portal := strings.Split(target.TCPURL(), "/")[2]
+			network := proxy.StartTCP(t, portal, false, false)
+			network.StallAtBlocks()
+			url := strings.Replace(target.TCPURL(), portal, network.Addr(), 1)
+			login := r.Start("login", url, "--ublk", "--foreground")
+			login.Await("a read", network.Stalled)
+			check(t, syscall.Kill(login.PID(), signal))
+			if signal == syscall.SIGKILL {
+				harness.Await(t, "the process to be dead", func() bool { return strings.Contains(r.Run("list").Stdout, "dead") })
+				r.Must("logout", url)
+			}
+			if got := login.Wait(); got.Code == 0 || got.Stdout != "" {
+				t.Errorf("the login gave %+v", got)
+			}
+		})
+	}
+}
+
 func TestGuestUblkKilledLoginLeavesNoDevice(t *testing.T) {
 	r := newUblkRig(t)
 	target := r.StartTarget(harness.DefaultFormat, 1<<20)
@@ -125,5 +199,5 @@ func TestGuestLinux7UblkTakeoverRefusesAnotherLUN(t *testing.T) {
 	r.Refused(15, "differs", "login", target.URL, "--ublk", "--pi", "off")
 	a.TakeOver(target.URL, "--ublk")
 	disk.Expect(0, data)
-	a.Logout("--force") // the target cannot tell that its stop lost nothing
+	a.Logout()
 }

@@ -89,29 +89,36 @@ func (d *Device) completeLastTakeover(ctx context.Context) error {
 		return err
 	}
 	defer char.Close()
-	fetched := false
+	cancelled := false
 	for id := range d.info.Queues {
-		var ring *uring.Ring
-		<-onOwnThread(func() {
-			if ring, err = uring.New(int(d.info.Depth)); err != nil {
-				return
-			}
-			for tag := range d.info.Depth {
-				addCommand(ring, int(char.Fd()), cmdFetch, id, tag, 0)
-			}
-			err = ring.Enter(false)
-			_, refused := ring.Next()
-			fetched = fetched || !refused
-		})
-		if ring != nil {
-			ring.Close()
-		}
+		fetched, err := fetchAndEnd(char, id, d.info.Depth)
 		if err != nil {
 			return err
 		}
+		cancelled = cancelled || fetched
 	}
-	if fetched {
+	if cancelled {
 		time.Sleep(cancelTime)
 	}
 	return nil
+}
+
+// fetchAndEnd is the shortest life of a queue's thread. It reports whether the driver took it.
+func fetchAndEnd(char *os.File, queue, depth uint16) (fetched bool, err error) {
+	var ring *uring.Ring
+	<-onOwnThread(func() {
+		if ring, err = uring.New(int(depth)); err != nil {
+			return
+		}
+		for tag := range depth {
+			addCommand(ring, int(char.Fd()), cmdFetch, queue, tag, 0)
+		}
+		err = ring.Enter(false)
+		_, refused := ring.Next()
+		fetched = !refused
+	})
+	if ring != nil {
+		ring.Close()
+	}
+	return fetched, err
 }

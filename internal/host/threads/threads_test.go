@@ -27,6 +27,13 @@ func TestProcessTakesAShareOfTheCores(t *testing.T) {
 	}
 }
 
+func TestSleepersDoNotCountAgainstTheShare(t *testing.T) {
+	limitOn(t, 2, 2)
+	if AddSleepers(2); runtime.GOMAXPROCS(0) != 3 {
+		t.Errorf("one busy thread and two sleepers give %d", runtime.GOMAXPROCS(0))
+	}
+}
+
 func TestFittingAgainTakesTheSameShare(t *testing.T) {
 	limitOn(t, 16, 32)
 	if limit(32); runtime.GOMAXPROCS(0) != 8 {

@@ -13,6 +13,7 @@ type TCP struct {
 	listener                 net.Listener
 	headerDigest, dataDigest bool
 	flip                     atomic.Pointer[int]
+	stalls, stalled          atomic.Bool
 }
 
 // StartTCP listens on a free loopback port until the test ends. It is told which digests the logins will settle on.
@@ -37,6 +38,13 @@ func (p *TCP) Addr() string { return p.listener.Addr().String() }
 
 // FlipInNextDataIn flips the low bit of that byte, counted from the start of the PDU.
 func (p *TCP) FlipInNextDataIn(at int) { p.flip.Store(&at) }
+
+// StallAtBlocks has each connection pass nothing more to the initiator once a Data-In is
+// as long as a block. The answers of a probe are shorter.
+func (p *TCP) StallAtBlocks() { p.stalls.Store(true) }
+
+// Stalled reports whether that has happened.
+func (p *TCP) Stalled() bool { return p.stalled.Load() }
 
 // serve lasts until either end hangs up.
 func (p *TCP) serve(initiator net.Conn, addr string) {
@@ -71,6 +79,11 @@ func (p *TCP) relayPDU(from io.Reader, to io.Writer) error {
 	b = append(b, make([]byte, rest)...)
 	if _, err := io.ReadFull(from, b[headerLen:]); err != nil {
 		return err
+	}
+	if b[0] == dataIn && rest >= 512 && p.stalls.Load() {
+		p.stalled.Store(true)
+		_, _ = io.Copy(io.Discard, from)
+		return io.EOF
 	}
 	if b[0] == dataIn {
 		if at := p.flip.Swap(nil); at != nil {

@@ -1,0 +1,109 @@
+package vhost
+
+import (
+	"context"
+	"errors"
+	"math"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/iserctl/iserctl/internal/base/poll"
+)
+
+// newQueue finds a queue's rings, and where the last to serve them left off.
+func newQueue(c *conn, index int) (*Queue, error) {
+	r := &c.rings[index]
+	q := &Queue{
+		Index: index, Size: r.size, Features: c.features, Sealed: c.memory.sealed,
+		conn: c, ring: r, freed: make(chan struct{}, 1), chains: make([]Chain, r.size), nextAvail: r.base,
+		desc:  c.memory.ring(r.desc, r.size*descLen, 1),
+		avail: c.memory.ring(r.avail, ringHeaderLen+r.size*availLen, 2),
+		used:  c.memory.ring(r.used, ringHeaderLen+r.size*usedLen, 4),
+	}
+	if r.size == 0 || q.desc == nil || q.avail == nil || q.used == nil {
+		return nil, errors.New("it has no size, or its rings are not aligned inside the guest's memory")
+	}
+	q.hasWork = func(uintptr) bool {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return q.backlog() > 0
+	}
+	var err error
+	if q.log, err = c.inflight.log(index, r.size); err != nil {
+		return nil, err
+	}
+	if q.kick, err = r.kick.SyscallConn(); err != nil {
+		return nil, err
+	}
+	return q, errors.Join(r.kick.SetReadDeadline(time.Time{}), q.resume())
+}
+
+func (q *Queue) resume() (err error) {
+	err = errFault
+	defer q.conn.survive(debug.SetPanicOnFault(true))
+	q.nextUsed = load16(q.used[ringIndexAt:])
+	storePair(q.used, 0, q.nextUsed) // no flag may keep the guest from kicking
+	if q.log == nil {
+		return nil
+	}
+	open, err := q.log.recover(q.nextUsed)
+	// A front end that has lost its back end cannot know the base. Each chain that was taken is used or open.
+	q.redo, q.nextAvail = open, q.nextUsed+uint16(len(open))
+	return err
+}
+
+func (q *Queue) start() {
+	q.ctx, q.cancel = context.WithCancel(q.conn.ctx)
+	q.busy.Go(func() { q.conn.session.Serve(q.ctx, q) })
+	q.ring.call.signal() // the last process may have died before it could
+}
+
+// stop waits for the open chains, and returns the next entry of the available ring.
+func (q *Queue) stop() uint16 {
+	q.cancel()
+	_ = q.ring.kick.SetReadDeadline(longAgo) // newQueue has seen that this works
+	q.busy.Wait()
+	q.Notify()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.desc, q.avail, q.used, q.log = nil, nil, nil, nil
+	return q.nextAvail
+}
+
+// Settle waits until every chain that the guest has made available by now, on the queues
+// from first on, is completed. It fails if one of those or q itself stops running first.
+func (q *Queue) Settle(first int) bool {
+	marks := map[*Queue]uint64{}
+	for i := first; i < len(q.conn.rings); i++ {
+		r := &q.conn.rings[i]
+		if other := r.queue.Load(); other != nil {
+			marks[other] = other.mark()
+		} else if r.started.Load() {
+			return false
+		}
+	}
+	for other, mark := range marks {
+		poll.Until(q.ctx, math.MaxInt64, func() bool { return other.hasPassed(mark) || other.ring.queue.Load() != other })
+		if !other.hasPassed(mark) {
+			return false
+		}
+	}
+	return q.conn.ctx.Err() == nil
+}
+
+// mark returns the order of the first chain that is not available yet.
+func (q *Queue) mark() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.avail == nil {
+		return math.MaxUint64
+	}
+	return q.taken + uint64(q.backlog())
+}
+
+func (q *Queue) hasPassed(mark uint64) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.taken >= mark && !slices.ContainsFunc(q.chains, func(c Chain) bool { return c.open && c.order < mark })
+}

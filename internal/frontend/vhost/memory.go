@@ -1,0 +1,159 @@
+package vhost
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// The payload of SET_MEM_TABLE.
+const (
+	tableHeaderLen = 8
+	regionLen      = 32
+	maxRegions     = 8
+)
+
+// maxMapping leaves most of the address space to the process, whatever the table says.
+const maxMapping = 4 << 40
+
+var errNotShared = errors.New("the guest's memory is not shared; start QEMU with " +
+	"-object memory-backend-memfd,id=mem,size=SIZE,share=on -machine memory-backend=mem, where SIZE is that of -m")
+
+// memory is the guest's, as this process has mapped it.
+type memory struct {
+	regions []region
+	sealed  bool // no part of it can fault
+}
+
+type region struct {
+	guest, frontEnd uint64 // the address of its first byte in each
+	mapping
+}
+
+// mapping is a part of a file that the front end has sent.
+type mapping struct {
+	bytes  []byte
+	pages  []byte // the whole pages around them
+	sealed bool
+}
+
+func mapFile(fd int, offset, size uint64) (mapping, error) {
+	var fs unix.Statfs_t
+	var st unix.Stat_t
+	seals, notMemfd := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0) // before the size, which it vouches for
+	if err := errors.Join(unix.Fstatfs(fd, &fs), unix.Fstat(fd, &st)); err != nil {
+		return mapping{}, err
+	}
+	switch length := uint64(st.Size); {
+	case st.Mode&unix.S_IFMT != unix.S_IFREG:
+		return mapping{}, errors.New("its descriptor is not a regular file")
+	case size == 0 || size > maxMapping || offset > length || size > length-offset:
+		return mapping{}, fmt.Errorf("%d bytes at offset %d cannot be mapped from a file of %d", size, offset, length)
+	}
+	page := uint64(os.Getpagesize())
+	if uint32(fs.Type) == unix.HUGETLBFS_MAGIC {
+		page = uint64(fs.Bsize)
+	}
+	skip := offset % page
+	pages, err := unix.Mmap(fd, int64(offset-skip), int((skip+size+page-1)/page*page), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_NORESERVE)
+	if err != nil {
+		return mapping{}, os.NewSyscallError("mmap", err)
+	}
+	_ = unix.Madvise(pages, unix.MADV_DONTDUMP) // a core file works with them too
+	// Huge pages can fault even when sealed: a hole may be punched, and the pool be empty.
+	sealed := notMemfd == nil && seals&unix.F_SEAL_SHRINK != 0 && fs.Type == unix.TMPFS_MAGIC
+	return mapping{pages[skip : skip+size : skip+size], pages, sealed}, nil
+}
+
+func (m *mapping) unmap() {
+	if m.pages != nil {
+		_ = unix.Munmap(m.pages) // it fails only for what is not mapped
+	}
+	*m = mapping{}
+}
+
+func (m *memory) unmap() {
+	for i := range m.regions {
+		m.regions[i].unmap()
+	}
+	*m = memory{}
+}
+
+// setMemTable waits for the pending chains, which point into the old table.
+func (c *conn) setMemTable(m, _ *message) error {
+	n := len(m.fds)
+	if n == 0 || len(m.payload) < tableHeaderLen+n*regionLen || le.Uint32(m.payload) != uint32(n) {
+		return fmt.Errorf("a table of %d bytes does not fit its %d descriptors", len(m.payload), n)
+	}
+	return c.paused(func() error {
+		c.memory.unmap()
+		c.memory.sealed = true
+		for i, fd := range m.fds {
+			b := m.payload[tableHeaderLen+i*regionLen:]
+			guest, size, frontEnd, offset := le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
+			if max(guest, frontEnd) > math.MaxUint64-size {
+				return fmt.Errorf("region %d ends behind the last address", i)
+			}
+			mapped, err := mapFile(fd, offset, size)
+			if err != nil {
+				return fmt.Errorf("region %d: %w", i, err)
+			}
+			c.memory.regions = append(c.memory.regions, region{guest, frontEnd, mapped})
+			c.memory.sealed = c.memory.sealed && mapped.sealed
+		}
+		if isPrivate(c.socket, c.memory.regions[0].frontEnd) {
+			return errNotShared
+		}
+		return nil
+	})
+}
+
+// at returns up to n bytes from a guest's address to the end of their region, or nil.
+func (m *memory) at(addr, n uint64) []byte {
+	for i := range m.regions {
+		r := &m.regions[i]
+		if off := addr - r.guest; off < uint64(len(r.bytes)) {
+			return r.bytes[off:][:min(n, uint64(len(r.bytes))-off)]
+		}
+	}
+	return nil
+}
+
+// ring returns all n bytes at an address of the front end, or nil.
+func (m *memory) ring(addr uint64, n int, align uintptr) []byte {
+	for _, r := range m.regions {
+		if off := addr - r.frontEnd; off < uint64(len(r.bytes)) && len(r.bytes[off:]) >= n && isAligned(r.bytes[off:], align) {
+			return r.bytes[off:][:n]
+		}
+	}
+	return nil
+}
+
+// isPrivate reports whether the front end is known to have a private copy of the file
+// at one of its addresses. QEMU sends such a file too, and its rings would stay empty for ever.
+func isPrivate(socket *net.UnixConn, addr uint64) (private bool) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err != nil {
+			return
+		}
+		proc, err := procfs.NewProc(int(peer.Pid))
+		if err != nil {
+			return
+		}
+		maps, _ := proc.ProcMaps() // those of another user are hidden
+		for _, m := range maps {
+			private = private || uint64(m.StartAddr) <= addr && addr < uint64(m.EndAddr) && m.Perms.Private && m.Inode != 0
+		}
+	})
+	return private
+}

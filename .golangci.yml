@@ -111,7 +111,7 @@ linters:
             - github.com/iserctl/iserctl/pi
         frontend:
           list-mode: lax
-          files: ["${config-path}/internal/frontend/**", "!$test"]
+          files: ["${config-path}/internal/frontend/**", "!${config-path}/internal/frontend/vhostscsi/**", "!$test"]
           deny: *module
           allow:
             - github.com/iserctl/iserctl/block
@@ -121,6 +121,17 @@ linters:
             - github.com/iserctl/iserctl/internal/host/
             - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/nbd
+            - github.com/iserctl/iserctl/pi
+        vhostscsi: # the one front end that speaks SCSI
+          list-mode: lax
+          files: ["${config-path}/internal/frontend/vhostscsi/**", "!$test"]
+          deny: *module
+          allow:
+            - github.com/iserctl/iserctl/block
+            - github.com/iserctl/iserctl/internal/frontend/vhost$
+            - github.com/iserctl/iserctl/iscsi$
+            - github.com/iserctl/iserctl/iscsi/lun
+            - github.com/iserctl/iserctl/iscsi/scsi
             - github.com/iserctl/iserctl/pi
         target:
           list-mode: lax

@@ -18,6 +18,7 @@ type Kind string
 var frontends = map[Kind]Frontend{
 	option.NBD:       nbdDevice{},
 	option.NBDSocket: nbdSocket{},
+	option.VhostSCSI: vhostSCSI{},
 	option.Ublk:      ublkDevice{},
 }
 

@@ -58,6 +58,7 @@ type conn struct {
 	cause     error // set before closed is
 
 	initiator string
+	isid      [6]byte
 	discovery bool
 	claim     *portClaim
 }
@@ -108,16 +109,26 @@ func (t *Target) serve(from caller) {
 	t.ports.release(c.claim)
 }
 
-// awaitEnd waits until the link has closed. After a logout the initiator gets time to hang
-// up first. Linux reads the Logout Response in a daemon, and its kernel reports a
-// connection that ends before that daemon has acted as an error.
+// openISCSI begins every ISID of open-iscsi.
+var openISCSI = [3]byte{0x00, 0x02, 0x3d}
+
+// awaitEnd waits until the link has closed, and closes it after a logout.
+//
+// open-iscsi gets time to hang up first. It reads the Logout Response in a daemon, and the
+// kernel logs an error if the connection ends before that daemon has acted. Others get
+// none, because they may in turn be waiting for us, as iserctl does.
 func (c *conn) awaitEnd() {
 	select {
 	case <-c.closed:
+		return
 	case <-c.loggedOut:
-		defer time.AfterFunc(c.logoutGrace, func() { c.link.Close(nil) }).Stop()
-		<-c.closed
 	}
+	var grace time.Duration
+	if [3]byte(c.isid[:]) == openISCSI {
+		grace = c.logoutGrace
+	}
+	defer time.AfterFunc(grace, func() { c.link.Close(nil) }).Stop()
+	<-c.closed
 }
 
 // portalOf spells a local address for the other end, to which our zone means nothing.
@@ -171,6 +182,7 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 	if c.claim == nil {
 		return 0 // nobody gets the answer
 	}
+	c.isid = p.ISID
 	c.link.Agree(p)
 	cfg := session.Config{
 		Params: p, TargetName: c.name, Portal: c.portal,

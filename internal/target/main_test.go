@@ -76,7 +76,7 @@ func newRig(t testing.TB, s setup) *rig {
 	r.Target, err = newTarget(cfg)
 	check(t, err)
 	r.connect = func(port string) session.Nexus { return diskNexus{r.units.Connect(port), r.disk} }
-	r.logoutGrace = 0
+	r.logoutGrace = time.Hour // no test may depend on its end
 	if s.adjust != nil {
 		s.adjust(r.Target)
 	}

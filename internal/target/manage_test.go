@@ -215,28 +215,30 @@ func TestLogoutIsAnsweredAndThenTheConnectionCloses(t *testing.T) {
 	}
 }
 
-func TestAfterALogoutTheInitiatorHangsUpFirst(t *testing.T) {
-	for name, session := range map[string]func(*rig, ...string) *peer{"iSER": (*rig).session, "TCP": (*rig).tcpSession} {
-		t.Run(name, func(t *testing.T) {
-			const grace = 200 * time.Millisecond
-			p := session(newRig(t, setup{adjust: func(t *Target) { t.logoutGrace = grace }}))
-			start := time.Now()
-			equal(t, "outcome", p.outcome(p.logout(0)), 0)
-			p.expectClosed()
-			equal(t, "the target waited", time.Since(start) >= grace, true)
+func logOutAsOpenISCSI(p *peer) *peer {
+	p.openISCSI = true
+	p.login()
+	equal(p.t, "outcome", p.outcome(p.logout(0)), 0)
+	return p
+}
 
-			// Neither a new login nor the end of the old session waits for that time to pass.
-			r := newRig(t, setup{adjust: func(t *Target) { t.logoutGrace = time.Hour }})
-			p = session(r)
-			equal(t, "outcome", p.outcome(p.logout(0)), 0)
-			p.drop()
-			r.expectLog("logged out")
-			p = session(r)
-			equal(t, "outcome", p.outcome(p.logout(0)), 0)
-			session(r)
-			p.expectClosed()
-		})
-	}
+func TestOpenISCSIGetsTimeToHangUpAfterItsLogout(t *testing.T) {
+	const grace = 200 * time.Millisecond
+	onBoth(t, setup{adjust: func(t *Target) { t.logoutGrace = grace }}, func(t *testing.T, _ *rig, dial func() *peer) {
+		start := time.Now()
+		logOutAsOpenISCSI(dial()).expectClosed()
+		equal(t, "the target waited", time.Since(start) >= grace, true)
+	})
+}
+
+func TestTheWaitAfterALogoutEndsWithAHangUpOrANewLogin(t *testing.T) {
+	onBoth(t, setup{}, func(_ *testing.T, r *rig, dial func() *peer) {
+		logOutAsOpenISCSI(dial()).drop()
+		r.expectLog("logged out")
+		old := logOutAsOpenISCSI(dial())
+		logOutAsOpenISCSI(dial())
+		old.expectClosed()
+	})
 }
 
 func TestALogoutThatCannotBeDoneKeepsTheSession(t *testing.T) {

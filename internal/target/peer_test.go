@@ -88,6 +88,7 @@ type peer struct {
 
 	name       string
 	isid       byte
+	openISCSI  bool // the ISID has its prefix
 	cmdSN, tag uint32
 	free       []verbs.Region
 	exposed    map[verbs.Key]verbs.Region

@@ -39,6 +39,9 @@ const loginTag, loginCID = 0x1234, 7
 
 func (p *peer) loginRequest(flags byte, pairs ...string) request {
 	r := request{bhs: bhs{0x43, flags, 8: 0x80, 13: p.isid, 21: loginCID}, data: text(pairs...)}
+	if p.openISCSI {
+		copy(r.bhs[8:], "\x00\x02\x3d")
+	}
 	r.put(16, loginTag)
 	r.put(24, p.cmdSN)
 	return r

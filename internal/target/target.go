@@ -32,7 +32,7 @@ const (
 	// maxConnections counts both transports together.
 	maxConnections = 256
 	loginTimeout   = 15 * time.Second
-	// logoutGrace is how long an initiator has to hang up after its logout.
+	// logoutGrace is how long open-iscsi has to hang up after its logout.
 	logoutGrace = 5 * time.Second
 	// acceptPause keeps a lack of descriptors from becoming a busy loop.
 	acceptPause = 100 * time.Millisecond

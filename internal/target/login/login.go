@@ -50,6 +50,7 @@ type Params struct {
 	// Port names the SCSI initiator port. A later login with the same one
 	// replaces the session (RFC 7143, 6.3.5).
 	Port string
+	ISID [6]byte
 	CID  uint16
 	// CmdSN and StatSN are the first of each in the full feature phase.
 	CmdSN, StatSN uint32
@@ -229,7 +230,7 @@ func (e *Exchange) transit(rsp *pdu.Login, reply *Reply) *refusal {
 	if r != nil {
 		return r
 	}
-	p.User, p.Port, p.CID, p.CmdSN, p.StatSN = e.auth.user, e.port(), e.cid, e.cmdSN, e.statSN+1
+	p.User, p.Port, p.ISID, p.CID, p.CmdSN, p.StatSN = e.auth.user, e.port(), e.first.ISID, e.cid, e.cmdSN, e.statSN+1
 	rsp.Next, rsp.TSIH, reply.Final = pdu.StageFullFeature, e.cfg.Open(p), true
 	return nil
 }

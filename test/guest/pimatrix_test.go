@@ -67,7 +67,7 @@ func (l *protectedLUN) attachKernel() {
 func TestGuestPIKernelToLIO(t *testing.T) {
 	peer.StartSoftsig(t)
 	peer.StartKernel(t)
-	l := lioWithPI(t, harness.DefaultFormat, peer.SIW(t))
+	l := lioWithPI(t, harness.DefaultFormat, peer.RXE(t)) // on siw, LIO can warn when ib_iser logs out
 	l.attachKernel()
 	l.verifiedIO()
 	l.spoilMedium()

@@ -87,6 +87,8 @@ linters:
             - github.com/iserctl/iserctl/internal/host/
             - github.com/iserctl/iserctl/internal/target
             - github.com/iserctl/iserctl/internal/testkit/nbdclient
+            - github.com/iserctl/iserctl/internal/testkit/tupleio
+            - github.com/iserctl/iserctl/internal/testkit/vhostclient
             - github.com/iserctl/iserctl/internal/tool/
             - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/iscsi
@@ -204,6 +206,7 @@ linters:
           allow:
             - github.com/iserctl/iserctl/block
             - github.com/iserctl/iserctl/internal/base/
+            - github.com/iserctl/iserctl/internal/host/uring
             - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/pdu

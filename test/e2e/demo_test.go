@@ -9,7 +9,7 @@ import (
 func TestDemoNeedsNoOtherProgram(t *testing.T) {
 	r := harness.New(t)
 	r.Env = []string{"PATH="}
-	r.Demo()
+	r.Demo("input/output error", "--vhost-scsi")
 }
 
 func TestDemoUsesFioWhereItIsInstalled(t *testing.T) {

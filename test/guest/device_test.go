@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
@@ -58,5 +59,9 @@ func TestGuestKilledTargetFailsIO(t *testing.T) {
 }
 
 func TestGuestDemoUsesTheKernelDevice(t *testing.T) {
-	harness.New(t).Demo("$ fio ", "--filename=/dev/nbd")
+	harness.New(t).Demo("$ fio ", "--filename=/dev/nbd", "input/output error", "--vhost-scsi")
+}
+
+func TestGuestLinux7DemoUsesUblk(t *testing.T) {
+	harness.New(t).Demo("--filename=/dev/ublkb", "from the application to the medium", syscall.EILSEQ.Error())
 }

@@ -71,7 +71,7 @@ func TestGuestLinux7BitFlippedAtEachHopIsCaught(t *testing.T) {
 
 // flipBeforeTheWriteArrives changes the writer's buffer once the kernel has made its tuple.
 func (p protectedPath) flipBeforeTheWriteArrives(lba int64) error {
-	buf := p.buffer(harness.Random(2, hopBlock))
+	buf := directBuffer(p.t, harness.Random(2, hopBlock))
 	check(p.t, syscall.Kill(p.Attachment.PID, syscall.SIGSTOP))
 	resume := sync.OnceFunc(func() { _ = syscall.Kill(p.Attachment.PID, syscall.SIGCONT) })
 	defer resume()
@@ -102,7 +102,7 @@ func (p protectedPath) flipWriteInTheProcess(lba int64) error {
 	data := harness.Random(3, hopBlock)
 	held, release := p.holdCommand(lba)
 	defer release()
-	done := p.start((*os.File).WriteAt, lba, p.buffer(data))
+	done := p.start((*os.File).WriteAt, lba, directBuffer(p.t, data))
 	<-held
 	p.flipInMemory(data)
 	release()
@@ -132,7 +132,7 @@ func (p protectedPath) flipReadInTheProcess(lba int64) error {
 	verified := p.Attachment.Stats().PIBlocksVerified
 	held, release := p.holdCommand(lba + 1)
 	defer release()
-	done := p.start((*os.File).ReadAt, lba, p.buffer(make([]byte, 2*hopBlock)))
+	done := p.start((*os.File).ReadAt, lba, directBuffer(p.t, make([]byte, 2*hopBlock)))
 	<-held
 	harness.Await(p.t, "the first block's check", func() bool { return p.Attachment.Stats().PIBlocksVerified > verified })
 	p.flipInMemory(p.Data[lba*hopBlock:][:hopBlock])
@@ -159,11 +159,11 @@ func (p protectedPath) holdCommand(lba int64) (held <-chan struct{}, release fun
 	return met, sync.OnceFunc(func() { close(released) })
 }
 
-// buffer returns a copy of data in memory that suits O_DIRECT.
-func (p protectedPath) buffer(data []byte) []byte {
+// directBuffer returns a copy of data in memory that suits O_DIRECT.
+func directBuffer(t *testing.T, data []byte) []byte {
 	buf, err := unix.Mmap(-1, 0, len(data), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	check(p.t, err)
-	p.t.Cleanup(func() { _ = unix.Munmap(buf) })
+	check(t, err)
+	t.Cleanup(func() { _ = unix.Munmap(buf) })
 	copy(buf, data)
 	return buf
 }

@@ -57,10 +57,10 @@ func TestGuestLinux7UblkWriteWithAWrongTupleChangesNothing(t *testing.T) {
 	r, f := newUblkRig(t), harness.DefaultFormat
 	target := r.StartTarget(f, size)
 	a := r.LoginDevice(target.URL, "--ublk")
-	disk, good := a.Open(), harness.NewProtected(t, f, 0, harness.Random(1, size), ownTag)
+	disk, good := a.Open(), harness.NewProtected(f, 0, harness.Random(1, size), ownTag)
 	check(t, disk.TryWriteProtected(good))
 	for field, off := range map[string]int{"guard": 0, "ref_tag": 7} {
-		bad := harness.NewProtected(t, f, 0, harness.Random(2, size), ownTag)
+		bad := harness.NewProtected(f, 0, harness.Random(2, size), ownTag)
 		bad.Tuples[2000*pi.TupleLen+off] ^= 1
 		expectErrno(t, "a wrong "+field, disk.TryWriteProtected(bad), syscall.EILSEQ)
 		a.AwaitLog("lba=2000", "field="+field)
@@ -81,7 +81,7 @@ func TestGuestLinux7UblkTuplesSurviveTheBlockLayer(t *testing.T) {
 		check(t, os.WriteFile(filepath.Join("/sys/block", filepath.Base(a.Device), name), []byte(value), 0))
 	}
 	set("queue/max_sectors_kb", "64")
-	disk, sent := harness.OpenDevice(t, a.Device+"p1"), harness.NewProtected(t, f, lba, harness.Random(1, blocks*f.BlockSize), ownTag)
+	disk, sent := harness.OpenDevice(t, a.Device+"p1"), harness.NewProtected(f, lba, harness.Random(1, blocks*f.BlockSize), ownTag)
 	want := bytes.Clone(sent.Tuples) // the kernel shifts them in place
 	check(t, disk.TryWriteProtected(sent))
 	if got := target.Stored(first + lba + blocks - 1).Tuple(); got.AppTag != ownTag || got.RefTag != first+lba+blocks-1 {
@@ -160,7 +160,7 @@ func ublkChangingBuffer(t *testing.T) {
 	device, err := os.OpenFile(a.Device, os.O_WRONLY|syscall.O_DIRECT, 0)
 	check(t, err)
 	defer device.Close()
-	buf := harness.NewProtected(t, target.Format, 0, harness.Random(1, size), 0).Data // for its alignment
+	buf := directBuffer(t, harness.Random(1, size))
 
 	var changes atomic.Int64
 	changer := harness.StartLoad(t, 1, func(_, round int) error {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/counter"
 	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -52,7 +53,7 @@ func (d *demo) writeAndVerify(ctx context.Context) error {
 
 func (d *demo) runFio(ctx context.Context) error {
 	engine, where := "nbd", []string{"--uri=nbd+unix:///?socket=" + socketFile}
-	if d.kernel {
+	if d.status.Frontend.IsDevice() {
 		engine, where = "libaio", []string{"--filename=" + d.status.Device, "--direct=1"}
 	}
 	if d.command(ctx, "fio", "--enghelp="+engine).Run() != nil {
@@ -102,13 +103,17 @@ func (d *demo) flipBit(context.Context) error {
 
 func (d *demo) readDamaged(ctx context.Context) error {
 	start, end := d.badBlock()
+	refusal := syscall.EIO
+	if d.status.Frontend == option.Ublk {
+		refusal = syscall.EILSEQ
+	}
 	switch err := d.verify(start, end); {
 	case err == nil:
 		return errors.New("the read succeeded")
-	case !errors.Is(err, syscall.EIO):
-		return fmt.Errorf("want EIO: %w", err)
+	case !errors.Is(err, refusal):
+		return fmt.Errorf("want %q: %w", refusal.Error(), err)
 	}
-	d.say("The read is refused: %v. The log says why:", syscall.EIO)
+	d.say("The read is refused: %v. The log says why:", refusal)
 
 	damaged := bytes.Clone(d.data[start:end])
 	damaged[badByte] ^= 1

@@ -20,6 +20,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/frontend/ublk"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -27,7 +28,9 @@ import (
 // The demo's files, in its working directory.
 const (
 	imageFile  = "disk.img"
+	tupleFile  = imageFile + ".protection"
 	socketFile = "disk.sock"
+	vhostFile  = "vm.sock"
 	targetLog  = "target.log"
 )
 
@@ -36,9 +39,8 @@ type demo struct {
 	undo []func() error // in the order of doing
 
 	url    string
-	kernel bool // the disk is /dev/nbdX, not a socket
 	status record.Status
-	disk   disk
+	disk   disk   // nil once it is closed
 	data   []byte // what the disk holds from offset 0
 }
 
@@ -58,7 +60,7 @@ func Run(ctx context.Context, out io.Writer) error {
 		return exit.Errorf(exit.Failure, "the demo failed: %w", err)
 	}
 	d.say("The target has stopped, and the temporary folder is gone.")
-	d.heading("The demo passed: one flipped bit was caught before it reached the reader.")
+	d.heading("The demo passed: one flipped bit was caught before it reached the reader, and one before it reached the medium.")
 	return nil
 }
 
@@ -76,6 +78,7 @@ func (d *demo) play(ctx context.Context) error {
 		{"Flip one bit in the target's file, behind its back", d.flipBit},
 		{"Read that block", d.readDamaged},
 		{"Heal the block by writing it again", d.heal},
+		{"Carry an application's own tuple to the medium", d.carryTuple},
 	} {
 		d.heading("%d. %s", i+1, step.title)
 		if err := errors.Join(step.do(ctx), ctx.Err()); err != nil {
@@ -141,15 +144,32 @@ func stopTarget(cmd *exec.Cmd) error {
 }
 
 func (d *demo) login(ctx context.Context) error {
-	args := []string{"login", d.url, "--pi", "require"}
+	d.undo = append(d.undo, d.logout, d.closeDisk) // an interrupted login may have got through
+	if err := d.attach(ctx, d.chooseFrontend(ctx)...); err != nil {
+		return err
+	}
+	disk, err := d.openDisk()
+	if err == nil {
+		d.disk = disk
+	}
+	return err
+}
+
+// chooseFrontend returns the flags for the disk whose protection starts nearest to the application.
+func (d *demo) chooseFrontend(ctx context.Context) []string {
+	if support, err := ublk.Load(ctx); err == nil && support.Tuples {
+		return []string{"--ublk"}
+	}
+	d.say("With root and the ublk driver of Linux 7, protection would start in the kernel.")
 	if err := nbd.CheckKernel(); err != nil {
 		d.say("The disk will be a socket instead of /dev/nbdX, because %v.", err)
-		args = append(args, "--nbd-socket", socketFile)
-	} else {
-		d.kernel = true
+		return []string{"--nbd-socket", socketFile}
 	}
-	d.undo = append(d.undo, d.logout) // an interrupted login may have got through
-	if err := d.run(d.show(d.iserctl(ctx, args...))); err != nil {
+	return nil
+}
+
+func (d *demo) attach(ctx context.Context, flags ...string) error {
+	if err := d.run(d.show(d.iserctl(ctx, append([]string{"login", d.url, "--pi", "require"}, flags...)...))); err != nil {
 		return err
 	}
 	var list []record.Status
@@ -160,11 +180,6 @@ func (d *demo) login(ctx context.Context) error {
 		return fmt.Errorf("want one running attachment with PI type 1, but the list is %+v", list)
 	}
 	d.status = list[0]
-	disk, err := d.openDisk()
-	if err != nil {
-		return err
-	}
-	d.disk, d.undo = disk, append(d.undo, disk.Close)
 	return nil
 }
 

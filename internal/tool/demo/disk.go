@@ -18,7 +18,7 @@ type disk interface {
 }
 
 func (d *demo) openDisk() (disk, error) {
-	if !d.kernel {
+	if !d.status.Frontend.IsDevice() {
 		return nbdclient.Dial(socketFile)
 	}
 	f, err := os.OpenFile(d.status.Device, os.O_RDWR|unix.O_DIRECT, 0)
@@ -30,6 +30,13 @@ func (d *demo) openDisk() (disk, error) {
 		return nil, errors.Join(err, f.Close())
 	}
 	return directDevice{f, aligned}, nil
+}
+
+func (d *demo) closeDisk() (err error) {
+	if d.disk != nil {
+		d.disk, err = nil, d.disk.Close()
+	}
+	return err
 }
 
 // directDevice copies through page-aligned memory, as O_DIRECT demands.

@@ -54,6 +54,15 @@ func TestGuestLinux7UblkSaysThatIOURingIsForbidden(t *testing.T) {
 	r.Doctor(0).Expect("ublk", "ok", "carries an application's tuples")
 }
 
+func TestGuestLinux7UblkDoctorWarnsOfExt4WithoutAJournal(t *testing.T) {
+	r := newUblkRig(t)
+	a := r.LoginDevice(r.StartTarget(harness.DefaultFormat, 1<<20).URL, "--ublk")
+	harness.Tool(t, "mkfs.ext4", "-q", "-O", "^has_journal", a.Device)
+	mountOn(t, a.Device, "ext4", "")
+	harness.Tool(t, "sh", "-c", r.Doctor(0).Expect("attachments", "warning", "no journal"))
+	r.Doctor(0).Expect("attachments", "ok", "1 attachment")
+}
+
 func TestGuestSystemdUblkDiskLivesFromBootToShutdown(t *testing.T) {
 	s := newSystem(t)
 	partition := s.persistWithFilesystem("--ublk")

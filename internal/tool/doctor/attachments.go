@@ -54,8 +54,11 @@ func (e *exam) ailments(a attach.Entry) (findings []Finding) {
 	case record.Recovering:
 		return why(warning("%s has lost its target, and I/O waits", a.Name()), a.URL).only()
 	}
-	if a.Frontend == option.NBD {
+	switch a.Frontend {
+	case option.NBD:
 		findings = e.deviceAilments(&a.Status)
+	case option.Ublk:
+		findings = e.ublkAilments(a.Device)
 	}
 	for _, p := range a.Paths {
 		if u, err := option.ParseURL(a.URL); err == nil && p.Error != "" {

@@ -49,3 +49,19 @@ func (e *exam) ublkDriver(context.Context) []Finding {
 	}
 	return ok("the driver is loaded; it carries no tuples and cannot grow a disk, as Linux 7.0 can").only()
 }
+
+// ublkAilments finds ext4 without a journal, which changes blocks while they are being
+// written. The kernel's tuples for them are then wrong, and the writes fail.
+func (e *exam) ublkAilments(device string) (findings []Finding) {
+	const mounted = "/sys/fs/ext4"
+	disk := path.Base(device)
+	generate := path.Join("/sys/block", disk, "integrity/write_generate")
+	for _, name := range e.list(mounted) {
+		ours := name == disk || strings.HasPrefix(name, disk+"p")
+		if ours && e.text(generate) == "1" && e.text(path.Join(mounted, name, "journal_task")) == "<none>" {
+			findings = append(findings, warning("the filesystem on /dev/%s has no journal, so its writes can fail the kernel's own tuples", name).
+				fix("Have iserctl make the tuples of ordinary writes", e.sudo("sh", "-c", "echo 0 >"+generate)))
+		}
+	}
+	return findings
+}

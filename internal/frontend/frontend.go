@@ -1,6 +1,6 @@
 // Package frontend has the ways in which a disk appears to its users: as a kernel
-// NBD device, or as an NBD socket. An attachment reaches them only through Frontend,
-// and its runtime record names the Kind.
+// device of NBD or ublk, or on a socket. An attachment reaches them only through
+// Frontend, and its runtime record names the Kind.
 package frontend
 
 import (

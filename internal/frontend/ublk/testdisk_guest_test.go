@@ -101,7 +101,9 @@ func (d *testDisk) Return(buf []byte)                                 { d.arena.
 func (d *testDisk) Submit(r *block.Request)                           { d.requests <- r }
 func (d *testDisk) Kick()                                             {}
 func (d *testDisk) Join(block.Owner)                                  {}
-func (d *testDisk) Leave(_ block.Owner, how block.Departure)          { d.departures = append(d.departures, how) }
+func (d *testDisk) Leave(_ block.Owner, how block.Departure) {
+	d.departures = append(d.departures, how)
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()

@@ -38,7 +38,7 @@ func TestABadMessageCostsOnlyItsConnection(t *testing.T) {
 		"no kick":             {vhostclient.SetVringKick, words(0x100), nil, "not polled"},
 		"no such queue":       {vhostclient.SetVringEnable, words(2), nil, "num_queues"},
 		"an odd size":         {vhostclient.SetVringNum, words(100 << 32), nil, "power of two"},
-		"a size above agreed": {vhostclient.SetVringNum, words(256 << 32), nil, "no room"},
+		"a region for one":    {vhostclient.SetInflightFD, words(1<<20, 1<<20, 1), []int{memory}, "no room"},
 		"rings outside":       {vhostclient.SetVringAddr, words(0, 1<<40, 1<<40, 1<<40, 0), nil, "inside the guest's memory"},
 		"rings not aligned":   {vhostclient.SetVringAddr, words(0, 8192, 8194, 8192, 0), nil, "not aligned"},
 		"packed rings":        {vhostclient.SetFeatures, words(1 << 34), nil, "packed=off"},
@@ -47,7 +47,7 @@ func TestABadMessageCostsOnlyItsConnection(t *testing.T) {
 		"past the file":       {vhostclient.SetMemTable, words(1, 0, 4096, 0, 16<<20), []int{memory}, "cannot be mapped"},
 		"a region that wraps": {vhostclient.SetMemTable, words(1, math.MaxUint64-9, 4096, 0, 0), []int{memory}, "last address"},
 		"a pipe for memory":   {vhostclient.SetMemTable, words(1, 0, 4096, 0, 0), []int{notEventFD}, "regular file"},
-		"a huge region":       {vhostclient.GetInflightFD, words(0, 0, math.MaxUint32), nil, "too many"},
+		"a huge region":       {vhostclient.GetInflightFD, words(0, 0, math.MaxUint32), nil, "num_queues"},
 		"a small region":      {vhostclient.SetInflightFD, words(64, 0, 2|128<<16), []int{memory}, "cannot be the region"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -224,7 +224,7 @@ func FuzzMessages(f *testing.F) {
 	}
 	f.Add(append([]byte{vhostclient.SetMemTable, 1, 40}, words(1, 0, 1<<20, 4096, 0)...))
 	f.Add(append([]byte{vhostclient.SetVringAddr, 0, 40}, words(0, 4096, 8192, 8194, 0)...))
-	f.Add(append([]byte{vhostclient.SetInflightFD, 1, 24}, words(8192, 8, 2|128<<16)...))
+	f.Add(append([]byte{vhostclient.SetInflightFD, 1, 24}, words(1<<16, 8, 2|128<<16)...))
 	b := start(f, "", true)
 	f.Fuzz(func(t *testing.T, input []byte) {
 		m, err := vhostclient.NewMachine(vhostclient.Config{Queues: 2, Memory: 2 << 20})

@@ -26,6 +26,9 @@ const (
 	entryOrderAt = 8 // behind the flag that says "open"
 	entryLen     = 16
 
+	// logLen has room for the largest queue, whatever size the front end names: a driver
+	// may choose a larger one, as SeaBIOS does.
+	logLen    = logHeaderLen + maxQueueSize*entryLen
 	volumeLen = 8
 )
 
@@ -33,24 +36,20 @@ var errOtherVolume = errors.New("the guest was running on another volume; log in
 
 type inflightRegion struct {
 	mapping
-	queues, queueSize int
+	queues int
 }
 
-func parseInflight(payload []byte) (inflightRegion, error) {
-	r := inflightRegion{queues: int(le.Uint16(payload[16:])), queueSize: int(le.Uint16(payload[18:]))}
-	if r.queues > 1<<8 || r.queueSize > maxQueueSize {
-		return r, fmt.Errorf("%d queues of %d entries are too many", r.queues, r.queueSize)
-	}
-	return r, nil
+func (c *conn) parseInflight(payload []byte) (inflightRegion, error) {
+	r := inflightRegion{queues: int(le.Uint16(payload[16:]))}
+	_, err := c.ring(uint32(r.queues) - 1)
+	return r, err
 }
 
-func (r *inflightRegion) logLen() int { return logHeaderLen + r.queueSize*entryLen }
-
-func (r *inflightRegion) size() uint64 { return uint64(r.queues*r.logLen() + volumeLen) }
+func (r *inflightRegion) size() uint64 { return uint64(r.queues*logLen + volumeLen) }
 
 // getInflight makes an empty region, which the front end then gives back.
 func (c *conn) getInflight(m, reply *message) error {
-	r, err := parseInflight(m.payload)
+	r, err := c.parseInflight(m.payload)
 	if err != nil {
 		return err
 	}
@@ -68,7 +67,7 @@ func (c *conn) getInflight(m, reply *message) error {
 }
 
 func (c *conn) setInflight(m, _ *message) error {
-	r, err := parseInflight(m.payload)
+	r, err := c.parseInflight(m.payload)
 	if err != nil {
 		return err
 	}
@@ -107,10 +106,10 @@ func (r *inflightRegion) log(queue, size int) (inflightLog, error) {
 	switch {
 	case r.bytes == nil:
 		return nil, nil
-	case queue >= r.queues || size > r.queueSize:
+	case queue >= r.queues:
 		return nil, errors.New("the in-flight region has no room for it")
 	}
-	return r.bytes[queue*r.logLen():][:logHeaderLen+size*entryLen], nil
+	return r.bytes[queue*logLen:][:logHeaderLen+size*entryLen], nil
 }
 
 func (l inflightLog) entry(head uint16) []byte { return l[logHeaderLen+int(head)*entryLen:] }

@@ -101,7 +101,8 @@ func (m *Machine) Start(features uint64, first int) error {
 	m.features = features
 	c.Send(SetFeatures, Words(features|commonFeatures))
 	if m.InflightFD < 0 {
-		c.Send(GetInflightFD, Words(0, 0, uint64(len(m.Rings)|m.Rings[0].size<<16)))
+		// QEMU names its own queue size, which a driver may exceed.
+		c.Send(GetInflightFD, Words(0, 0, uint64(len(m.Rings)|128<<16)))
 		m.inflight, m.InflightFD = c.receive(GetInflightFD, 24)
 	}
 	c.Send(SetInflightFD, m.inflight, m.InflightFD)

@@ -36,8 +36,9 @@ var (
 
 // The feature bits of virtio-scsi.
 const (
-	featureChange = 1 << 2
-	featureT10PI  = 1 << 3
+	featureHotplug = 1 << 1 // without it, Linux gives the event queue no buffers
+	featureChange  = 1 << 2
+	featureT10PI   = 1 << 3
 )
 
 // The queues of a device.
@@ -79,7 +80,7 @@ func New(disk Disk, warn func(message string, why error)) *Device {
 func (d *Device) Vhost() vhost.Device {
 	info := d.disk.Info()
 	return vhost.Device{
-		Features: featureChange | featureT10PI,
+		Features: featureHotplug | featureChange | featureT10PI,
 		Queues:   firstRequestQueue + maxRequestQueues,
 		Volume:   fmt.Sprintf("%q %q %d", info.Identity, info.Serial, info.BlockSize),
 		Connect:  d.connect,

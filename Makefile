@@ -87,7 +87,7 @@ test-e2e: host-tools
 	$(run-tests) -on host ./test/e2e
 
 test-heavy: RUN := $(HEAVY)
-test-heavy: host-tools
+test-heavy: guest-tools
 	$(run-tests) -on host $(PKG)
 
 # All that "make test" leaves out, unless RUN or PKG picks guest tests.

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"os"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,9 +18,6 @@ const (
 
 // maxMapping leaves most of the address space to the process, whatever the table says.
 const maxMapping = 4 << 40
-
-var errNotShared = errors.New("the guest's memory is not shared; start QEMU with " +
-	"-object memory-backend-memfd,id=mem,size=SIZE,share=on -machine memory-backend=mem, where SIZE is that of -m")
 
 // memory is the guest's, as this process has mapped it.
 type memory struct {
@@ -39,6 +34,7 @@ type region struct {
 type mapping struct {
 	bytes  []byte
 	pages  []byte // the whole pages around them
+	inode  uint64
 	sealed bool
 }
 
@@ -67,7 +63,7 @@ func mapFile(fd int, offset, size uint64) (mapping, error) {
 	_ = unix.Madvise(pages, unix.MADV_DONTDUMP) // a core file works with them too
 	// Huge pages can fault even when sealed: a hole may be punched, and the pool be empty.
 	sealed := notMemfd == nil && seals&unix.F_SEAL_SHRINK != 0 && fs.Type == unix.TMPFS_MAGIC
-	return mapping{pages[skip : skip+size : skip+size], pages, sealed}, nil
+	return mapping{pages[skip : skip+size : skip+size], pages, st.Ino, sealed}, nil
 }
 
 func (m *mapping) unmap() {
@@ -106,7 +102,7 @@ func (c *conn) setMemTable(m, _ *message) error {
 			c.memory.regions = append(c.memory.regions, region{guest, frontEnd, mapped})
 			c.memory.sealed = c.memory.sealed && mapped.sealed
 		}
-		if isPrivate(c.socket, c.memory.regions[0].frontEnd) {
+		if c.memory.isPrivateTo(c.socket) {
 			return errNotShared
 		}
 		return nil
@@ -132,28 +128,4 @@ func (m *memory) ring(addr uint64, n int, align uintptr) []byte {
 		}
 	}
 	return nil
-}
-
-// isPrivate reports whether the front end is known to have a private copy of the file
-// at one of its addresses. QEMU sends such a file too, and its rings would stay empty for ever.
-func isPrivate(socket *net.UnixConn, addr uint64) (private bool) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return false
-	}
-	_ = raw.Control(func(fd uintptr) {
-		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		if err != nil {
-			return
-		}
-		proc, err := procfs.NewProc(int(peer.Pid))
-		if err != nil {
-			return
-		}
-		maps, _ := proc.ProcMaps() // those of another user are hidden
-		for _, m := range maps {
-			private = private || uint64(m.StartAddr) <= addr && addr < uint64(m.EndAddr) && m.Perms.Private && m.Inode != 0
-		}
-	})
-	return private
 }

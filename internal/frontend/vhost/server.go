@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/iserctl/iserctl/internal/host/unixsock"
 )
@@ -27,6 +28,8 @@ type Session interface {
 	Close()
 }
 
+const quietTime = time.Minute
+
 var errBusy = errors.New("another virtual machine has this socket; give each one an attachment of its own")
 
 // Server serves a Device to one front end at a time.
@@ -36,14 +39,15 @@ type Server struct {
 	turn    chan struct{} // is full while a connection has a Session
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	latest   *conn
-	closed   bool
-	reported string
+	mu         sync.Mutex
+	latest     *conn
+	closed     bool
+	reported   string
+	reportedAt time.Time
 }
 
 // NewServer returns a Server that tells dropped why a front end was dropped or turned
-// away. A front end may try again without end, so repeats of one reason are left out.
+// away. A front end may try again without end, so one reason is told once a minute.
 func NewServer(d Device, dropped func(error)) *Server {
 	return &Server{device: d, dropped: dropped, turn: make(chan struct{}, 1)}
 }
@@ -90,8 +94,10 @@ func (s *Server) report(err error) {
 		return
 	}
 	s.mu.Lock()
-	repeat := s.reported == err.Error()
-	s.reported = err.Error()
+	repeat := s.reported == err.Error() && time.Since(s.reportedAt) < quietTime
+	if !repeat {
+		s.reported, s.reportedAt = err.Error(), time.Now()
+	}
 	s.mu.Unlock()
 	if !repeat {
 		s.dropped(err)

@@ -65,17 +65,18 @@ func TestAGuestIsOneClientOnAllItsQueues(t *testing.T) {
 	r := start(t, setup{})
 	g := r.boot(vhostclient.Config{Queues: vhostclient.FirstRequestQueue + 2}, withPI)
 	expect(t, g, "write", writeOne, nil)
-	var owners [2]block.Owner
-	for queue := range owners {
+	for queue := range 2 {
 		held, pending := r.hold(), g.Prepare(command{CDB: flush.CDB, Queue: queue}).Start()
 		req := <-held
-		owners[queue] = req.Owner
+		if req.Owner != r.joined.Load() {
+			t.Errorf("the flush of queue %d has an owner that has not joined", queue)
+		}
 		r.release(req)
 		must(t, pending.Wait())
 	}
 	g.Close()
-	if how := <-r.left; owners[0] != owners[1] || how != (block.Departure{Wrote: true}) {
-		t.Errorf("the flushes have one owner: %v; it leaves with %+v", owners[0] == owners[1], how)
+	if how := <-r.left; how != (block.Departure{Wrote: true}) {
+		t.Errorf("the guest leaves with %+v", how)
 	}
 }
 

@@ -67,9 +67,10 @@ type rig struct {
 	onDo     atomic.Pointer[func(*iscsi.Task) error]
 	growth   atomic.Int64
 
-	left chan block.Departure
-	mu   sync.Mutex
-	said []string // warnings, and why guests were dropped
+	joined atomic.Value
+	left   chan block.Departure
+	mu     sync.Mutex
+	said   []string // warnings, and why guests were dropped
 }
 
 func start(t testing.TB, s setup) *rig {
@@ -149,6 +150,11 @@ func (r *rig) Geometry() block.Geometry {
 	g := r.Disk.Geometry()
 	g.Size += r.growth.Load()
 	return g
+}
+
+func (r *rig) Join(client block.Owner) {
+	r.joined.Store(client)
+	r.Disk.Join(client)
 }
 
 func (r *rig) Leave(client block.Owner, how block.Departure) {

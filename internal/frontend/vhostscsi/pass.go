@@ -98,10 +98,15 @@ func (c *command) reportLUNs() result {
 }
 
 func (c *command) reserveIn() result {
-	allocation := be.Uint16(c.cdb.Bytes()[7:])
+	const reportCapabilities, refused = 2, 0x88 // RLR_C and SIP_C
+	cdb := c.cdb.Bytes()
+	allocation := be.Uint16(cdb[7:])
 	data, r := c.ask(c.cdb, int(allocation))
 	if r != good {
 		return r
+	}
+	if cdb[1] == reportCapabilities && len(data) > 2 {
+		data[2] &^= refused
 	}
 	return c.answer(data, uint32(allocation))
 }

@@ -176,6 +176,18 @@ func TestOnlyTheAllowListReachesTheLUN(t *testing.T) {
 	expect(t, g, "SPEC_I_PT", command{CDB: register.CDB, Out: []byte{20: 0x08, 23: 0}}, invalidParameter)
 }
 
+func TestWhatIsRefusedIsNotAdvertised(t *testing.T) {
+	r, g := usual(t)
+	r.answer(func(task *iscsi.Task) error {
+		task.Moved = copy(task.Data, bytes.Repeat([]byte{0xff}, 8))
+		return nil
+	})
+	inquiry, capabilities := ask(t, g, scsi.Inquiry(8)), ask(t, g, cdb(0x5e, 2, 0, 0, 0, 0, 0, 0, 8))
+	if !bytes.Equal(inquiry[3:7], []byte{0xdf, 0xff, 0x01, 0xbf}) || capabilities[2] != 0x77 {
+		t.Errorf("INQUIRY has % x, and REPORT CAPABILITIES % x", inquiry, capabilities)
+	}
+}
+
 func TestRequestSenseLeavesUnitAttentionsToTheDisk(t *testing.T) {
 	r, g := usual(t)
 	r.answer(func(task *iscsi.Task) error {

@@ -14,7 +14,7 @@ const (
 	GuestBase = 1 << 32
 	// SecondRegion is the offset at which that region starts.
 	SecondRegion = 1 << 20
-	frontEndBase = 1 << 12 // no process has a mapping there
+	frontEndBase = 1 << 12
 
 	commonFeatures   = 1<<28 | 1<<30 | 1<<32 // INDIRECT_DESC, PROTOCOL_FEATURES and VERSION_1
 	protocolFeatures = 1<<0 | 1<<3 | 1<<12   // MQ, REPLY_ACK and INFLIGHT_SHMFD
@@ -26,6 +26,7 @@ type Config struct {
 	QueueSize int  // 128 by default
 	Memory    int  // bytes; 16 MiB by default
 	Unsealed  bool // the memory's file can shrink
+	HugePages bool
 }
 
 // Machine is a guest's memory and rings, and the front end that offers them. They outlive its connections.
@@ -44,7 +45,11 @@ type Machine struct {
 // NewMachine returns a Machine that is not connected.
 func NewMachine(c Config) (_ *Machine, err error) {
 	m, size := &Machine{InflightFD: -1}, cmp.Or(c.Memory, 16<<20)
-	if m.MemoryFD, err = unix.MemfdCreate("guest", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
+	flags := unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
+	if c.HugePages {
+		flags |= unix.MFD_HUGETLB
+	}
+	if m.MemoryFD, err = unix.MemfdCreate("guest", flags); err != nil {
 		return nil, err
 	}
 	if err = unix.Ftruncate(m.MemoryFD, int64(size)); err == nil && !c.Unsealed {

@@ -138,6 +138,7 @@ func TestHeavyDebian12GuestHasAProtectedDisk(t *testing.T) {
 			s.hold(t, first)
 			first.Cut()
 		}, func() {
+			harness.Await(t, "the first path", func() bool { return s.Status().Paths[0].State == "active" })
 			s.hold(t, first)
 			first.SetBroken(true)
 			first.Cut()

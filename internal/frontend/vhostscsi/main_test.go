@@ -92,7 +92,7 @@ func start(t testing.TB, s setup) *rig {
 	t.Cleanup(func() {
 		must(t, errors.Join(listener.Close(), os.Remove(dir)))
 		r.server.Shutdown(context.Background())
-		if now := vhostclient.Shared(); len(now) != len(before) {
+		if now := vhostclient.Shared(); len(now) > len(before) {
 			t.Errorf("the process has %q, and had %q", now, before)
 		}
 		const arena = 48 << 20

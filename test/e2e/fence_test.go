@@ -255,21 +255,13 @@ func TestServersWithOneIdentityAndTwoSizesAreNotOneDisk(t *testing.T) {
 	a.Logout("--force")
 }
 
-func killAfterALoss(t *testing.T, a *harness.Attachment) {
-	a.Kill()
-	path := strings.TrimSuffix(a.LogFile, ".log") + ".json"
-	record, err := os.ReadFile(path)
-	must(t, err)
-	must(t, os.WriteFile(path, append([]byte(`{"writes_lost": true,`), record[1:]...), 0o600))
-}
-
 func TestLogoutOfADeadProcessReportsItsLostWrites(t *testing.T) {
 	t.Parallel()
 	r := harness.New(t)
 	url := r.StartTarget(harness.DefaultFormat, busySize).URL
 	for flag, code := range map[string]int{"--force=false": 4, "--force": 0} {
 		a := r.LoginSocket(url)
-		killAfterALoss(t, a)
+		a.KillAfterALoss()
 		if got := r.Run("logout", flag, a.Device); got.Code != code || !strings.Contains(got.Stderr, "lost writes") || len(r.List()) > 0 {
 			t.Errorf("%s: it exited %d: %s", flag, got.Code, got.Stderr)
 		}
@@ -282,7 +274,7 @@ func TestLostWritesFollowTheVolumeWhateverTheOptions(t *testing.T) {
 		r := harness.New(t)
 		target := r.StartLastingTarget(harness.DefaultFormat, busySize)
 		a := r.LoginSocket(target.URL)
-		killAfterALoss(t, a)
+		a.KillAfterALoss()
 		if !sameVolume {
 			target.Stop()
 			r.StartTarget(target.Format, busySize, "--listen", target.Portal())

@@ -113,9 +113,8 @@ func (g *guest) expect(t *testing.T, want, format string, args ...any) {
 }
 
 // refused runs a command that must fail with these words.
-func (g *guest) refused(t *testing.T, words, format string, args ...any) {
+func (g *guest) refused(t *testing.T, words, command string) {
 	t.Helper()
-	command := fmt.Sprintf(format, args...)
 	if status, output, err := g.try(command); err != nil || status == 0 || !strings.Contains(output, words) {
 		t.Errorf("in the guest, %s: status %d, %v; want %q in:\n%s", command, status, err, words, output)
 	}

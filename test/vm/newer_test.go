@@ -14,6 +14,7 @@ func TestHeavyQEMU10GuestOutlivesOurProcess(t *testing.T) {
 	url := s.target.Via(network.Addr())
 	s.Attachment = s.rig.LoginVhost(url, "--queues", "2")
 	g := boot(t, "7", s.Device+",t10_pi=on")
+	login := func() { s.TakeOver(url, "--queues", "2", "--vhost-scsi", s.Device) }
 
 	t.Run("an application's tuple reaches the medium", func(t *testing.T) {
 		const fio = "$LAB/newer fio --name=own --filename=/dev/${disk[0]} --thread --ioengine=io_uring --direct=1 --bs=4k --size=64k " +
@@ -28,7 +29,6 @@ func TestHeavyQEMU10GuestOutlivesOurProcess(t *testing.T) {
 	})
 
 	t.Run("it lives through kill -9, restart and logout", func(t *testing.T) {
-		login := func() { s.TakeOver(url, "--queues", "2", "--vhost-scsi", s.Device) }
 		kill := func() {
 			s.Kill()
 			login()
@@ -44,6 +44,14 @@ func TestHeavyQEMU10GuestOutlivesOurProcess(t *testing.T) {
 			login()
 		}
 		g.underLoad(t, s.rig, s.Attachment, killWithOpenCommands, restart, kill, killWithOpenCommands, restart, kill, logout)
+	})
+
+	t.Run("lost writes fail one fsync", func(t *testing.T) {
+		const write = "dd if=/dev/urandom of=/dev/${disk[0]} count=1 oflag=direct conv=fsync"
+		s.KillAfterALoss()
+		login()
+		g.refused(t, "fsync failed", "taskset 1 "+write)
+		g.run(t, "taskset 2 "+write) // the other queue does not hear of it again
 	})
 
 	t.Run("a second QEMU is turned away", func(t *testing.T) {

@@ -50,6 +50,9 @@ func TestTheGuestSeesTheRealLUN(t *testing.T) {
 			t.Errorf("%s: % x", what, got)
 		}
 	}
+	if thin := parsed(t, g, scsi.InquiryVPD(scsi.PageProvisioning, 8), scsi.ParseProvisioning); thin != r.Info().Provisioning {
+		t.Errorf("%+v", thin)
+	}
 	expect(t, g, "too little room", command{CDB: scsi.Inquiry(36), In: 35}, overrun)
 }
 

@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -101,6 +103,16 @@ func (a *Attachment) CheckForcedLogout(fault func()) {
 
 // Kill ends the attachment's process as kill -9 does.
 func (a *Attachment) Kill() { a.End(syscall.SIGKILL) }
+
+// KillAfterALoss is Kill for a process that knew of lost writes, and had told no client.
+func (a *Attachment) KillAfterALoss() {
+	a.rig.t.Helper()
+	a.Kill()
+	path := strings.TrimSuffix(a.LogFile, ".log") + ".json"
+	record, err := os.ReadFile(path)
+	check(a.rig.t, err)
+	check(a.rig.t, os.WriteFile(path, append([]byte(`{"writes_lost": true,`), record[1:]...), 0o600))
+}
 
 // End sends a signal and waits for the process to end. The test sees to what that leaves.
 func (a *Attachment) End(s syscall.Signal) {

@@ -131,6 +131,7 @@ linters:
           allow:
             - github.com/iserctl/iserctl/block
             - github.com/iserctl/iserctl/internal/frontend/vhost$
+            - github.com/iserctl/iserctl/internal/wire/stockid
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/lun
             - github.com/iserctl/iserctl/iscsi/scsi

@@ -36,7 +36,7 @@ func (e *vhostExport) Start(disk block.Disk) (path, owner string, err error) {
 		return "", "", errors.New("vhost-scsi needs a disk that takes SCSI commands")
 	}
 	e.device = vhostscsi.New(unit, func(message string, why error) { e.Warn(message, "reason", why) })
-	e.server = vhost.NewServer(e.device.Vhost(), func(err error) { e.Warn("virtual machine dropped", "error", err) })
+	e.server = vhost.NewServer(e.device.Vhost(e.Login.URL.String()), func(err error) { e.Warn("virtual machine dropped", "error", err) })
 	go e.server.Serve(e.listener)
 	return e.listener.path, "", nil
 }
@@ -58,11 +58,16 @@ func (e *vhostExport) Stop(ctx context.Context, leave bool) error {
 	if e.server == nil {
 		return err
 	}
-	if !leave && e.server.InUse() {
+	if leave {
+		e.server.Shutdown(ctx)
+		return err
+	}
+	if e.server.InUse() {
 		e.Warn("a virtual machine loses its disk", "effect", errGuestWaits)
 	}
+	lost := e.device.PrepareLogout()
 	e.server.Shutdown(ctx)
-	return err
+	return errors.Join(err, lost())
 }
 
 var errGuestWaits = errors.New("its I/O waits until QEMU connects to a new login on this socket")

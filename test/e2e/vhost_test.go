@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
@@ -48,5 +49,40 @@ func TestAGuestsOpenWriteWaitsThroughAForcedLogoutForItsOwnVolume(t *testing.T) 
 	a.TakeOver(url, "--vhost-scsi", a.Device)
 	if err := errors.Join(guest.Reconnect(a.Device), write.Wait()); err != nil || !bytes.Equal(target.Stored(3).Data(), data) {
 		t.Errorf("the write has ended with %v, or has not landed", err)
+	}
+}
+
+func TestAGuestHearsOfLostWritesAfterARestartOrANewLogin(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"restart", "logout"} {
+		t.Run(how, func(t *testing.T) {
+			r := harness.New(t)
+			target := r.StartLastingTarget(harness.DefaultFormat, 1<<20)
+			a := r.LoginVhost(target.URL)
+			guest, err := vhostclient.Dial(a.Device)
+			must(t, err)
+			defer guest.Close()
+			must(t, guest.Write(3, 512, harness.Random(1, 512), nil))
+			r.PowerCycle(target)
+			must(t, guest.Read(3, 512, make([]byte, 512), nil))
+
+			if out := r.Run(how, a.Device); how == "logout" {
+				if !strings.Contains(out.Stderr, "may have lost writes") {
+					t.Errorf("the logout said %q", out.Stderr)
+				}
+				a.TakeOver(target.URL, "--vhost-scsi", a.Device)
+			}
+			flush := func() error {
+				must(t, guest.Reconnect(a.Device))
+				must(t, guest.Write(4, 512, harness.Random(2, 512), nil))
+				_, err := guest.Do(vhostclient.Command{CDB: scsi.SynchronizeCache()})
+				return err
+			}
+			if err := flush(); !errors.Is(err, scsi.Sense{Key: scsi.KeyHardwareError, Code: scsi.CodeWriteError}) {
+				t.Errorf("the first flush: %v", err)
+			}
+			must(t, flush())
+			a.Logout()
+		})
 	}
 }

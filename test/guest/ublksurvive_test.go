@@ -3,7 +3,6 @@
 package guest
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"strconv"
@@ -120,11 +119,7 @@ func TestGuestUblkReportsLostWritesOnceAcrossARestart(t *testing.T) {
 	a := r.LoginDevice(target.URL, "--ublk", "--queues", "2")
 	disk := a.Open()
 	disk.Write(0, harness.Random(1, 4096))
-	target.Kill()
-	// The target takes another boot's mark for a power loss.
-	mark, boot := target.File+".serving", bytes.TrimSpace(readFile(t, "/proc/sys/kernel/random/boot_id"))
-	check(t, os.WriteFile(mark, bytes.Replace(readFile(t, mark), boot, bytes.Repeat([]byte("0"), len(boot)), 1), 0))
-	r.Revive(target, target.File)
+	r.PowerCycle(target)
 	harness.Await(t, "the new session", func() bool { return a.Reconnects() > 0 && a.Status().State == "running" })
 	r.Must("restart", a.Device)
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,7 @@ type conn struct {
 	protocolFeatures uint64
 	memory           memory
 	inflight         inflightRegion
+	lostWrites       atomic.Bool // as in the region's trailer
 	rings            []vring
 }
 
@@ -64,7 +66,9 @@ func (c *conn) run() error {
 	}
 	c.stopAll()
 	c.lose(errShutdown)
-	c.session.Close()
+	if c.session.Close() {
+		c.markLostWrites(1)
+	}
 
 	// QEMU gives up between these two messages, and says why only on its own standard error.
 	if err = context.Cause(c.ctx); errors.Is(err, errHungUp) && c.hasFeatures && len(c.memory.regions) == 0 {
@@ -78,7 +82,14 @@ func (c *conn) run() error {
 	return err
 }
 
+// stopAll begins with the first queue, which may be a control queue that waits for the others.
 func (c *conn) stopAll() {
+	c.rings[0].stop()
+	for i := range c.rings {
+		if q := c.rings[i].queue.Load(); q != nil {
+			q.cancel() // so none takes new chains while another drains
+		}
+	}
 	for i := range c.rings {
 		c.rings[i].stop()
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -36,7 +37,7 @@ func TestABadMessageCostsOnlyItsConnection(t *testing.T) {
 		"no descriptor":       {vhostclient.SetVringCall, words(0), nil, "0 descriptors"},
 		"a pipe to call":      {vhostclient.SetVringCall, words(0), []int{notEventFD}, "not an eventfd"},
 		"no kick":             {vhostclient.SetVringKick, words(0x100), nil, "not polled"},
-		"no such queue":       {vhostclient.SetVringEnable, words(2), nil, "num_queues"},
+		"no such queue":       {vhostclient.SetVringEnable, words(3), nil, "num_queues"},
 		"an odd size":         {vhostclient.SetVringNum, words(100 << 32), nil, "power of two"},
 		"a region for one":    {vhostclient.SetInflightFD, words(1<<20, 1<<20, 1), []int{memory}, "no room"},
 		"rings outside":       {vhostclient.SetVringAddr, words(0, 1<<40, 1<<40, 1<<40, 0), nil, "inside the guest's memory"},
@@ -167,6 +168,23 @@ func TestShutdownAnswersWhatItHasTaken(t *testing.T) {
 	}
 }
 
+func TestNoQueueGoesOnWhileAnotherDrains(t *testing.T) {
+	b := start(t, "", false)
+	m := b.boot(vhostclient.Config{Queues: 3})
+	var chains []taken
+	for _, ring := range m.Rings[1:] {
+		ring.Chain(0, []span{m.Alloc(1)}, nil)
+		ring.Offer(0)
+		ring.Kick()
+		chains = append(chains, b.next())
+	}
+	go b.Shutdown(context.Background())
+	for _, c := range chains {
+		defer c.echo()
+		receive(t, c.ctx.Done())
+	}
+}
+
 // die has a backend leave heads 9 and 2 open, in that order, with 5 between them completed.
 func die(t *testing.T, volume string) *vhostclient.Machine {
 	b := start(t, volume, false)
@@ -214,6 +232,28 @@ func TestAGuestIsNotLetOntoAnotherVolume(t *testing.T) {
 	other.expectDrop("another volume")
 	must(t, m.Reconnect(start(t, "a", true).path))
 	expectUsed(t, m.Rings[0], 9, 2, 1)
+}
+
+// A later version must find the trailer as this one has left it.
+func TestTheTrailerKeepsItsLayout(t *testing.T) {
+	m, b := die(t, "a"), start(t, "a", true)
+	b.size.Store(0x0102)
+	must(t, m.Reconnect(b.path))
+	got := make([]byte, 25)
+	n, err := unix.Pread(m.InflightFD, got, 2*(16+1024*16))
+	if want := words(0xaf63dc4c8601ec8c, 0x0102, 0); err != nil || !slices.Equal(got[:n], want) { // FNV-1a of "a"
+		t.Errorf("% x, %v", got[:n], err)
+	}
+}
+
+func TestAGuestIsNotLetOntoASmallerVolume(t *testing.T) {
+	m, larger, smaller := die(t, "a"), start(t, "a", true), start(t, "a", true)
+	larger.size.Store(2)
+	smaller.size.Store(1)
+	if must(t, m.Reconnect(larger.path)); m.Reconnect(smaller.path) == nil {
+		t.Fatal("the queues have started")
+	}
+	smaller.expectDrop("another volume")
 }
 
 // FuzzMessages sends requests to a back end whose queues run. Each takes its number, its

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"os"
-	"runtime/debug"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +12,7 @@ import (
 
 // The in-flight region says which chains are open. The front end keeps it for us, so
 // it outlives the process, and its layout is a promise to later versions. Each queue
-// has the QueueRegionSplit of the specification, and a hash of the Volume ends it.
+// has the QueueRegionSplit of the specification, and a trailer ends it (trailer.go).
 const (
 	inflightPayloadLen = 24
 
@@ -28,11 +26,8 @@ const (
 
 	// logLen has room for the largest queue, whatever size the front end names: a driver
 	// may choose a larger one, as SeaBIOS does.
-	logLen    = logHeaderLen + maxQueueSize*entryLen
-	volumeLen = 8
+	logLen = logHeaderLen + maxQueueSize*entryLen
 )
-
-var errOtherVolume = errors.New("the guest was running on another volume; log in to that one, or restart the guest")
 
 type inflightRegion struct {
 	mapping
@@ -45,7 +40,7 @@ func (c *conn) parseInflight(payload []byte) (inflightRegion, error) {
 	return r, err
 }
 
-func (r *inflightRegion) size() uint64 { return uint64(r.queues*logLen + volumeLen) }
+func (r *inflightRegion) size() uint64 { return uint64(r.queues*logLen + trailerLen) }
 
 // getInflight makes an empty region, which the front end then gives back.
 func (c *conn) getInflight(m, reply *message) error {
@@ -81,21 +76,8 @@ func (c *conn) setInflight(m, _ *message) error {
 		}
 		c.inflight.unmap()
 		c.inflight = r
-		return c.claimVolume(r.bytes[len(r.bytes)-volumeLen:])
+		return c.claimVolume()
 	})
-}
-
-// claimVolume keeps a guest's writes off a LUN that has taken the place of its own.
-func (c *conn) claimVolume(field []byte) (err error) {
-	err = errFault
-	defer c.survive(debug.SetPanicOnFault(true))
-	hash := fnv.New64a()
-	hash.Write([]byte(c.device.Volume))
-	if was := le.Uint64(field); was != 0 && was != hash.Sum64() {
-		return errOtherVolume
-	}
-	le.PutUint64(field, hash.Sum64())
-	return nil
 }
 
 // inflightLog is one queue's part of the region. It is nil if there is no region.

@@ -72,19 +72,26 @@ func (q *Queue) stop() uint16 {
 }
 
 // Settle waits until every chain that the guest has made available by now, on the queues
-// from first on, is completed. It fails if one of those or q itself stops running first.
+// from first on, is completed. It fails if one of those stops running first, or if q
+// stops while one of those has yet to run.
 func (q *Queue) Settle(first int) bool {
 	marks := map[*Queue]uint64{}
 	for i := first; i < len(q.conn.rings); i++ {
 		r := &q.conn.rings[i]
-		if other := r.queue.Load(); other != nil {
-			marks[other] = other.mark()
-		} else if r.started.Load() {
+		var other *Queue
+		// QEMU enables the first queue before the others, and disables it first too.
+		if !poll.Until(q.ctx, math.MaxInt64, func() bool {
+			other = r.queue.Load()
+			return other != nil || !r.started.Load()
+		}) {
 			return false
+		}
+		if other != nil {
+			marks[other] = other.mark()
 		}
 	}
 	for other, mark := range marks {
-		poll.Until(q.ctx, math.MaxInt64, func() bool { return other.hasPassed(mark) || other.ring.queue.Load() != other })
+		poll.Until(q.conn.ctx, math.MaxInt64, func() bool { return other.hasPassed(mark) || other.ring.queue.Load() != other })
 		if !other.hasPassed(mark) {
 			return false
 		}

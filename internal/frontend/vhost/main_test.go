@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -62,6 +63,7 @@ type backend struct {
 	*vhost.Server
 	t        testing.TB
 	path     string
+	size     atomic.Int64
 	chains   chan taken
 	dropped  chan error
 	sessions chan bool // true for Connect, false for Close
@@ -78,7 +80,7 @@ func start(t testing.TB, volume string, echoes bool) *backend {
 	listener, err := net.Listen("unix", b.path)
 	must(t, err)
 	before := vhostclient.Shared()
-	b.Server = vhost.NewServer(vhost.Device{Queues: 2, Volume: volume, Connect: func() vhost.Session {
+	b.Server = vhost.NewServer(vhost.Device{Queues: 3, Volume: volume, Size: b.size.Load, Connect: func() vhost.Session {
 		offer(b.sessions, true)
 		return session{b}
 	}}, func(err error) { offer(b.dropped, err) })
@@ -104,7 +106,10 @@ func offer[T any](c chan<- T, value T) {
 
 type session struct{ *backend }
 
-func (s session) Close() { offer(s.sessions, false) }
+func (s session) Close() bool {
+	offer(s.sessions, false)
+	return false
+}
 
 func (s session) Serve(ctx context.Context, q *vhost.Queue) {
 	for q.Wait() {
@@ -121,7 +126,7 @@ func (s session) Serve(ctx context.Context, q *vhost.Queue) {
 // boot returns a machine whose two queues run.
 func (b *backend) boot(c vhostclient.Config) *vhostclient.Machine {
 	b.t.Helper()
-	c.Queues = 2
+	c.Queues = max(c.Queues, 2)
 	m, err := vhostclient.NewMachine(c)
 	must(b.t, err)
 	b.t.Cleanup(m.Close)

@@ -14,8 +14,9 @@ import (
 type Device struct {
 	Features uint64 // the feature bits of this kind of device
 	Queues   int    // the most that a front end may use
-	// Volume names the storage. A guest that ran on another is not let back in.
+	// Volume names the storage. A guest that ran on another, or on a larger one, is not let back in.
 	Volume string
+	Size   func() int64
 	// Connect is called for each front end, after the last one's Session has closed.
 	Connect func() Session
 }
@@ -24,8 +25,9 @@ type Device struct {
 type Session interface {
 	// Serve takes the chains of a queue until ctx ends. It need not wait for their completion.
 	Serve(ctx context.Context, q *Queue)
-	// Close is the last call, and follows the completion of every chain.
-	Close()
+	// Close is the last call, and follows the completion of every chain. If it reports lost
+	// writes, the guest keeps word of them for its next Session, in any process.
+	Close() (lostWrites bool)
 }
 
 const quietTime = time.Minute

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
 	"github.com/iserctl/iserctl/iscsi"
@@ -58,6 +60,35 @@ func TestTaskManagementWaitsForTheGuestsCommandsAndSendsNothing(t *testing.T) {
 			t.Errorf("response %d, and the read: %v", answer[0], read.Err())
 		}
 		must(t, read.Wait())
+	}
+}
+
+func TestAResetOutlastsAPause(t *testing.T) {
+	r, g := usual(t)
+	held := r.hold()
+	write := g.Prepare(writeOne).Start()
+	req := <-held
+	answer := startControl(g, tmf(lunReset, 0), 1)
+	region, err := unix.Mmap(g.InflightFD, 0, 4096, unix.PROT_READ, unix.MAP_SHARED)
+	must(t, err)
+	poll.Until(t.Context(), time.Minute, func() bool { return region[16] != 0 }) // head 0 of queue 0 is open
+	must(t, unix.Munmap(region))
+	time.AfterFunc(100*time.Millisecond, func() { r.release(req) }) // an earlier release would only prove less
+	if must(t, errors.Join(g.Stop(), write.Wait())); answer[0] != 0 {
+		t.Errorf("response %d", answer[0])
+	}
+}
+
+func TestAResetThatWaitsAtAReconnectSucceeds(t *testing.T) {
+	r, g := usual(t)
+	for range 5 {
+		g.HangUp()
+		<-r.left
+		answer := startControl(g, tmf(lunReset, 0), 1)
+		must(t, g.Reconnect(r.path))
+		if _, _, err := g.Rings[0].Await(); err != nil || answer[0] != 0 {
+			t.Fatalf("response %d, %v", answer[0], err)
+		}
 	}
 }
 

@@ -23,6 +23,7 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/frontend/vhost"
+	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
@@ -68,6 +69,9 @@ type Device struct {
 	grown         chan struct{} // is full while no guest has been told
 	attention     atomic.Uint32 // the scsi.Code of a unit attention that is due, or 0
 
+	ending atomic.Bool           // no takeover will follow
+	loss   atomic.Pointer[error] // what the guest's last flush has then found
+
 	warnedOfTuples, warnedOfKeys atomic.Bool
 }
 
@@ -76,14 +80,31 @@ func New(disk Disk, warn func(message string, why error)) *Device {
 	return &Device{disk: disk, lanes: disk.Queues(), warn: warn, grown: make(chan struct{}, 1)}
 }
 
-// Vhost returns what a vhost.Server needs to serve d.
-func (d *Device) Vhost() vhost.Device {
+// Vhost returns what a vhost.Server needs to serve d. url is where the LUN was found.
+func (d *Device) Vhost(url string) vhost.Device {
 	info := d.disk.Info()
+	if info.Identity != "" && stockid.Of(info.Vendor, info.Identity, info.Serial) == nil {
+		url = "" // it is known under any
+	}
 	return vhost.Device{
 		Features: featureHotplug | featureChange | featureT10PI,
 		Queues:   firstRequestQueue + maxRequestQueues,
-		Volume:   fmt.Sprintf("%q %q %d", info.Identity, info.Serial, info.BlockSize),
+		Volume:   fmt.Sprintf("%q %q %q %d %d", url, info.Identity, info.Serial, info.BlockSize, info.FormattedPI),
+		Size:     func() int64 { return d.disk.Geometry().Size },
 		Connect:  d.connect,
+	}
+}
+
+// PrepareLogout comes before a Shutdown that no takeover follows. The guest may come back
+// after another login, so its writes are flushed, and it keeps word of any that are lost.
+// The Disk tells of a loss only once, so lost returns it after the Shutdown.
+func (d *Device) PrepareLogout() (lost func() error) {
+	d.ending.Store(true)
+	return func() error {
+		if err := d.loss.Load(); err != nil {
+			return *err
+		}
+		return nil
 	}
 }
 

@@ -35,11 +35,19 @@ func (d *Device) connect() vhost.Session {
 	return g
 }
 
-func (g *guest) Close() {
+func (g *guest) Close() (lostWrites bool) {
 	g.completing.Lock()
 	how := block.Departure{Wrote: g.wrote.Load(), MissedFlush: g.missedFlush.Load()}
 	g.completing.Unlock()
-	g.disk.Leave(g, how)
+	if g.disk.Leave(g, how); !g.ending.Load() || g.disk.Geometry().ReadOnly {
+		return false
+	}
+	// The Disk's own last flush meets any other failure again.
+	err := block.Do(g.disk, block.Request{Op: block.OpFlush})
+	if lostWrites = errors.Is(err, block.ErrWritesLost); lostWrites {
+		g.loss.Store(&err)
+	}
+	return lostWrites
 }
 
 func (g *guest) Serve(ctx context.Context, ring *vhost.Queue) {
@@ -68,7 +76,13 @@ func (g *guest) noteWrite() {
 
 // flush ignores the range and the IMMED bit: it makes all writes durable before it answers.
 func (c *command) flush() {
-	g := c.queue.guest
+	g, ring := c.queue.guest, c.queue.ring
+	if ring.LostWrites() {
+		if g.failFlushes.Store(flushRepeats); c.finish(failureOf(block.ErrWritesLost)) {
+			ring.ForgetLostWrites()
+		}
+		return
+	}
 	if g.failFlushes.Load() > 0 {
 		g.failFlushes.Add(-1)
 		c.finish(failureOf(block.ErrWritesLost))

@@ -63,9 +63,10 @@ type rig struct {
 	path   string
 
 	// If set, these get what is meant for the Disk.
-	onSubmit atomic.Pointer[func(lane int, r *block.Request)]
-	onDo     atomic.Pointer[func(*iscsi.Task) error]
-	growth   atomic.Int64
+	onSubmit  atomic.Pointer[func(lane int, r *block.Request)]
+	onDo      atomic.Pointer[func(*iscsi.Task) error]
+	growth    atomic.Int64
+	amendInfo atomic.Pointer[func(*lun.Info)]
 
 	joined atomic.Value
 	left   chan block.Departure
@@ -87,7 +88,7 @@ func start(t testing.TB, s setup) *rig {
 	must(t, err)
 	before := vhostclient.Shared()
 	r.device = vhostscsi.New(r, func(_ string, why error) { r.say(why) })
-	r.server = vhost.NewServer(r.device.Vhost(), r.say)
+	r.server = vhost.NewServer(r.device.Vhost(r.target.URL), r.say)
 	go r.server.Serve(listener)
 	t.Cleanup(func() {
 		must(t, errors.Join(listener.Close(), os.Remove(dir)))
@@ -150,6 +151,14 @@ func (r *rig) Geometry() block.Geometry {
 	g := r.Disk.Geometry()
 	g.Size += r.growth.Load()
 	return g
+}
+
+func (r *rig) Info() lun.Info {
+	info := r.Disk.Info()
+	if amend := r.amendInfo.Load(); amend != nil {
+		(*amend)(&info)
+	}
+	return info
 }
 
 func (r *rig) Join(client block.Owner) {

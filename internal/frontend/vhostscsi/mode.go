@@ -31,7 +31,8 @@ func (f modeForm) put(b []byte, n int) {
 }
 
 // modeSense asks for all of the data, so that it can be mended whatever part the guest wants.
-// A guest flushes only if it finds a caching page, so a LUN without one is given ours.
+// A guest sends flushes and FUA only if it finds a write cache, and does not ask again. A LUN
+// can gain one, and a flush reports lost writes. So one is shown, whatever the LUN answers.
 func (c *command) modeSense() result {
 	const writeProtect, fua = 0x80, 0x10
 	const changeable, saved, allSubpages = 1, 3, 0xff
@@ -44,7 +45,7 @@ func (c *command) modeSense() result {
 	wantsCaching := (page == scsi.ModeCaching || page == scsi.ModeAll) && (b[3] == 0 || b[3] == allSubpages) && control != saved
 	f.put(b[f.allocationAt:], f.most)
 	data, r := c.ask(cdb, f.most)
-	if r != good && (r.key != scsi.KeyIllegalRequest || !wantsCaching) {
+	if r != good && !wantsCaching {
 		return r
 	}
 	if len(data) < f.headerLen {
@@ -55,7 +56,7 @@ func (c *command) modeSense() result {
 	pages := modePages(data[pagesAt:], wantsCaching)
 	data = data[:pagesAt:pagesAt]
 	for _, p := range pages {
-		if q.mendModePage(p); control == changeable { // there is no MODE SELECT
+		if mendModePage(p); control == changeable { // there is no MODE SELECT
 			clear(p[modePageHeaderLen(p):])
 		}
 		if len(data)+len(p) <= f.most {
@@ -103,10 +104,10 @@ func modePages(b []byte, needCaching bool) (pages [][]byte) {
 	return pages
 }
 
-func (q *requestQueue) mendModePage(p []byte) {
+func mendModePage(p []byte) {
 	const writeCache, descriptorSense = 0x04, 0x04
 	switch {
-	case isModePage(p, scsi.ModeCaching) && q.disk.Info().WriteCache:
+	case isModePage(p, scsi.ModeCaching):
 		p[2] |= writeCache
 	case isModePage(p, scsi.ModeControl):
 		p[2] &^= descriptorSense

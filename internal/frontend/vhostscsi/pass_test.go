@@ -12,6 +12,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -161,6 +162,34 @@ func TestALUNThatHidesItsCacheStillGetsFlushes(t *testing.T) {
 		})
 		if mode := parsed(t, g, scsi.ModeSense6(scsi.ModeAll, 255), scsi.ParseMode6); !mode.WriteCache || !mode.FUA {
 			t.Errorf("%s: %+v", what, mode)
+		}
+	}
+	for _, refusal := range []error{iscsi.StatusError(0x18), block.ErrTransport} {
+		r.answer(func(*iscsi.Task) error { return refusal })
+		if mode := parsed(t, g, scsi.ModeSense6(scsi.ModeCaching, 255), scsi.ParseMode6); !mode.WriteCache {
+			t.Errorf("after %v: %+v", refusal, mode)
+		}
+	}
+}
+
+func TestALUNThatHasNoCacheYetGetsFlushes(t *testing.T) {
+	r := start(t, setup{})
+	r.amendInfo.Store(new(func(i *lun.Info) { i.WriteCache = false }))
+	r.answer(func(task *iscsi.Task) error {
+		task.Moved = copy(task.Data, []byte{23, 0, 0, 0, 0x08, 18, 23: 0})
+		return nil
+	})
+	if mode := parsed(t, r.boot(vhostclient.Config{}, withPI), scsi.ModeSense6(scsi.ModeAll, 255), scsi.ParseMode6); !mode.WriteCache {
+		t.Errorf("%+v", mode)
+	}
+}
+
+func TestOnlyAnIdentityOfItsOwnNamesAVolumeUnderAnyURL(t *testing.T) {
+	r := start(t, setup{})
+	for identity, isOwn := range map[string]bool{r.Info().Identity: true, "": false, "t10.LIO-ORG": false} {
+		r.amendInfo.Store(new(func(i *lun.Info) { i.Identity = identity }))
+		if same := r.device.Vhost("a").Volume == r.device.Vhost("b").Volume; same != isOwn {
+			t.Errorf("%q under two URLs is one volume: %v", identity, same)
 		}
 	}
 }

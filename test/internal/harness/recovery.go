@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"bytes"
 	"os"
 	"slices"
 	"strings"
@@ -66,6 +67,20 @@ func (r *Rig) StartLastingTarget(f Format, size int64) *Target {
 func (r *Rig) Revive(g *Target, file string) *Target {
 	r.t.Helper()
 	return r.Serve(file, g.Format, "--listen", g.Portal())
+}
+
+// PowerCycle kills a target from StartLastingTarget, and revives it as after a power loss.
+func (r *Rig) PowerCycle(g *Target) {
+	r.t.Helper()
+	g.Kill()
+	// The target takes another boot's mark for one.
+	mark, err := os.ReadFile(g.File + ".serving")
+	check(r.t, err)
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	check(r.t, err)
+	boot = bytes.TrimSpace(boot)
+	check(r.t, os.WriteFile(g.File+".serving", bytes.Replace(mark, boot, bytes.Repeat([]byte("0"), len(boot)), 1), 0))
+	r.Revive(g, g.File)
 }
 
 // PID returns the process's id.

@@ -185,9 +185,9 @@ func TestNoQueueGoesOnWhileAnotherDrains(t *testing.T) {
 	}
 }
 
-// die has a backend leave heads 9 and 2 open, in that order, with 5 between them completed.
-func die(t *testing.T, volume string) *vhostclient.Machine {
-	b := start(t, volume, false)
+// die has a backend of volume "a" leave heads 9 and 2 open, in that order, with 5 between them completed.
+func die(t *testing.T) *vhostclient.Machine {
+	b := start(t, "a", false)
 	m := b.boot(vhostclient.Config{})
 	var chains [3]taken
 	for i, head := range []uint16{9, 5, 2} {
@@ -212,7 +212,7 @@ func TestTheNextProcessRunsEachOpenChainOnce(t *testing.T) {
 		"before the last write":          func(region []byte) { region[14] = 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := die(t, "a")
+			m := die(t)
 			region, err := unix.Mmap(m.InflightFD, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 			must(t, err)
 			when(region)
@@ -225,7 +225,7 @@ func TestTheNextProcessRunsEachOpenChainOnce(t *testing.T) {
 }
 
 func TestAGuestIsNotLetOntoAnotherVolume(t *testing.T) {
-	m, other := die(t, "a"), start(t, "b", true)
+	m, other := die(t), start(t, "b", true)
 	if m.Reconnect(other.path) == nil {
 		t.Fatal("the queues have started")
 	}
@@ -236,7 +236,7 @@ func TestAGuestIsNotLetOntoAnotherVolume(t *testing.T) {
 
 // A later version must find the trailer as this one has left it.
 func TestTheTrailerKeepsItsLayout(t *testing.T) {
-	m, b := die(t, "a"), start(t, "a", true)
+	m, b := die(t), start(t, "a", true)
 	b.size.Store(0x0102)
 	must(t, m.Reconnect(b.path))
 	got := make([]byte, 25)
@@ -247,7 +247,7 @@ func TestTheTrailerKeepsItsLayout(t *testing.T) {
 }
 
 func TestAGuestIsNotLetOntoASmallerVolume(t *testing.T) {
-	m, larger, smaller := die(t, "a"), start(t, "a", true), start(t, "a", true)
+	m, larger, smaller := die(t), start(t, "a", true), start(t, "a", true)
 	larger.size.Store(2)
 	smaller.size.Store(1)
 	if must(t, m.Reconnect(larger.path)); m.Reconnect(smaller.path) == nil {

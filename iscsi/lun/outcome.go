@@ -43,7 +43,7 @@ func (q *queue) refused(c *command) {
 				d.health.lostWrite()
 			}
 			if c.same {
-				d.writeSame.lost(c)
+				d.writeSame.lost(c, d.format.piType != pi.None)
 			}
 			q.keepForNextLink(c)
 		} else {

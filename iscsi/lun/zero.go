@@ -26,9 +26,10 @@ func (r *sameRecord) succeeded(c *command) {
 
 // lost takes in a WRITE SAME that was in flight when its link ended. A target that
 // expects other data for the command breaks the connection each time, and says nothing.
-// So it gets a second try only if one as long has worked.
-func (r *sameRecord) lost(c *command) {
-	if c.linkLosses > 0 || int64(c.blocks) > r.longest.Load() {
+// That is known of LUNs with PI, where it gets a second try only if one as long has worked.
+// Others always give it one, since plain writes would fill the holes of a thin LUN.
+func (r *sameRecord) lost(c *command, hasPI bool) {
+	if c.linkLosses > 0 || hasPI && int64(c.blocks) > r.longest.Load() {
 		r.givenUp.Store(true)
 	}
 }

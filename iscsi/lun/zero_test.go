@@ -101,3 +101,18 @@ func TestWriteSameThatHasWorkedGetsOneMoreTry(t *testing.T) {
 		})
 	}
 }
+
+func TestOneLostLinkDoesNotCostALUNWithoutPIItsWriteSame(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var met atomic.Bool
+		dev := newDevice()
+		dev.piType = pi.None
+		d := openFragile(t, dev, 1, func(uint32) bool { return !met.Swap(true) })
+		must(t, <-d.zero(0, 8))
+		dev.commands()
+		must(t, <-d.zero(0, 8))
+		if ops := opcodes(dev.commands()); !bytes.Equal(ops, []byte{opWriteSame}) || d.Stats().Reconnects != 1 {
+			t.Errorf("after %d reconnects, zeroing sent % x", d.Stats().Reconnects, ops)
+		}
+	})
+}

@@ -40,6 +40,7 @@ disturbs no attachment. It exits 0 unless a check failed; a warning is no failur
 	conn.add("pi", "`auto|require|off`; with require, a LUN without PI is a failure")
 	flags.StringVar(&request.SessionCHAPFile, "discovery-chap-file", "", "ask a portal for its targets with the CHAP secrets in `FILE`")
 	flags.BoolVar(&request.NoSessionAuth, "no-discovery-auth", false, "ask a portal for its targets without CHAP")
+	flags.BoolVar(&request.Ublk, "ublk", false, "count whatever stops a login with --ublk as a failure")
 	asJSON := jsonFlag(cmd)
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -71,7 +72,7 @@ func resolveDoctor(conn *connection, request *doctor.Request, args []string) (er
 			value = fmt.Sprint(int64(*bytes))
 		}
 		switch {
-		case f.Name == "json":
+		case f.Name == "json", f.Name == "ublk":
 		case len(args) == 0 && f.Name != "initiator-name":
 			err = usagef("--%s is for a login, so give a URL", f.Name)
 		default:

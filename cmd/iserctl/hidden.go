@@ -74,6 +74,16 @@ func newOpenCommand() *cobra.Command {
 	}
 }
 
+func newTimerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    frontend.TimerCommand + " DEVICE",
+		Short:  "The process that has an older ublk driver notice a dead server sooner",
+		Hidden: true,
+		Args:   operands("device"),
+		RunE:   func(_ *cobra.Command, args []string) error { return ublk.ShortenTimer(args[0]) },
+	}
+}
+
 func newUdevCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "udev-properties DEVICE",

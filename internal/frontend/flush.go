@@ -21,11 +21,14 @@ const UnmountFlag = "unmount"
 // OpenCommand is like FlushCommand. The program must only open the device for reading.
 const OpenCommand = "open-device"
 
+// TimerCommand is like FlushCommand. The program must answer it by calling ublk.ShortenTimer.
+const TimerCommand = "shorten-timer"
+
 func flushInChild(device string, unmount bool) error {
 	return inChild(FlushCommand, device, fmt.Sprintf("--%s=%t", UnmountFlag, unmount))
 }
 
-// openInChild returns when the kernel has read a new device's partition table.
+// openInChild returns when no partition scan and no last close of the device is under way.
 func openInChild(device string) error { return inChild(OpenCommand, device) }
 
 // inChild keeps the wait for a device out of the process that serves it. A

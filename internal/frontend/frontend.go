@@ -130,3 +130,9 @@ type TupleCarrier interface {
 	// Start of a disk with PI, may run beside any method, and does not wait.
 	CheckTuples() error
 }
+
+// Sized is an Export that Start may leave smaller than the disk.
+type Sized interface {
+	// Size follows Start, and returns the bytes that its clients have.
+	Size() int64
+}

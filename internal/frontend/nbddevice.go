@@ -51,9 +51,9 @@ func (d nbdDevice) Remove(_ context.Context, p Place, force bool) error {
 		return err
 	}
 	if !force {
-		claim, err := d.Claim(path)
+		claim, err := claimOrphan(d, path)
 		if err != nil {
-			return fmt.Errorf("the process of %s is dead: %w, or use \"iserctl logout --force %[1]s\"", path, err)
+			return orphanInUse(path, err)
 		}
 		defer claim.Close()
 	}

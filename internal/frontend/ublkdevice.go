@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/iserctl/iserctl/block"
@@ -17,8 +16,8 @@ import (
 const (
 	// removeTimeout outlasts the timer by which an older kernel notices a dead process.
 	removeTimeout = 40 * time.Second
-	// openTimeout is ample for an open that does not wait for I/O.
-	openTimeout = 2 * time.Second
+	// childTimeout is ample for a child process that does not wait for I/O.
+	childTimeout = 5 * time.Second
 )
 
 // ublkDevice serves a disk as /dev/ublkbN. The kernel keeps a hash of the Place's ID.
@@ -71,42 +70,32 @@ func (d ublkDevice) Remove(ctx context.Context, p Place, force bool) error {
 	if err != nil && !errors.Is(err, ErrNone) {
 		return err
 	}
-	if err == nil && !force {
-		release, err := d.claimOrphan(ctx, path)
+	if err != nil || force {
+		return removeUblk(p.ID)
+	}
+	// An open waits for a partition scan or a last close, which now end only with the device.
+	switch err := briefly(ctx, func() error { return openInChild(path) }); {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case !errors.Is(err, errWaits):
+		claim, err := claimOrphan(d, path)
 		if err != nil {
-			return fmt.Errorf("the process of %s is dead: %w, or use \"iserctl logout --force %[1]s\"", path, err)
+			return orphanInUse(path, err)
 		}
-		defer release()
+		defer claim.Close()
+	case p.Path != "" || partitionsOf(path) != nil: // or else it is the scan of a first login
+		return orphanInUse(path, err)
 	}
 	return removeUblk(p.ID)
 }
 
-// claimOrphan is Claim for a device that has no process. An open of it waits for a
-// partition scan or a last close that is under way, and those end only with the device.
-// If it has no partitions, either shows that nothing is mounted.
-func (d ublkDevice) claimOrphan(ctx context.Context, path string) (release func(), err error) {
-	claimed, released := make(chan error, 1), make(chan struct{})
-	go func() {
-		claim, err := d.Claim(path)
-		if claimed <- err; err == nil {
-			<-released
-			claim.Close()
-		}
-	}()
-	select {
-	case err = <-claimed:
-	case <-ctx.Done():
-		err = context.Cause(ctx)
-	case <-time.After(openTimeout):
-		if partitions, _ := filepath.Glob(filepath.Join("/sys/block", filepath.Base(path), "*/partition")); partitions != nil {
-			err = exit.Errorf(exit.Busy, "a partition of it waits for I/O; log in again")
-		}
-	}
-	if err != nil {
-		close(released)
-		return nil, err
-	}
-	return func() { close(released) }, nil
+var errWaits = exit.Errorf(exit.Busy, "I/O waits for it")
+
+// briefly is for a child process that may wait for the device. That one is then left to it.
+func briefly(ctx context.Context, f func() error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, childTimeout, errWaits)
+	defer cancel()
+	return within(ctx, f)
 }
 
 func removeUblk(id string) error {
@@ -135,17 +124,22 @@ func (e *ublkExport) Start(disk block.Disk) (path, owner string, err error) {
 		}
 	}()
 	if size := disk.Geometry().Size; size > e.device.Size() {
-		if err := e.device.Grow(size); err != nil {
-			e.Warn("the LUN has grown, but the device has not", "error", err)
-		}
+		_ = e.device.Grow(size) // Size tells, and the attachment tries again
 	}
 	if !e.Adopt && e.device.ScansLater() {
 		if err := within(e.ctx, func() error { return openInChild(e.device.Path()) }); err != nil {
 			e.Warn("the partitions may appear late", "error", err)
 		}
 	}
+	if e.device.NeedsShortTimer() {
+		if err := briefly(e.ctx, func() error { return inChild(TimerCommand, e.device.Path()) }); err != nil {
+			e.Warn("a takeover may be slow", "error", err)
+		}
+	}
 	return e.device.Path(), "", nil
 }
+
+func (e *ublkExport) Size() int64 { return e.device.Size() }
 
 func (e *ublkExport) CheckTuples() error { return e.device.CheckTuples() }
 

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
@@ -67,6 +70,9 @@ func ublkServesMixedSizes(t *testing.T, piFrom string) {
 	}
 	if log := string(readFile(t, a.LogFile)); strings.Contains(log, "needs Linux 7.0") != (piFrom == "iserctl") {
 		t.Errorf("PI starts in %s, and the log is:\n%s", piFrom, log)
+	}
+	if timer := sysfsOf(t, a.Device, "queue/io_timeout"); (timer == "500") != (piFrom == "iserctl") {
+		t.Errorf("the timer of a request is %s ms", timer)
 	}
 	a.VerifyWithFio(512, size)
 
@@ -131,8 +137,10 @@ func TestGuestUblkSaysThatThisKernelCannotGrowIt(t *testing.T) {
 		got := r.Run("rescan", a.Device)
 		return got.Code == 1 && strings.Contains(got.Stderr, "Linux 6.16 can); log out and in again")
 	})
-	if size := a.ListedSize(); size != 1<<20 {
-		t.Errorf("the list has the size %d", size)
+	before := a.ListedSize()
+	r.Must("restart", a.Device)
+	if after, rescan := a.ListedSize(), r.Run("rescan", a.Device); before != 1<<20 || after != before || rescan.Code != 1 {
+		t.Errorf("the list has the size %d, and after a restart %d; rescan then says %+v", before, after, rescan)
 	}
 }
 
@@ -158,6 +166,48 @@ func ublkEndsWithoutLoss(t *testing.T) {
 	check(t, err)
 	a.End(syscall.SIGTERM)
 	if !bytes.Contains(readFile(t, target.File), data) {
+		t.Error("the cached write has not reached the LUN")
+	}
+}
+
+func TestGuestLogoutOfADeadProcessKeepsCachedWrites(t *testing.T) {
+	keepsCachedWrites(t)
+	keepsCachedWrites(t, "--ublk")
+}
+
+func TestGuestLinux7LogoutOfADeadProcessKeepsCachedWrites(t *testing.T) {
+	keepsCachedWrites(t, "--ublk")
+}
+
+func keepsCachedWrites(t *testing.T, flags ...string) {
+	r := newUblkRig(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	a := r.LoginDevice(target.URL, flags...)
+	// A file of the test's own could get its last close in a child, as that starts.
+	dd := exec.Command("dd", "of="+a.Device, "bs=4096")
+	input, err := dd.StdinPipe()
+	check(t, err)
+	writer, data := harness.Start(t, dd), harness.Random(1, 4096)
+	_, err = input.Write(data)
+	check(t, err)
+	harness.Await(t, "the write", func() bool {
+		f, err := os.Open(a.Device)
+		check(t, err)
+		defer f.Close()
+		var pages unix.Cachestat_t
+		check(t, unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{}, &pages, 0))
+		return pages.Dirty > 0
+	})
+	a.Kill()
+	r.Refused(28, "wait in the kernel's cache; repeat the login", "logout", a.Device)
+	check(t, input.Close())
+	harness.Await(t, "the last close to wait for its write", func() bool {
+		return bytes.Contains(readFile(t, fmt.Sprintf("/proc/%d/stack", writer.PID())), []byte("bdev_release"))
+	})
+	r.Refused(28, "repeat the login", "logout", a.Device)
+	a.TakeOver(target.URL, flags...)
+	writer.Succeed()
+	if a.Logout(); !bytes.HasPrefix(readFile(t, target.File), data) {
 		t.Error("the cached write has not reached the LUN")
 	}
 }

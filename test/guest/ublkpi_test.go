@@ -105,6 +105,9 @@ func TestGuestLinux7UblkTuplesSurviveTheBlockLayer(t *testing.T) {
 	// Without the kernel's tuples, requests get ours.
 	set("integrity/write_generate", "0")
 	set("integrity/read_verify", "0")
+	if list := r.Must("list", "--json").Stdout; !strings.Contains(list, `"pi_from": "iserctl"`) || !strings.Contains(list, "write_generate is 0") {
+		t.Errorf("the list is %s", list)
+	}
 	data := harness.Random(2, f.BlockSize)
 	disk.Write(0, data)
 	disk.Expect(0, data)

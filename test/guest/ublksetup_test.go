@@ -52,6 +52,10 @@ func TestGuestLinux7UblkSaysThatIOURingIsForbidden(t *testing.T) {
 	harness.Tool(t, "sh", "-c", r.Doctor(13).Expect("ublk", "failed", "turned off"))
 	a.Logout()
 	r.Doctor(0).Expect("ublk", "ok", "carries an application's tuples")
+
+	check(t, os.WriteFile(setting, []byte("2"), 0))
+	r.Doctor(0).Expect("ublk", "skipped", "only --ublk needs it")
+	r.Doctor(13, "--ublk").Expect("ublk", "failed", "turned off")
 }
 
 func TestGuestLinux7UblkDoctorWarnsOfExt4WithoutAJournal(t *testing.T) {

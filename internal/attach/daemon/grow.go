@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/sirupsen/logrus"
@@ -71,7 +72,11 @@ func (a *attachment) resize() error {
 		err = a.export.Grow(size)
 	}
 	if err != nil {
-		log.WithError(err).Error("the LUN has grown, but the device has not; try iserctl rescan")
+		advice := "; try iserctl rescan"
+		if errors.Is(err, errors.ErrUnsupported) {
+			advice = ""
+		}
+		log.WithError(err).Error("the LUN has grown, but the device has not" + advice)
 		return err
 	}
 	err = a.amend(func() { a.record.Size = size })

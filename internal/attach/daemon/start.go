@@ -56,6 +56,9 @@ func (a *attachment) start() error {
 		r.State, r.Device, r.Transport, r.SessionsKept = record.Running, path, info.Transport, kept
 		r.Registration, r.Depth, r.MaxTransfer = connect.Registration(info.Transport), info.Depth, info.MaxTransfer
 		r.Describe(info)
+		if sized, ok := a.export.(frontend.Sized); ok {
+			r.Size = sized.Size()
+		}
 		r.NotePIStart(a.export)
 		r.DeviceOwner, a.tookOver = owner, true
 	})

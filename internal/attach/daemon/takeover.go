@@ -51,7 +51,7 @@ func inherit(ctx context.Context, files rundir.Files, opts *option.Login) (*reco
 		return nil, err
 	case len(differences) > 0:
 		return nil, exit.Errorf(exit.LoggedIn, "the process of %s is dead, and this login differs from its own in %s; "+
-			"repeat that one to take the device over, or log out first", r.Device, differences)
+			"repeat that one to take the device over (\"iserctl doctor\" shows it), or log out first", r.Device, differences)
 	}
 	return &r, nil
 }

@@ -64,7 +64,7 @@ func (d *Device) Path() string { return d.info.path() }
 // Queues returns how many there are. Each has a thread that sleeps in the kernel.
 func (d *Device) Queues() int { return int(d.info.Queues) }
 
-// Size returns the bytes that the device had at Start.
+// Size returns the bytes that the device has. It follows Start, and must not run beside Grow.
 func (d *Device) Size() int64 { return d.params.size() }
 
 // ScansLater reports whether the kernel is still reading the partition table when a
@@ -81,16 +81,29 @@ func (d *Device) Start(ctx context.Context, disk block.Disk) error {
 	if err := withControl(func(c *control) error { return start(ctx, c, disk) }); err != nil {
 		return fmt.Errorf("start %s: %w", d.Path(), err)
 	}
-	if !d.info.Features.recoversAtClose() {
-		// If a server ends while it has every tag of a queue, only a request's timer tells
-		// this driver. While the server lives, the timer does nothing.
-		_ = os.WriteFile(d.sysfs("queue/io_timeout"), []byte("500"), 0) // or a takeover may take 30 s
-	}
 	return nil
 }
 
-func (d *Device) sysfs(name string) string {
-	return filepath.Join("/sys/block", filepath.Base(d.Path()), name)
+func (d *Device) sysfs(name string) string { return sysfs(d.Path(), name) }
+
+func sysfs(path, name string) string { return filepath.Join("/sys/block", filepath.Base(path), name) }
+
+const timerFile, shortTimer = "queue/io_timeout", "500\n"
+
+// NeedsShortTimer follows Start. If a server ends while it has every tag of a queue, only
+// a request's timer tells an older driver, so a takeover may take 30 s. While the server
+// lives, the timer does nothing.
+func (d *Device) NeedsShortTimer() bool {
+	if d.info.Features.recoversAtClose() {
+		return false
+	}
+	now, _ := os.ReadFile(d.sysfs(timerFile))
+	return string(now) != shortTimer
+}
+
+// ShortenTimer may wait for the device's I/O, so it is not for the serving process.
+func ShortenTimer(path string) error {
+	return os.WriteFile(sysfs(path, timerFile), []byte(shortTimer), 0)
 }
 
 func (d *Device) startNew(ctx context.Context, c *control, disk block.Disk) error {
@@ -185,6 +198,11 @@ func (d *Device) Wait() error {
 func (d *Device) CheckTuples() error {
 	switch {
 	case d.params.hasTuples():
+		for _, name := range []string{"integrity/write_generate", "integrity/read_verify"} {
+			if on, _ := os.ReadFile(d.sysfs(name)); string(on) == "0\n" {
+				return fmt.Errorf("%s is 0, so only requests with io_uring's PI attribute bring tuples", d.sysfs(name))
+			}
+		}
 		return nil
 	case !d.info.Features.has(featureIntegrity):
 		return errors.New("this kernel's ublk driver carries no tuples; that needs Linux 7.0 or later, with CONFIG_BLK_DEV_INTEGRITY")
@@ -195,7 +213,7 @@ func (d *Device) CheckTuples() error {
 // Grow sets the device's size in bytes, after the Disk has grown.
 func (d *Device) Grow(size int64) error {
 	if !d.info.Features.has(featureUpdateSize) {
-		return fmt.Errorf("this kernel cannot resize %s (Linux 6.16 can); log out and in again for the new size", d.Path())
+		return fmt.Errorf("%w: this kernel cannot resize %s (Linux 6.16 can); log out and in again for the new size", errors.ErrUnsupported, d.Path())
 	}
 	return withControl(func(c *control) error {
 		if now, err := c.info(d.info.Number); err != nil || now.Mark != d.info.Mark {
@@ -204,6 +222,7 @@ func (d *Device) Grow(size int64) error {
 		if err := c.tell(cmdUpdateSize, d.info.Number, uint64(size/sectorSize)); err != nil {
 			return fmt.Errorf("resize %s: %w", d.Path(), err)
 		}
+		d.params.Sectors = uint64(size / sectorSize)
 		return nil
 	})
 }

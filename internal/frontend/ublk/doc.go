@@ -10,7 +10,7 @@
 //
 // # Deadlocks
 //
-//   - The serving process must not open its own device. A thread that waits for it
+//   - The serving process must not open its own device, nor change it in sysfs. A thread that waits for it
 //     outlives a kill, and keeps the next process out.
 //   - Before Linux 6.19, the command that starts a device waits for its partition table.
 //     If the process is killed then, nothing can answer or fail that read any more.

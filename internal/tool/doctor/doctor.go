@@ -93,7 +93,7 @@ type exam struct {
 // Run makes the checks in turn, and passes each finding to found. The error sums up
 // those that failed, and has the exit code of the last. r must be resolved.
 func Run(ctx context.Context, r *Request, found func(Finding)) error {
-	e := &exam{Request: r, machine: thisMachine()}
+	e := &exam{Request: r, machine: thisMachine(), needsUblk: r.Ublk}
 	if r.URL.Portal == "" {
 		return e.runAll(ctx, machineChecks, found)
 	}

@@ -15,6 +15,8 @@ type Request struct {
 	connect.Discovery
 	// Flags are those that the user gave, as --name=value, for a fix to repeat.
 	Flags []string
+	// Ublk says that the login would have --ublk.
+	Ublk bool
 
 	secretInURL bool
 	userInURL   bool // and no secret: it picks one from a file or the environment

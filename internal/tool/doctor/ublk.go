@@ -47,7 +47,7 @@ func (e *exam) ublkDriver(context.Context) []Finding {
 	case support.Growth:
 		return ok("the driver is loaded; it carries no tuples, which needs Linux 7.0").only()
 	}
-	return ok("the driver is loaded; it carries no tuples and cannot grow a disk, as Linux 7.0 can").only()
+	return ok("the driver is loaded; it carries no tuples, which needs Linux 7.0, and cannot grow a disk, which needs 6.16").only()
 }
 
 // ublkAilments finds ext4 without a journal, which changes blocks while they are being

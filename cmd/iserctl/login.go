@@ -126,7 +126,7 @@ func notePI(prefix string, s record.Status) {
 	case s.PIType != pi.None:
 		note("%sPI type %d is on: every block is checked, from iserctl to the medium", prefix, s.PIType)
 		if s.PIFromReason != "" {
-			note("%sPI does not start in %s: %s", prefix, client, s.PIFromReason)
+			note("%sPI starts no earlier because %s", prefix, s.PIFromReason)
 		}
 	case s.PIFormat != pi.None:
 		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)

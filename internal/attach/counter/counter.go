@@ -55,7 +55,7 @@ var Table = []Counter{
 		Help: "Writes that came from the application with a wrong tuple, and were not sent.",
 	},
 	{
-		Field: "PIBlocksFromCaller", Name: "pi_blocks_from_application", Label: "PI blocks end to end",
+		Field: "PIBlocksFromCaller", Name: "pi_blocks_from_application", Label: "PI tuples passed on",
 		Help: "Blocks that were read or written with the application's own tuples.",
 	},
 	{Field: "DroppedEvents", Name: "dropped_events", Label: "events not logged", Help: "Errors that came faster than the log could take them."},

@@ -67,6 +67,7 @@ func TestMistakesAreNamedWithTheirLineAndNoSecret(t *testing.T) {
 		"version = 3\nurl = 5":                     `^f:1: version is 3.*upgrade`,
 		"version = 1":                              `^f: url is a bad URL`,
 		"version = 1\nurl = 'iser://u%horse@h'":    `^f:2: url names no target`,
+		head + "vhost-scsi = '/s'":                 `^f:3: unknown key "vhost-scsi"; the key for that flag is vhost_scsi$`,
 		head + "depht = 1":                         `^f:3: unknown key "depht"`,
 		head + "[chap]\npassword = 'horse'":        `^f:4: unknown key "chap.password"`,
 		head + "[chap]\nsecret = 12horse":          `^f:4: .*quotes`,

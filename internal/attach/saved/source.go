@@ -49,7 +49,13 @@ func (s source) parse(file any) error {
 	err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(file)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("%s:%d: unknown key %s; mend or remove it, or upgrade iserctl", s.path, line, brief(strings.Join(unknown.Errors[0].Key(), ".")))
+		key, advice := strings.Join(unknown.Errors[0].Key(), "."), "mend or remove it, or upgrade iserctl"
+		for _, o := range keys {
+			if o.Flag == key {
+				advice = "the key for that flag is " + o.TOML
+			}
+		}
+		return fmt.Errorf("%s:%d: unknown key %s; %s", s.path, line, brief(key), advice)
 	} else if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
 		return fmt.Errorf("%s:%d: want key = value, with each key once; text, sizes and times go in quotes, and numbers, true and false do not", s.path, line)

@@ -2,6 +2,7 @@ package option
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/safefile"
@@ -45,6 +46,9 @@ func (l *Login) checkFrontend() error {
 	})
 	if len(given) > 1 {
 		return exit.Errorf(exit.BadArgument, "give %s or %s, not both", given[0].Name(), given[1].Name())
+	}
+	if flag, path := l.Frontend(); l.SocketPath() != nil && strings.HasPrefix(path, "--") {
+		return exit.Errorf(exit.BadArgument, "--%s needs a PATH, and %.64q looks like a flag; if it is the path, put ./ before it", flag, path)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ const (
 	trailerLen   = 24
 )
 
-var errOtherVolume = errors.New("the guest was running on another volume; log in to that one, or restart the guest")
+var errOtherVolume = errors.New("the guest was running on another volume, or with other PI; log in as before, or restart the guest")
 
 // trailer returns nil if there is no region.
 func (r *inflightRegion) trailer() []byte { return r.bytes[max(len(r.bytes)-trailerLen, 0):] }

@@ -89,7 +89,7 @@ func (d *Device) Vhost(url string) vhost.Device {
 	return vhost.Device{
 		Features: featureHotplug | featureChange | featureT10PI,
 		Queues:   firstRequestQueue + maxRequestQueues,
-		Volume:   fmt.Sprintf("%q %q %q %d %d", url, info.Identity, info.Serial, info.BlockSize, info.FormattedPI),
+		Volume:   fmt.Sprintf("%q %q %q %d %d %d", url, info.Identity, info.Serial, info.BlockSize, info.FormattedPI, info.PIType),
 		Size:     func() int64 { return d.disk.Geometry().Size },
 		Connect:  d.connect,
 	}

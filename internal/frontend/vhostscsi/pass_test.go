@@ -184,6 +184,14 @@ func TestALUNThatHasNoCacheYetGetsFlushes(t *testing.T) {
 	}
 }
 
+func TestAVolumeWithPITurnedOffIsAnother(t *testing.T) {
+	r := start(t, setup{})
+	with := r.device.Vhost("").Volume
+	if r.amendInfo.Store(new(func(i *lun.Info) { i.PIType = pi.None })); r.device.Vhost("").Volume == with {
+		t.Error("a guest would come back to a disk that refuses its tuples")
+	}
+}
+
 func TestOnlyAnIdentityOfItsOwnNamesAVolumeUnderAnyURL(t *testing.T) {
 	r := start(t, setup{})
 	for identity, isOwn := range map[string]bool{r.Info().Identity: true, "": false, "t10.LIO-ORG": false} {

@@ -61,7 +61,7 @@ func main() {
 }
 
 // inGuests keeps two cores busy: one with the package that has the most tests,
-// and one with the other packages and then the special guests.
+// and one with the other packages. Whichever is free then takes the next special guest.
 func (j job) inGuests(ctx context.Context, t *tally) {
 	dir, err := os.MkdirTemp("", "iserctl-guest-")
 	if err != nil {
@@ -78,11 +78,19 @@ func (j job) inGuests(ctx context.Context, t *tally) {
 	long := newTally(t.out, t.verbose)
 	t.progress, long.progress = true, true
 	var booting sync.WaitGroup
-	booting.Go(func() { j.runOn(ctx, long, plainGuest, dir, suites[:1]) })
-	j.runOn(ctx, t, plainGuest, dir, suites[1:])
+	special := make(chan machine, len(specialGuests))
 	for _, m := range specialGuests {
-		j.runOn(ctx, t, m, dir, suites)
+		special <- m
 	}
+	close(special)
+	run := func(t *tally, plain []suite) {
+		j.runOn(ctx, t, plainGuest, dir, plain)
+		for m := range special {
+			j.runOn(ctx, t, m, dir, suites)
+		}
+	}
+	booting.Go(func() { run(long, suites[:1]) })
+	run(t, suites[1:])
 	booting.Wait()
 	t.passed, t.failures = t.passed+long.passed, append(t.failures, long.failures...)
 }

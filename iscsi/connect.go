@@ -8,6 +8,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/internal/wire/portal"
+	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
 // Status classes (RFC 7143, 11.13.5).
@@ -29,7 +30,7 @@ const (
 //
 // It follows up to 8 redirects and remembers none, so each Login starts at d.
 // It tries again up to 8 times, within ctx, while the target answers that it
-// cannot serve for now.
+// cannot serve for now, or cuts an answer short.
 func Login(ctx context.Context, d Dialer, cfg Config) (*Session, error) {
 	s, err := (&connector{cfg: cfg}).connect(ctx, d)
 	if err != nil {
@@ -61,7 +62,7 @@ func (c *connector) connect(ctx context.Context, d Dialer) (*Session, error) {
 		if err != nil && refusal != nil && ctx.Err() != nil {
 			return nil, refusal // it says more than the end of ctx does
 		}
-		if e, ok := errors.AsType[*LoginError](err); !ok || e.Status.Class() != classTemporary || retries == maxRetries {
+		if !mayPass(err) || retries == maxRetries {
 			return s, err
 		}
 		refusal = err
@@ -71,6 +72,13 @@ func (c *connector) connect(ctx context.Context, d Dialer) (*Session, error) {
 			return nil, refusal
 		}
 	}
+}
+
+// mayPass reports whether a login that failed with err is worth another try. Over iSER,
+// two threads of a busy LIO can work on one login, and one then drops the other's text.
+func mayPass(err error) bool {
+	e, refused := errors.AsType[*LoginError](err)
+	return refused && e.Status.Class() == classTemporary || errors.Is(err, pdu.ErrCutShort)
 }
 
 // follow logs in at first, or wherever that leads.

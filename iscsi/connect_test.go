@@ -84,6 +84,26 @@ func TestClass3IsRetriedWithGrowingPausesAndClass2IsNot(t *testing.T) {
 	}
 }
 
+// LIO has sent such a response over iSER: a header that announces 344 bytes, and nothing else.
+func TestLoginIsRepeatedAfterAResponseThatIsCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		logins := 0
+		_, err := login(t, func(c *iscsitest.Conn) {
+			if logins++; logins > 1 {
+				c.AcceptLogin()
+				return
+			}
+			c.AnswerLogin(c.Next(), transit, nil)
+			c.Next()
+			_, _, _, cause := pdu.Split([]byte{0: 0x23, 6: 344 >> 8, 7: 344 & 0xff, pdu.HeaderLen - 1: 0})
+			c.Fail(cause)
+		})
+		if err != nil || logins != 2 {
+			t.Errorf("after %d logins: %v", logins, err)
+		}
+	})
+}
+
 func TestRetriesEndAtTheDeadlineWithTheRealStatus(t *testing.T) {
 	// The deadline of 10 s comes during a pause, or during a login.
 	for _, delay := range []time.Duration{9950 * time.Millisecond, 6 * time.Second} {

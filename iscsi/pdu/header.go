@@ -4,6 +4,7 @@ package pdu
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 )
 
@@ -159,6 +160,9 @@ func Pad(n int) int { return -n & 3 }
 // Before reports whether sequence number a precedes b (RFC 1982).
 func Before(a, b uint32) bool { return int32(a-b) < 0 }
 
+// ErrCutShort is the error of Split for a PDU that has less than its header announces.
+var ErrCutShort = errors.New("a PDU is cut short")
+
 // Split divides one whole PDU without digests. The data segment's padding may
 // be missing, because iSER peers leave it out.
 func Split(b []byte) (h *Header, ahs, data []byte, err error) {
@@ -168,7 +172,7 @@ func Split(b []byte) (h *Header, ahs, data []byte, err error) {
 	h, b = (*Header)(b), b[HeaderLen:]
 	end := h.AHSLen() + h.DataLen()
 	if len(b) < end {
-		return nil, nil, nil, fmt.Errorf("a %v announces %d bytes behind its header but has %d", h.Opcode(), end, len(b))
+		return nil, nil, nil, fmt.Errorf("%w: a %v announces %d bytes behind its header but has %d", ErrCutShort, h.Opcode(), end, len(b))
 	}
 	return h, b[:h.AHSLen()], b[h.AHSLen():end], nil
 }

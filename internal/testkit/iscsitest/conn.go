@@ -110,6 +110,9 @@ func (c *Conn) Header(op pdu.Opcode, itt uint32) *pdu.Header {
 // Send delivers a PDU that belongs to no command.
 func (c *Conn) Send(h *pdu.Header, data []byte) { c.endBatch(c.up.Control(h, data)) }
 
+// Fail ends the connection as a datamover does that cannot decode what has come.
+func (c *Conn) Fail(cause error) { c.endBatch(cause) }
+
 func (c *Conn) endBatch(err error) {
 	if err != nil {
 		c.mover.Close(err)

@@ -9,10 +9,12 @@ func Do(q Queue, r Request) error { return <-Start(q, r) }
 //
 // Start replaces r.Owner, so a SharedDisk counts r with the owners that have not
 // joined. It allocates: a front end's steady path has an Owner of its own.
-func Start(q Queue, r Request) <-chan error {
+func Start(q Queue, r Request) <-chan error { return start(q, &r) }
+
+func start(q Queue, r *Request) <-chan error {
 	done := make(waiter, 1)
 	r.Owner = done
-	q.Submit(&r)
+	q.Submit(r)
 	q.Kick()
 	return done
 }

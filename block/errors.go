@@ -23,4 +23,13 @@ var (
 	// ErrTransport means that the storage could not be reached in time. A write that
 	// fails so may take effect all the same, but not on top of a later one.
 	ErrTransport = errors.New("the disk cannot be reached")
+	// ErrSlowZero is the refusal of a request with FastZero. It is no fault.
+	ErrSlowZero = errors.New("the disk cannot zero these blocks faster than it writes them")
 )
+
+// BadBlockError is an error that names the first block at fault. Find it with errors.As.
+type BadBlockError interface {
+	error
+	// BadBlock returns the number of that block in the disk.
+	BadBlock() uint64
+}

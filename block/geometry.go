@@ -28,4 +28,9 @@ type Geometry struct {
 	MaxTransfer, MaxTrim int64
 	// A trim frees only whole units of TrimGranularity, which start at TrimAlignment.
 	TrimGranularity, TrimAlignment int64
+
+	// Extents says that OpExtents works, though it may find nothing but data.
+	Extents bool
+	// FastZero says that the Disk heeds Request.FastZero, though it may always refuse.
+	FastZero bool
 }

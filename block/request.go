@@ -12,6 +12,7 @@ const (
 	OpFlush // makes every write that has completed durable
 	OpTrim
 	OpWriteZeroes
+	OpExtents // asks which blocks are allocated
 )
 
 // Request is one operation on whole blocks inside the disk.
@@ -32,6 +33,14 @@ type Request struct {
 	// PI, if it has tuples, makes protection begin and end with the caller. Otherwise
 	// a protected Disk makes the tuples of a write, and checks and drops those of a read.
 	PI Protection
+
+	// FastZero makes OpWriteZeroes fail at once with ErrSlowZero, unless it is much
+	// faster than writing the zeros.
+	FastZero bool
+	// Extents is the room for the answer to OpExtents, and must not be empty. On success
+	// it is cut to those that were found: at least one, from Off on and without gaps.
+	// They may end before the range does, and neighbours may be alike.
+	Extents []Extent
 }
 
 // List is a scatter list: the bytes of its segments in order, from Offset on.

@@ -21,6 +21,9 @@ func (e kindError) Unwrap() error { return e.error }
 // Is makes every PIError a block.ErrProtection.
 func (*PIError) Is(target error) bool { return target == block.ErrProtection }
 
+// BadBlock makes every PIError a block.BadBlockError.
+func (e *PIError) BadBlock() uint64 { return e.LBA }
+
 func invalid(format string, args ...any) error {
 	return kindError{fmt.Errorf(format, args...), block.ErrInvalid}
 }

@@ -24,6 +24,9 @@ func Open(path string, o Options) (*LUN, error) {
 	if o.Logf == nil {
 		o.Logf = func(string, ...any) {}
 	}
+	if o.Warnf == nil {
+		o.Warnf = o.Logf
+	}
 	// The other files go beside the image itself, or each of its names would get
 	// tuples of its own.
 	resolved, err := o.FS.Resolve(path)
@@ -104,7 +107,7 @@ func (l *LUN) load(p plan, o Options) (err error) {
 	if p.metaLen != absent && (p.ready < blocks || p.growthLen != absent) {
 		switch err := l.extend(p.ready, blocks); {
 		case noSpace(err) && p.size == p.imageSize: // --size has not asked for it
-			o.Logf("cannot grow yet: %v", err)
+			o.Warnf("cannot grow yet: %v", err)
 			blocks = p.ready
 		case err != nil:
 			return err
@@ -120,7 +123,7 @@ func (l *LUN) load(p plan, o Options) (err error) {
 		return err
 	}
 	if err = l.start(); noSpace(err) {
-		o.Logf("only reads and discards work until there is room: %v", err)
+		o.Warnf("only reads and discards work until there is room: %v", err)
 		return nil
 	}
 	if l.readOnly && l.tuples == nil && (errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrPermission)) {

@@ -25,8 +25,17 @@ type Options struct {
 	PIType    *pi.Type
 	ReadOnly  bool
 
-	// Logf, if set, hears from Open what it repairs and what it has to leave undone.
-	Logf func(format string, args ...any)
+	// StateDir is the folder for the LUN's other files, which otherwise lie beside
+	// the image. A block device needs it.
+	StateDir string
+	// Protect gives tuples to the blocks that have none. Open starts that work in
+	// the background, and Close ends it.
+	Protect bool
+
+	// Logf, if set, hears what Open makes and repairs, and how Protect gets on.
+	// Warnf hears what needs the operator's attention, and defaults to Logf. Any
+	// goroutine may call them until Close returns.
+	Logf, Warnf func(format string, args ...any)
 
 	// For tests: another file system than the real one, and smaller regions of the
 	// dirty map, in bytes, a multiple of the block size.

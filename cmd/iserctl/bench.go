@@ -17,7 +17,7 @@ import (
 
 func newBenchCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "bench URL",
+		Use:   "bench DISK",
 		Short: "Measure a LUN's speed and latency",
 		Long: `Bench puts a load on a LUN, without NBD in between, and prints IOPS, MiB/s and
 latency percentiles. It uses sessions of its own and only reads, so the LUN may
@@ -25,7 +25,7 @@ be attached and in use. A pattern that writes needs --destroy-data. An I/O error
 or an interrupt ends the run early: it prints what it measured, and exits 1.`,
 		Example: `  iserctl bench iser://192.0.2.7/iqn.2003-01.com.example:disks/0
   iserctl bench iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pattern read --block-size 1MiB --depth 8 --json`,
-		Args: operands("URL"),
+		Args: operands("disk"),
 	}
 	var opts connect.Options
 	conn := connectFlags(cmd, &opts)

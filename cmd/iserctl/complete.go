@@ -33,22 +33,23 @@ func addCompletions(cmd *cobra.Command) {
 // completeOperand offers what this machine knows of, and asks no target. Until something
 // is typed it offers only one kind of operand, so that the shell can fill in "/dev/nbd".
 func completeOperand(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	kinds := regexp.MustCompile(`DEVICE|NAME|(PORTAL-)?URL`).FindAllString(cmd.Use, -1)
+	kinds := regexp.MustCompile(`DEVICE|NAME|(PORTAL-)?URL`).FindAllString(strings.Replace(cmd.Use, "DISK", "DEVICE|NAME|URL", 1), -1)
 	if len(args) > 0 && !strings.Contains(cmd.Use, "...") || len(kinds) == 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
-	} else if typed == "" {
-		kinds = kinds[:1]
 	}
-	var offers []string
+	offers := map[string][]string{} // by kind
 	offer := func(kind, word, description string) {
-		if slices.Contains(kinds, kind) && word != "" && strings.HasPrefix(word, typed) && printable.Line(word) == word {
-			offers = append(offers, word+"\t"+printable.Line(description))
+		if word != "" && strings.HasPrefix(word, typed) && printable.Line(word) == word {
+			offers[kind] = append(offers[kind], word+"\t"+printable.Line(description))
 		}
 	}
-	entries, _ := selectAttachments(cmd.Context(), nil) // there is nowhere to show an error
+	entries, _ := listAttachments(cmd.Context()) // there is nowhere to show an error
 	for _, e := range entries {
 		offer("DEVICE", e.Device, e.URL)
 		offer("URL", e.URL, e.Device)
+		for _, link := range e.Links() {
+			offer("LINK", link, e.Device)
+		}
 	}
 	if dir, err := saved.DefaultDir(); err == nil {
 		kept, _ := dir.List()
@@ -56,7 +57,17 @@ func completeOperand(cmd *cobra.Command, args []string, typed string) ([]string,
 			offer("NAME", r.Name, r.Options.URL.String())
 		}
 	}
-	return offers, cobra.ShellCompDirectiveNoFileComp
+	if slices.Contains(kinds, "DEVICE") {
+		kinds = append(kinds, "LINK")
+	}
+	var words []string
+	for _, kind := range kinds {
+		words = append(words, offers[kind]...)
+		if delete(offers, kind); typed == "" && words != nil {
+			break
+		}
+	}
+	return words, cobra.ShellCompDirectiveNoFileComp
 }
 
 func completeValue(f *pflag.Flag) cobra.CompletionFunc {

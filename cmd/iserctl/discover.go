@@ -35,7 +35,7 @@ a portal or target that fails, with a warning. If it finds no disk it exits 21.`
 		if err := refuseEmpty(flags, "discovery-chap-file"); err != nil {
 			return err
 		}
-		if err := conn.resolve(args[0], func() ([]string, error) { return option.ResolveDiscovery(&d) }); err != nil {
+		if err := conn.resolve(args[0], nil, func() ([]string, error) { return option.ResolveDiscovery(&d) }); err != nil {
 			return err
 		}
 		disks, problems, err := option.Discover(cmd.Context(), &d)

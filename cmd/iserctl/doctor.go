@@ -10,15 +10,16 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/tool/doctor"
 )
 
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "doctor [URL]",
+		Use:   "doctor [URL|DISK]",
 		Short: "Check this machine and each step of a login, and say what mends a failure",
 		Long: `Doctor checks the drivers, permissions, RDMA, and live and saved attachments.
-With a URL it goes on through a login: the address, the route, the connection,
+With a disk it goes on through a login: the address, the route, the connection,
 CHAP, the LUN, its PI, and a read of one block. With a portal alone, it looks for
 disks instead. Give it the flags that the login would get.
 
@@ -85,5 +86,10 @@ func resolveDoctor(conn *connection, request *doctor.Request, args []string) (er
 	if len(args) == 0 {
 		return request.Resolve()
 	}
-	return conn.resolve(args[0], func() ([]string, error) { return nil, request.Resolve() })
+	return conn.resolve(args[0], option.Where((*option.Option).Reaches), func() ([]string, error) {
+		if conn.named != nil {
+			request.Name, request.Volume = args[0], conn.named.volume
+		}
+		return nil, request.Resolve()
+	})
 }

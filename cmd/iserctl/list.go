@@ -29,7 +29,7 @@ With none it exits 21, as iscsiadm does; with --json it prints [] and exits 0.`,
 	onlySaved := cmd.Flags().Bool("saved", false, "show the saved attachments, attached or not")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		entries, err := selectAttachments(cmd.Context(), nil)
+		entries, err := listAttachments(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -22,7 +22,7 @@ import (
 func newLoginCommand() *cobra.Command {
 	var opts option.Login
 	cmd := &cobra.Command{
-		Use:   "login URL",
+		Use:   "login URL|DISK",
 		Short: "Attach a LUN as a block device, or on a socket",
 		Long: `Login attaches a LUN, waits until the disk works, and prints its path. A process
 of its own serves the disk until logout. The URL is
@@ -33,7 +33,8 @@ The disk is /dev/nbdX, unless --ublk, --vhost-scsi or --nbd-socket says otherwis
 The first two carry the PI of the kernel, the application or the virtual machine.
 
 Repeating a login prints the same path. With other options it exits 15. If the
-process has died, it takes the same device over, and pending I/O goes on.`,
+process has died, it takes the same device over, and pending I/O goes on. A disk
+that is attached or saved brings its options, unless flags give others.`,
 		Example: `  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pi require
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks --all-luns --persist
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock
@@ -62,8 +63,8 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 				return err
 			}
 		}
-		asked := opts
-		if err := conn.resolve(args[0], opts.Resolve); err != nil {
+		asked, err := resolveLogin(conn, &opts, args[0], *allLUNs)
+		if err != nil {
 			return err
 		}
 		site, err := defaultSite()
@@ -102,6 +103,25 @@ process has died, it takes the same device over, and pending I/O goes on.`,
 		return printLogin(result, *asJSON)
 	}
 	return cmd
+}
+
+// resolveLogin resolves opts, and returns them as they were asked for.
+func resolveLogin(conn *connection, opts *option.Login, name string, allLUNs bool) (asked option.Login, err error) {
+	rows := option.Where(func(o *option.Option) bool { return o.TOML != "" })
+	if allLUNs { // a disk's options are not its target's
+		rows = nil
+	}
+	err = conn.resolve(name, rows, func() ([]string, error) {
+		if conn.named != nil {
+			opts.Volume = conn.named.volume
+		}
+		asked = *opts
+		return opts.Resolve()
+	})
+	if advice := conn.lacksSecrets(); err == nil && advice != "" {
+		note("warning: %s", advice)
+	}
+	return asked, err
 }
 
 func printLogin(s record.Status, asJSON bool) error {

@@ -7,20 +7,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/attach"
-	"github.com/iserctl/iserctl/internal/attach/boot"
-	"github.com/iserctl/iserctl/internal/base/exit"
 )
 
 func newLogoutCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "logout DEVICE|SOCKET|URL|NAME|--all",
+		Use:   "logout DISK|--all",
 		Short: "Flush and detach a LUN",
 		Long: `Logout finishes the pending requests, flushes the target's cache and detaches the
 LUN. It exits 28 if the device is mounted or held. It also clears up after an
 attachment whose process has died.
 
-It forgets the LUN's saved attachment too, which may be given by its name, and
-need not be attached.`,
+It forgets the LUN's saved attachment too, which need not be attached.`,
 		Example: `  sudo iserctl logout /dev/nbd0
   iserctl logout --all`,
 	}
@@ -32,22 +29,14 @@ need not be attached.`,
 		if *all {
 			return operands()(cmd, args)
 		}
-		return operands("device, socket or URL")(cmd, args)
+		return operands("disk")(cmd, args)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		site, _ := defaultSite() // a user without a home has no saved attachments, and the other error shows below
-		entries, err := selectAttachments(ctx, args)
-		var names []string
-		switch {
-		case exit.CodeOf(err) == exit.NoSession && site.Saved != "":
-			if names, entries, err = savedInstead(ctx, site, args[0], err); err != nil {
-				return err
-			}
-		case err != nil:
+		entries, names, err := selectForLogout(ctx, args)
+		if err != nil {
 			return err
-		case len(entries) == 0:
-			return errNothingAttached
 		}
 		detached, warnings, err := attach.Logout(ctx, entries, *force)
 		if warnings != nil {
@@ -67,18 +56,21 @@ need not be attached.`,
 	return cmd
 }
 
-// savedInstead looks among the saved attachments for a name that no attachment has, and returns
-// them with their attachments, if any. notAttached is the error if it is not there either.
-func savedInstead(ctx context.Context, site boot.Site, name string, notAttached error) (names []string, entries []attach.Entry, err error) {
-	kept, err := site.Lookup(name)
-	if exit.CodeOf(err) == exit.NoSession {
-		return nil, nil, notAttached
-	}
-	for _, r := range kept {
-		names = append(names, r.Name)
-		if e, err := attach.Find(ctx, site.Runtime, r.Options.URL.String()); err == nil {
-			entries = append(entries, e)
+// selectForLogout returns the attachment that args names, or all if it is empty.
+// For a disk that is only saved it returns its saved names instead.
+func selectForLogout(ctx context.Context, args []string) (entries []attach.Entry, names []string, err error) {
+	if len(args) == 0 {
+		if entries, err = listAttachments(ctx); err == nil && len(entries) == 0 {
+			err = errNothingAttached
 		}
+		return entries, nil, err
 	}
-	return names, entries, err
+	disk, err := findDisk(ctx, args[0])
+	if disk.Attached != nil {
+		return []attach.Entry{*disk.Attached}, nil, nil
+	}
+	for _, r := range disk.Saved() {
+		names = append(names, r.Name)
+	}
+	return nil, names, err
 }

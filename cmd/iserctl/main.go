@@ -52,6 +52,7 @@ every block, and runs in user space. Its exit codes are those of iscsiadm.`,
 		newTargetCommand(), newDemoCommand(), newChildCommand(), newFlushCommand(), newOpenCommand(), newTimerCommand(), newUdevCommand())
 	addVersionFlag(root)
 	addCompletions(root)
+	explainOperands(root)
 	return root
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
@@ -51,6 +52,9 @@ type connection struct {
 	opts     *connect.Options
 	rows     option.Options
 	parseURL func(string) (connect.URL, error)
+
+	name  string // what the user called the disk
+	named *named // nil if that is a URL
 }
 
 // connectFlags gives cmd the flags that say how to reach a target. They set opts.
@@ -98,12 +102,13 @@ func (c *connection) checkGiven() error {
 	return nil
 }
 
-// resolve reads the URL, runs check, which resolves the options, and shows its warnings.
-func (c *connection) resolve(url string, check func() ([]string, error)) (err error) {
+// resolve locates the disk, runs check, which resolves the options, and shows its warnings.
+// Without rows to inherit, name must be a URL.
+func (c *connection) resolve(name string, rows option.Options, check func() ([]string, error)) error {
 	if err := c.checkGiven(); err != nil {
 		return err
 	}
-	if c.opts.URL, err = c.parseURL(url); err != nil {
+	if err := c.locate(name, rows); err != nil {
 		return err
 	}
 	warnings, err := check()
@@ -113,13 +118,25 @@ func (c *connection) resolve(url string, check func() ([]string, error)) (err er
 	return err
 }
 
-// open opens the LUN at url on a session of its own, which disturbs no
+// open opens the disk with that name on a session of its own, which disturbs no
 // attachment. The command has set ReadOnly. ctx bounds only the opening.
-func (c *connection) open(ctx context.Context, url string, events func(lun.Event)) (*lun.Disk, error) {
-	if err := c.resolve(url, func() ([]string, error) { return option.Resolve(c.opts) }); err != nil {
+func (c *connection) open(ctx context.Context, name string, events func(lun.Event)) (*lun.Disk, error) {
+	var disk *lun.Disk
+	err := c.resolve(name, option.Where((*option.Option).Reaches), func() ([]string, error) { return option.Resolve(c.opts) })
+	if err == nil {
+		disk, err = option.Open(ctx, *c.opts, connect.Hooks{Events: events})
+	}
+	if advice := c.lacksSecrets(); advice != "" && exit.CodeOf(err) == exit.NotAllowed {
+		err = fmt.Errorf("%w; %s", err, advice)
+	}
+	if err != nil || c.named == nil {
+		return disk, err
+	}
+	if err := c.named.volume.CheckSame(name, disk.Info()); err != nil {
+		closeAfter(ctx, disk)()
 		return nil, err
 	}
-	return option.Open(ctx, *c.opts, connect.Hooks{Events: events})
+	return disk, nil
 }
 
 // refuseEmpty keeps a script's unset variable from selecting a flag's default.

@@ -12,7 +12,7 @@ import (
 
 func newRescanCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "rescan DEVICE|SOCKET|URL",
+		Use:   "rescan DISK",
 		Short: "Take on the new size of a LUN that has grown",
 		Long: `Rescan asks the LUN for its size, and returns when the device has it. The device
 may be mounted and in use. A target that announces the change needs no rescan,

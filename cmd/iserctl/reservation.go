@@ -10,7 +10,7 @@ import (
 
 func newReservationCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "reservation COMMAND DEVICE|SOCKET|URL",
+		Use:   "reservation COMMAND DISK",
 		Short: "Show and change a LUN's persistent reservations",
 		Long: `Reservation sends SCSI persistent reservation commands on an attachment's own
 session, so that they govern its I/O. Each host registers a key of its own, and
@@ -36,7 +36,7 @@ A conflict exits 28.`,
 
 func newShowCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "show DEVICE|SOCKET|URL",
+		Use:     "show DISK",
 		Short:   "Show the registered keys and the reservation",
 		Example: "  sudo iserctl reservation show /dev/nbd0 --json",
 	}
@@ -80,21 +80,21 @@ type changeCommand struct {
 func newChangeCommand(name, short, exampleFlags string, action scsi.ReserveAction) *changeCommand {
 	c := &changeCommand{change: reservation.Change{Action: action}}
 	c.Command = &cobra.Command{
-		Use:     name + " DEVICE|SOCKET|URL",
+		Use:     name + " DISK",
 		Short:   short,
 		Example: "  sudo iserctl reservation " + name + " /dev/nbd0" + exampleFlags,
-		Args:    operands("device, socket or URL"),
+		Args:    operands("disk"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			for _, settle := range c.settle {
 				if err := settle(); err != nil {
 					return err
 				}
 			}
-			entries, err := selectAttachments(cmd.Context(), args)
+			entry, err := findAttachment(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
-			return entries[0].Reserve(cmd.Context(), c.change)
+			return entry.Reserve(cmd.Context(), c.change)
 		},
 	}
 	return c

@@ -11,7 +11,7 @@ import (
 
 func newRestartCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restart DEVICE|SOCKET|URL",
+		Use:   "restart DISK",
 		Short: "Hand an attachment over to this binary",
 		Long: `Restart has the attachment's process drain, flush and then run this binary in
 place of its own, for example after an upgrade. A kernel device may be mounted

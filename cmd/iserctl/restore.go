@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,13 +19,9 @@ import (
 // restoresAtOnce is large, so that the disks of a dead target do not hold up the rest.
 const restoresAtOnce = 64
 
-func defaultSite() (boot.Site, error) {
-	return boot.DefaultSite(func(warning string) { note("warning: %s", warning) })
-}
-
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore [NAME|URL]...",
+		Use:   "restore [NAME|DISK]...",
 		Short: "Attach saved LUNs",
 		Long: `Restore attaches what "login --persist" or "import" has saved, and prints each
 disk's path. With no name it takes every saved attachment whose startup is
@@ -37,15 +34,15 @@ runs as iserctl@NAME.service.`,
 	}
 	foreground := cmd.Flags().Bool("foreground", false, "serve the one disk in this process, as a service manager wants it")
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		site, err := defaultSite()
 		if err != nil {
 			return err
 		}
 		if *foreground {
-			return serveSaved(site, args, *asJSON)
+			return serveSaved(cmd.Context(), site, args, *asJSON)
 		}
-		kept, problems := selectSaved(site, args)
+		kept, problems := selectSaved(cmd.Context(), site, args)
 		if len(kept) == 0 && len(problems) == 0 {
 			problems = append(problems, exit.Errorf(exit.NothingHere, `%s has no automatic attachment; "iserctl login --persist" saves one`, site.Saved))
 		}
@@ -60,13 +57,13 @@ runs as iserctl@NAME.service.`,
 	return cmd
 }
 
-func selectSaved(site boot.Site, names []string) (kept []saved.Attachment, problems []error) {
+func selectSaved(ctx context.Context, site boot.Site, names []string) (kept []saved.Attachment, problems []error) {
 	if len(names) == 0 {
 		kept, problems = site.Saved.List()
 		return slices.DeleteFunc(kept, func(r saved.Attachment) bool { return r.Manual }), problems
 	}
 	for _, name := range names {
-		if found, err := site.Lookup(name); err == nil {
+		if found, err := site.Lookup(ctx, name); err == nil {
 			kept = append(kept, found...)
 		} else {
 			problems = append(problems, err)
@@ -75,12 +72,12 @@ func selectSaved(site boot.Site, names []string) (kept []saved.Attachment, probl
 	return kept, problems
 }
 
-func serveSaved(site boot.Site, args []string, asJSON bool) error {
+func serveSaved(ctx context.Context, site boot.Site, args []string, asJSON bool) error {
 	if len(args) != 1 {
 		return usagef("--foreground serves one saved attachment, so give one name")
 	}
 	name := args[0]
-	if kept, err := site.Lookup(name); err == nil {
+	if kept, err := site.Lookup(ctx, name); err == nil {
 		name = kept[0].Name
 	} else if !saved.IsName(name) { // a disk may be waiting for a process whose saved attachment is gone
 		return err

@@ -20,7 +20,7 @@ const minInterval = 100 * time.Millisecond
 
 func newStatsCommand() *cobra.Command {
 	cmd := asking(&cobra.Command{
-		Use:   "stats DEVICE|SOCKET|URL",
+		Use:   "stats DISK",
 		Short: "Show an attachment's I/O and PI counters",
 		Long: `Stats shows what an attachment has done since its login or its last restart.
 
@@ -48,7 +48,7 @@ verified, was unchecked or failed. With --json each line is an object.`,
 		case flags.Changed("count") && *count < 1:
 			return usagef("--count must be at least 1; leave it out to watch until Ctrl-C")
 		}
-		entries, err := selectAttachments(cmd.Context(), args)
+		entry, err := findAttachment(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ verified, was unchecked or failed. With --json each line is an object.`,
 		if asJSON, _ := flags.GetBool("json"); !asJSON {
 			show = startWatchTable()
 		}
-		return watch.Run(cmd.Context(), *interval, *count, entries[0].Sample, show)
+		return watch.Run(cmd.Context(), *interval, *count, entry.Sample, show)
 	}
 	return cmd
 }

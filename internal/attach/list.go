@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -17,7 +16,6 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
-	"github.com/iserctl/iserctl/internal/base/safefile"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
@@ -55,37 +53,6 @@ func inspectAll(ctx context.Context, all []rundir.Files) []Entry {
 		return cmp.Or(cmp.Compare(len(a.Device), len(b.Device)), cmp.Compare(a.Device, b.Device), cmp.Compare(a.URL, b.URL))
 	})
 	return entries
-}
-
-// Find returns the attachment that has name as its device, socket, URL or saved name.
-// For a URL it asks no other attachment's process.
-func Find(ctx context.Context, d rundir.Dir, name string) (Entry, error) {
-	all, dirErr := d.All()
-	var entries []Entry
-	if connect.IsURL(name) {
-		u, err := option.ParseURL(name)
-		if err != nil {
-			return Entry{}, err
-		}
-		name = u.String()
-		entries = inspectAll(ctx, slices.DeleteFunc(all, func(files rundir.Files) bool { return files != files.Dir().Of(u) }))
-	} else {
-		path, err := filepath.Abs(name)
-		if err != nil {
-			return Entry{}, err
-		}
-		entries = slices.DeleteFunc(inspectAll(ctx, all), func(e Entry) bool {
-			return (e.Device == "" || !safefile.SamePath(e.Device, path)) && (e.SavedAs == "" || e.SavedAs != name)
-		})
-	}
-	switch {
-	case dirErr != nil:
-		return Entry{}, dirErr
-	case len(entries) == 0:
-		return Entry{}, exit.Errorf(exit.NoSession, "%s is not attached; \"iserctl list\" shows what is (in %s)", name, d)
-	}
-	// The path of a dead attachment may have gone to a live one since.
-	return entries[max(slices.IndexFunc(entries, func(e Entry) bool { return e.State != record.Dead }), 0)], nil
 }
 
 // Stats asks the attachment's process for its counters.

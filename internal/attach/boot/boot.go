@@ -9,59 +9,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
-// Site is a user's folders.
+// Site is a user's folders, for one command. It reads that of the saved attachments at most once.
 type Site struct {
 	Runtime rundir.Dir
 	Saved   saved.Dir
 	// Warn may be called from several goroutines at once.
 	Warn func(string)
+
+	index *saved.Index
 }
 
 // DefaultSite returns that of the current user. After an error, a folder that was not found is empty.
 func DefaultSite(warn func(string)) (Site, error) {
 	runtime, err1 := rundir.Default()
 	kept, err2 := saved.DefaultDir()
-	return Site{runtime, kept, warn}, errors.Join(err1, err2)
-}
-
-// Lookup returns the saved attachments that have name as their own, or as their URL, device or socket.
-func (s Site) Lookup(name string) ([]saved.Attachment, error) {
-	var found []saved.Attachment
-	if connect.IsURL(name) {
-		u, err := option.ParseURL(name)
-		if err != nil {
-			return nil, err
-		}
-		found, name = s.Saved.Find(u), u.String()
-	} else if r, err := s.Saved.Load(strings.TrimSuffix(name, saved.Suffix)); err == nil {
-		return []saved.Attachment{r}, nil
-	} else if saved.IsName(name) && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	} else if path, err := filepath.Abs(name); err == nil {
-		all, _ := s.Saved.List()
-		found = slices.DeleteFunc(all, func(r saved.Attachment) bool {
-			_, at := r.Options.Frontend()
-			return at != path
-		})
-	}
-	if len(found) == 0 {
-		return nil, exit.Errorf(exit.NoSession, `%s is not saved; "iserctl list --saved" shows what is (in %s)`, name, s.Saved)
-	}
-	return found, nil
+	return Site{runtime, kept, warn, kept.Index()}, errors.Join(err1, err2)
 }
 
 // Save keeps an attachment. asked is what the user gave, and resolved what that came to.
@@ -70,8 +42,8 @@ func (s Site) Save(asked, resolved option.Login, status record.Status) (name str
 	asked.URL, asked.CHAPFile = resolved.URL, ""
 	asked.Socket, asked.VhostSCSI = resolved.Socket, resolved.VhostSCSI
 	asked.Portals, asked.Volume = resolved.Portals, status.Volume()
-	r, earlier := saved.Attachment{Options: asked}, s.Saved.Find(asked.URL)
-	if name, err = s.Saved.Put(r); err != nil {
+	r, earlier := saved.Attachment{Options: asked}, s.index.Find(asked.URL)
+	if name, err = s.index.Put(r); err != nil {
 		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)
 	}
 	if len(earlier) > 0 {

@@ -66,12 +66,12 @@ func (d Dir) Create() (Dir, error) {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return "", fmt.Errorf("create the runtime folder: %w; set %s to a folder of your own", err, Env)
 	}
-	return d.resolve()
+	return d.Resolve()
 }
 
-// resolve returns the folder's real name, unless someone else could plant a
+// Resolve returns the folder's real name, unless someone else could plant a
 // record or a socket in it.
-func (d Dir) resolve() (Dir, error) {
+func (d Dir) Resolve() (Dir, error) {
 	link, err := os.Lstat(string(d))
 	if err != nil {
 		return "", err
@@ -107,7 +107,7 @@ var lockOrRecord = regexp.MustCompile(`^([0-9a-f]{16})\.(lock|json)$`)
 
 // All returns the attachments that have files in d, alive or not.
 func (d Dir) All() ([]Files, error) {
-	d, err := d.resolve()
+	d, err := d.Resolve()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -84,35 +83,36 @@ func (d Dir) List() (kept []Attachment, problems []error) {
 	return kept, problems
 }
 
-// Find returns the saved attachments of the LUN at u. Only a copy made by hand makes that more than one.
-func (d Dir) Find(u connect.URL) []Attachment {
-	kept, _ := d.List()
-	return slices.DeleteFunc(kept, func(r Attachment) bool { return r.Options.URL.Key() != u.Key() })
+// Put is Index.Put for one attachment.
+func (d Dir) Put(r Attachment) (name string, err error) { return d.Index().Put(r) }
+
+// freeName returns the name for a LUN that was not saved, unless a file that must stay has it.
+func (d Dir) freeName(u connect.URL) (string, error) {
+	name := nameFor(u)
+	if _, err := os.Lstat(d.Path(name)); err != nil {
+		return name, nil // if it is there after all, the write tells why it cannot be reached
+	}
+	r, err := d.Load(name)
+	if err == nil && r.Options.URL.Key() == u.Key() { // another command has saved it meanwhile
+		return name, nil
+	} else if err == nil {
+		err = fmt.Errorf("%s is the saved attachment of another LUN", d.Path(name))
+	}
+	return "", fmt.Errorf("%w; it was not replaced, so mend, rename or remove it first", err)
 }
 
-// Put saves r, in place of any saved attachment of the same LUN, and returns its name.
-// After a crash the file is whole, with either the old content or the new.
-func (d Dir) Put(r Attachment) (name string, err error) {
-	name = nameFor(r.Options.URL)
-	if same := d.Find(r.Options.URL); len(same) > 0 {
-		name = same[0].Name
-	} else if _, err := os.Lstat(d.Path(name)); err == nil {
-		if _, err = d.Load(name); err == nil {
-			err = fmt.Errorf("%s is the saved attachment of another LUN", d.Path(name))
-		}
-		return "", fmt.Errorf("%w; it was not replaced, so mend, rename or remove it first", err)
-	}
+func (d Dir) write(r Attachment) error {
 	content, err := encode(r)
 	if err != nil {
-		return "", err
+		return err
 	}
 	if err = os.MkdirAll(string(d), 0o700); err == nil {
-		err = safefile.ReplaceDurably(d.Path(name), content)
+		err = safefile.ReplaceDurably(d.Path(r.Name), content)
 	}
 	if err != nil {
-		return "", fmt.Errorf("save the attachment: %w", err)
+		return fmt.Errorf("save the attachment: %w", err)
 	}
-	return name, nil
+	return nil
 }
 
 // Remove forgets a saved attachment.

@@ -72,6 +72,9 @@ func (e *exam) lun(ctx context.Context) []Finding {
 		return failure(err).fix(e.targetLog()).only()
 	}
 	info := e.disk.Info()
+	if err := e.Volume.CheckSame(e.Name, info); err != nil {
+		return failure(err).fix(e.listDisks()).only()
+	}
 	findings := ok("%s %s, %v in blocks of %d bytes", info.Vendor, info.Product, size.Bytes(info.Size), info.BlockSize).only()
 	if info.Identity == "" {
 		findings = append(findings, warning("the LUN has no designator, so it gets no link in /dev/disk/by-id and can have only one path"))

@@ -17,6 +17,9 @@ type Request struct {
 	Flags []string
 	// Ublk says that the login would have --ublk.
 	Ublk bool
+	// Name is what the user called the disk, if that is no URL, and Volume what its LUN must then be.
+	Name   string
+	Volume option.Volume
 
 	secretInURL bool
 	userInURL   bool // and no secret: it picks one from a file or the environment
@@ -70,8 +73,14 @@ func (e *exam) url(context.Context) (findings []Finding) {
 // a flag, or --name= to leave it out. FILE stands for secrets that were in the URL.
 func (e *exam) again(verb string, u connect.URL, changes ...string) string {
 	flags := slices.Clone(e.Flags)
-	if e.secretInURL && e.CHAPFile == "" {
+	byName := e.Name != "" && u == e.URL // which brings the secrets and the initiator name
+	if e.secretInURL && e.CHAPFile == "" && !byName {
 		flags = append(flags, "--chap-file=FILE")
+	} else if e.Name != "" && !byName {
+		changes = append([]string{"--chap-file=" + e.CHAPFile}, changes...)
+	}
+	if e.Name != "" && !byName {
+		changes = append([]string{"--initiator-name=" + e.InitiatorName}, changes...)
 	}
 	for _, change := range changes {
 		name, value, _ := strings.Cut(change, "=")
@@ -81,7 +90,9 @@ func (e *exam) again(verb string, u connect.URL, changes ...string) string {
 		}
 	}
 	url := u.Shareable()
-	if e.userInURL {
+	if byName {
+		url = e.Name
+	} else if e.userInURL {
 		url = strings.Replace(url, "://", "://"+e.URL.CHAP.User+"@", 1)
 	}
 	return e.iserctl(append([]string{verb, url}, flags...)...)

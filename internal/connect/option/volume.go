@@ -1,0 +1,18 @@
+package option
+
+import (
+	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/iscsi/lun"
+)
+
+// CheckSame refuses a LUN that is other storage than v, which the user called name.
+func (v Volume) CheckSame(name string, info lun.Info) error {
+	const advice = "to use whatever is there now, give the URL"
+	switch {
+	case v.Identity != "" && v.Identity != info.Identity:
+		return exit.Errorf(exit.FatalLogin, "%s is the volume %.300q, but its LUN is now %q; %s", name, v.Identity, info.Identity, advice)
+	case v.Serial != "" && v.Serial != info.Serial:
+		return exit.Errorf(exit.FatalLogin, "%s has the serial number %.300q, but its LUN now has %q; %s", name, v.Serial, info.Serial, advice)
+	}
+	return nil
+}

@@ -17,12 +17,14 @@ func (d *Disk) check(r *block.Request) error {
 		return invalid("operation %d carries no tuples", r.Op)
 	case r.Op == block.OpFlush:
 		return nil
-	case r.Op != block.OpRead && g.ReadOnly:
+	case !onlyLooks(r.Op) && g.ReadOnly:
 		return block.ErrReadOnly
-	case r.Op > block.OpWriteZeroes, r.Op == block.OpTrim && !g.Trim:
+	case r.Op > block.OpExtents, r.Op == block.OpTrim && !g.Trim:
 		return invalid("the disk does not have operation %d", r.Op)
 	case r.Off < 0 || r.Size <= 0 || r.Size > size-r.Off || (r.Off|r.Size)&int64(g.BlockSize-1) != 0:
 		return invalid("%d bytes at offset %d are not whole blocks of %d inside a disk of %d", r.Size, r.Off, g.BlockSize, size)
+	case r.Op == block.OpExtents && len(r.Extents) == 0:
+		return invalid("a request for extents has no room for one")
 	case !hasData(r.Op):
 		return nil
 	}
@@ -33,6 +35,9 @@ func (d *Disk) check(r *block.Request) error {
 }
 
 func hasData(op block.Op) bool { return op == block.OpRead || op == block.OpWrite }
+
+// onlyLooks reports whether op leaves the LUN and its cache as they are.
+func onlyLooks(op block.Op) bool { return op == block.OpRead || op == block.OpExtents }
 
 func isScattered(r *block.Request) bool { return len(r.Data.Segments) > 0 }
 

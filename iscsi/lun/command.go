@@ -49,9 +49,10 @@ type command struct {
 	linkLosses int
 	lostAt     time.Time
 
-	same bool     // it is a WRITE SAME
-	rest int      // blocks behind these that it has yet to zero with plain writes
-	list [24]byte // an UNMAP's parameters
+	same   *sameRecord   // of its kind, if it is a WRITE SAME
+	rest   int           // blocks behind these that it has yet to zero with plain writes
+	list   [24]byte      // an UNMAP's parameters
+	status *statusBuffer // made for its first GET LBA STATUS
 	// refusal is the target's PI error while the blocks are read once more, with
 	// the target's checks off, to learn the values that its sense data lacks.
 	refusal *PIError
@@ -71,7 +72,7 @@ func (c *command) release() {
 func (d *Disk) cut(j *job, c *command) {
 	f, r := &d.format, j.req
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
-	c.linkLosses, c.same, c.rest, c.fua, c.Slow = 0, false, 0, false, !hasData(j.op)
+	c.linkLosses, c.same, c.rest, c.fua, c.Slow = 0, nil, 0, false, !hasData(j.op)
 	j.pending++
 	if j.op == block.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}
@@ -82,6 +83,10 @@ func (d *Disk) cut(j *job, c *command) {
 	c.lba = uint64(r.Off+j.cut) / uint64(f.blockSize)
 	left := int(min((r.Size-j.cut)/int64(f.blockSize), math.MaxInt32))
 	switch j.op {
+	case block.OpExtents:
+		c.askExtents()
+		c.blocks, j.waiting = left, false
+		return
 	case block.OpTrim:
 		d.unmap(c, left)
 	case block.OpWriteZeroes:
@@ -144,7 +149,7 @@ func movedAll(t *iscsi.Task) error {
 func (c *command) verify() error {
 	checked := c.PI.Verified + c.PI.Escaped
 	switch err := movedAll(&c.Task); {
-	case err != nil && c.op != block.OpTrim: // a discard is only a hint
+	case err != nil && c.op != block.OpTrim && c.op != block.OpExtents: // a discard is only a hint, and a map may be short
 		return err
 	case !c.PI.OK():
 		bad := mismatchAt(c.lba, c.PI.First, c.Write)
@@ -180,7 +185,9 @@ func (c *command) refused(sense scsi.Sense) *PIError {
 	return e
 }
 
-var opNames = map[block.Op]string{block.OpRead: "read", block.OpWrite: "write", block.OpTrim: "discard", block.OpWriteZeroes: "zero"}
+var opNames = map[block.Op]string{
+	block.OpRead: "read", block.OpWrite: "write", block.OpTrim: "discard", block.OpWriteZeroes: "zero", block.OpExtents: "get the status of",
+}
 
 // explain adds to err which command failed, and what a client can tell apart.
 func (c *command) explain(err error) error {

@@ -29,7 +29,8 @@ type Disk struct {
 	cache      cache
 	size       atomic.Int64
 	turn       atomic.Uint64 // spreads requests over the queues
-	writeSame  sameRecord
+	writeSame  sameRecords
+	noExtents  atomic.Bool // the target has refused GET LBA STATUS
 	reconnects atomic.Uint64
 	pathNews   signal // wakes the supervisor
 

@@ -17,7 +17,7 @@ func (d *Disk) judge(j *job) verdict {
 	switch {
 	case j.req.Op == block.OpFlush && (j.err == nil || d.lostCacheDuring(j)):
 		return d.judgeFlush(j)
-	case j.err != nil, j.req.Op == block.OpRead:
+	case j.err != nil, onlyLooks(j.req.Op):
 		return giveBack
 	}
 	return d.judgeWrite(j)

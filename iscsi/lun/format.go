@@ -57,7 +57,7 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 		only10:    f.only10,
 		mode:      f.mode,
 
-		provisioning: newProvisioning(f, piType),
+		provisioning: newProvisioning(f),
 	}, nil
 }
 
@@ -67,7 +67,7 @@ func (f *format) geometry(found *findings, readOnly bool) block.Geometry {
 	g := block.Geometry{
 		BlockSize: f.blockSize, ReadOnly: readOnly,
 		Trim: !readOnly && f.unmapBlocks > 0, WriteZeroes: !readOnly,
-		PIType: f.piType, MaxSegments: maxSegments,
+		PIType: f.piType, MaxSegments: maxSegments, Extents: true, FastZero: !readOnly,
 
 		PhysicalBlockSize:  f.blockSize << found.capacity.PhysicalExponent,
 		OptimalGranularity: size * int64(limits.OptimalGranularity),

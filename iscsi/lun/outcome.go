@@ -15,13 +15,15 @@ func (q *queue) succeeded(c *command) {
 	case block.OpRead:
 		q.stats.PIBlocksVerified += uint64(c.PI.Verified)
 		q.stats.PIBlocksUnchecked += uint64(c.PI.Escaped)
+	case block.OpExtents:
+		d.takeExtents(c)
 	case block.OpFlush:
 		d.cache.synced(c.covers)
 	default:
 		d.cache.wrote(c.fua)
 	}
-	if c.same {
-		d.writeSame.succeeded(c)
+	if c.same != nil {
+		c.same.succeeded(c)
 	}
 	q.throttle.passed()
 	if c.rest > 0 {
@@ -42,8 +44,8 @@ func (q *queue) refused(c *command) {
 			if c.Write {
 				d.health.lostWrite()
 			}
-			if c.same {
-				d.writeSame.lost(c, d.format.piType != pi.None)
+			if c.same != nil {
+				c.same.lost(c, d.format.piType != pi.None && c.same == &d.writeSame.writing)
 			}
 			q.keepForNextLink(c)
 		} else {
@@ -62,7 +64,7 @@ func (q *queue) refused(c *command) {
 	case bad != nil && c.op == block.OpRead && c.refusal == nil && d.format.piType != pi.None:
 		d.format.reread(c, bad)
 		q.again.Push(c)
-	case bad != nil && !c.same:
+	case bad != nil && c.same == nil:
 		q.failed(c, bad)
 	case c.op == block.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache:
 		q.succeeded(c) // it claims no cache, and knows no flush
@@ -87,9 +89,13 @@ func (q *queue) retryOrFail(c *command) {
 	switch pause, again := c.next(c.Err); {
 	case again:
 		q.retry(c, pause)
-	case c.same && writeSameFailed(c.Err):
-		q.disk.writeSame.givenUp.Store(true)
+	case c.same != nil && writeSameFailed(c.Err):
+		c.same.givenUp.Store(true)
 		q.again.Push(c)
+	case c.op == block.OpExtents && unsupported(c.Err):
+		q.disk.noExtents.Store(true)
+		allData(c.job.req)
+		q.retire(c, nil)
 	case c.isHint(c.Err):
 		q.retire(c, nil)
 	default:

@@ -7,7 +7,6 @@ import (
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-	"github.com/iserctl/iserctl/pi"
 )
 
 // The most bytes that one command discards or zeroes, whatever the target
@@ -18,12 +17,13 @@ const maxUnmap, maxWriteSame = 1 << 30, 32 << 20
 type provisioning struct {
 	unmapBlocks int // in one UNMAP; 0 if there is none
 	sameBlocks  int // in one WRITE SAME
-	// sameUnmaps says that WRITE SAME may free the blocks that it zeroes. With PI
-	// it may not, because a freed block has no protection.
-	sameUnmaps bool
+
+	thin          bool // blocks can be unmapped
+	holesAreZeros bool // an unmapped block reads as zeros
+	sameUnmaps    bool // WRITE SAME may free the blocks that it zeroes
 }
 
-func newProvisioning(f *findings, piType pi.Type) provisioning {
+func newProvisioning(f *findings) provisioning {
 	size, limits := f.capacity.BlockSize, f.limits
 	// Without a stated limit, stay within what the 10-byte command can say.
 	p := provisioning{sameBlocks: int(min(cmp.Or(limits.MaxWriteSame, math.MaxUint16), uint64(maxWriteSame/size)))}
@@ -33,7 +33,9 @@ func newProvisioning(f *findings, piType pi.Type) provisioning {
 	if !f.capacity.Unmaps {
 		return p
 	}
-	p.sameUnmaps = piType == pi.None && f.capacity.ReadsZeros && f.thin.WriteSame16
+	// The LUN says it in two places, unless it lacks the page.
+	p.thin, p.holesAreZeros = true, f.capacity.ReadsZeros && (f.thin.ReadsZeros || f.thin == scsi.Provisioning{})
+	p.sameUnmaps = p.holesAreZeros && f.thin.WriteSame16
 	if limits.MaxUnmapRanges > 0 {
 		p.unmapBlocks = int(min(limits.MaxUnmap, uint32(maxUnmap/size)))
 		if unit := int(limits.UnmapGranularity); unit > 0 && unit <= p.unmapBlocks {

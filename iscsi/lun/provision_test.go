@@ -43,12 +43,12 @@ func TestDiscardStaysWithinTheTargetsLimits(t *testing.T) {
 	must(t, <-d.start(block.Request{Op: block.OpTrim, Size: 512}))
 }
 
-func TestWriteSameFreesBlocksOnlyWhereThatLosesNothing(t *testing.T) {
+func TestWriteSameFreesBlocksWhereHolesAreAllowed(t *testing.T) {
 	for _, tc := range []struct {
 		typ          pi.Type
 		thin, noHole bool
 		flags        byte
-	}{{pi.None, true, false, 0x08}, {pi.None, true, true, 0}, {pi.None, false, false, 0}, {pi.Type1, true, false, 0}} {
+	}{{pi.None, true, false, 0x08}, {pi.None, true, true, 0}, {pi.None, false, false, 0}, {pi.Type1, true, false, 0x08}, {pi.Type3, true, true, 0}} {
 		dev := newDevice()
 		dev.piType, dev.thin = tc.typ, tc.thin
 		must(t, <-open(t, dev).start(block.Request{Op: block.OpWriteZeroes, NoHole: tc.noHole, Size: 65536 * 512}))

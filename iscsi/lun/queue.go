@@ -89,7 +89,7 @@ func (q *queue) submit(r *block.Request, last bool) {
 	j.rewind(q.disk.cache.losses.Load())
 	q.stats.InFlight++
 	q.unkicked.Store(true)
-	if err != nil {
+	if err != nil || q.disk.withoutCommand(j) {
 		q.finish(j)
 		return
 	}
@@ -106,6 +106,8 @@ func (q *queue) pump() {
 			return
 		case q.failure != nil:
 			q.retire(c, q.failure)
+		case q.disk.isSlowZero(c):
+			q.retire(c, block.ErrSlowZero)
 		case q.send(c) != nil:
 			q.session = nil // it has ended, and the supervisor will see that
 			q.again.Push(c)
@@ -126,7 +128,7 @@ func (q *queue) hasRoom() bool {
 	case q.again.Len() > 0:
 		return !(*q.again.At(0)).Write
 	}
-	return q.waiting.Len() > 0 && (*q.waiting.At(0)).op == block.OpRead && (*q.waiting.At(0)).err == nil
+	return q.waiting.Len() > 0 && onlyLooks((*q.waiting.At(0)).op) && (*q.waiting.At(0)).err == nil
 }
 
 // next returns the command that is first in line, or nil.
@@ -238,6 +240,7 @@ func (q *queue) settle(j *job) {
 
 func (q *queue) finish(j *job) {
 	switch r := j.req; {
+	case errors.Is(j.err, block.ErrSlowZero):
 	case j.err != nil:
 		q.stats.Errors++
 	case r.Op == block.OpRead:

@@ -285,6 +285,7 @@ func TestGeometryHasTheLUNsLimitsInBytes(t *testing.T) {
 		Size: 32 << 20, BlockSize: 512, Trim: true, WriteZeroes: true, PIType: pi.Type3, MaxSegments: 16384,
 		PhysicalBlockSize: 4096, OptimalGranularity: 16 * 512, OptimalTransfer: 96 * 512,
 		MaxTransfer: 128 * 512, MaxTrim: 256 * 512, TrimGranularity: 32 * 512, TrimAlignment: 7 * 512,
+		Extents: true, FastZero: true,
 	}
 	if got := open(t, dev).Geometry(); got != want {
 		t.Errorf("Geometry() = %+v", got)

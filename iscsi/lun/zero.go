@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
@@ -12,9 +13,13 @@ import (
 // zeros is the data of every command that zeroes. Nothing writes to it.
 var zeros [maxData]byte
 
-// sameRecord is how the target has coped with WRITE SAME.
+// sameRecords has a record for WRITE SAME without the UNMAP bit, and one for with it.
+// They are two commands to a target: LIO's file store with PI can do only the second.
+type sameRecords struct{ writing, unmapping sameRecord }
+
+// sameRecord is how the target has coped with a kind of WRITE SAME.
 type sameRecord struct {
-	givenUp atomic.Bool  // plain writes take its place from now on
+	givenUp atomic.Bool  // it is not sent any more
 	longest atomic.Int64 // the most blocks of one that succeeded
 }
 
@@ -26,10 +31,10 @@ func (r *sameRecord) succeeded(c *command) {
 
 // lost takes in a WRITE SAME that was in flight when its link ended. A target that
 // expects other data for the command breaks the connection each time, and says nothing.
-// That is known of LUNs with PI, where it gets a second try only if one as long has worked.
-// Others always give it one, since plain writes would fill the holes of a thin LUN.
-func (r *sameRecord) lost(c *command, hasPI bool) {
-	if c.linkLosses > 0 || hasPI && int64(c.blocks) > r.longest.Load() {
+// Where that is known to happen, the command is suspect, and gets a second try only if
+// one as long has worked. Others always get one, since plain writes would fill holes.
+func (r *sameRecord) lost(c *command, suspect bool) {
+	if c.linkLosses > 0 || suspect && int64(c.blocks) > r.longest.Load() {
 		r.givenUp.Store(true)
 	}
 }
@@ -41,37 +46,60 @@ func writeSameFailed(err error) bool {
 	return ok && sense.Key != scsi.KeyDataProtect
 }
 
+// zeroesByUnmapping reports whether r is left to WRITE SAME with the UNMAP bit. Unlike
+// the UNMAP command, which a target may ignore, that has to leave zeros.
+func (d *Disk) zeroesByUnmapping(r *block.Request) bool {
+	return d.format.sameUnmaps && !r.NoHole && !d.writeSame.unmapping.givenUp.Load()
+}
+
 // zero makes c zero up to n blocks.
-//
-// As in Linux, a WRITE SAME has no tuple, and the target makes those of its blocks.
-// With WRPROTECT set, LIO would fetch as many blocks as the command names.
 func (d *Disk) zero(c *command, n int) {
 	f := &d.format
-	// Only WRITE SAME(32) could give type 2 its reference tags, and hardly a target has that.
-	if c.same = f.piType != pi.Type2 && !d.writeSame.givenUp.Load(); !c.same {
+	unmap := d.zeroesByUnmapping(c.job.req)
+	if c.same = &d.writeSame.writing; unmap {
+		c.same = &d.writeSame.unmapping
+	}
+	// Hardly a target has WRITE SAME(32), so type 2 tries it only for the sake of a hole.
+	if c.same.givenUp.Load() || f.piType == pi.Type2 && !unmap {
 		f.writeZeros(c, min(n, f.maxBlocks))
 		return
 	}
 	c.blocks = min(n, f.sameBlocks)
-	same := scsi.WriteSame{Unmap: f.sameUnmaps && !c.job.req.NoHole, LBA: c.lba, Blocks: uint32(c.blocks)}
-	c.CDB, c.Transfer = same.CDB16(), iscsi.Transfer{Write: true, Data: zeros[:f.blockSize]}
-	if cdb, fits := same.CDB10(); f.only10 && fits {
-		c.CDB = cdb
+	f.writeSame(&c.Task, scsi.WriteSame{Unmap: unmap, LBA: c.lba, Blocks: uint32(c.blocks)})
+}
+
+// writeSame fills t with a WRITE SAME of zeros.
+//
+// As in Linux it has no tuple, and the target makes those of its blocks. With WRPROTECT
+// set, LIO would fetch as many blocks as the command names. Only type 2, which LIO
+// lacks, gets one, since a target cannot know its reference tags.
+func (f *format) writeSame(t *iscsi.Task, same scsi.WriteSame) {
+	t.CDB, t.Transfer = same.CDB16(), iscsi.Transfer{Write: true, Data: zeros[:f.blockSize]}
+	if f.piType == pi.Type2 {
+		same.Protect, t.Signature = scsi.ProtectAll, pi.Signature{Params: f.params(same.LBA), Wire: true}
+		t.CDB = scsi.WriteSame32{WriteSame: same, RefTag: t.Signature.RefTag}.CDB()
+	} else if cdb, fits := same.CDB10(); f.only10 && fits {
+		t.CDB = cdb
 	}
 }
 
 // resume returns a command that is to go out again, as plain writes if it is a
 // WRITE SAME and those have been given up since it was cut.
 func (d *Disk) resume(c *command) *command {
-	if c.same && d.writeSame.givenUp.Load() {
+	if c.same != nil && c.same.givenUp.Load() {
 		d.format.writeZeros(c, c.blocks)
 	}
 	return c
 }
 
+// isSlowZero reports whether c would write zeros for a request that wants them fast or not at all.
+func (d *Disk) isSlowZero(c *command) bool {
+	return c.op == block.OpWriteZeroes && c.job.req.FastZero && c.same != &d.writeSame.unmapping
+}
+
 // writeZeros makes c the first of the plain writes that zero n blocks.
 func (f *format) writeZeros(c *command, n int) {
-	c.same, c.retrier, c.linkLosses = false, retrier{}, 0
+	c.same, c.retrier, c.linkLosses = nil, retrier{}, 0
 	c.blocks = min(n, f.maxBlocks)
 	c.rest = n - c.blocks
 	f.rw(&c.Task, scsi.RW{Write: true, LBA: c.lba, Blocks: uint32(c.blocks)}, zeros[:c.blocks*f.blockSize], scsi.ProtectAll)

@@ -26,7 +26,7 @@ func FuzzParsers(f *testing.F) {
 			fmt.Sprint(ParseProvisioning(b)) + fmt.Sprint(ParseCapacity10(b)) + fmt.Sprint(ParseLUNs(b)) +
 			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseSense(b)) +
 			fmt.Sprint(ParseKeys(b)) + fmt.Sprint(ParseReservation(b)) + fmt.Sprint(ParsePortGroups(b)) +
-			fmt.Sprint(ParseReservationType(string(b)))
+			fmt.Sprint(ParseReservationType(string(b))) + fmt.Sprint(ParseLBAStatus(nil, b))
 		if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 			t.Errorf("not printable: %q", text)
 		}
@@ -41,6 +41,12 @@ func FuzzParsers(f *testing.F) {
 			}
 		}
 		c := NewCDB(b, nil)
+		if w, ok := c.WriteSame32(); ok {
+			c := w.CDB()
+			if again, ok := c.WriteSame32(); !ok || again != w {
+				t.Errorf("%+v came back as %+v", w, again)
+			}
+		}
 		if rw, ok := c.RW(); ok {
 			c = rw.CDB32()
 			if again, ok := c.RW(); !ok || again != rw {

@@ -90,3 +90,33 @@ func (c *CDB) WriteSame() (w WriteSame, ok bool) {
 	w.Unmap, w.Protect = c.b[1]&unmapBit != 0, Protect(c.b[1]>>5)
 	return w, true
 }
+
+// WriteSame32 is a WRITE SAME(32), which only a LUN of PI type 2 takes. The tags
+// are those of the first block, as in RW.
+type WriteSame32 struct {
+	WriteSame
+	RefTag          uint32
+	AppTag, AppMask uint16
+}
+
+const actionWriteSame32 = 0x000d
+
+// CDB builds the command.
+func (w WriteSame32) CDB() CDB {
+	c := RW{Protect: w.Protect, LBA: w.LBA, Blocks: w.Blocks, RefTag: w.RefTag, AppTag: w.AppTag, AppMask: w.AppMask}.CDB32()
+	if c.b[9] = actionWriteSame32; w.Unmap {
+		c.b[10] |= unmapBit
+	}
+	return c
+}
+
+// WriteSame32 parses a WRITE SAME(32), like WriteSame.
+func (c *CDB) WriteSame32() (w WriteSame32, ok bool) {
+	if c.Opcode() != OpVariableLength || be.Uint16(c.b[8:]) != actionWriteSame32 {
+		return WriteSame32{}, false
+	}
+	read := *c // whose fields lie in the same places
+	read.b[9] = actionRead32
+	rw, ok := read.RW()
+	return WriteSame32{WriteSame{ok && c.b[10]&unmapBit != 0, rw.Protect, rw.LBA, rw.Blocks}, rw.RefTag, rw.AppTag, rw.AppMask}, ok
+}

@@ -60,6 +60,17 @@ func TestWriteSameIsWhatSg3UtilsSends(t *testing.T) {
 	}
 }
 
+func TestWriteSame32IsWhatSg3UtilsSends(t *testing.T) {
+	w := WriteSame32{WriteSame: WriteSame{Unmap: true, Protect: ProtectAll, LBA: 0x0102030405060708, Blocks: 0x090a0b0c}}
+	sent := sgSends(t, "sg_write_same", strings.Fields("--xferlen=520 --32 --unmap --wrprotect=1 --lba=0x0102030405060708 --num=0x090a0b0c")...)
+	mustMention(t, sent, spelled(w.CDB()))
+	w.RefTag, w.AppTag, w.AppMask = 0x11223344, 0x5566, 0x7788
+	c := w.CDB()
+	if got, ok := c.WriteSame32(); !ok || got != w || !bytes.Equal(c.Bytes()[20:28], unhex("11223344 5566 7788")) {
+		t.Errorf("% x parses as %+v, %v", c.Bytes(), got, ok)
+	}
+}
+
 func TestWriteSame10NeverTruncates(t *testing.T) {
 	// A count cut to 0 would mean the rest of the LUN.
 	for _, w := range []WriteSame{{Blocks: 1 << 16}, {LBA: 1 << 32, Blocks: 1}, {LBA: math.MaxUint32, Blocks: 2}} {

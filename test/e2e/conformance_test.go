@@ -13,7 +13,7 @@ import (
 
 // claimedSuites are the suites of iscsi-test-cu for what docs/target-protocol.md lists as supported.
 var claimedSuites = strings.Fields(`Inquiry Mandatory ModeSense6 TestUnitReady StartStopUnit ReportSupportedOpcodes
-	Read6 Read10 Read12 Read16 ReadCapacity10 ReadCapacity16 Write10 Write12 Write16 Unmap WriteSame10 WriteSame16
+	Read6 Read10 Read12 Read16 ReadCapacity10 ReadCapacity16 Write10 Write12 Write16 GetLBAStatus Unmap WriteSame10 WriteSame16
 	PrinReadKeys PrinServiceactionRange PrinReportCapabilities ProutRegister ProutReserve ProutClear ProutPreempt
 	iSCSIcmdsn iSCSIdatasn iSCSIResiduals iSCSITMF MultipathIO`)
 

@@ -136,7 +136,7 @@ func (c *Command) abort() {
 	// Linux reads a residual as data bytes, and turns one that counts tuples too
 	// into an error that hides the sense data.
 	rw, _ := c.CDB.RW()
-	same, _ := c.CDB.WriteSame()
+	same, _ := sameOf(&c.CDB)
 	if rw.Protect == scsi.ProtectNone && same.Protect == scsi.ProtectNone && c.Dir != Out {
 		c.residual = int64(c.Expected)
 	}

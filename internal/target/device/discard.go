@@ -57,17 +57,29 @@ func runUnmap(c *Command, wait bool) bool {
 	return c.finishIO(err, scsi.CodeWriteError)
 }
 
+// sameOf parses a WRITE SAME of any length.
+func sameOf(cdb *scsi.CDB) (w scsi.WriteSame32, long bool) {
+	if w, long = cdb.WriteSame32(); !long {
+		w.WriteSame, _ = cdb.WriteSame()
+	}
+	return w, long
+}
+
 func writeSame(c *Command, cdb []byte) {
 	const unsupported = 0x17 // ANCHOR, two obsolete bits and NDOB
-	w, _ := c.CDB.WriteSame()
+	w, long := sameOf(&c.CDB)
+	flags := cdb[1]
+	if long {
+		flags = cdb[10]
+	}
 	checks, known := w.Protect.Checks()
 	piType, blockSize, protected := c.unit.PIType(), c.unit.BlockSize(), w.Protect != scsi.ProtectNone
-	c.rw = scsi.RW{Write: true, Protect: w.Protect, LBA: w.LBA, Blocks: w.Blocks}
-	sig := signature(&c.rw, false, piType, blockSize, checks)
+	c.rw = scsi.RW{Write: true, Protect: w.Protect, LBA: w.LBA, Blocks: w.Blocks, RefTag: w.RefTag, AppTag: w.AppTag, AppMask: w.AppMask}
+	sig := signature(&c.rw, long, piType, blockSize, checks)
 	switch {
-	case protected && piType == pi.Type2: // that takes WRITE SAME(32)
+	case long && piType != pi.Type2, !long && piType == pi.Type2 && protected: // as for a WRITE
 		c.refuse(scsi.CodeInvalidOpcode)
-	case !known, protected && piType == pi.None, cdb[1]&unsupported != 0:
+	case !known, protected && piType == pi.None, flags&unsupported != 0:
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 	case !c.unit.Holds(w.LBA, uint64(w.Blocks)):
 		c.refuse(scsi.CodeLBAOutOfRange)
@@ -87,7 +99,7 @@ func runWriteSame(c *Command, wait bool) bool {
 	if !wait {
 		return false
 	}
-	w, _ := c.CDB.WriteSame()
+	w, _ := sameOf(&c.CDB)
 	err := c.unit.WriteSame(w.LBA, uint64(w.Blocks), c.Data[:c.DataLen], c.Tuples[:c.TuplesLen], w.Unmap)
 	return c.finishIO(err, scsi.CodeWriteError)
 }

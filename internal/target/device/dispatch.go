@@ -51,7 +51,7 @@ var handlers = [256]handler{
 	scsi.OpWrite10:        {prepare: readWrite, need: needsRead},
 	scsi.OpWrite12:        {prepare: readWrite, need: needsRead},
 	scsi.OpWrite16:        {prepare: readWrite, need: needsRead},
-	scsi.OpVariableLength: {prepare: readWrite, need: needsRead},
+	scsi.OpVariableLength: {prepare: variableLength, need: needsRead},
 }
 
 func dispatch(c *Command) {
@@ -74,6 +74,14 @@ func dispatch(c *Command) {
 	case c.permit(h.need):
 		c.residual = int64(c.Expected)
 		h.prepare(c, cdb)
+	}
+}
+
+func variableLength(c *Command, cdb []byte) {
+	if _, same := c.CDB.WriteSame32(); !same {
+		readWrite(c, cdb)
+	} else if c.permit(needsWrite) {
+		writeSame(c, cdb)
 	}
 }
 

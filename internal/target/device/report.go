@@ -43,12 +43,18 @@ func readCapacity10(c *Command, _ []byte) {
 }
 
 func serviceActionIn16(c *Command, cdb []byte) {
-	const actionReadCapacity16 = 0x10
-	if cdb[1]&0x1f != actionReadCapacity16 {
-		// As from LIO: initiators that probe know this code as "not supported".
+	const actionReadCapacity16, actionGetLBAStatus = 0x10, 0x12
+	switch cdb[1] & 0x1f {
+	case actionReadCapacity16:
+		readCapacity16(c, cdb)
+	case actionGetLBAStatus:
+		getLBAStatus(c, cdb)
+	default: // as from LIO: initiators that probe know this code as "not supported"
 		c.refuse(scsi.CodeInvalidOpcode)
-		return
 	}
+}
+
+func readCapacity16(c *Command, cdb []byte) {
 	b := make([]byte, scsi.Capacity16Len)
 	be.PutUint64(b, c.unit.Blocks()-1)
 	be.PutUint32(b[8:], uint32(c.unit.BlockSize()))

@@ -113,7 +113,7 @@ func TestUnsupportedRequestsAreIllegal(t *testing.T) {
 	for c, want := range map[string]scsi.Code{
 		"04":                   scsi.CodeInvalidOpcode, // FORMAT UNIT
 		"ff":                   scsi.CodeInvalidOpcode,
-		"9e 12":                scsi.CodeInvalidOpcode,     // GET LBA STATUS
+		"9e 13":                scsi.CodeInvalidOpcode,     // GET LBA STATUS
 		"00 00 00 00 00 04":    scsi.CodeInvalidFieldInCDB, // NACA
 		"12 00 80 00ff":        scsi.CodeInvalidFieldInCDB, // a page without EVPD
 		"12 02 00 00ff":        scsi.CodeInvalidFieldInCDB,

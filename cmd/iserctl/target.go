@@ -42,6 +42,8 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 	blockSize := flags.Int("block-size", store.DefaultBlockSize, "bytes in a block of a new LUN: `512|4096`")
 	piType := flags.Uint8("pi-type", uint8(store.DefaultPIType), "protection type of a new LUN, or 0 for none: `0|1|2|3`")
 	flags.BoolVar(&opts.Format.ReadOnly, "read-only", false, "write-protect every LUN")
+	flags.BoolVar(&opts.Format.Protect, "protect", false, "make the missing tuples of every LUN, in the background")
+	flags.StringVar(&opts.Format.StateDir, "state-dir", "", "keep the side files of block devices in `DIR`")
 	flags.StringVar(&opts.Listen, "listen", targetcmd.DefaultListen, "listen for iSER at `ADDR`; port 0 picks a free port")
 	flags.StringVar(&opts.TCPListen, "tcp-listen", "", "also listen for plain iSCSI at `ADDR`")
 	flags.StringVar(&opts.Name, "name", targetcmd.DefaultName, "the target's `IQN`")
@@ -68,7 +70,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		if flags.Changed("pi-type") {
 			opts.Format.PIType = new(pi.Type(*piType))
 		}
-		logf, flushLog, err := logging.Stderr(log.LogFormat)
+		logger, flushLog, err := logging.Stderr(log.LogFormat)
 		if err != nil {
 			return err
 		}
@@ -86,7 +88,7 @@ SIGINT or SIGTERM. To grow a LUN, enlarge its FILE and send SIGHUP.`,
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
 		opts.Grow = hangups
-		return targetcmd.Run(ctx, opts, logf, printURLs)
+		return targetcmd.Run(ctx, opts, logger, printURLs)
 	}
 	return cmd
 }

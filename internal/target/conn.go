@@ -77,22 +77,22 @@ func (t *Target) serve(from caller) {
 	var err error
 	if c.arena, err = mem.NewArena(arenaSize); err != nil {
 		from.Reject()
-		c.logf(connections, "refused: %v", err)
+		c.logf(connections, Log.Errorf, "refused: %v", err)
 		return
 	}
 	defer func() {
 		if err := c.arena.Close(); err != nil {
-			c.logf(connections, "%v", err)
+			c.logf(connections, Log.Errorf, "%v", err)
 		}
 	}()
 	if c.link, err = from.open(c); err != nil {
-		c.logf(connections, "refused: %v", err)
+		c.logf(connections, Log.Errorf, "refused: %v", err)
 		return
 	}
 	defer context.AfterFunc(t.ctx, func() { c.link.Close(errShutdown) })()
 
 	if err := c.login(); err != nil {
-		c.logf(connections, "login failed: %v", err)
+		c.logf(connections, Log.Warnf, "login failed: %v", err)
 	}
 	c.awaitEnd()
 	s := c.session.Load()
@@ -102,9 +102,11 @@ func (t *Target) serve(from caller) {
 	switch loggedOut := s.Close(); {
 	case c.discovery: // many initiators just hang up
 	case loggedOut:
-		c.logf(connections, "%q logged out", c.initiator)
+		c.logf(connections, Log.Infof, "%q logged out", c.initiator)
+	case errors.Is(c.cause, errShutdown), errors.Is(c.cause, errReplaced):
+		c.logf(connections, Log.Infof, "%q lost its connection: %v", c.initiator, c.cause)
 	default:
-		c.logf(connections, "%q lost its connection: %v", c.initiator, c.cause)
+		c.logf(connections, Log.Warnf, "%q lost its connection: %v", c.initiator, c.cause)
 	}
 	t.ports.release(c.claim)
 }
@@ -140,8 +142,8 @@ func portalOf(local net.Addr) string {
 	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port()).String()
 }
 
-func (c *conn) logf(t topic, format string, args ...any) {
-	c.log.printf(t, "%v: "+format, append([]any{c.peer}, args...)...)
+func (c *conn) logf(t topic, at level, format string, args ...any) {
+	c.log.printf(t, at, "%v: "+format, append([]any{c.peer}, args...)...)
 }
 
 // login runs the login phase. After an error the link is closing.
@@ -188,7 +190,7 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 		Params: p, TargetName: c.name, Portal: c.portal,
 		Window: c.link.transport().Window, Link: c.link, Units: c.units, Arena: c.arena,
 		LoggedOut: sync.OnceFunc(func() { close(c.loggedOut) }),
-		Logf:      func(format string, args ...any) { c.logf(commands, format, args...) },
+		Errorf:    func(format string, args ...any) { c.logf(commands, Log.Errorf, format, args...) },
 	}
 	how := ""
 	if p.Discovery {
@@ -200,7 +202,7 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 		how += fmt.Sprintf(" as the CHAP user %q", p.User)
 	}
 	c.session.Store(session.New(cfg))
-	c.logf(connections, "%q logged in%s", c.initiator, how)
+	c.logf(connections, Log.Infof, "%q logged in%s", c.initiator, how)
 	return c.claim.tsih
 }
 

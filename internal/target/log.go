@@ -26,42 +26,70 @@ const (
 	logInterval = 200 * time.Millisecond
 )
 
-// logger passes lines to a function that may be slow, and never waits for it.
+// Log takes lines at three levels. An error is a fault of data, of files or of the
+// target itself, and a warning is about a peer or needs the operator's eye.
+type Log interface {
+	Infof(format string, args ...any)
+	Warnf(format string, args ...any)
+	Errorf(format string, args ...any)
+}
+
+// level is one of the methods of Log.
+type level func(Log, string, ...any)
+
+// flatLog is a Log without levels. It may be nil.
+type flatLog func(format string, args ...any)
+
+func (f flatLog) Warnf(format string, args ...any)  { f.Infof(format, args...) }
+func (f flatLog) Errorf(format string, args ...any) { f.Infof(format, args...) }
+func (f flatLog) Infof(format string, args ...any) {
+	if f != nil {
+		f(format, args...)
+	}
+}
+
+func (cfg *Config) log() Log {
+	if cfg.Log == nil {
+		return flatLog(cfg.Logf)
+	}
+	return cfg.Log
+}
+
+// logger passes lines to a Log that may be slow, and never waits for it.
 type logger struct {
-	logf   func(format string, args ...any) // may be nil
-	lines  *lossy.Queue[string]
+	out    Log
+	lines  *lossy.Queue[line]
 	limits [numTopics]*rate.Limiter
 }
 
-func newLogger(logf func(format string, args ...any)) *logger {
-	l := &logger{logf: logf}
+type line struct {
+	at   level
+	text string
+}
+
+func newLogger(out Log) *logger {
+	l := &logger{out: out}
 	for t := range l.limits {
 		l.limits[t] = rate.NewLimiter(rate.Every(logInterval), logBurst)
 	}
-	l.lines = lossy.Start(int(numTopics)*logBurst, func(line string, gap uint64) {
+	l.lines = lossy.Start(int(numTopics)*logBurst, func(next line, gap uint64) {
 		l.reportGap(gap)
-		l.write(line)
+		next.at(out, "%s", printable.Line(next.text))
 	})
 	return l
 }
 
-func (l *logger) printf(t topic, format string, args ...any) {
+func (l *logger) printf(t topic, at level, format string, args ...any) {
 	if l.limits[t].Allow() {
-		l.lines.Put(fmt.Sprintf(format, args...))
+		l.lines.Put(line{at, fmt.Sprintf(format, args...)})
 	} else {
 		l.lines.Drop()
 	}
 }
 
-func (l *logger) write(line string) {
-	if l.logf != nil {
-		l.logf("%s", printable.Line(line))
-	}
-}
-
 func (l *logger) reportGap(n uint64) {
 	if n > 0 {
-		l.write(fmt.Sprintf("%d events came too fast to be logged", n))
+		l.out.Warnf("%d events came too fast to be logged", n)
 	}
 }
 

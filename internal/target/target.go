@@ -55,8 +55,10 @@ type Config struct {
 	TCPListen string
 	// CHAP, if it has users, admits only them, on both transports and for discovery.
 	CHAP chap.File
-	// Logf, if set, gets one printable line for each event, from one goroutine.
+	// Log, if set, gets one printable line for each event, from one goroutine.
 	// It may block: I/O does not wait for it.
+	Log Log
+	// Logf stands in for a Log that is not set, and gets the lines of all levels.
 	Logf func(format string, args ...any)
 }
 
@@ -138,7 +140,7 @@ func (t *Target) start(cfg Config) (err error) {
 		}
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
-	t.ctx, t.log, t.places = ctx, newLogger(cfg.Logf), make(chan struct{}, t.maxConnections)
+	t.ctx, t.log, t.places = ctx, newLogger(cfg.log()), make(chan struct{}, t.maxConnections)
 	t.close = sync.OnceValue(func() error {
 		cancel(errShutdown)
 		err := t.listener.Close()
@@ -177,7 +179,7 @@ func (t *Target) accept(next func() (caller, error)) {
 			return
 		}
 		if err != nil {
-			t.log.printf(connections, "accept a connection: %v", err)
+			t.log.printf(connections, Log.Errorf, "accept a connection: %v", err)
 			select {
 			case <-t.ctx.Done():
 				return
@@ -192,7 +194,7 @@ func (t *Target) accept(next func() (caller, error)) {
 				<-t.places
 			})
 		default:
-			t.log.printf(connections, "%v: refused: %d connections are open already", from.RemoteAddr(), t.maxConnections)
+			t.log.printf(connections, Log.Warnf, "%v: refused: %d connections are open already", from.RemoteAddr(), t.maxConnections)
 			from.Reject()
 		}
 	}

@@ -163,14 +163,14 @@ func TestPeerTextIsQuotedInTheLog(t *testing.T) {
 func TestTheLogIsRateLimitedByTopic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var lines []string
-		l := newLogger(func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) })
+		l := newLogger(flatLog(func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }))
 		for range logBurst + 5 {
-			l.printf(commands, "storm")
+			l.printf(commands, Log.Infof, "storm")
 		}
-		l.printf(connections, "login")
+		l.printf(connections, Log.Infof, "login")
 		time.Sleep(logInterval)
-		l.printf(commands, "later")
-		l.printf(commands, "too soon")
+		l.printf(commands, Log.Infof, "later")
+		l.printf(commands, Log.Infof, "too soon")
 		l.close()
 		equal(t, "lines after the burst", strings.Join(lines[logBurst:], "|"),
 			"5 events came too fast to be logged|login|later|1 events came too fast to be logged")
@@ -180,10 +180,10 @@ func TestTheLogIsRateLimitedByTopic(t *testing.T) {
 func TestAStuckLogBlocksNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gate, lines := make(chan struct{}), 0
-		l := newLogger(func(string, ...any) { <-gate; lines++ })
+		l := newLogger(flatLog(func(string, ...any) { <-gate; lines++ }))
 		const events = 10 * logBurst
 		for range events {
-			l.printf(commands, "event")
+			l.printf(commands, Log.Infof, "event")
 			time.Sleep(logInterval)
 		}
 		close(gate)

@@ -59,18 +59,18 @@ func (f *jsonFormatter) Format(e *logrus.Entry) ([]byte, error) {
 
 // Stderr returns the log of a command that has no file for one. It goes to the
 // journal if standard error does. flush follows the last entry.
-func Stderr(format string) (logf func(string, ...any), flush func(), err error) {
+func Stderr(format string) (log *logrus.Logger, flush func(), err error) {
 	if err := checkFormat(format); err != nil {
 		return nil, nil, err
 	}
-	log := New(os.Stderr, format)
+	log = New(os.Stderr, format)
 	if !isJournal(os.Stderr) {
-		return log.Infof, func() {}, nil
+		return log, func() {}, nil
 	}
 	r := startRelay(toJournal(os.Stderr, nil))
 	log.SetOutput(io.Discard)
 	log.AddHook(r)
-	return log.Infof, r.stop, nil
+	return log, r.stop, nil
 }
 
 // Log is a logger with a file.

@@ -97,6 +97,20 @@ func TestFloodIsBoundedAndHidesNoOtherError(t *testing.T) {
 	})
 }
 
+func TestErrorsThatAllDifferTakeBoundedMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startRelay(func(*logrus.Entry) {})
+		defer r.stop()
+		for lba := range 2 * maxFloods {
+			must(t, r.Fire(&logrus.Entry{Level: logrus.ErrorLevel, Message: fmt.Sprint("PI error at ", lba)}))
+			synctest.Wait()
+		}
+		if len(r.floods) > maxFloods {
+			t.Errorf("%d messages are followed", len(r.floods))
+		}
+	})
+}
+
 func TestStalledReaderHoldsUpNothingAndATraceLeavesRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		resume := make(chan struct{})

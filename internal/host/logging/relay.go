@@ -21,6 +21,8 @@ const (
 	// journald drops all of a service's errors, the rare ones too.
 	floodBurst    = 100
 	floodInterval = time.Second
+	// maxFloods bounds the messages that are followed. Those of the target all differ.
+	maxFloods = 1024
 	// lossDelay is how long entries that were left out are counted before that is logged.
 	lossDelay = 5 * time.Second
 	// relayGrace bounds the wait for the reader at the end.
@@ -73,6 +75,9 @@ func (r *relay) admit(e *logrus.Entry) bool {
 		return true
 	}
 	if r.floods[e.Message] == nil {
+		if len(r.floods) == maxFloods {
+			clear(r.floods)
+		}
 		r.floods[e.Message] = rate.NewLimiter(rate.Every(floodInterval), floodBurst)
 	}
 	return r.floods[e.Message].Allow()

@@ -140,7 +140,7 @@ func (s *Session) execute(t *Task) {
 
 func (s *Session) executed(t *Task) {
 	if err := t.Err(); err != nil {
-		s.cfg.Logf("file error on LUN %v: %v", t.LUN, err)
+		s.cfg.Errorf("file error on LUN %v: %v", t.LUN, err)
 	}
 	s.backlog += t.DataLen
 	if t.aborted || t.Dir != device.In || t.Status != scsi.StatusGood {
@@ -223,7 +223,7 @@ func (s *Session) failPI(t *Task, bad pi.Mismatch) {
 	if t.Dir == device.In {
 		op = "read"
 	}
-	s.cfg.Logf("PI error on LUN %v: op=%s lba=%d field=%v expected=%#04x actual=%#04x",
+	s.cfg.Errorf("PI error on LUN %v: op=%s lba=%d field=%v expected=%#04x actual=%#04x",
 		t.LUN, op, t.FailPI(bad), bad.Field, bad.Expected, bad.Actual)
 	s.end(t)
 }

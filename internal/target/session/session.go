@@ -47,8 +47,8 @@ type Config struct {
 	// LoggedOut says that the Logout Response is on its way, and that nothing will
 	// follow it. The Link is then the caller's to close. It must not block.
 	LoggedOut func()
-	// Logf reports commands that failed on the data or the files. It must not block.
-	Logf func(format string, args ...any)
+	// Errorf reports commands that failed on the data or the files. It must not block.
+	Errorf func(format string, args ...any)
 }
 
 // Session is a session in the full feature phase. Any goroutine may call its

@@ -9,6 +9,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/target"
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -49,34 +50,35 @@ func parseLUNs(args []string) (s lunSet, err error) {
 }
 
 // openAll needs a close even if it fails.
-func (s *lunSet) openAll(o store.Options, logf func(string, ...any)) error {
+func (s *lunSet) openAll(o store.Options, log target.Log) error {
 	access := ""
 	if o.ReadOnly {
 		access = ", read-only"
 	}
 	for i, path := range s.paths {
-		o.Logf = func(format string, args ...any) { logf("LUN %d: %s", s.numbers[i], fmt.Sprintf(format, args...)) }
+		o.Logf = func(format string, args ...any) { log.Infof("LUN %d: %s", s.numbers[i], fmt.Sprintf(format, args...)) }
+		o.Warnf = func(format string, args ...any) { log.Warnf("LUN %d: %s", s.numbers[i], fmt.Sprintf(format, args...)) }
 		lun, err := store.Open(path, o)
 		if err != nil {
 			return err
 		}
 		s.open = append(s.open, lun)
-		logf("LUN %d is %s: %v in blocks of %d, PI type %d%s",
+		log.Infof("LUN %d is %s: %v in blocks of %d, PI type %d%s",
 			s.numbers[i], path, sizeOf(lun), lun.BlockSize(), lun.PIType(), access)
 	}
 	return nil
 }
 
 // grow takes up the images' new sizes. A LUN that cannot is served as it was.
-func (s *lunSet) grow(logf func(string, ...any)) {
+func (s *lunSet) grow(log target.Log) {
 	for i, lun := range s.open {
 		switch grew, err := lun.Grow(); {
 		case err != nil:
-			logf("LUN %d stays at %v: %v", s.numbers[i], sizeOf(lun), err)
+			log.Errorf("LUN %d stays at %v: %v", s.numbers[i], sizeOf(lun), err)
 		case grew:
-			logf("LUN %d has grown to %v", s.numbers[i], sizeOf(lun))
+			log.Infof("LUN %d has grown to %v", s.numbers[i], sizeOf(lun))
 		default:
-			logf("LUN %d is still %v", s.numbers[i], sizeOf(lun))
+			log.Infof("LUN %d is still %v", s.numbers[i], sizeOf(lun))
 		}
 	}
 }

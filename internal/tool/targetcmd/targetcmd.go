@@ -36,8 +36,8 @@ type Options struct {
 }
 
 // Run serves until ctx ends. It calls ready with each LUN's URLs once initiators
-// can log in, and logf for each event.
-func Run(ctx context.Context, o Options, logf func(string, ...any), ready func([]connect.URL) error) (err error) {
+// can log in.
+func Run(ctx context.Context, o Options, log target.Log, ready func([]connect.URL) error) (err error) {
 	luns, err := parseLUNs(o.LUNs)
 	if err != nil {
 		return err
@@ -56,28 +56,28 @@ func Run(ctx context.Context, o Options, logf func(string, ...any), ready func([
 	}
 	defer provider.listener.Close()
 	for _, warning := range append(warnings, connect.NameWarnings("target", o.Name)...) {
-		logf("%s", warning)
+		log.Warnf("%s", warning)
 	}
 
 	defer func() { err = errors.Join(err, luns.close()) }()
-	if err := luns.openAll(o.Format, logf); err != nil {
+	if err := luns.openAll(o.Format, log); err != nil {
 		return err
 	}
 	t, err := target.Start(target.Config{
 		Name: o.Name, LUNs: luns.open, Numbers: luns.numbers,
-		Provider: provider, TCPListen: tcpAddr, CHAP: secrets, Logf: logf,
+		Provider: provider, TCPListen: tcpAddr, CHAP: secrets, Log: log,
 	})
 	if err != nil {
 		return explainListen("--tcp-listen", err)
 	}
-	logf("listening on %s", t.Addr())
+	log.Infof("listening on %s", t.Addr())
 	if tcpAddr != "" {
-		logf("listening for plain iSCSI on %s", t.TCPAddr())
+		log.Infof("listening for plain iSCSI on %s", t.TCPAddr())
 	}
 	for err = ready(urls(t, o.Name, luns.numbers)); err == nil && ctx.Err() == nil; {
 		select {
 		case <-o.Grow:
-			luns.grow(logf)
+			luns.grow(log)
 		case <-ctx.Done():
 		}
 	}

@@ -4,7 +4,7 @@ import "github.com/iserctl/iserctl/block"
 
 // check turns h into a Request, without buffer and owner, that a Disk of shape
 // g can run. If there is none, the status says why.
-func (h *header) check(g *block.Geometry) (block.Request, status) {
+func (h *header) check(g *block.Geometry, t terms) (block.Request, status) {
 	var (
 		op        block.Op
 		flags     uint16 = cmdFlagFUA // allowed on every command
@@ -14,6 +14,9 @@ func (h *header) check(g *block.Geometry) (block.Request, status) {
 	switch h.cmd {
 	case cmdRead:
 		op, supported = block.OpRead, h.size <= block.MaxPayload
+		if t.structured {
+			flags |= cmdFlagDF
+		}
 	case cmdWrite:
 		op, supported, pastEnd = block.OpWrite, h.size <= block.MaxPayload, statusNoSpace
 	case cmdFlush:
@@ -22,15 +25,19 @@ func (h *header) check(g *block.Geometry) (block.Request, status) {
 		op, supported = block.OpTrim, g.Trim
 	case cmdWriteZeroes:
 		op, supported, pastEnd = block.OpWriteZeroes, g.WriteZeroes, statusNoSpace
-		flags |= cmdFlagNoHole
+		if flags |= cmdFlagNoHole; g.FastZero {
+			flags |= cmdFlagFastZero
+		}
+	case cmdBlockStatus:
+		op, supported = block.OpExtents, t.allocation
+		flags |= cmdFlagReqOne
 	default:
 		return block.Request{}, statusInvalid
 	}
 
-	changes := op != block.OpRead && op != block.OpFlush
 	size, blockSize := uint64(h.size), uint64(g.BlockSize)
 	switch {
-	case changes && g.ReadOnly:
+	case changes(op) && g.ReadOnly:
 		return block.Request{}, statusReadOnly
 	case !supported, h.flags&^flags != 0:
 		return block.Request{}, statusInvalid
@@ -40,12 +47,18 @@ func (h *header) check(g *block.Geometry) (block.Request, status) {
 		return block.Request{}, pastEnd
 	}
 	return block.Request{
-		Op:     op,
-		FUA:    changes && h.flags&cmdFlagFUA != 0,
-		NoHole: h.flags&cmdFlagNoHole != 0,
-		Off:    int64(h.off),
-		Size:   int64(size),
+		Op:       op,
+		FUA:      changes(op) && h.flags&cmdFlagFUA != 0,
+		NoHole:   h.flags&cmdFlagNoHole != 0,
+		FastZero: h.flags&cmdFlagFastZero != 0,
+		Off:      int64(h.off),
+		Size:     int64(size),
 	}, statusOK
+}
+
+// changes reports whether op changes the disk.
+func changes(op block.Op) bool {
+	return op == block.OpWrite || op == block.OpTrim || op == block.OpWriteZeroes
 }
 
 func (h *header) within(diskSize int64) bool {

@@ -36,6 +36,7 @@ type conn struct {
 	disk        block.Disk
 	kernel      bool
 	largeBuffer bool // as in socketPair
+	terms       terms
 
 	ctx    context.Context // ends, with the reason, when no more requests are taken
 	cancel context.CancelCauseFunc
@@ -86,7 +87,7 @@ func (c *conn) handshake(limit time.Duration) error {
 	defer late.Stop()
 	// No request is pending yet, so a stop need not wait for a blocked write.
 	defer context.AfterFunc(c.ctx, c.sock.Cut)()
-	return negotiate(c.nc, c.disk)
+	return negotiate(c.nc, c.disk, &c.terms)
 }
 
 // transmit serves requests until the connection stops, and then calls stopped.

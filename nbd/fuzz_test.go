@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"io"
+	"slices"
 	"testing"
 )
 
@@ -11,12 +12,13 @@ func FuzzHandshake(f *testing.F) {
 	f.Add(unhex("00000003", optionHex, "00000007 00000008 00000000 0001 0003"))
 	f.Add(unhex("00000001", optionHex, "00000003 00000000", optionHex, "00000001 00000000"))
 	f.Add(unhex("00000003", optionHex, "00000006 00000007 00000001 78 0000", optionHex, "00000002 00000000"))
+	f.Add(slices.Concat(unhex("00000003"), option(8), option(9, queries("", "base:")), option(10, queries("", "x:y", "base:allocation")), option(1)))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var out bytes.Buffer
 		err := negotiate(struct {
 			io.Reader
 			io.Writer
-		}{bytes.NewReader(input), &out}, &nullDisk{})
+		}{bytes.NewReader(input), &out}, &nullDisk{}, new(terms))
 
 		// Whatever came in, what goes out is well framed.
 		rest, ok := bytes.CutPrefix(out.Bytes(), unhex(greetingHex))
@@ -57,13 +59,20 @@ func FuzzRequestStream(f *testing.F) {
 		f.Add(bytes.Join([][]byte{
 			write(0, 512, noise(1, 512)), read(0, 0, 1024), write(0, 3, []byte("odd")), flush(0),
 			request(1, 4, 0, 0, 512), request(2, 6, 0, 0, 512), request(0, 2, 0, 0, 0), flush(0),
-		}, nil), piece)
+		}, nil), piece, false)
+		f.Add(bytes.Join([][]byte{
+			write(0, 512, noise(1, 512)), request(4, 0, 0, 0, 1024), read(0, 1, 512), blockStatus(0, 0, 0, 64<<10),
+			blockStatus(8, 0, 512, 8192), blockStatus(0, 0, 0, 1<<20), request(16, 6, 0, 0, 512),
+		}, nil), piece, true)
 	}
-	f.Fuzz(func(t *testing.T, input []byte, piece uint16) {
+	f.Fuzz(func(t *testing.T, input []byte, piece uint16, structured bool) {
 		input = bytes.Clone(input)
 		want := owed(input)
-		r := newRig(t, sized(64<<10), func(s *Server) { s.OnDrop = nil })
-		c := r.client()
+		g, connect := thin, (*rig).client
+		if g.Size = 64 << 10; structured {
+			connect = (*rig).structured
+		}
+		c := connect(newRig(t, g, func(s *Server) { s.OnDrop = nil }))
 		sent := background(func() error {
 			for rest := input; len(rest) > 0; {
 				n, err := c.Write(rest[:min(len(rest), int(piece)+1)])
@@ -78,10 +87,14 @@ func FuzzRequestStream(f *testing.F) {
 			b := c.take(16)
 			errno, cookie := binary.BigEndian.Uint32(b[4:]), binary.BigEndian.Uint64(b[8:])
 			size, ok := want[cookie]
-			if !ok || !bytes.Equal(b, reply(errno, cookie)) {
+			switch delete(want, cookie); {
+			case ok && structured && bytes.HasPrefix(b, unhex("668e33ef 0001")):
+				if got := len(c.take(int(binary.BigEndian.Uint32(c.take(4))))); b[6] == 0 && b[7] == 1 && got != 8+size {
+					t.Fatalf("a chunk of %d bytes answers a read of %d", got, size)
+				}
+			case !ok || !bytes.Equal(b, reply(errno, cookie)) || structured && size > 0:
 				t.Fatalf("unexpected reply %x", b)
-			}
-			if delete(want, cookie); errno == 0 {
+			case errno == 0:
 				c.take(size)
 			}
 		}

@@ -17,15 +17,19 @@ const (
 	flagFixedNewstyle = 1 << 0
 	flagNoZeroes      = 1 << 1
 
-	optExportName = 1
-	optAbort      = 2
-	optList       = 3
-	optInfo       = 6
-	optGo         = 7
+	optExportName      = 1
+	optAbort           = 2
+	optList            = 3
+	optInfo            = 6
+	optGo              = 7
+	optStructuredReply = 8
+	optListMetaContext = 9
+	optSetMetaContext  = 10
 
 	repAck            = 1
 	repServer         = 2
 	repInfo           = 3
+	repMetaContext    = 4
 	repErrUnsupported = 1<<31 | 1
 	repErrInvalid     = 1<<31 | 3
 	repErrUnknown     = 1<<31 | 6
@@ -38,13 +42,17 @@ const (
 // maxOptionData limits one option. The protocol's longest string is 4096 bytes.
 const maxOptionData = 64 << 10
 
-const onlyExport = "the only export has the empty name"
+const (
+	onlyExport = "the only export has the empty name"
+	badLengths = "the lengths in the option do not add up"
+)
 
 // negotiation is the server's side of one handshake. It reads no byte ahead,
 // because requests may follow the last option at once.
 type negotiation struct {
 	rw       io.ReadWriter
 	disk     block.Disk
+	terms    *terms
 	noZeroes bool
 	option   uint32 // the one being answered
 	out      []byte // its answer so far
@@ -52,8 +60,8 @@ type negotiation struct {
 
 // negotiate returns nil when transmission begins, and errFinished when the
 // client takes its leave.
-func negotiate(rw io.ReadWriter, disk block.Disk) error {
-	n := negotiation{rw: rw, disk: disk}
+func negotiate(rw io.ReadWriter, disk block.Disk, t *terms) error {
+	n := negotiation{rw: rw, disk: disk, terms: t}
 	if err := n.greet(); err != nil {
 		return err
 	}
@@ -99,7 +107,7 @@ func (n *negotiation) next() (ready bool, err error) {
 		if len(data) > 0 {
 			return false, fmt.Errorf("%w: it named an export, but %s", errProtocol, onlyExport)
 		}
-		n.out = appendExport(n.out, n.disk.Geometry())
+		n.out = n.appendExport(n.out, n.disk.Geometry())
 		if !n.noZeroes {
 			n.out = append(n.out, make([]byte, 124)...)
 		}
@@ -113,6 +121,15 @@ func (n *negotiation) next() (ready bool, err error) {
 		}
 		n.reply(repServer, make([]byte, 4)) // a name of length 0
 		n.reply(repAck, nil)
+	case optStructuredReply:
+		if len(data) > 0 {
+			n.reply(repErrInvalid, []byte("STRUCTURED_REPLY takes no data"))
+			break
+		}
+		n.terms.structured = true
+		n.reply(repAck, nil)
+	case optListMetaContext, optSetMetaContext:
+		n.metaContext(data)
 	case optAbort:
 		n.reply(repAck, nil)
 		return false, errFinished
@@ -148,7 +165,7 @@ func (n *negotiation) readOption() ([]byte, error) {
 func (n *negotiation) describe(data []byte) bool {
 	name, ok := exportName(data)
 	if !ok {
-		n.reply(repErrInvalid, []byte("the lengths in the option do not add up"))
+		n.reply(repErrInvalid, []byte(badLengths))
 		return false
 	}
 	if len(name) > 0 {
@@ -156,7 +173,7 @@ func (n *negotiation) describe(data []byte) bool {
 		return false
 	}
 	g := n.disk.Geometry()
-	n.reply(repInfo, appendExport(binary.BigEndian.AppendUint16(nil, infoExport), g))
+	n.reply(repInfo, n.appendExport(binary.BigEndian.AppendUint16(nil, infoExport), g))
 	sizes := binary.BigEndian.AppendUint16(nil, infoBlockSize)
 	for _, size := range []int{g.BlockSize, max(g.BlockSize, 4096), block.MaxPayload} {
 		sizes = binary.BigEndian.AppendUint32(sizes, uint32(size))
@@ -168,21 +185,30 @@ func (n *negotiation) describe(data []byte) bool {
 
 // exportName parses the data of INFO and GO: a name, then a list of 16-bit ids.
 func exportName(data []byte) (name []byte, ok bool) {
-	if len(data) < 6 {
-		return nil, false
+	name, rest, ok := cutString(data)
+	return name, ok && len(rest) >= 2 && len(rest) == 2+2*int(binary.BigEndian.Uint16(rest))
+}
+
+// cutString takes a string and its 32-bit length from the front of data.
+func cutString(data []byte) (text, rest []byte, ok bool) {
+	if len(data) < 4 || binary.BigEndian.Uint32(data) > uint32(len(data)-4) {
+		return nil, nil, false
 	}
-	size, rest := binary.BigEndian.Uint32(data), data[4:]
-	if size > uint32(len(rest)-2) {
-		return nil, false
-	}
-	name, rest = rest[:size], rest[size:]
-	return name, len(rest) == 2+2*int(binary.BigEndian.Uint16(rest))
+	end := 4 + binary.BigEndian.Uint32(data)
+	return data[4:end], data[end:], true
 }
 
 // appendExport offers several connections, since a flush covers the whole Disk.
-func appendExport(b []byte, g block.Geometry) []byte {
+func (n *negotiation) appendExport(b []byte, g block.Geometry) []byte {
+	flags := transmissionFlags(g) | flagCanMultiConn
+	if flags&flagSendWriteZeroes != 0 && g.FastZero {
+		flags |= flagSendFastZero
+	}
+	if n.terms.structured {
+		flags |= flagSendDF
+	}
 	b = binary.BigEndian.AppendUint64(b, uint64(g.Size))
-	return binary.BigEndian.AppendUint16(b, transmissionFlags(g)|flagCanMultiConn)
+	return binary.BigEndian.AppendUint16(b, flags)
 }
 
 func (n *negotiation) reply(kind uint32, data []byte) {

@@ -50,7 +50,9 @@ func TestFlagsAndBlockSizesFollowTheGeometry(t *testing.T) {
 		{block.Geometry{BlockSize: 512}, "010d", "00000200 00001000"},
 		{block.Geometry{BlockSize: 4096, Trim: true}, "012d", "00001000 00001000"},
 		{block.Geometry{BlockSize: 8192, WriteZeroes: true}, "014d", "00002000 00002000"},
-		{block.Geometry{BlockSize: 512, ReadOnly: true, Trim: true, WriteZeroes: true}, "010f", "00000200 00001000"},
+		{block.Geometry{BlockSize: 512, WriteZeroes: true, FastZero: true}, "094d", "00000200 00001000"},
+		{block.Geometry{BlockSize: 512, FastZero: true}, "010d", "00000200 00001000"},
+		{block.Geometry{BlockSize: 512, ReadOnly: true, Trim: true, WriteZeroes: true, FastZero: true}, "010f", "00000200 00001000"},
 	} {
 		c := newRig(t, tc.geometry).greeted()
 		c.send(unhex(optionHex, "00000006 00000006 00000000 0000"))
@@ -87,8 +89,13 @@ func TestAbortIsAcknowledgedAndCloses(t *testing.T) {
 func TestBadOptionIsRefusedAndHagglingGoesOn(t *testing.T) {
 	for _, tc := range []struct{ name, option, data, kind string }{
 		{"TLS", "00000005", "", "80000001"},
-		{"structured replies", "00000008", "", "80000001"},
-		{"meta context", "0000000a", "00000000 00000000", "80000001"},
+		{"structured replies with data", "00000008", "00", "80000003"},
+		{"context before structured replies", "0000000a", "00000000 00000000", "80000003"},
+		{"contexts without a count", "00000009", "00000000", "80000003"},
+		{"too few queries", "00000009", "00000000 ffffffff 00000000", "80000003"},
+		{"too many queries", "00000009", "00000000 00000000 00000000", "80000003"},
+		{"query past the end", "00000009", "00000000 00000001 00000002 78", "80000003"},
+		{"contexts of an unknown name", "00000009", "00000001 78 00000000", "80000006"},
 		{"extended headers", "0000000b", "", "80000001"},
 		{"unknown option", "ffffffff", "c0ffee", "80000001"},
 		{"LIST with data", "00000003", "00", "80000003"},

@@ -83,7 +83,7 @@ func newNullDisk(buffers, size int) *nullDisk {
 	return d
 }
 
-func (d *nullDisk) Geometry() block.Geometry { return plain }
+func (d *nullDisk) Geometry() block.Geometry { return thin }
 func (d *nullDisk) Return(buf []byte)        { d.free <- buf }
 func (d *nullDisk) Kick()                    { d.owner.BatchEnd() }
 
@@ -97,7 +97,9 @@ func (d *nullDisk) TryBorrow(n int) []byte {
 func (d *nullDisk) Borrow(_ context.Context, n int) ([]byte, error) { return (<-d.free)[:n], nil }
 
 func (d *nullDisk) Submit(r *block.Request) {
-	d.owner = r.Owner
+	if d.owner = r.Owner; r.Op == block.OpExtents {
+		r.Extents = append(r.Extents[:0], block.Extent{Size: r.Size, Hole: true})
+	}
 	r.Owner.Complete(r, nil)
 }
 
@@ -107,10 +109,21 @@ func TestSteadyLoadAllocatesNothing(t *testing.T) {
 		write(1, 0, make([]byte, large)), write(2, 0, make([]byte, 4096)), flush(3),
 		read(4, 0, 4096), read(5, 1, 512), read(6, 0, large),
 	}, nil)
-	in := make([]byte, 6*16+4096+large)
-	for name, buffer := range map[string]int{"inline replies": socketBuffer, "through the writer": 4096} {
+	const simple, structured = 6*16 + 4096 + large, 3*16 + 2*28 + 26 + 4096 + large
+	for name, tc := range map[string]struct {
+		buffer int
+		client func(*rig) *script
+		out    []byte
+		in     int
+	}{
+		"inline replies":     {socketBuffer, (*rig).client, out, simple},
+		"through the writer": {4096, (*rig).client, out, simple},
+		"structured replies": {socketBuffer, (*rig).structured, out, structured},
+		"block status":       {socketBuffer, (*rig).structured, blockStatus(0, 1, 0, 4096), 32},
+	} {
 		t.Run(name, func(t *testing.T) {
-			c := serve(t, newNullDisk(4, large), func(s *Server) { s.socketBuffer = buffer }).client()
+			c := tc.client(serve(t, newNullDisk(4, large), func(s *Server) { s.socketBuffer = tc.buffer }))
+			out, in := tc.out, make([]byte, tc.in)
 			allocs := testing.AllocsPerRun(100, func() {
 				if _, err := c.Write(out); err != nil {
 					t.Fatal(err)

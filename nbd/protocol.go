@@ -8,12 +8,11 @@ import (
 	"github.com/iserctl/iserctl/block"
 )
 
-// The transmission phase of the NBD project's doc/proto.md, simple replies only.
+// The transmission phase of the NBD project's doc/proto.md.
 const (
 	requestMagic = 0x25609513
 	replyMagic   = 0x67446698
 	requestLen   = 28
-	replyLen     = 16
 )
 
 // Request types.
@@ -24,12 +23,16 @@ const (
 	cmdFlush       = 3
 	cmdTrim        = 4
 	cmdWriteZeroes = 6
+	cmdBlockStatus = 7
 )
 
 // Command flags.
 const (
-	cmdFlagFUA    = 1 << 0
-	cmdFlagNoHole = 1 << 1
+	cmdFlagFUA      = 1 << 0
+	cmdFlagNoHole   = 1 << 1
+	cmdFlagDF       = 1 << 2
+	cmdFlagReqOne   = 1 << 3
+	cmdFlagFastZero = 1 << 4
 )
 
 // Transmission flags.
@@ -40,7 +43,9 @@ const (
 	flagSendFUA         = 1 << 3
 	flagSendTrim        = 1 << 5
 	flagSendWriteZeroes = 1 << 6
+	flagSendDF          = 1 << 7
 	flagCanMultiConn    = 1 << 8
+	flagSendFastZero    = 1 << 11
 )
 
 // status is the error field of a reply.
@@ -52,6 +57,7 @@ const (
 	statusIO       status = 5   // EIO
 	statusInvalid  status = 22  // EINVAL
 	statusNoSpace  status = 28  // ENOSPC
+	statusSlowZero status = 95  // ENOTSUP
 	statusShutdown status = 108 // ESHUTDOWN
 )
 
@@ -65,6 +71,8 @@ func statusOf(err error) status {
 		return statusNoSpace
 	case errors.Is(err, block.ErrShutdown):
 		return statusShutdown
+	case errors.Is(err, block.ErrSlowZero):
+		return statusSlowZero
 	}
 	return statusIO
 }
@@ -100,8 +108,9 @@ func (h *header) decode(b *[requestLen]byte) error {
 	return nil
 }
 
-func encodeReply(b *[replyLen]byte, st status, cookie uint64) {
-	binary.BigEndian.PutUint32(b[0:], replyMagic)
-	binary.BigEndian.PutUint32(b[4:], uint32(st))
-	binary.BigEndian.PutUint64(b[8:], cookie)
+// appendReply appends a simple reply.
+func appendReply(b []byte, st status, cookie uint64) []byte {
+	b = binary.BigEndian.AppendUint32(b, replyMagic)
+	b = binary.BigEndian.AppendUint32(b, uint32(st))
+	return binary.BigEndian.AppendUint64(b, cookie)
 }

@@ -123,9 +123,12 @@ func (r *receiver) begin(b *[requestLen]byte) error {
 	if err != nil {
 		return err
 	}
-	req, verdict := h.check(&r.geometry)
+	req, verdict := h.check(&r.geometry, r.conn.terms)
 	req.Owner, req.Tag = s.Owner, s.Tag
-	s.Request, s.cookie, s.status = req, h.cookie, verdict
+	s.Request, s.cmd, s.cookie, s.status = req, h.cmd, h.cookie, verdict
+	if s.Op == block.OpExtents {
+		s.makeRoom(h.flags&cmdFlagReqOne != 0)
+	}
 	if r.out.park(s) {
 		return nil
 	}
@@ -199,12 +202,16 @@ func (r *receiver) dispatch() {
 	if r.owing && r.verdict == statusOK {
 		r.verdict, r.owing = r.out.repeatFailure(s, r.began)
 	}
-	if r.verdict != statusOK || r.piece != nil {
-		r.out.answer(s, r.verdict)
+	unmapped := s.Op == block.OpExtents && !r.geometry.Extents
+	if unmapped {
+		s.Extents = append(s.Extents[:0], block.Extent{Size: s.Size})
+	}
+	if r.verdict != statusOK || r.piece != nil || unmapped {
+		r.out.answer(s, r.verdict, nil)
 		r.answered, r.piece = true, nil
 		return
 	}
-	r.out.wrote = r.out.wrote || s.Op != block.OpRead && s.Op != block.OpFlush
+	r.out.wrote = r.out.wrote || changes(s.Op)
 	if s.Op == block.OpWriteZeroes && r.emulate {
 		go writeZeroes(r.conn, r.out, s)
 		return

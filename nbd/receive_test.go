@@ -53,7 +53,7 @@ func TestTrimAndZeroesMayExceedThePayloadLimit(t *testing.T) {
 	g := sized(3 << 40)
 	for _, cmd := range []uint16{4, 6} {
 		h := header{cmd: cmd, off: 3<<40 - 0xfffffe00, size: 0xfffffe00}
-		if req, st := h.check(&g); st != 0 || req.Off+req.Size != g.Size {
+		if req, st := h.check(&g, terms{}); st != 0 || req.Off+req.Size != g.Size {
 			t.Errorf("command %d: check() = %+v, %d", cmd, req, st)
 		}
 	}

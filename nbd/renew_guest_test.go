@@ -177,7 +177,7 @@ func TestGuestFlushFailsAgainIfTheDriverLeftItsErrorUnread(t *testing.T) {
 	r.disk.set(func() { flush, r.disk.started, r.disk.held = r.disk.started[0], nil, false })
 	out := flush.Owner.(*replier)
 	out.Complete(flush, errors.New("writes were lost"))
-	out.slots[flush.Tag].reply[0] ^= 1
+	out.slots[flush.Tag].head[0] ^= 1
 	out.BatchEnd()
 	wantErr(t, within(t, result), syscall.EIO)
 	r.awaitRenewal()

@@ -17,11 +17,17 @@ const maxRequests = 256
 // slot is one request, from its header to the last byte of its reply.
 type slot struct {
 	block.Request
+	cmd    uint16 // a refused request has no Op
 	cookie uint64
 	status status
-	reply  [replyLen]byte
-	data   []byte // what follows the reply: the buffer of a good read
+	head   []byte // the reply, but for data
+	data   []byte // the buffer of a good read
+
+	short [chunkLen + 8]byte // holds most heads
+	room  *extentRoom
 }
+
+func (s *slot) replyLen() int { return len(s.head) + len(s.data) }
 
 // replier is the Owner of a connection's requests. It sends their replies, and
 // then gives each buffer back to the Disk and each slot back to the receiver.
@@ -134,12 +140,12 @@ func (r *replier) returnBuffer(s *slot) {
 
 // Complete queues the reply.
 func (r *replier) Complete(req *block.Request, err error) {
-	r.answer(&r.slots[req.Tag], statusOf(err))
+	r.answer(&r.slots[req.Tag], statusOf(err), err)
 }
 
-func (r *replier) answer(s *slot, st status) {
+func (r *replier) answer(s *slot, st status, why error) {
 	s.status = st
-	encodeReply(&s.reply, st, s.cookie)
+	s.encode(r.conn, why)
 	if st == statusOK && s.Op == block.OpRead {
 		s.data = s.Buf
 	}
@@ -200,7 +206,7 @@ func (r *replier) writeSome(bufs [][]byte, skip int) (int, error) {
 func (r *replier) gather() [][]byte {
 	bufs := r.bufs
 	for _, s := range r.batch {
-		bufs = append(bufs, s.reply[:], s.data)
+		bufs = append(bufs, s.head, s.data)
 	}
 	return bufs
 }
@@ -215,8 +221,8 @@ func (r *replier) settle(n int, err error) (more bool) {
 		r.keepFailures(r.batch)
 		r.sent, done = 0, len(r.batch)
 	}
-	for ; done < len(r.batch) && r.sent >= replyLen+len(r.batch[done].data); done++ {
-		r.sent -= replyLen + len(r.batch[done].data)
+	for ; done < len(r.batch) && r.sent >= r.batch[done].replyLen(); done++ {
+		r.sent -= r.batch[done].replyLen()
 	}
 	for _, s := range r.batch[:done] {
 		r.returnBuffer(s)

@@ -32,6 +32,9 @@ var (
 // requests wait in the socket. A handshake may last 10 seconds, and an option
 // may hold 64 KiB.
 //
+// A socket client can negotiate structured replies, which name a bad block, and the
+// context base:allocation, in which a Disk without Geometry.Extents is all data.
+//
 // A socket client may be as slow as it likes. If it keeps another waiting for the
 // Disk's memory for 0.1 to 1 second, or holds some for 30 to 60 seconds, it
 // has to give that back. Its reads are then run again when it takes replies, and

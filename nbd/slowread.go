@@ -59,12 +59,12 @@ func (r *replier) catchUp() (more bool) {
 	r.settle(0, nil) // for the queue
 	first, size := r.batch[0], len(r.batch[0].data)
 	piece := r.conn.piece(&r.spare)
-	start := max(r.sent-replyLen, 0) / len(piece) * len(piece)
+	start := max(r.sent-len(first.head), 0) / len(piece) * len(piece)
 	piece = piece[:copy(piece, first.data[start:])]
 	r.returnBuffer(first)
 	r.parkBatch()
 
-	err := r.sendAll([][]byte{first.reply[:], piece}, r.sent-start)
+	err := r.sendAll([][]byte{first.head, piece}, r.sent-start)
 	for start += len(piece); err == nil && start < size; start += len(piece) {
 		piece = piece[:min(len(piece), size-start)]
 		if err = r.conn.movePiece(block.Request{Op: block.OpRead, Off: first.Off + int64(start)}, piece); err == nil {
@@ -78,7 +78,7 @@ func (r *replier) catchUp() (more bool) {
 	r.endLag()
 	r.mu.Unlock()
 	r.sent = 0
-	return r.settle(replyLen, err) // first has no data any more
+	return r.settle(len(first.head), err) // first has no data any more
 }
 
 // endLag needs mu.
@@ -127,7 +127,7 @@ func (r *replier) resume(reads []*slot) {
 		}
 		if err != nil {
 			s.Buf = nil
-			r.answer(s, statusOf(err))
+			r.answer(s, statusOf(err), err)
 			r.BatchEnd()
 			continue
 		}

@@ -1,6 +1,7 @@
 package nbd
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -19,6 +20,9 @@ const patience = 30 * time.Second
 
 // plain is a writable disk that can do everything.
 var plain = block.Geometry{Size: 1 << 20, BlockSize: 512, Trim: true, WriteZeroes: true}
+
+// thin has an allocation map too, and zeroes fast.
+var thin = block.Geometry{Size: 1 << 20, BlockSize: 512, Trim: true, WriteZeroes: true, Extents: true, FastZero: true}
 
 func sized(size int64) block.Geometry {
 	g := plain
@@ -181,14 +185,15 @@ func (d *testDisk) Submit(r *block.Request) {
 		g, moves := d.geometry, r.Op == block.OpRead || r.Op == block.OpWrite
 		if blockSize := int64(g.BlockSize); r.Off < 0 || r.Size < 0 || r.Off > g.Size-r.Size || r.Off%blockSize != 0 || r.Size%blockSize != 0 ||
 			moves && int64(len(r.Buf)) != r.Size || r.Op == block.OpTrim && !g.Trim || r.Op == block.OpWriteZeroes && !g.WriteZeroes ||
-			g.ReadOnly && r.Op != block.OpRead && r.Op != block.OpFlush {
+			r.Op == block.OpExtents && (!g.Extents || len(r.Extents) == 0) || r.FastZero && !g.FastZero ||
+			g.ReadOnly && r.Op != block.OpRead && r.Op != block.OpFlush && r.Op != block.OpExtents {
 			d.t.Errorf("Submit of op %d, %d bytes at %d, to %+v", r.Op, r.Size, r.Off, g)
 		}
 		if moves {
 			d.lent[&r.Buf[0]] = true
 		}
 		d.queued = append(d.queued, r)
-		d.seen = append(d.seen, block.Request{Op: r.Op, FUA: r.FUA, NoHole: r.NoHole, Off: r.Off, Size: r.Size})
+		d.seen = append(d.seen, block.Request{Op: r.Op, FUA: r.FUA, NoHole: r.NoHole, FastZero: r.FastZero, Off: r.Off, Size: r.Size})
 	})
 }
 
@@ -239,5 +244,17 @@ func (d *testDisk) run(r *block.Request) {
 		copy(blocks, r.Buf)
 	case block.OpTrim, block.OpWriteZeroes:
 		clear(blocks)
+	case block.OpExtents:
+		r.Extents = extentsOf(blocks, r.Extents)
 	}
+}
+
+// extentsOf has one extent for each 4 KiB, which is a hole if it is all zeros.
+func extentsOf(data []byte, room []block.Extent) []block.Extent {
+	found := room[:0]
+	for part := range slices.Chunk(data[:min(len(data), 4096*len(room))], 4096) {
+		hole := bytes.Count(part, []byte{0}) == len(part)
+		found = append(found, block.Extent{Size: int64(len(part)), Hole: hole, Zero: hole})
+	}
+	return found
 }

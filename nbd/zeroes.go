@@ -24,6 +24,6 @@ func writeZeroes(c *conn, out *replier, s *slot) {
 		out.abandon(s) // the driver repeats it for the next server
 		return
 	}
-	out.answer(s, statusOf(err))
+	out.answer(s, statusOf(err), err)
 	out.BatchEnd()
 }

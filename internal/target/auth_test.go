@@ -85,6 +85,7 @@ func TestCHAPProvesBothEndsWithEachAlgorithm(t *testing.T) {
 			p.ping()
 
 			p = dial()
+			p.isid++
 			ours := challenge{"CHAP_A": algorithm, "CHAP_I": "200", "CHAP_C": fmt.Sprintf("%#x", pattern(1, 1024))}
 			reply := p.pass(p.challenged(algorithm).proof("alice", aliceSecret, "CHAP_I=200", "CHAP_C="+ours["CHAP_C"]))
 			equal(t, "mutual reply", reply, string(text(ours.proof("array", arraySecret)...)))

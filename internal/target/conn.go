@@ -48,6 +48,7 @@ type conn struct {
 	*Target
 	peer   net.Addr
 	portal string // where it reached us
+	full   error  // why its login will be refused
 	link   link
 	arena  *mem.Arena
 
@@ -69,9 +70,9 @@ type loginPDU struct {
 }
 
 // serve runs a connection until nothing is left of it.
-func (t *Target) serve(from caller) {
+func (t *Target) serve(from caller, full error) {
 	c := &conn{
-		Target: t, peer: from.RemoteAddr(), portal: portalOf(from.LocalAddr()),
+		Target: t, peer: from.RemoteAddr(), portal: portalOf(from.LocalAddr()), full: full,
 		logins: make(chan loginPDU, 1), loggedOut: make(chan struct{}), closed: make(chan struct{}),
 	}
 	var err error
@@ -90,6 +91,7 @@ func (t *Target) serve(from caller) {
 		return
 	}
 	defer context.AfterFunc(t.ctx, func() { c.link.Close(errShutdown) })()
+	defer t.roster.remove(c)
 
 	if err := c.login(); err != nil {
 		c.logf(connections, Log.Warnf, "login failed: %v", err)
@@ -103,7 +105,7 @@ func (t *Target) serve(from caller) {
 	case c.discovery: // many initiators just hang up
 	case loggedOut:
 		c.logf(connections, Log.Infof, "%q logged out", c.initiator)
-	case errors.Is(c.cause, errShutdown), errors.Is(c.cause, errReplaced):
+	case errors.Is(c.cause, errShutdown), errors.Is(c.cause, errReplaced), errors.Is(c.cause, errDismissed):
 		c.logf(connections, Log.Infof, "%q lost its connection: %v", c.initiator, c.cause)
 	default:
 		c.logf(connections, Log.Warnf, "%q lost its connection: %v", c.initiator, c.cause)
@@ -148,15 +150,19 @@ func (c *conn) logf(t topic, at level, format string, args ...any) {
 
 // login runs the login phase. After an error the link is closing.
 func (c *conn) login() error {
-	ctx, cancel := context.WithTimeoutCause(c.ctx, c.loginTimeout, fmt.Errorf("the login took more than %v", c.loginTimeout))
+	timeout, tooLate := c.loginTimeout, fmt.Errorf("the login took more than %v", c.loginTimeout)
+	if c.full != nil {
+		timeout, tooLate = c.refusalTimeout, c.full
+	}
+	ctx, cancel := context.WithTimeoutCause(c.ctx, timeout, tooLate)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { c.link.Close(context.Cause(ctx)) })()
 	if err := c.link.establish(ctx); err != nil {
 		return err
 	}
 	exchange := login.New(login.Config{
-		Transport: c.link.transport(), TargetName: c.name, Portal: c.portal, CHAP: c.secrets,
-		Exists: c.ports.exists, Open: c.open,
+		Transport: c.link.transport(), TargetName: c.name, Portal: c.portal, CHAP: c.roster.currentSecrets(),
+		Full: c.full, Exists: c.exists, Admit: c.enrol, Open: c.open,
 	})
 	for {
 		select {
@@ -178,9 +184,13 @@ func (c *conn) login() error {
 	}
 }
 
+func (c *conn) exists(port, user string, tsih uint16) bool {
+	return c.ports.exists(device.PortOf(port, user), tsih)
+}
+
 // open starts the session, once any that it replaces is out of the way.
 func (c *conn) open(p login.Params) (tsih uint16) {
-	c.initiator, c.discovery, c.claim = p.InitiatorName, p.Discovery, c.ports.claim(p.Port, c.link.Close, c.closed)
+	c.initiator, c.discovery, c.claim = p.InitiatorName, p.Discovery, c.ports.claim(device.PortOf(p.Port, p.User), c.link.Close, c.closed)
 	if c.claim == nil {
 		return 0 // nobody gets the answer
 	}
@@ -196,7 +206,7 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 	if p.Discovery {
 		how = " for discovery"
 	} else {
-		cfg.Nexus = c.connect(p.Port)
+		cfg.Nexus = c.connect(p.Port, p.User)
 	}
 	if p.User != "" {
 		how += fmt.Sprintf(" as the CHAP user %q", p.User)

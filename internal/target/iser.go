@@ -92,7 +92,7 @@ func (ep iserCaller) open(c *conn) (link, error) {
 
 func (l *iserLink) transport() login.Transport {
 	// A signature region needs the whole of a write in its RDMA Read.
-	return login.Transport{ISER: true, Window: l.window, ImmediateData: !l.up.units.HasPI()}
+	return login.Transport{ISER: true, Window: l.window, ImmediateData: !l.up.changeable && !l.up.units.HasPI()}
 }
 
 func (l *iserLink) Agree(p login.Params) { l.baseCoversImmediate = p.BaseCoversImmediate }

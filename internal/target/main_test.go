@@ -45,6 +45,7 @@ type rig struct {
 	*Target
 	t     testing.TB
 	image string // of LUN 0
+	luns  []*store.LUN
 	spy   *spy
 	disk  *disk
 
@@ -72,10 +73,11 @@ func newRig(t testing.TB, s setup) *rig {
 		t.Cleanup(func() { check(t, lun.Close()) })
 		cfg.LUNs = append(cfg.LUNs, lun)
 	}
+	r.luns = cfg.LUNs
 	var err error
 	r.Target, err = newTarget(cfg)
 	check(t, err)
-	r.connect = func(port string) session.Nexus { return diskNexus{r.units.Connect(port), r.disk} }
+	r.connect = func(port, user string) session.Nexus { return diskNexus{r.units.ConnectAs(port, user), r.disk} }
 	r.logoutGrace = time.Hour // no test may depend on its end
 	if s.adjust != nil {
 		s.adjust(r.Target)
@@ -83,7 +85,7 @@ func newRig(t testing.TB, s setup) *rig {
 	check(t, r.start(cfg))
 	t.Cleanup(func() {
 		check(t, r.Close())
-		if r.logged("on loan") || len(r.ports.sessions) > 0 {
+		if r.logged("on loan") || len(r.ports.sessions) > 0 || len(r.roster.members) > 0 {
 			t.Errorf("a buffer or a session was left behind")
 		}
 		if t.Failed() {

@@ -11,6 +11,7 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,9 +30,13 @@ import (
 const (
 	// maxWindow is the CmdSN window, unless an RDMA device's send queue is too short.
 	maxWindow = 128
-	// maxConnections counts both transports together.
-	maxConnections = 256
-	loginTimeout   = 15 * time.Second
+	// DefaultMaxConnections counts both transports together.
+	DefaultMaxConnections = 256
+	loginTimeout          = 15 * time.Second
+	// Beyond the limit, maxRefusals connections get refusalTimeout to ask for a login
+	// and hear why there is none. Any further ones are just closed.
+	maxRefusals    = 16
+	refusalTimeout = 3 * time.Second
 	// logoutGrace is how long open-iscsi has to hang up after its logout.
 	logoutGrace = 5 * time.Second
 	// acceptPause keeps a lack of descriptors from becoming a busy loop.
@@ -47,7 +52,15 @@ type Config struct {
 	// The caller closes the LUNs, after the Target.
 	LUNs []*store.LUN
 	// Numbers, if set, has the number of each of LUNs; else they count from 0.
-	Numbers  []int
+	Numbers []int
+	// Exports, if set, takes the place of LUNs and Numbers.
+	Exports []device.Export
+	// Changeable prepares for Reconfigure. It costs iSER its immediate data, which a session
+	// could not give up when a LUN with PI comes.
+	Changeable bool
+	// MaxConnections is DefaultMaxConnections unless set.
+	MaxConnections int
+
 	Provider verbs.Provider
 	// Listen is "host:port" for iSER. Port 0 picks a free port.
 	Listen string
@@ -65,18 +78,21 @@ type Config struct {
 // Target is a running target.
 type Target struct {
 	name           string
-	secrets        chap.File
+	changeable     bool
 	units          *device.Server
-	connect        func(port string) session.Nexus
+	connect        func(port, user string) session.Nexus
 	maxConnections int
 	loginTimeout   time.Duration
+	refusalTimeout time.Duration
 	logoutGrace    time.Duration
 	listenConfig   net.ListenConfig // for TCP
 
 	listener    verbs.Listener
 	tcpListener net.Listener  // may be nil
 	places      chan struct{} // has an item for each connection
+	refusals    chan struct{} // and for each that is being refused
 	log         *logger
+	roster      roster
 	ports       registry
 	ctx         context.Context // ends at Close
 	wg          sync.WaitGroup
@@ -103,13 +119,17 @@ func newTarget(cfg Config) (*Target, error) {
 		return nil, err
 	}
 	units, err := device.New(cfg.LUNs, cfg.Numbers...)
+	if err == nil && cfg.Exports != nil {
+		_, err = units.Set(cfg.Exports)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return &Target{
-		name: cfg.Name, secrets: cfg.CHAP, units: units, maxConnections: maxConnections,
-		loginTimeout: loginTimeout, logoutGrace: logoutGrace,
-		connect: func(port string) session.Nexus { return units.Connect(port) },
+		name: cfg.Name, changeable: cfg.Changeable, units: units, maxConnections: cmp.Or(cfg.MaxConnections, DefaultMaxConnections),
+		loginTimeout: loginTimeout, refusalTimeout: refusalTimeout, logoutGrace: logoutGrace,
+		roster:  roster{secrets: cfg.CHAP, members: make(map[*conn]member)},
+		connect: func(port, user string) session.Nexus { return units.ConnectAs(port, user) },
 	}, nil
 }
 
@@ -141,6 +161,7 @@ func (t *Target) start(cfg Config) (err error) {
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	t.ctx, t.log, t.places = ctx, newLogger(cfg.log()), make(chan struct{}, t.maxConnections)
+	t.refusals = make(chan struct{}, maxRefusals)
 	t.close = sync.OnceValue(func() error {
 		cancel(errShutdown)
 		err := t.listener.Close()
@@ -187,15 +208,26 @@ func (t *Target) accept(next func() (caller, error)) {
 				continue
 			}
 		}
-		select {
-		case t.places <- struct{}{}:
-			t.wg.Go(func() {
-				t.serve(from)
-				<-t.places
-			})
-		default:
-			t.log.printf(connections, Log.Warnf, "%v: refused: %d connections are open already", from.RemoteAddr(), t.maxConnections)
-			from.Reject()
+		if !t.seat(from, t.places, nil) {
+			full := fmt.Errorf("%d connections are open already", t.maxConnections)
+			if !t.seat(from, t.refusals, full) {
+				t.log.printf(connections, Log.Warnf, "%v: refused: %v", from.RemoteAddr(), full)
+				from.Reject()
+			}
 		}
+	}
+}
+
+// seat serves a caller if there is room in places.
+func (t *Target) seat(from caller, places chan struct{}, full error) bool {
+	select {
+	case places <- struct{}{}:
+		t.wg.Go(func() {
+			t.serve(from, full)
+			<-places
+		})
+		return true
+	default:
+		return false
 	}
 }

@@ -25,18 +25,41 @@ func TestStartRefusesABadConfig(t *testing.T) {
 	}
 }
 
-func TestConnectionsAreCapped(t *testing.T) {
-	r := newRig(t, setup{adjust: func(t *Target) { t.maxConnections = 2 }})
-	first, second := r.session(), r.dial()
-	if _, err := tryDial(t, r.Addr(), likeKernel); !errors.Is(err, verbs.ErrRejected) {
-		t.Fatalf("a third connection: %v, want a rejection", err)
-	}
-	first.ping()
-	second.drop()
-	eventually(t, "a free place", func() bool {
-		_, err := tryDial(t, r.Addr(), likeKernel)
-		return err == nil
+func TestALoginBeyondTheLimitIsToldOutOfResources(t *testing.T) {
+	onBoth(t, setup{adjust: func(t *Target) { t.maxConnections, t.refusalTimeout = 2, time.Hour }}, func(t *testing.T, r *rig, dial func() *peer) {
+		first, second := r.session(), r.other()
+		third := dial()
+		third.expectRefusal(third.wholeLogin(), 0x0302)
+		r.expectLog("2 connections are open already")
+		first.ping()
+		second.drop()
+		eventually(t, "a free place", func() bool { return len(r.places) == 1 })
+		next := dial()
+		next.isid++
+		next.login()
 	})
+}
+
+func TestRefusalsAreBoundedInNumber(t *testing.T) {
+	r := newRig(t, setup{adjust: func(t *Target) { t.maxConnections, t.refusalTimeout = 1, time.Hour }})
+	p := r.session()
+	for range maxRefusals {
+		r.dial()
+	}
+	if _, err := tryDial(t, r.Addr(), likeKernel); !errors.Is(err, verbs.ErrRejected) {
+		t.Fatalf("one more: %v, want a rejection", err)
+	}
+	r.dialTCP().expectClosed()
+	p.ping()
+}
+
+func TestRefusalsAreBoundedInTime(t *testing.T) {
+	r := newRig(t, setup{adjust: func(t *Target) {
+		t.maxConnections, t.refusalTimeout, t.loginTimeout = 1, 20*time.Millisecond, time.Hour
+	}})
+	r.session()
+	r.dialTCP().expectClosed()
+	eventually(t, "the refusal's place", func() bool { return len(r.refusals) == 0 })
 }
 
 func TestCloseWaitsForFileIO(t *testing.T) {

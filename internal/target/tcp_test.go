@@ -58,15 +58,6 @@ func TestBothTransportsShareTheSessionsOfAPort(t *testing.T) {
 	second.expectClosed()
 }
 
-func TestBothTransportsShareTheConnectionCap(t *testing.T) {
-	r := newRig(t, setup{adjust: func(t *Target) { t.maxConnections = 2 }})
-	first, second := r.tcpSession(), r.other()
-	r.dialTCP().expectClosed()
-	r.expectLog("2 connections are open already")
-	first.ping()
-	second.ping()
-}
-
 func TestATCPLoginHasADeadline(t *testing.T) {
 	r := newRig(t, setup{adjust: func(t *Target) { t.loginTimeout = 50 * time.Millisecond }})
 	p := r.dialTCP()

@@ -27,7 +27,7 @@ const maxKnown = 1 << 14
 
 type portUnit struct {
 	port string
-	unit int
+	unit *unit
 }
 
 // firstAttention says "power on" only if that is what it takes: it makes an
@@ -36,14 +36,14 @@ func (s *Server) firstAttention(key portUnit) uint32 {
 	if _, ok := s.knowsUs[key]; ok {
 		return attentionNexusLoss
 	}
-	if s.units[key.unit].LostWrites(key.port) {
+	if key.unit.LostWrites(key.port) {
 		return attentionPowerOn | awaitingProof
 	}
 	return attentionStart | awaitingProof
 }
 
 func (s *Server) remember(key portUnit) {
-	s.units[key.unit].Told(key.port)
+	key.unit.Told(key.port)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for old := range s.knowsUs {
@@ -56,9 +56,9 @@ func (s *Server) remember(key portUnit) {
 }
 
 // takeAttention clears and returns the unit's most urgent attention.
-func (n *Nexus) takeAttention(unit int) (scsi.Sense, bool) {
-	pending, told, blocks := &n.links[unit].attention, &n.links[unit].blocks, n.server.units[unit].Blocks()
-	if pending.Load() == 0 && told.Load() == blocks {
+func (n *Nexus) takeAttention(l *link) (scsi.Sense, bool) {
+	pending, told, blocks := &l.attention, &l.blocks, l.unit.Blocks()
+	if pending.Load() == 0 && told.Load() == blocks && !n.lunsChanged.Load() {
 		return scsi.Sense{}, false
 	}
 	for i, code := range attentionCodes {
@@ -67,10 +67,13 @@ func (n *Nexus) takeAttention(unit int) (scsi.Sense, bool) {
 		}
 	}
 	if pending.And(^awaitingProof)&awaitingProof != 0 {
-		n.server.remember(portUnit{n.port, unit})
+		n.server.remember(portUnit{n.port, l.unit})
 	}
 	if old := told.Load(); old < blocks && told.CompareAndSwap(old, blocks) {
 		return scsi.Sense{Key: scsi.KeyUnitAttention, Code: scsi.CodeCapacityChanged}, true
+	}
+	if n.lunsChanged.Swap(false) {
+		return scsi.Sense{Key: scsi.KeyUnitAttention, Code: scsi.CodeReportedLUNsChanged}, true
 	}
 	return scsi.Sense{}, false
 }

@@ -65,7 +65,7 @@ func (p *Plan) WireLen() int { return p.Signature.WireLen(p.DataLen) }
 type state struct {
 	nexus  *Nexus
 	unit   *unit  // nil for a missing LUN
-	index  int    // of unit
+	index  *link  // to unit
 	clears uint32 // of the link, at Prepare
 	need   need
 
@@ -75,20 +75,20 @@ type state struct {
 	rw      scsi.RW
 	reply   []byte
 	partial pi.Params // the checks of runPartialRead
-	victims []*Nexus  // of PREEMPT AND ABORT
+	victims []*link   // of PREEMPT AND ABORT
 
 	residual int64 // Expected less the bytes that the CDB asks for
 	senseLen int
 	err      error
 }
 
-// Unit returns the place of a prepared command's unit among those given to New, or
-// -1 for a missing LUN.
+// Unit returns a small number that stands for a prepared command's unit, or -1 for a
+// missing LUN. A later unit may get the number of one that was removed and drained.
 func (c *Command) Unit() int {
 	if c.unit == nil {
 		return -1
 	}
-	return c.index
+	return c.unit.slot
 }
 
 // Sense returns the sense data, which is empty unless Status is CHECK CONDITION.

@@ -1,65 +1,131 @@
 package device
 
 import (
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // Nexus is one session's view of the units. Its methods may be called from
 // several goroutines at once, for different commands.
 type Nexus struct {
-	server *Server
-	port   string
-	links  []link // by unit
-	closed atomic.Bool
+	server      *Server
+	user        string
+	port        string // see PortOf
+	view        atomic.Pointer[view]
+	lunsChanged atomic.Bool // that unit attention is pending, for whichever unit is asked first
+	closed      atomic.Bool
+
+	// The server's lock guards these.
+	links  map[*unit]*link  // also those that have left the view
+	former map[int]store.ID // the disk that the initiator takes each number for
 }
 
 // link is the state that one Nexus has for one unit.
 type link struct {
+	nexus *Nexus
+	unit  *unit
+
 	attention atomic.Uint32 // the pending unit attentions
 	clears    atomic.Uint32 // how often the task set was cleared
 	blocks    atomic.Uint64 // the capacity that the initiator has had notice of
+	withdrawn atomic.Bool   // the unit is removed, or no longer this user's
+	// stranger means that the session knew another disk under this number. The unit
+	// counts as missing until an INQUIRY, so that writes for the old disk cannot land on it.
+	// A unit attention would stop only the first of them, and only until its retry.
+	stranger atomic.Bool
 
 	// gate is held shared while a command executes, so that taking it whole
 	// waits for this link's file I/O, and holds up no other unit meanwhile.
 	gate sync.RWMutex
 }
 
-// Connect starts a Nexus. initiatorPort must be the same when a session is
+// userMark cannot be part of an iSCSI name.
+const userMark = "\x00"
+
+// PortOf returns what stands for an initiator port in the hands of a user. Initiators
+// choose their names freely, so the name alone would let one user pose as another.
+func PortOf(initiatorPort, user string) string {
+	if user == "" {
+		return initiatorPort
+	}
+	return initiatorPort + userMark + user
+}
+
+// nameOf undoes PortOf.
+func nameOf(port string) string {
+	name, _, _ := strings.Cut(port, userMark)
+	return name
+}
+
+// Connect is ConnectAs without a user.
+func (s *Server) Connect(initiatorPort string) *Nexus { return s.ConnectAs(initiatorPort, "") }
+
+// ConnectAs starts a Nexus. initiatorPort must be the same when a session is
 // replaced and differ otherwise: for iSCSI, the initiator's name and the ISID.
-// Reservations belong to it.
+// Reservations belong to it and the user together.
 //
 // A port's first command to a unit gets the unit attention "reset", or "power on"
 // if the unit may have lost writes. Its first on a later Nexus gets "nexus loss".
-func (s *Server) Connect(initiatorPort string) *Nexus {
-	n := &Nexus{server: s, port: initiatorPort, links: make([]link, len(s.units))}
+func (s *Server) ConnectAs(initiatorPort, user string) *Nexus {
+	n := &Nexus{server: s, user: user, port: PortOf(initiatorPort, user), links: make(map[*unit]*link), former: make(map[int]store.ID)}
+	n.view.Store(new(view))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.nexuses[n] = struct{}{}
-	for i := range n.links {
-		n.links[i].attention.Store(s.firstAttention(portUnit{initiatorPort, i}))
-		n.links[i].blocks.Store(s.units[i].Blocks())
-	}
+	n.look()
 	return n
 }
 
 // Close waits for the commands that are executing. Executing one afterwards ends
 // it with TASK ABORTED and leaves the files alone. Close may be repeated.
 func (n *Nexus) Close() {
+	s := n.server
 	n.closed.Store(true)
-	for unit := range n.links {
-		n.clear(unit, 0)
+	s.mu.Lock()
+	delete(s.nexuses, n) // so it gets no further link
+	links := slices.Collect(maps.Values(n.links))
+	s.mu.Unlock()
+	for _, l := range links {
+		l.clear(0)
 	}
 
-	n.server.mu.Lock()
-	defer n.server.mu.Unlock()
-	delete(n.server.nexuses, n)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range links {
+		delete(l.unit.links, n)
+	}
 }
 
-func (n *Nexus) clear(unit int, attention uint32) {
-	l := &n.links[unit]
+// HasLUN reports whether lun addresses a unit that n may reach.
+func (n *Nexus) HasLUN(lun scsi.LUN) bool { return n.find(lun) != nil }
+
+// ClearTaskSet is CLEAR TASK SET. It waits for file I/O, so call it where
+// blocking is allowed. Once it returns, no command that any Nexus prepared for
+// lun earlier touches the files: executing one ends it with TASK ABORTED. It
+// returns false if n has no such LUN.
+func (n *Nexus) ClearTaskSet(lun scsi.LUN) bool { return n.clearUnit(lun, 0) }
+
+// ResetLUN is LOGICAL UNIT RESET: ClearTaskSet, and a unit attention for every Nexus.
+func (n *Nexus) ResetLUN(lun scsi.LUN) bool { return n.clearUnit(lun, attentionReset) }
+
+func (n *Nexus) clearUnit(lun scsi.LUN, attention uint32) bool {
+	own := n.find(lun)
+	if own == nil {
+		return false
+	}
+	for _, l := range n.server.linksTo(own.unit) {
+		l.clear(attention)
+	}
+	return true
+}
+
+func (l *link) clear(attention uint32) {
 	l.attention.Or(attention)
 	l.gate.Lock()
 	defer l.gate.Unlock()
@@ -70,11 +136,18 @@ func (n *Nexus) clear(unit int, attention uint32) {
 // data and its result is ready. Otherwise its plan is set.
 func (n *Nexus) Prepare(c *Command) (finished bool) {
 	c.Plan, c.Status, c.state = Plan{}, scsi.StatusGood, state{nexus: n}
-	if i, ok := n.server.index(c.LUN); ok {
-		c.unit, c.index, c.clears = n.server.units[i], i, n.links[i].clears.Load()
+	if l := n.find(c.LUN); l != nil && l.introduced(c.CDB.Opcode()) {
+		c.unit, c.index, c.clears = l.unit, l, l.clears.Load()
 	}
 	dispatch(c)
 	return c.run == nil
+}
+
+func (l *link) introduced(op scsi.Opcode) bool {
+	if op == scsi.OpInquiry {
+		l.stranger.Store(false)
+	}
+	return !l.stranger.Load()
 }
 
 // Execute does the file I/O of a prepared command and sets its result. It may
@@ -84,7 +157,7 @@ func (n *Nexus) Execute(c *Command) {
 	n.execute(c, true)
 	// Outside the gate, or two that preempt each other would wait for ever.
 	for _, victim := range c.victims {
-		victim.clear(c.index, 0)
+		victim.clear(0)
 	}
 	c.victims = nil
 }
@@ -97,18 +170,33 @@ func (n *Nexus) execute(c *Command, wait bool) bool {
 	if c.run == nil {
 		return true // it has failed already
 	}
-	if c.unit != nil {
-		gate := &n.links[c.index].gate
+	l := c.index
+	if l != nil {
+		if c.refuseWithdrawn() { // its gate may be waiting for a disk that hangs
+			return true
+		}
 		if wait {
-			gate.RLock()
-		} else if !gate.TryRLock() {
+			l.gate.RLock()
+		} else if !l.gate.TryRLock() {
 			return false
 		}
-		defer gate.RUnlock()
+		defer l.gate.RUnlock()
+		if c.refuseWithdrawn() {
+			return true
+		}
 	}
-	if n.closed.Load() || c.unit != nil && c.clears != n.links[c.index].clears.Load() {
+	if n.closed.Load() || l != nil && c.clears != l.clears.Load() {
 		c.abort()
 		return true
 	}
 	return !c.permit(c.need) || c.run(c, wait)
+}
+
+// refuseWithdrawn ends a command whose unit has left the view since Prepare.
+func (c *Command) refuseWithdrawn() bool {
+	withdrawn := c.index.withdrawn.Load()
+	if withdrawn {
+		c.refuse(scsi.CodeLUNNotSupported)
+	}
+	return withdrawn
 }

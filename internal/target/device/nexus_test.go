@@ -70,7 +70,7 @@ func TestInitiatorsCannotGrowTheServerWithoutBound(t *testing.T) {
 func TestResetTellsEveryNexusAboutThatUnitOnly(t *testing.T) {
 	a := serve(t, openUnit(t, memoryDir(t), pi.None, 512, 8), openUnit(t, memoryDir(t), pi.None, 512, 8))
 	b := connect(t, a.server, "b")
-	a.server.ResetLUN(0)
+	a.ResetLUN(0)
 	a.wantAttention(scsi.CodeLUNReset)
 	b.wantAttention(scsi.CodeReset)
 	b.wantAttention(scsi.CodeLUNReset)
@@ -81,13 +81,13 @@ func TestResetTellsEveryNexusAboutThatUnitOnly(t *testing.T) {
 
 func TestClearingTheTaskSetRaisesNoAttention(t *testing.T) {
 	r := newRig(t, pi.None, 512)
-	r.server.ClearTaskSet(0)
+	r.ClearTaskSet(0)
 	r.wantReady()
 }
 
 var fences = map[string]func(*rig){
-	"reset": func(r *rig) { r.server.ResetLUN(0) },
-	"clear": func(r *rig) { r.server.ClearTaskSet(0) },
+	"reset": func(r *rig) { r.ResetLUN(0) },
+	"clear": func(r *rig) { r.ClearTaskSet(0) },
 	"close": func(r *rig) { r.Close() },
 }
 

@@ -9,19 +9,20 @@ import (
 
 func reportLUNs(c *Command, cdb []byte) {
 	const ordinary, wellKnown, all = 0, 1, 2 // SELECT REPORT
-	var units []*unit
+	var links []*link
 	switch cdb[2] {
 	case ordinary, all:
-		units = c.nexus.server.units
+		c.nexus.lunsChanged.Store(false) // first, so that a change from now on is announced
+		links = c.nexus.view.Load().ordered
 	case wellKnown:
 	default:
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 		return
 	}
-	b := make([]byte, 8, 8+8*len(units))
-	be.PutUint32(b, uint32(8*len(units)))
-	for _, u := range units {
-		b = be.AppendUint64(b, uint64(u.address))
+	b := make([]byte, 8, 8+8*len(links))
+	be.PutUint32(b, uint32(8*len(links)))
+	for _, l := range links {
+		b = be.AppendUint64(b, uint64(l.unit.address))
 	}
 	c.answer(b, be.Uint32(cdb[6:]))
 }

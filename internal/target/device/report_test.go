@@ -156,7 +156,7 @@ func TestMissingLUNAnswersAsSPCSays(t *testing.T) {
 			r.in(c, 512)
 			r.wantRefused(scsi.CodeLUNNotSupported)
 		}
-		if r.server.HasLUN(r.lun) || r.server.ResetLUN(r.lun) {
+		if r.HasLUN(r.lun) || r.ResetLUN(r.lun) {
 			t.Errorf("LUN %v exists", r.lun)
 		}
 	}

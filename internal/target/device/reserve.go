@@ -46,12 +46,12 @@ func runReserveOut(c *Command, wait bool) bool {
 	case o.refusal != 0:
 		c.refuse(o.refusal)
 	}
-	for _, n := range c.nexus.server.all() {
-		switch pending := &n.links[c.index].attention; {
+	for _, l := range c.nexus.server.linksTo(c.unit) {
+		switch n, pending := l.nexus, &l.attention; {
 		case n.port == c.nexus.port:
 		case slices.Contains(o.removed, n.port):
 			if pending.Or(o.attention); aborts {
-				c.victims = append(c.victims, n)
+				c.victims = append(c.victims, l)
 			}
 		case o.released && r.keyOf(n.port) != 0:
 			pending.Or(attentionReleased)
@@ -94,8 +94,9 @@ func persistentReserveIn(c *Command, cdb []byte) {
 // appendStatus adds a full status descriptor, which ends in the TransportID of
 // an iSCSI initiator port (SPC-4, 6.16.5 and 7.6.4.6).
 func (r *reservations) appendStatus(b []byte, g registrant) []byte {
-	name := make([]byte, max(20, (len(g.port)+4)&^3)) // with a NUL and padding
-	copy(name, g.port)
+	port := nameOf(g.port)
+	name := make([]byte, max(20, (len(port)+4)&^3)) // with a NUL and padding
+	copy(name, port)
 	d := make([]byte, 28)
 	be.PutUint64(d, g.key)
 	if r.heldBy(g.port) {

@@ -122,7 +122,7 @@ func TestReservationSurvivesAReconnectAndAReset(t *testing.T) {
 	a, b, _ := cluster(t)
 	a.do(scsi.ActionReserve, scsi.ExclusiveAccess, 0)
 	a.Close()
-	a.server.ResetLUN(0)
+	a.ResetLUN(0)
 	a.rig = connect(t, a.server, "1")
 	a.wantAttention(scsi.CodeNexusLoss)
 	b.wantAttention(scsi.CodeLUNReset)

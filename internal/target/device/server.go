@@ -13,10 +13,12 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -29,89 +31,139 @@ const (
 	MaxBuffer   = MaxTransfer + store.MaxTuples // of Data and Tuples
 )
 
+// Export is a LUN as it is served.
+type Export struct {
+	Number int
+	LUN    *store.LUN
+	// Users are those who may reach it. Nil means everyone, and an empty list nobody.
+	Users []string
+}
+
 // Server is a set of logical units. Any goroutine may call its methods.
 type Server struct {
-	units   []*unit
-	indexes map[int]int // into units, by LUN number
+	count atomic.Int32 // of units
 
 	mu      sync.Mutex // never held across file I/O
+	units   []*unit    // in the order of their numbers
+	slots   []bool     // which are taken, also by units that are being removed
 	nexuses map[*Nexus]struct{}
 	knowsUs map[portUnit]struct{} // who has heard of the power-on
 }
 
-// New serves each of luns under the number at its place in numbers, or without
-// numbers as LUNs 0, 1 and so on. The caller closes them, after the last Nexus.
+// New serves each of luns to everyone, under the number at its place in numbers, or
+// without numbers as LUNs 0, 1 and so on. The caller closes them, after the last Nexus.
 func New(luns []*store.LUN, numbers ...int) (*Server, error) {
-	s := &Server{indexes: make(map[int]int), nexuses: make(map[*Nexus]struct{}), knowsUs: make(map[portUnit]struct{})}
-	paths := make(map[store.ID]string)
+	exports := make([]Export, len(luns))
 	for i, l := range luns {
-		number := i
-		if i < len(numbers) {
-			number = numbers[i]
+		if exports[i] = (Export{Number: i, LUN: l}); i < len(numbers) {
+			exports[i].Number = numbers[i]
 		}
-		address, ok := scsi.NewLUN(number)
-		if _, taken := s.indexes[number]; taken || !ok {
-			return nil, fmt.Errorf("%s cannot be LUN %d; give each LUN its own number from 0 to %d",
-				l.Path(), number, scsi.MaxLUNNumber)
+	}
+	s := &Server{nexuses: make(map[*Nexus]struct{}), knowsUs: make(map[portUnit]struct{})}
+	_, err := s.Set(exports)
+	return s, err
+}
+
+// Set makes exports the server's units, or fails and changes nothing. It does not block.
+// A LUN that is served already must keep its number, and keeps its reservations and commands.
+//
+// Commands for a LUN that is left out fail from now on, unless they are executing.
+// Its function in drain waits for those. The caller calls it once, and may then close the LUN.
+func (s *Server) Set(exports []Export) (drain map[*store.LUN]func(), err error) {
+	if err := checkExports(exports); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old := make(map[*store.LUN]*unit)
+	for _, u := range s.units {
+		old[u.LUN] = u
+	}
+	s.units = make([]*unit, len(exports))
+	for i, e := range exports {
+		u := old[e.LUN]
+		if delete(old, e.LUN); u == nil {
+			address, _ := scsi.NewLUN(e.Number)
+			u = &unit{LUN: e.LUN, number: e.Number, address: address, slot: s.takeSlot(), links: make(map[*Nexus]*link)}
+		}
+		u.users, s.units[i] = e.Users, u
+	}
+	slices.SortFunc(s.units, func(a, b *unit) int { return cmp.Compare(a.number, b.number) })
+	s.count.Store(int32(len(s.units)))
+	for n := range s.nexuses {
+		if n.look() {
+			n.lunsChanged.Store(true)
+		}
+	}
+	drain = make(map[*store.LUN]func())
+	for lun, u := range old {
+		drain[lun] = func() { s.drain(u) }
+	}
+	return drain, nil
+}
+
+func checkExports(exports []Export) error {
+	taken, paths := make(map[int]bool), make(map[store.ID]string)
+	for _, e := range exports {
+		if _, ok := scsi.NewLUN(e.Number); taken[e.Number] || !ok {
+			return fmt.Errorf("%s cannot be LUN %d; give each LUN its own number from 0 to %d",
+				e.LUN.Path(), e.Number, scsi.MaxLUNNumber)
 		}
 		// An initiator would take two such LUNs for two paths to one disk.
-		if first, ok := paths[l.ID()]; ok {
-			return nil, fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one",
-				first, l.Path())
+		if first, ok := paths[e.LUN.ID()]; ok {
+			return fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one",
+				first, e.LUN.Path())
 		}
-		paths[l.ID()], s.indexes[number] = l.Path(), i
-		s.units = append(s.units, &unit{LUN: l, address: address})
+		taken[e.Number], paths[e.LUN.ID()] = true, e.LUN.Path()
 	}
-	return s, nil
+	return nil
+}
+
+func (s *Server) takeSlot() int {
+	slot := slices.Index(s.slots, false)
+	if slot < 0 {
+		slot, s.slots = len(s.slots), append(s.slots, false)
+	}
+	s.slots[slot] = true
+	return slot
+}
+
+// drain waits for the file I/O of a unit that no Nexus sees any more, and forgets it.
+func (s *Server) drain(u *unit) {
+	for _, l := range s.linksTo(u) {
+		l.clear(0)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for n := range u.links {
+		delete(n.links, u)
+	}
+	maps.DeleteFunc(s.knowsUs, func(key portUnit, _ struct{}) bool { return key.unit == u })
+	u.links, s.slots[u.slot] = nil, false
+}
+
+// linksTo includes the links of users who have lost their access, since they may still be in file I/O.
+func (s *Server) linksTo(u *unit) []*link {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(u.links))
 }
 
 // Len returns the number of units.
-func (s *Server) Len() int { return len(s.units) }
+func (s *Server) Len() int { return int(s.count.Load()) }
 
 // HasPI reports whether any unit has protection information.
 func (s *Server) HasPI() bool {
-	for _, u := range s.units {
-		if u.PIType() != pi.None {
-			return true
-		}
-	}
-	return false
+	return s.any(func(u *unit) bool { return u.PIType() != pi.None })
 }
 
-// HasLUN reports whether lun addresses a unit.
-func (s *Server) HasLUN(lun scsi.LUN) bool {
-	_, ok := s.index(lun)
-	return ok
+// Share reports whether there is a unit that both users may reach.
+func (s *Server) Share(a, b string) bool {
+	return s.any(func(u *unit) bool { return u.admits(a) && u.admits(b) })
 }
 
-func (s *Server) index(lun scsi.LUN) (int, bool) {
-	number, valid := lun.Number()
-	i, ok := s.indexes[number]
-	return i, valid && ok
-}
-
-// ClearTaskSet is CLEAR TASK SET. It waits for file I/O, so call it where
-// blocking is allowed. Once it returns, no command that any Nexus prepared for
-// lun earlier touches the files: executing one ends it with TASK ABORTED. It
-// returns false if there is no such LUN.
-func (s *Server) ClearTaskSet(lun scsi.LUN) bool { return s.clear(lun, 0) }
-
-// ResetLUN is LOGICAL UNIT RESET: ClearTaskSet, and a unit attention for every Nexus.
-func (s *Server) ResetLUN(lun scsi.LUN) bool { return s.clear(lun, attentionReset) }
-
-func (s *Server) clear(lun scsi.LUN, attention uint32) bool {
-	i, ok := s.index(lun)
-	if !ok {
-		return false
-	}
-	for _, n := range s.all() {
-		n.clear(i, attention)
-	}
-	return true
-}
-
-func (s *Server) all() []*Nexus {
+func (s *Server) any(match func(*unit) bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.nexuses))
+	return slices.ContainsFunc(s.units, match)
 }

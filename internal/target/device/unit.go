@@ -1,6 +1,8 @@
 package device
 
 import (
+	"slices"
+
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -8,9 +10,17 @@ import (
 // unit is a logical unit: its files, and what all sessions share of it.
 type unit struct {
 	*store.LUN
+	number       int
 	address      scsi.LUN
+	slot         int // a small number that no other unit has meanwhile
 	reservations reservations
+
+	// The server's lock guards these.
+	users []string
+	links map[*Nexus]*link
 }
+
+func (u *unit) admits(user string) bool { return u.users == nil || slices.Contains(u.users, user) }
 
 // need is what a command does to a unit, as far as reservations and write
 // protection care (SPC-4, 5.13.1; SBC-3, 4.17).

@@ -34,7 +34,7 @@ func FuzzExchange(f *testing.F) {
 		}
 		e := New(Config{
 			TargetName: "iqn.t", CHAP: secrets, Transport: Transport{ISER: mode&iser != 0, ImmediateData: mode&immediate != 0, Window: 8},
-			Exists: func(string, uint16) bool { return false },
+			Exists: func(string, string, uint16) bool { return false },
 			Open: func(p Params) uint16 {
 				if opened++; mode&secret != 0 || p.InitiatorName == "" || max(p.MaxImmediate, p.MaxUnsolicited) > 65536 ||
 					p.MaxSegment < 128 || p.MaxBurst < 512 {

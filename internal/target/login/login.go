@@ -35,8 +35,12 @@ type Config struct {
 	Portal string
 	// CHAP, if it has users, admits only them.
 	CHAP chap.File
-	// Exists reports whether the initiator port has a session with this handle.
-	Exists func(port string, tsih uint16) bool
+	// Full, if set, says why the first request gets "out of resources".
+	Full error
+	// Exists reports whether the user has a session with this handle on the initiator port.
+	Exists func(port, user string, tsih uint16) bool
+	// Admit, if set, may forbid a login that has passed every other check.
+	Admit func(Params) error
 	// Open starts the session and returns its handle. The final response waits for it.
 	Open func(Params) (tsih uint16)
 }
@@ -47,7 +51,7 @@ type Params struct {
 	// User is the CHAP user, if there is one.
 	User      string
 	Discovery bool
-	// Port names the SCSI initiator port. A later login with the same one
+	// Port names the SCSI initiator port. A later login with the same one and the same User
 	// replaces the session (RFC 7143, 6.3.5).
 	Port string
 	ISID [6]byte
@@ -153,6 +157,8 @@ func CID(h *pdu.Header) uint16 { return uint16(h.Get(pdu.TTT) >> 16) }
 func (e *Exchange) check(h *pdu.Header, req *pdu.Login, data []byte) *refusal {
 	e.textLen += len(data)
 	switch {
+	case e.cfg.Full != nil:
+		return refuse(pdu.LoginOutOfResources, "%v", e.cfg.Full)
 	case h.Opcode() != pdu.OpLogin:
 		return refuse(pdu.LoginInvalidRequest, "a %v came during the login", h.Opcode())
 	case req.Version != 0:
@@ -231,6 +237,11 @@ func (e *Exchange) transit(rsp *pdu.Login, reply *Reply) *refusal {
 		return r
 	}
 	p.User, p.Port, p.ISID, p.CID, p.CmdSN, p.StatSN = e.auth.user, e.port(), e.first.ISID, e.cid, e.cmdSN, e.statSN+1
+	if e.cfg.Admit != nil {
+		if err := e.cfg.Admit(p); err != nil {
+			return refuse(pdu.LoginForbidden, "%v", err)
+		}
+	}
 	rsp.Next, rsp.TSIH, reply.Final = pdu.StageFullFeature, e.cfg.Open(p), true
 	return nil
 }

@@ -47,7 +47,7 @@ func (e *Exchange) admit() *refusal {
 		return refuse(pdu.LoginNotFound, "%q asks for the target %.223q, but this is %q", initiator, target, e.cfg.TargetName)
 	case e.first.TSIH == 0:
 		return nil
-	case e.cfg.Exists(e.port(), e.first.TSIH):
+	case e.cfg.Exists(e.port(), e.auth.user, e.first.TSIH):
 		return refuse(pdu.LoginTooManyConnections, "%q asks for a second connection in its session", initiator)
 	}
 	return refuse(pdu.LoginNoSession, "%q asks to join a session that does not exist", e.names.initiator)

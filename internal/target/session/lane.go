@@ -24,6 +24,9 @@ type lane struct {
 
 // laneOf returns the lane of a prepared task. Those for a missing LUN share one.
 func (s *Session) laneOf(t *Task) *lane {
+	for len(s.lanes) <= t.Unit()+1 {
+		s.lanes = append(s.lanes, nil)
+	}
 	l := &s.lanes[t.Unit()+1]
 	if *l == nil {
 		*l = new(lane)

@@ -50,16 +50,16 @@ func (s *Session) manage(h *pdu.Header) {
 		f.outcome = s.abortTask(h)
 	case function != pdu.FunctionAbortTaskSet && function != pdu.FunctionClearTaskSet && function != pdu.FunctionLUNReset:
 		f.outcome = pdu.FunctionNotSupported
-	case !s.cfg.Units.HasLUN(lun):
+	case !s.cfg.Nexus.HasLUN(lun):
 		f.outcome = pdu.FunctionNoLUN
 	case function == pdu.FunctionAbortTaskSet:
 		s.abort(onLUN)
 	case function == pdu.FunctionClearTaskSet:
 		s.abort(onLUN)
-		s.clear(s.cfg.Units.ClearTaskSet, lun)
+		s.clear(s.cfg.Nexus.ClearTaskSet, lun)
 	default:
 		s.abort(onLUN)
-		s.clear(s.cfg.Units.ResetLUN, lun)
+		s.clear(s.cfg.Nexus.ResetLUN, lun)
 	}
 	s.pending = append(s.pending, f)
 	s.answerFences()

@@ -13,6 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/mem"
 )
 
@@ -28,6 +29,9 @@ type Nexus interface {
 	Prepare(c *device.Command) (finished bool)
 	TryExecute(c *device.Command) bool
 	Execute(c *device.Command)
+	HasLUN(lun scsi.LUN) bool
+	ClearTaskSet(lun scsi.LUN) bool
+	ResetLUN(lun scsi.LUN) bool
 	Close()
 }
 
@@ -83,7 +87,6 @@ func New(cfg Config) *Session {
 		return s
 	}
 	s.makeTasks(Slots(cfg.Window))
-	s.lanes = make([]*lane, 1+cfg.Units.Len())
 	for range workersPerLane {
 		s.startWorker()
 	}

@@ -1,0 +1,183 @@
+package target
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/iserctl/iserctl/internal/target/device"
+	"github.com/iserctl/iserctl/internal/target/simdisk"
+	"github.com/iserctl/iserctl/internal/target/store"
+	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/pi"
+)
+
+var (
+	secretOf  = map[string]string{"alice": aliceSecret, "bob": bobSecret}
+	noSuchLUN = [3]byte{0x05, 0x25, 0x00}
+)
+
+// permit serves LUNs 0 and 1 to those users.
+func (r *rig) permit(secrets chap.File, first, second []string) {
+	r.t.Helper()
+	_, err := r.Reconfigure([]device.Export{{LUN: r.luns[0], Users: first}, {Number: 1, LUN: r.luns[1], Users: second}}, secrets)
+	check(r.t, err)
+}
+
+// as logs p in, and takes the first unit attention of each LUN.
+func (p *peer) as(user string) *peer {
+	p.t.Helper()
+	p.pass(p.challenged("5").proof(user, secretOf[user]))
+	p.senseOf(0)
+	p.senseOf(1)
+	return p
+}
+
+func (p *peer) senseOf(lun byte) [3]byte {
+	c := p.testUnitReady()
+	c.bhs[9] = lun
+	res := p.run(c)
+	return res.sense()
+}
+
+func TestNoFunctionReachesTheLUNOfAnotherUser(t *testing.T) {
+	onBoth(t, oneWay, func(t *testing.T, r *rig, dial func() *peer) {
+		r.permit(oneWay.chap, []string{"alice"}, []string{"bob"})
+		a, b := dial().as("alice"), dial().as("bob")
+		equal(t, "another user's LUN", b.senseOf(0), noSuchLUN)
+		for function := range byte(9) {
+			equal(t, fmt.Sprint("function ", function), b.outcome(b.function(function, 0)), b.outcome(b.function(function, 7)))
+		}
+		equal(t, "its own reset", b.outcome(b.function(lunReset, 1)), 0)
+		equal(t, "what the owner notices", a.senseOf(0), [3]byte{})
+	})
+}
+
+func TestOneUserCannotTakeTheSessionOfAnother(t *testing.T) {
+	r := newRig(t, oneWay)
+	a, b := r.dial().as("alice"), r.dial()
+	b.loginStep(b.loginRequest(toOperational, b.challenged("5").proof("bob", bobSecret)...))
+	b.expectRefusal(b.loginRequest(toFullFeature, "RDMAExtensions=Yes"), 0x0202)
+	r.expectLog(`has the name and ISID of a session of the CHAP user "alice"`)
+	a.ping()
+
+	// Users with no LUN in common cannot even lock each other out.
+	r.permit(oneWay.chap, []string{"alice"}, []string{"bob"})
+	b = r.dial().as("bob")
+	a.ping()
+	r.dial().as("alice")
+	a.expectClosed()
+	b.ping()
+}
+
+func TestASessionEndsWithItsUserAndOutlivesItsSecret(t *testing.T) {
+	r := newRig(t, oneWay)
+	a, b, late := r.dial().as("alice"), r.dialTCP(), r.dial()
+	b.isid, late.isid = 7, 8
+	b.as("bob")
+	late.loginStep(late.loginRequest(toOperational, late.challenged("5").proof("bob", bobSecret)...))
+	r.permit(chap.File{Users: []chap.Credentials{{User: "alice", Secret: chap.NewSecret("a-newer-secret")}}}, nil, nil)
+	b.expectClosed()
+	late.expectRefusal(late.loginRequest(toFullFeature, "RDMAExtensions=Yes"), 0x0202)
+	a.ping()
+
+	p := r.dial()
+	p.expectRefusal(p.loginRequest(toOperational, p.challenged("5").proof("alice", aliceSecret)...), 0x0201)
+	p = r.dial()
+	p.pass(p.challenged("5").proof("alice", "a-newer-secret"))
+}
+
+func TestTurningCHAPOnEndsTheSessionsWithoutAUser(t *testing.T) {
+	r := newRig(t, setup{})
+	p := r.session()
+	r.permit(oneWay.chap, nil, nil)
+	p.expectClosed()
+}
+
+func TestRemovalWaitsForAHungLUNAndStopsNoOther(t *testing.T) {
+	frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+	r := newRig(t, setup{under: frozen})
+	r.disk.slow.Store(true)
+	p := r.session()
+	frozen.Freeze()
+	defer frozen.Heal()
+	frozen.Before(func(string, string) error {
+		entered <- struct{}{}
+		return nil
+	})
+	stuck := p.write(0, 0, pattern(1, 512), 512)
+	p.send(stuck)
+	<-entered
+	frozen.Before(nil)
+
+	drain, err := r.Reconfigure([]device.Export{{Number: 1, LUN: r.luns[1]}}, chap.File{})
+	check(t, err)
+	drained := make(chan struct{})
+	go func() {
+		drain[r.luns[0]]()
+		close(drained)
+	}()
+	equal(t, "the removed LUN", p.senseOf(0), noSuchLUN)
+	equal(t, "the other LUN", p.senseOf(1), [3]byte{0x06, 0x3f, 0x0e})
+
+	added, err := store.Open(r.image+"2", store.Options{Size: 1 << 20, PIType: new(pi.None)})
+	check(t, err)
+	defer added.Close()
+	_, err = r.Reconfigure([]device.Export{{Number: 1, LUN: r.luns[1]}, {Number: 2, LUN: added}}, chap.File{})
+	check(t, err)
+	for _, lun := range []byte{2, 1} {
+		for p.senseOf(lun)[0] == 0x06 {
+		}
+		write := p.write(0, 0, pattern(2, 512), 512)
+		write.bhs[9] = lun
+		p.must(write)
+	}
+	select {
+	case <-drained:
+		t.Error("the LUN was drained during its file I/O")
+	default:
+	}
+	frozen.Heal()
+	<-drained
+	equal(t, "status of the write that had begun", p.expect(0x21, stuck.itt()).bhs[3], 0)
+}
+
+func TestAChangeableTargetTakesNoImmediateDataOverISER(t *testing.T) {
+	r := newRig(t, setup{adjust: func(t *Target) { t.changeable = true }})
+	equal(t, "ImmediateData", keysOf(r.dial().login("ImmediateData=Yes").data)["ImmediateData"], "No")
+}
+
+func TestSessionsAreListedWhileTheyLast(t *testing.T) {
+	r := newRig(t, oneWay)
+	a, b := r.dial().as("alice"), r.dialTCP()
+	b.isid = 0xab
+	b.as("bob")
+	list := r.Sessions()
+	if len(list) != 2 {
+		t.Fatalf("got %+v", list)
+	}
+	equal(t, "first", [3]string{list[0].Initiator, list[0].User, list[0].Transport}, [3]string{a.name, "alice", "iser"})
+	equal(t, "second", [3]string{list[1].ISID, list[1].User, list[1].Transport}, [3]string{"8000000000ab", "bob", "tcp"})
+	a.drop()
+	eventually(t, "the session to go", func() bool { return len(r.Sessions()) == 1 })
+}
+
+func TestRetiringFreesTheLUNsBesideAHungOneAndFailsNoCommand(t *testing.T) {
+	frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+	r := newRig(t, setup{under: frozen})
+	r.disk.slow.Store(true)
+	p := r.session()
+	frozen.Freeze()
+	defer frozen.Heal()
+	frozen.Before(func(string, string) error {
+		entered <- struct{}{}
+		return nil
+	})
+	p.send(p.write(0, 0, pattern(1, 512), 512))
+	<-entered
+	frozen.Before(nil)
+	r.Retire()[r.luns[1]]()
+	p.expectClosed()
+	late := r.dialTCP()
+	late.send(late.wholeLogin())
+	late.expectClosed()
+}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
 const (
@@ -37,6 +39,7 @@ type inode struct {
 	borrowed int     // pages that copy-on-write holds twice until the next sync
 	lockedBy *file
 	attrs    map[string][]byte
+	device   *vfs.Device // nil for a regular file
 }
 
 func newInode() *inode {

@@ -110,6 +110,8 @@ func (p *process) Open(path string, flags int) (vfs.File, error) {
 	return f, nil
 }
 
+func (p *process) MakeDir(string) error { return nil }
+
 func (p *process) Size(path string) (int64, error) {
 	f, err := p.Open(path, os.O_RDONLY)
 	if err != nil {

@@ -15,16 +15,17 @@ import (
 	"github.com/iserctl/iserctl/internal/target/vfs"
 )
 
-// What the other files add to the image's name.
+// What the side files add to their base, which is the image's name unless they are in a state folder.
 const (
-	tuplesSuffix  = ".protection"
-	metaSuffix    = ".meta"
-	intentSuffix  = ".intent"
-	dirtySuffix   = ".dirty"
-	servingSuffix = ".serving"
-	toldSuffix    = ".told"
-	growthSuffix  = ".growth"
-	tempSuffix    = ".tmp"
+	tuplesSuffix     = ".protection"
+	metaSuffix       = ".meta"
+	intentSuffix     = ".intent"
+	dirtySuffix      = ".dirty"
+	servingSuffix    = ".serving"
+	toldSuffix       = ".told"
+	growthSuffix     = ".growth"
+	protectingSuffix = ".protecting"
+	tempSuffix       = ".tmp"
 )
 
 // absent is the size of a file that does not exist.
@@ -170,11 +171,11 @@ func lockFile(f vfs.File) error {
 }
 
 // checkRoom refuses at once what would otherwise fill the disk and then fail.
-func checkRoom(beside vfs.File, need int64) error {
+func checkRoom(beside vfs.File, image string, need int64) error {
 	if free, known := beside.Room(); known && need > free {
-		return fmt.Errorf("%w: the tuples of %s need %v and its file system has %v free; "+
+		return fmt.Errorf("%w: the tuples of %s need %v and their file system has %v free; "+
 			"make room, or use a smaller LUN, --block-size 4096 or --pi-type 0",
-			unix.ENOSPC, beside.Name(), size.Bytes(need), size.Bytes(free))
+			unix.ENOSPC, image, size.Bytes(need), size.Bytes(free))
 	}
 	return nil
 }

@@ -8,7 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -39,6 +41,11 @@ var keptLUNs = []struct {
 		"v1-power-loss", 1, 512, pi.Type1, "20f584a05c252748f227e5e564ded53f", "aXcdef..",
 		"fe3f123400000000 7577123400000001 f32f123400000002 e297123400000003 e41f123400000004 ef87123400000005 ffffffffffffffff ffffffffffffffff", true,
 	},
+	// It was adopted, and stopped when it had protected two blocks.
+	{
+		"v1-protecting", 1, 512, pi.Type1, "9f7105982e06599277b1ed67e25a6d3b", "abcdef..",
+		"fe3f000000000000 f5a7000000000001" + strings.Repeat(" ffffffffffffffff", 6), false,
+	},
 	// It was growing from 4 blocks, and the new tuples are zeros, as after a loss of power.
 	{
 		"v1-growing", 1, 512, pi.Type3, "cfc439f71a6da3f5d671cb21403868a0", "ab......",
@@ -46,22 +53,39 @@ var keptLUNs = []struct {
 	},
 }
 
+func unpack(t *testing.T, name string) (path string) {
+	archive, err := zip.OpenReader(filepath.Join("testdata", name+".zip"))
+	check(t, err)
+	defer archive.Close()
+	path = diskPath(t)
+	check(t, os.CopyFS(filepath.Dir(path), archive))
+	return path
+}
+
+func TestKeptCursorAndSizeAreRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := unpack(t, "v1-protecting")
+		if size := lastSize(vfs.OS, path+servingSuffix); size != 4096 {
+			t.Errorf("it last had %d bytes", size)
+		}
+		_, log := protect(t, path, Options{})
+		log.expect(t, "resuming at LBA 2,", "6 tuples made")
+	})
+}
+
 func TestKeptFilesOfEveryFormatVersionOpen(t *testing.T) {
 	versions := map[int]bool{}
 	for _, kept := range keptLUNs {
 		versions[kept.version] = true
 		t.Run(kept.archive, func(t *testing.T) {
-			archive, err := zip.OpenReader(filepath.Join("testdata", kept.archive+".zip"))
-			check(t, err)
-			defer archive.Close()
-			path := diskPath(t)
-			check(t, os.CopyFS(filepath.Dir(path), archive))
+			path := unpack(t, kept.archive)
 			meta := contents(t, path+metaSuffix)
 
 			var want run
 			for _, letter := range []byte(strings.ReplaceAll(kept.blocks, ".", "\x00")) {
 				want.data = append(want.data, bytes.Repeat([]byte{letter}, kept.blockSize)...)
 			}
+			var err error
 			want.tuples, err = hex.DecodeString(strings.ReplaceAll(kept.tuples, " ", ""))
 			check(t, err)
 

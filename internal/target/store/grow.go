@@ -27,7 +27,7 @@ func (l *LUN) Grow() (grew bool, err error) {
 	case blocks < old:
 		return false, fmt.Errorf("%s has shrunk from %d to %d bytes, and a LUN never shrinks; restore it",
 			l.path, l.offset(old), size)
-	case size != l.offset(blocks):
+	case size != l.offset(blocks) && l.device == nil:
 		return false, partialBlockError(l.path, size, l.blockSize)
 	case blocks == old:
 		return false, nil
@@ -35,24 +35,37 @@ func (l *LUN) Grow() (grew bool, err error) {
 	if err := l.extend(old, blocks); err != nil {
 		return false, err
 	}
+	if err := l.resize(blocks); err != nil {
+		return false, err
+	}
+	if l.started.Load() {
+		_ = l.saveServing(l.writesFiles(), l.lostWrites) // the stop records the size too
+	}
+	if l.pass != nil {
+		l.pass.wake()
+	}
+	return true, nil
+}
+
+func (l *LUN) resize(blocks uint64) error {
 	if l.tuples != nil {
 		slot, _ := l.ranges.lock(request{end: math.MaxUint64, write: true, wait: true})
 		defer l.ranges.unlock(slot)
 		if err := l.tuples.resize(blocks); err != nil {
-			return false, err
+			return err
 		}
 	}
 	l.blocks.Store(blocks)
-	return true, nil
+	return nil
 }
 
 // extend durably gives the image so many blocks, and marks those from the LBA
 // from on as never written. Meanwhile the growth file holds from, because after
 // a power failure the length of the tuple file proves nothing about its bytes.
 func (l *LUN) extend(from, blocks uint64) error {
-	marker := l.image.Name() + growthSuffix
+	marker := l.base + growthSuffix
 	if l.tuples != nil {
-		if err := l.tuples.checkGrowth(l.image, from, blocks); err != nil {
+		if err := l.tuples.checkGrowth(l.path, from, blocks); err != nil {
 			return err
 		}
 		if err := publishBytes(l.fs, marker, fmt.Appendln(nil, from)); err != nil {
@@ -79,7 +92,7 @@ func (l *LUN) extend(from, blocks uint64) error {
 	return l.fs.SyncDir(marker)
 }
 
-func (t *tupleFile) checkGrowth(image vfs.File, from, blocks uint64) error {
+func (t *tupleFile) checkGrowth(image string, from, blocks uint64) error {
 	size, err := t.file.Size()
 	switch {
 	case err != nil:
@@ -89,7 +102,7 @@ func (t *tupleFile) checkGrowth(image vfs.File, from, blocks uint64) error {
 	case t.sparse:
 		return nil
 	}
-	return checkRoom(image, tupleOffset(blocks)-size)
+	return checkRoom(t.file, image, tupleOffset(blocks)-size)
 }
 
 func (t *tupleFile) extend(from, blocks uint64) error {
@@ -108,7 +121,7 @@ func (p *plan) findGrowth() error {
 	if p.piType == pi.None {
 		return nil
 	}
-	tuples, marker, held := p.path+tuplesSuffix, p.path+growthSuffix, uint64(p.tuplesSize/pi.TupleLen)
+	marker, held := p.base+growthSuffix, uint64(p.tuplesSize/pi.TupleLen)
 	if p.growthLen != absent {
 		b, err := readHead(p.fs, marker, 64)
 		if err != nil {
@@ -120,18 +133,25 @@ func (p *plan) findGrowth() error {
 		}
 		p.ready = min(p.ready, from)
 	}
+	if p.device != nil {
+		return p.findDeviceGrowth(held)
+	}
 	if held >= p.ready {
 		return nil
 	}
 	// Blocks with data and no tuples have lost them, which must not pass for growth.
-	if empty, err := zerosFrom(p.fs, p.path, int64(held)*int64(p.blockSize)); err != nil {
+	if empty, err := zerosFrom(p.fs, p.imagePath, int64(held)*int64(p.blockSize)); err != nil {
 		return err
 	} else if !empty || held == 0 {
-		return fmt.Errorf("%s is short: it has %d bytes and %s needs %d; restore it, or to serve the other blocks "+
-			"unchecked, %s", tuples, p.tuplesSize, p.path, tupleOffset(p.ready), p.padding())
+		return p.shortError()
 	}
 	p.ready = held
 	return nil
+}
+
+func (p *plan) shortError() error {
+	return fmt.Errorf("%s%s is short: it has %d bytes and %s needs %d; restore it, or to serve the other blocks "+
+		"unchecked, %s", p.base, tuplesSuffix, p.tuplesSize, p.imagePath, tupleOffset(p.ready), p.padding())
 }
 
 func (p *plan) padding() string {

@@ -28,26 +28,29 @@ func (l *LUN) start() (err error) {
 		}
 	}
 	if l.lastRun.cacheLost || !l.lostWrites { // the list is of an earlier loss
-		if size, _ := fileSize(l.fs, l.told.path); size != absent {
-			if err := remove(l.fs, l.told.path); err != nil {
-				return err
-			}
+		if err := l.removeIfThere(toldSuffix); err != nil {
+			return err
+		}
+	}
+	if l.lastRun.voidsCursor() {
+		if err := l.removeIfThere(protectingSuffix); err != nil {
+			return err
 		}
 	}
 	if l.tuples != nil && l.intent == nil {
-		if l.intent, err = openIntent(l.fs, l.image.Name()+intentSuffix); err != nil {
+		if l.intent, err = openIntent(l.fs, l.base+intentSuffix); err != nil {
 			return err
 		}
 	}
 	if l.tuples != nil {
-		if err := l.dirty.reset(l.fs, l.image.Name()+dirtySuffix); err != nil {
+		if err := l.dirty.reset(l.fs, l.base+dirtySuffix); err != nil {
 			return err
 		}
 	}
-	if err := l.saveServing(!l.readOnly, l.lostWrites); err != nil {
+	if err := l.saveServing(l.writesFiles(), l.lostWrites); err != nil {
 		return err
 	}
-	if !l.readOnly { // a process that was killed may have left a name that is not durable
+	if l.writesFiles() { // a process that was killed may have left a name that is not durable
 		if err := l.fs.SyncDir(l.serving.path); err != nil {
 			return err
 		}
@@ -56,15 +59,31 @@ func (l *LUN) start() (err error) {
 	return nil
 }
 
+// removeIfThere looks first, because a read-only folder refuses even to remove nothing.
+func (l *LUN) removeIfThere(suffix string) error {
+	if size, _ := fileSize(l.fs, l.base+suffix); size == absent {
+		return nil
+	}
+	return remove(l.fs, l.base+suffix)
+}
+
+// writesFiles reports whether blocks or tuples change while the LUN is served.
+func (l *LUN) writesFiles() bool { return !l.readOnly || l.protects }
+
 func (l *LUN) saveServing(open, lost bool) error {
-	if l.readOnly && !l.lastRun.unclean {
+	if !l.writesFiles() && !l.lastRun.unclean {
 		return nil // there is no news, and the folder of a LUN without PI may be read-only
 	}
-	return l.serving.save(serving{Open: open, Lost: lost})
+	return l.serving.save(serving{Open: open, Lost: lost, Size: l.offset(l.Blocks())})
 }
 
 // Close syncs and unlocks the files. No other call may be running or follow it.
-func (l *LUN) Close() error { return errors.Join(l.stop(), l.release()) }
+func (l *LUN) Close() error {
+	if l.pass != nil {
+		l.pass.stop()
+	}
+	return errors.Join(l.stop(), l.release())
+}
 
 // stop records a clean stop, if it is one.
 func (l *LUN) stop() error {

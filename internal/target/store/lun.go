@@ -32,9 +32,11 @@ var ErrWouldBlock = errors.New("the I/O would have to wait")
 type LUN struct {
 	fs   vfs.FS
 	path string
+	site
 	format
 	blocks   atomic.Uint64 // only grows
 	readOnly bool
+	protects bool // Options.Protect
 	inMemory bool
 
 	image   vfs.File
@@ -43,6 +45,7 @@ type LUN struct {
 	intent  *intentFile // also nil until start
 	serving servingFile
 	told    toldList
+	pass    *pass // nil unless it protects
 
 	// What Open found.
 	lastRun    lastRun
@@ -177,6 +180,11 @@ func (l *LUN) read(lba uint64, data, tuples []byte) error {
 }
 
 func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
+	if blocks := uint64(len(data) / l.blockSize); l.pass != nil && blocks > 0 && l.Holds(lba, blocks) {
+		if err := l.protectAround(extent{lba, lba + blocks}, r.wait); err != nil {
+			return err
+		}
+	}
 	slot, err := l.lock(r, lba, data, tuples)
 	if err != nil {
 		return err

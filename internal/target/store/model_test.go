@@ -229,7 +229,7 @@ func (m *model) spoil() (stillBad func()) {
 	m.quiet = lba / regionBlocks
 	path, off := simImage, m.lun.offset(uint64(lba))+m.Int64N(int64(m.lun.blockSize))
 	if m.IntN(2) == 0 {
-		path, off = simImage+tuplesSuffix, tupleOffset(uint64(lba))
+		path, off = m.lun.base+tuplesSuffix, tupleOffset(uint64(lba))
 	}
 	m.disk.Spoil(path, off, 0x10)
 	return func() {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -13,7 +15,7 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// Open locks the image at path, makes the files that a new or adopted LUN lacks,
+// Open locks the image at path, a file or a block device, makes the files that a new or adopted LUN lacks,
 // takes up growth, and recovers from a kill or a power loss. It never changes a
 // byte of an existing image, and an existing LUN opens on a full disk. Errors
 // carry their exit codes.
@@ -27,38 +29,71 @@ func Open(path string, o Options) (*LUN, error) {
 	if o.Warnf == nil {
 		o.Warnf = o.Logf
 	}
-	// The other files go beside the image itself, or each of its names would get
-	// tuples of its own.
-	resolved, err := o.FS.Resolve(path)
-	if err != nil {
-		return nil, badOption("follow the link %s: %w", path, err)
-	}
-	image, created, err := lockImage(resolved, o)
+	image, s, created, err := openImage(path, o)
 	if err != nil {
 		return nil, err
 	}
-	l := &LUN{fs: o.FS, path: path, image: image, readOnly: o.ReadOnly}
-	l.serving = servingFile{fs: o.FS, path: resolved + servingSuffix, boot: o.FS.BootID()}
-	l.told = toldList{fs: o.FS, path: resolved + toldSuffix}
-	l.ranges.init()
-	p, err := makePlan(resolved, o)
+	l := newLUN(path, image, s, o)
+	l.warnOfFormat(o.Warnf)
+	p, err := l.plan(o)
+	if err == nil && p.convertTo != pi.None {
+		if err = l.convert(p, o); err == nil {
+			l = newLUN(path, image, s, o)
+			p, err = l.plan(o)
+		}
+	}
 	if err == nil {
 		err = l.load(p, o)
 	}
+	if err == nil && o.Protect {
+		l.pass, err = newPass(l, o)
+	}
 	if err != nil {
 		if created && p.imageSize == 0 && p.metaLen == absent && p.tuplesSize == absent {
-			for _, suffix := range []string{metaSuffix, servingSuffix, dirtySuffix, intentSuffix, tuplesSuffix, ""} {
-				_ = l.fs.Remove(resolved + suffix)
+			for _, suffix := range []string{metaSuffix, servingSuffix, dirtySuffix, intentSuffix, tuplesSuffix} {
+				_ = l.fs.Remove(s.base + suffix)
 			}
+			_ = l.fs.Remove(s.imagePath)
 		}
 		_ = l.release() // err says more
 		return nil, err
 	}
+	if !s.beside() {
+		o.Logf("the side files are %s.*", s.base)
+	}
+	if l.pass != nil {
+		l.pass.start()
+	}
 	return l, nil
 }
 
-func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
-	size, err := fileSize(o.FS, path)
+func newLUN(path string, image vfs.File, s site, o Options) *LUN {
+	l := &LUN{fs: o.FS, path: path, site: s, image: image, readOnly: o.ReadOnly, protects: o.Protect}
+	l.serving = servingFile{fs: o.FS, path: s.base + servingSuffix, boot: o.FS.BootID()}
+	l.told = toldList{fs: o.FS, path: s.base + toldSuffix}
+	l.ranges.init()
+	return l
+}
+
+// openImage opens and locks the device or the file at path, or makes an empty file.
+func openImage(path string, o Options) (f vfs.File, s site, created bool, err error) {
+	if f, s, err = openDevice(path, o); !errors.Is(err, vfs.ErrNotDevice) {
+		return f, s, false, err
+	}
+	// The side files go with the image itself, or each of its names would get
+	// tuples of its own.
+	resolved, err := o.FS.Resolve(path)
+	if err != nil {
+		return nil, s, false, badOption("follow the link %s: %w", path, err)
+	}
+	if s, err = locateFile(resolved, o); err == nil {
+		f, created, err = lockImage(s, o)
+	}
+	return f, s, created, err
+}
+
+func lockImage(s site, o Options) (f vfs.File, created bool, err error) {
+	size, err := fileSize(o.FS, s.imagePath)
 	if err != nil {
 		return nil, false, err
 	}
@@ -67,13 +102,16 @@ func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
 		flags = os.O_RDONLY
 	}
 	if created = size == absent; created {
+		if whole := realPath(s.imagePath); strings.HasPrefix(whole, "/dev/") && !strings.HasPrefix(whole, "/dev/shm/") {
+			return nil, false, badOption("there is no device %s; check its name, or activate it first", s.imagePath)
+		}
 		// Bad options must leave no file behind.
-		if _, err := makePlan(path, o); err != nil {
+		if _, err := makePlan(s, absent, o); err != nil {
 			return nil, false, err
 		}
 		flags |= os.O_CREATE
 	}
-	if f, err = o.FS.Open(path, flags); errors.Is(err, fs.ErrNotExist) {
+	if f, err = o.FS.Open(s.imagePath, flags); errors.Is(err, fs.ErrNotExist) {
 		return nil, false, badOption("cannot create the LUN: %w; make its folder first", err)
 	} else if err != nil {
 		return nil, false, err
@@ -81,8 +119,20 @@ func lockImage(path string, o Options) (f vfs.File, created bool, err error) {
 	return f, created, lockFile(f)
 }
 
+// plan looks at the locked image and its side files, and changes nothing.
+func (l *LUN) plan(o Options) (p plan, err error) {
+	size, err := l.image.Size()
+	if err != nil {
+		return p, fileError("stat", l.image, err)
+	}
+	if err := l.checkClaim(); err != nil {
+		return p, err
+	}
+	return makePlan(l.site, size, o)
+}
+
 func (l *LUN) load(p plan, o Options) (err error) {
-	l.serving.cache = identify(l.fs, p.path)
+	l.serving.cache = identify(l.fs, l.site)
 	l.lastRun = l.serving.load()
 	l.lostWrites = p.metaLen != absent && (l.lastRun.cacheLost || l.lastRun.lostEarly)
 	if l.lostWrites && !l.lastRun.cacheLost {
@@ -93,11 +143,11 @@ func (l *LUN) load(p plan, o Options) (err error) {
 		if err := l.create(p); err != nil {
 			return err
 		}
-		l.serving.cache = identify(l.fs, p.path)
+		l.serving.cache = identify(l.fs, l.site)
 	}
 	l.format, l.inMemory = p.format, l.image.InMemory()
 	if l.piType != pi.None {
-		if l.tuples, err = openTuples(l.fs, p.path+tuplesSuffix, l.sparse); err != nil {
+		if l.tuples, err = openTuples(l.fs, l.base+tuplesSuffix, l.sparse); err != nil {
 			return err
 		}
 		l.dirty = newDirtyMap(cmp.Or(o.RegionSize, maxRegionSize) / l.blockSize)
@@ -119,9 +169,11 @@ func (l *LUN) load(p plan, o Options) (err error) {
 			return err
 		}
 	}
-	if err := l.recover(o.Logf); err != nil {
+	if err := l.recover(o.Logf, o.Warnf); err != nil {
 		return err
 	}
+	l.claim(o.Warnf)
+	l.announce(p, o)
 	if err = l.start(); noSpace(err) {
 		o.Warnf("only reads and discards work until there is room: %v", err)
 		return nil
@@ -137,13 +189,17 @@ func (l *LUN) load(p plan, o Options) (err error) {
 // tuples, and Open takes up each of those.
 func (l *LUN) create(p plan) error {
 	needsTuples, tuplesSize := p.piType != pi.None && p.tuplesSize == absent, tupleOffset(p.blocks())
-	if needsTuples && !p.sparse {
-		if err := checkRoom(l.image, tuplesSize); err != nil {
-			return err
-		}
+	var err error
+	if !l.beside() {
+		err = l.fs.MakeDir(filepath.Dir(l.base))
+	} else if needsTuples && !p.sparse {
+		err = checkRoom(l.image, l.path, tuplesSize)
 	}
-	if p.growthLen != absent { // of an earlier LUN of this name
-		if err := l.fs.Remove(p.path + growthSuffix); err != nil {
+	if err != nil {
+		return err
+	}
+	for _, suffix := range []string{growthSuffix, protectingSuffix} { // of an earlier LUN of this name
+		if err := l.removeIfThere(suffix); err != nil {
 			return err
 		}
 	}
@@ -151,13 +207,12 @@ func (l *LUN) create(p plan) error {
 		if err := l.image.Truncate(p.size); err != nil {
 			return fileError("truncate", l.image, err)
 		}
-		if err := errors.Join(fileError("sync", l.image, l.image.Sync()), l.fs.SyncDir(p.path)); err != nil {
+		if err := errors.Join(fileError("sync", l.image, l.image.Sync()), l.fs.SyncDir(l.imagePath)); err != nil {
 			return err
 		}
 	}
 	if needsTuples {
-		fill := func(f vfs.File) error { return fillTuples(f, 0, tuplesSize, p.sparse) }
-		if err := publish(l.fs, p.path+tuplesSuffix, fill); err != nil {
+		if err := l.publishTuples(tuplesSize, p.sparse); err != nil {
 			return err
 		}
 	}
@@ -165,5 +220,5 @@ func (l *LUN) create(p plan) error {
 	if err != nil {
 		return err
 	}
-	return publishBytes(l.fs, p.path+metaSuffix, meta)
+	return publishBytes(l.fs, l.base+metaSuffix, meta)
 }

@@ -43,36 +43,43 @@ type Options struct {
 	RegionSize int
 }
 
+// newType is the PI type for a LUN that gets one now.
+func (o Options) newType() pi.Type {
+	if o.PIType != nil {
+		return *o.PIType
+	}
+	return DefaultPIType
+}
+
 func badOption(format string, args ...any) error {
 	return exit.Errorf(exit.BadArgument, format, args...)
 }
 
-// found is what is on disk at a LUN's path. Each size may be absent.
+// found is what is on disk at a LUN's site. Each size may be absent.
 type found struct {
-	fs                                        vfs.FS
-	path                                      string
+	fs vfs.FS
+	site
+	lastSize                                  int64 // what the serving file records, or 0
 	imageSize, tuplesSize, metaLen, growthLen int64
 }
 
-func statFiles(fsys vfs.FS, path string) (f found, err error) {
-	f.fs, f.path = fsys, path
-	if f.imageSize, err = fileSize(fsys, path); err != nil {
+func statFiles(fsys vfs.FS, s site, imageSize int64) (f found, err error) {
+	f.fs, f.site, f.imageSize = fsys, s, imageSize
+	if f.tuplesSize, err = fileSize(fsys, s.base+tuplesSuffix); err != nil {
 		return f, err
 	}
-	if f.tuplesSize, err = fileSize(fsys, path+tuplesSuffix); err != nil {
+	if f.metaLen, err = fileSize(fsys, s.base+metaSuffix); err != nil {
 		return f, err
 	}
-	if f.metaLen, err = fileSize(fsys, path+metaSuffix); err != nil {
+	if f.growthLen, err = fileSize(fsys, s.base+growthSuffix); err != nil {
 		return f, err
 	}
-	if f.growthLen, err = fileSize(fsys, path+growthSuffix); err != nil {
-		return f, err
-	}
-	for _, suffix := range []string{intentSuffix, dirtySuffix, servingSuffix, toldSuffix} {
-		if _, err := fileSize(fsys, path+suffix); err != nil { // opening a FIFO would hang
+	for _, suffix := range []string{intentSuffix, dirtySuffix, servingSuffix, toldSuffix, protectingSuffix} {
+		if _, err := fileSize(fsys, s.base+suffix); err != nil { // opening a FIFO would hang
 			return f, err
 		}
 	}
+	f.lastSize = lastSize(fsys, s.base+servingSuffix)
 	return f, nil
 }
 
@@ -82,12 +89,14 @@ type plan struct {
 	format
 	size  int64
 	ready uint64 // the blocks that an existing LUN had before it grew
+	// convertTo is the type that an existing LUN without PI is to get first, or None.
+	convertTo pi.Type
 }
 
 func (p *plan) blocks() uint64 { return uint64(p.size / int64(p.blockSize)) }
 
-// makePlan reconciles o with the files at path, and changes nothing.
-func makePlan(path string, o Options) (p plan, err error) {
+// makePlan reconciles o with the files at s, and changes nothing.
+func makePlan(s site, imageSize int64, o Options) (p plan, err error) {
 	switch {
 	case o.Size < 0:
 		return p, badOption("--size must be positive")
@@ -95,8 +104,10 @@ func makePlan(path string, o Options) (p plan, err error) {
 		return p, badOption("--block-size is 512 or 4096, not %d", o.BlockSize)
 	case o.PIType != nil && *o.PIType > pi.Type3:
 		return p, badOption("--pi-type is 0, 1, 2 or 3, not %d", *o.PIType)
+	case o.Protect && o.PIType != nil && *o.PIType == pi.None:
+		return p, badOption("--protect makes tuples, and --pi-type 0 has none; leave one out")
 	}
-	if p.found, err = statFiles(o.FS, path); err != nil {
+	if p.found, err = statFiles(o.FS, s, imageSize); err != nil {
 		return p, err
 	}
 	if err := p.settleSize(o); err != nil {
@@ -114,30 +125,33 @@ func makePlan(path string, o Options) (p plan, err error) {
 }
 
 func (p *plan) settleSize(o Options) error {
+	if p.device != nil {
+		return p.settleDeviceSize(o)
+	}
 	p.size = p.imageSize
 	switch {
 	case p.imageSize > 0 && (o.Size == 0 || o.Size == p.imageSize):
 		return nil
 	case p.imageSize > 0 && o.Size < p.imageSize:
 		return badOption("%s has %d bytes, not %d, and a LUN never shrinks; leave out --size, or name a new file",
-			p.path, p.imageSize, o.Size)
+			p.imagePath, p.imageSize, o.Size)
 	case p.imageSize > 0 && (p.metaLen == absent || o.ReadOnly):
 		return badOption("%s has %d bytes, not %d, and only a writable LUN that was served before is enlarged; "+
-			"leave out --size, or name a new file", p.path, p.imageSize, o.Size)
+			"leave out --size, or name a new file", p.imagePath, p.imageSize, o.Size)
 	case p.imageSize > 0:
 		p.size = o.Size
 		return nil
 	case p.metaLen != absent || p.tuplesSize != absent:
 		// A new image would take over the old one's identity or tuples.
 		return fmt.Errorf("%s is missing or empty, but the rest of its LUN is there; "+
-			"restore it, or remove %[1]s%s and %[1]s%[3]s to start a new LUN", p.path, metaSuffix, tuplesSuffix)
+			"restore it, or remove %s and %s to start a new LUN", p.imagePath, p.base+metaSuffix, p.base+tuplesSuffix)
 	}
 	p.size = cmp.Or(o.Size, DefaultSize)
 	return nil
 }
 
 func (p *plan) followMeta(o Options) error {
-	meta := p.path + metaSuffix
+	meta := p.base + metaSuffix
 	b, err := readHead(p.fs, meta, maxMetaLen)
 	if err != nil {
 		return err
@@ -151,25 +165,30 @@ func (p *plan) followMeta(o Options) error {
 			"to serve the same blocks under a new identity", meta, err)
 	case o.BlockSize != 0 && o.BlockSize != p.blockSize:
 		return badOption("%s has %d-byte blocks, not %d; leave out --block-size, or name a new file",
-			p.path, p.blockSize, o.BlockSize)
+			p.imagePath, p.blockSize, o.BlockSize)
+	case o.Protect && p.piType == pi.None:
+		p.convertTo = o.newType()
+	case o.PIType != nil && *o.PIType != p.piType && p.piType == pi.None:
+		return badOption("%s has PI type 0, not %d; add --protect to convert it, leave out --pi-type, or name a new file",
+			p.imagePath, *o.PIType)
 	case o.PIType != nil && *o.PIType != p.piType:
-		return badOption("%s has PI type %d, not %d; leave out --pi-type, or name a new file",
-			p.path, p.piType, *o.PIType)
+		return badOption("%s has PI type %d, not %d, and --protect converts only type 0; leave out --pi-type, or name a new file",
+			p.imagePath, p.piType, *o.PIType)
 	}
 	return nil
 }
 
 // chooseFormat decides for a new LUN, a raw image, or an image with LIO's tuples.
 func (p *plan) chooseFormat(o Options) (err error) {
-	p.blockSize, p.piType = cmp.Or(o.BlockSize, DefaultBlockSize), DefaultPIType
-	if o.PIType != nil {
-		p.piType = *o.PIType
+	p.blockSize, p.piType = cmp.Or(o.BlockSize, DefaultBlockSize), o.newType()
+	if o.BlockSize == 0 && p.device != nil && p.device.SectorSize >= 4096 { // its partition table counts in those
+		p.blockSize = 4096
 	}
 	if p.tuplesSize == absent {
 		p.sparse = p.piType != pi.None && tupleOffset(p.blocks()) > maxDenseTuples
 		return nil
 	}
-	tuples := p.path + tuplesSuffix
+	tuples := p.base + tuplesSuffix
 	if p.piType == pi.None {
 		return badOption("--pi-type 0 would leave the tuples in %s out of date; leave out the flag, or remove that file", tuples)
 	}
@@ -187,22 +206,27 @@ func (p *plan) chooseFormat(o Options) (err error) {
 		return err
 	}
 	return fmt.Errorf("%s has %d bytes, which is not 8 for each block of %s (%d bytes); "+
-		"remove it to serve the blocks unchecked until they are rewritten", tuples, p.tuplesSize, p.path, p.size)
+		"remove it to serve the blocks unchecked until they are rewritten", tuples, p.tuplesSize, p.imagePath, p.size)
 }
 
 func (p *plan) checkSizes() error {
 	blockSize := int64(p.blockSize)
+	if p.device != nil && p.size >= blockSize { // nobody can pad it
+		p.size -= p.size % blockSize
+		p.imageSize = p.size
+	}
 	switch {
 	case p.imageSize > 0 && p.imageSize%blockSize != 0:
-		return partialBlockError(p.path, p.imageSize, p.blockSize)
+		return partialBlockError(p.imagePath, p.imageSize, p.blockSize)
 	case p.size%blockSize != 0:
 		return badOption("--size %d is not a multiple of the block size %d; use %d",
 			p.size, p.blockSize, roundUp(p.size, p.blockSize))
 	case p.metaLen == absent:
 		return nil
 	case p.piType != pi.None && p.tuplesSize == absent:
-		return fmt.Errorf("%s%s is missing, and %[1]s has PI type %[3]d; restore it, or remove %[1]s%[4]s "+
-			"to serve the blocks under a new identity, unchecked until they are rewritten", p.path, tuplesSuffix, p.piType, metaSuffix)
+		return fmt.Errorf("%s is missing, and %s has PI type %d; restore it, or remove %s "+
+			"to serve the blocks under a new identity, unchecked until they are rewritten",
+			p.base+tuplesSuffix, p.imagePath, p.piType, p.base+metaSuffix)
 	}
 	return p.findGrowth()
 }

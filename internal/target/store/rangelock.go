@@ -12,9 +12,10 @@ const slots = 32
 
 // request asks for the blocks [lba, end).
 type request struct {
-	lba, end uint64
-	write    bool // exclusive; reads share
-	wait     bool
+	lba, end   uint64
+	write      bool // exclusive; reads share
+	wait       bool
+	background bool // no initiator is waiting for it
 }
 
 func (r request) conflicts(o request) bool {
@@ -29,7 +30,14 @@ type rangeLock struct {
 	released sync.Cond
 	used     uint32 // a bit for each slot
 	requests [slots]request
-	queue    []int // the slots in use, oldest first
+	queue    []int  // the slots in use, oldest first
+	count    uint64 // of the requests so far, but for those in the background
+}
+
+func (l *rangeLock) requested() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.count
 }
 
 func (l *rangeLock) init() {
@@ -41,6 +49,9 @@ func (l *rangeLock) init() {
 func (l *rangeLock) lock(r request) (slot int, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if !r.background {
+		l.count++
+	}
 	if !r.wait && (len(l.queue) == slots || l.blocked(r, -1)) {
 		return 0, false
 	}

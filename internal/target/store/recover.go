@@ -15,19 +15,30 @@ import (
 // recover gives back their tuples to the blocks that a kill or a loss of the cache
 // has parted from them. It can be interrupted and run again, and start makes the
 // outcome durable.
-func (l *LUN) recover(logf func(string, ...any)) error {
+func (l *LUN) recover(logf, warnf func(string, ...any)) error {
 	marked, err := l.loadMarks()
 	if err != nil {
 		return err
 	}
+	var entries []intentEntry
+	if l.tuples != nil {
+		if entries, err = readIntent(l.fs, l.base+intentSuffix, l.Blocks()); err != nil {
+			return err
+		}
+	}
+	if l.tuples != nil && l.device != nil {
+		if err := l.checkDevice(marked, entries, warnf); err != nil {
+			return err
+		}
+	}
 	if l.lastRun.replaced && l.tuples != nil {
-		logf("the image is another file than at the last start, so blocks that differ fail their check; "+
-			"if its data is right, stop the target and remove %s%s and %[1]s%[3]s", l.image.Name(), tuplesSuffix, metaSuffix)
+		warnf("the image is another file than at the last start, so blocks that differ fail their check; "+
+			"if its data is right, stop the target and remove %s%s and %[1]s%[3]s", l.base, tuplesSuffix, metaSuffix)
 	}
 	if len(marked) > 0 && !l.lastRun.powerLost {
 		logf("writing the marked regions again, because a sync failed: %d", len(marked))
 		if err := l.rewrite(marked); err != nil {
-			logf("blocks that were being written then may fail their check: %v", err)
+			warnf("blocks that were being written then may fail their check: %v", err)
 		}
 	}
 	if l.lastRun.cacheLost {
@@ -37,10 +48,6 @@ func (l *LUN) recover(logf func(string, ...any)) error {
 	}
 	if l.tuples == nil {
 		return nil
-	}
-	entries, err := readIntent(l.fs, l.image.Name()+intentSuffix, l.Blocks())
-	if err != nil {
-		return err
 	}
 	if marked != nil { // an entry of a clean region is stale, and could hide damage there
 		entries = slices.DeleteFunc(entries, func(r intentEntry) bool { return !slices.ContainsFunc(marked, r.extent().overlaps) })
@@ -85,7 +92,7 @@ func (l *LUN) loadMarks() ([]extent, error) {
 	if l.tuples == nil {
 		return nil, nil
 	}
-	b, err := l.dirty.load(l.fs, l.image.Name()+dirtySuffix)
+	b, err := l.dirty.load(l.fs, l.base+dirtySuffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil || !l.lastRun.cacheLost {

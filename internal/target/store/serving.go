@@ -28,6 +28,8 @@ type serving struct {
 	// Failed says that a sync failed, after which the kernel drops what it could
 	// not write, as a power loss would.
 	Failed bool `json:"failed,omitempty"`
+	// Size is the LUN's, in bytes. Where the tuples cannot, it shows growth.
+	Size int64 `json:"size,omitempty"`
 	cache
 }
 
@@ -38,15 +40,27 @@ type cache struct {
 	Mount string `json:"mount,omitempty"`
 }
 
-func identify(fsys vfs.FS, image string) cache {
+func identify(fsys vfs.FS, s site) cache {
 	hash := func(text string) string {
 		if text == "" {
 			return ""
 		}
 		return fmt.Sprintf("%x", hashOf(text))[:16]
 	}
-	id := fsys.Identify(image)
-	return cache{Meta: hash(fsys.Identify(image + metaSuffix).File), Image: hash(id.File), Mount: hash(id.Mount)}
+	image, meta := fsys.Identify(s.imagePath), fsys.Identify(s.base+metaSuffix)
+	if !s.beside() && meta.Mount != "" { // either can go down alone
+		image.Mount += " " + meta.Mount
+	}
+	return cache{Meta: hash(meta.File), Image: hash(image.File), Mount: hash(image.Mount)}
+}
+
+// lastSize returns the size that the serving file at path records, or 0.
+func lastSize(fsys vfs.FS, path string) int64 {
+	var last serving
+	if b, err := readHead(fsys, path, maxServingLen); err != nil || json.Unmarshal(b, &last) != nil {
+		return 0
+	}
+	return max(last.Size, 0)
 }
 
 // lastRun is how the last process that served the LUN ended.

@@ -14,6 +14,7 @@ type syncer struct {
 	// These change under mu.
 	started atomic.Uint64
 	moved   atomic.Bool // misplaced is set
+	broken  atomic.Bool // failed is set
 
 	mu        sync.Mutex
 	failed    error // the first failure
@@ -34,10 +35,11 @@ func (l *LUN) Sync() error {
 		s.misplaced = nil
 		s.failed = l.syncFiles()
 		s.moved.Store(s.misplaced != nil)
+		s.broken.Store(s.failed != nil)
 	}
 	if s.failed != nil {
 		// If the disk refuses this too, the next Sync tries again.
-		_ = l.serving.save(serving{Open: true, Lost: true, Failed: true})
+		_ = l.serving.save(serving{Open: true, Lost: true, Failed: true, Size: l.offset(l.Blocks())})
 		return s.failed
 	}
 	return s.misplaced
@@ -45,7 +47,7 @@ func (l *LUN) Sync() error {
 
 func (l *LUN) syncFiles() error {
 	blocks := l.Blocks()
-	if l.path != l.image.Name() {
+	if l.path != l.image.Name() { // never so for a device, whose name does not matter
 		if now, _ := l.fs.Resolve(l.path); now != l.image.Name() {
 			l.syncs.misplaced = errMisplaced(l.path, vfs.ErrMoved)
 		}

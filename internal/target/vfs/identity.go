@@ -25,8 +25,11 @@ func (osFS) Identify(path string) (id Identity) {
 		st     unix.Statx_t
 		volume unix.Statfs_t
 	)
-	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &st) != nil || unix.Statfs(path, &volume) != nil {
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BTIME, &st) != nil || unix.Statfs(path, &volume) != nil {
 		return id
+	}
+	if st.Mode&unix.S_IFMT == unix.S_IFBLK {
+		return sysfsOf(unix.Mkdev(st.Rdev_major, st.Rdev_minor)).identity()
 	}
 	id.File = fmt.Sprint(volume.Fsid, st.Ino, st.Btime)
 	// These make a folder in sysfs for each superblock, and sysfs does not reuse its inode numbers.

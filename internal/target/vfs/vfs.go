@@ -11,6 +11,7 @@ import (
 // Errors that callers branch on, beside the system's own.
 var (
 	ErrNotRegular = errors.New("is not a regular file")
+	ErrNotDevice  = errors.New("is not a block device")
 	ErrMoved      = errors.New("the file was moved, replaced or deleted")
 )
 
@@ -19,6 +20,11 @@ type FS interface {
 	safefile.FS
 	// Open takes the flags of open(2). A new file has mode 0600.
 	Open(path string, flags int) (File, error)
+	// OpenDevice opens a block device exclusively. It fails with ErrNotDevice for
+	// anything else, with EBUSY if the device is in use, and with EROFS.
+	OpenDevice(path string, readOnly bool) (File, Device, error)
+	// MakeDir durably makes a private folder and its parents, unless they exist.
+	MakeDir(path string) error
 	// Size returns the size of a regular file.
 	Size(path string) (int64, error)
 	// Resolve follows path if it is a symbolic link.
@@ -28,8 +34,8 @@ type FS interface {
 	BootID() string
 }
 
-// File is an open file. Each method is one system call, whose error it returns
-// bare, and any goroutine may call it. Those of the I/O path do not allocate.
+// File is an open file. Each method returns the bare error of its system
+// call, and any goroutine may call it. Those of the I/O path do not allocate.
 type File interface {
 	Name() string
 	Pread(b []byte, off int64) (int, error)

@@ -34,8 +34,8 @@ func newRootCommand() *cobra.Command {
 		Use:   "iserctl COMMAND",
 		Short: "Attach a remote SCSI LUN as a local disk, over iSER and with T10-PI",
 		Long: `iserctl attaches a remote SCSI LUN as /dev/nbdX or /dev/ublkbN, as an NBD socket,
-or to a virtual machine. It speaks iSER, checks T10 protection information (PI) on
-every block, and runs in user space. Its exit codes are those of iscsiadm.`,
+or to a virtual machine. It speaks iSER, checks blocks against their T10 protection
+information (PI), and runs in user space. Its exit codes are those of iscsiadm.`,
 		Example: `  iserctl demo
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0`,
 		// Cobra's own handling of a wrong command cannot be given an exit code.
@@ -53,6 +53,7 @@ every block, and runs in user space. Its exit codes are those of iscsiadm.`,
 	addVersionFlag(root)
 	addCompletions(root)
 	explainOperands(root)
+	acceptSeconds(root)
 	return root
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -55,12 +56,14 @@ type volume struct {
 var keys = option.Where(func(o *option.Option) bool { return o.TOML != "" })
 
 // newFile returns an empty file: a struct that embeds fixed, and has a field for
-// each of keys. Sizes and times are text in it.
+// each of keys. Sizes are text in it, and times are text or a number.
 func newFile() (file reflect.Value, f *fixed) {
 	fields := []reflect.StructField{{Name: "Fixed", Type: reflect.TypeFor[fixed](), Anonymous: true}}
 	for _, o := range keys {
 		stored := o.In(new(option.Login)).Type()
-		if stored.Kind() == reflect.Int64 {
+		if stored == reflect.TypeFor[time.Duration]() {
+			stored = reflect.TypeFor[any]()
+		} else if stored.Kind() == reflect.Int64 {
 			stored = reflect.TypeFor[string]()
 		}
 		fields = append(fields, reflect.StructField{Name: o.Field, Type: stored, Tag: reflect.StructTag(`toml:"` + o.TOML + `,omitempty"`)})
@@ -85,7 +88,7 @@ func encode(a Attachment) ([]byte, error) {
 		}
 		switch v := value.Interface().(type) {
 		case time.Duration:
-			stored.SetString(v.String())
+			stored.Set(reflect.ValueOf(v.String()))
 		case size.Bytes:
 			stored.SetString(fmt.Sprint(int64(v)))
 		default:
@@ -140,8 +143,12 @@ func load(o *option.Option, l *option.Login, stored reflect.Value) (err error) {
 	}
 	switch field := o.In(l).Addr().Interface().(type) {
 	case *time.Duration:
-		if *field, err = time.ParseDuration(stored.String()); err != nil {
-			return errors.New(`must be a time with its unit, such as "15s" or "2m"`)
+		text := fmt.Sprint(stored)
+		if number, ok := stored.Interface().(float64); ok {
+			text = strconv.FormatFloat(number, 'f', -1, 64)
+		}
+		if text != "" {
+			*field, err = option.ParseDuration(text)
 		}
 	case *size.Bytes:
 		if err := field.Set(stored.String()); err != nil {
@@ -152,5 +159,5 @@ func load(o *option.Option, l *option.Login, stored reflect.Value) (err error) {
 			return errors.New("must be an absolute path")
 		}
 	}
-	return nil
+	return err
 }

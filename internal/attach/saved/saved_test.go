@@ -72,8 +72,10 @@ func TestMistakesAreNamedWithTheirLineAndNoSecret(t *testing.T) {
 		head + "[chap]\npassword = 'horse'":        `^f:4: unknown key "chap.password"`,
 		head + "[chap]\nsecret = 12horse":          `^f:4: .*quotes`,
 		head + "queues = 1\nqueues = 2":            `^f:4: .*once`,
-		head + "recovery_timeout = 120":            `^f:3: .*quotes`,
-		head + "recovery_timeout = '120'":          `^f:3: recovery_timeout .*unit`,
+		head + "recovery_timeout = 2m":             `^f:3: .*quotes`,
+		head + "recovery_timeout = '2 min'":        `^f:3: recovery_timeout .*unit`,
+		head + "recovery_timeout = [120]":          `^f:3: recovery_timeout .*unit`,
+		head + "recovery_timeout = nan":            `^f:3: recovery_timeout .*unit`,
 		head + "startup = 'yes'":                   `^f:3: startup must be`,
 		head + "max_transfer = 'big'":              `^f:3: max_transfer is no size`,
 		head + "nbd_socket = 'disk.sock'":          `^f:3: nbd_socket must be an absolute`,
@@ -248,4 +250,15 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%q was saved as %q: %v", text, saved, err)
 		}
 	})
+}
+
+func TestTimeWithoutAUnitIsSeconds(t *testing.T) {
+	for value, want := range map[string]time.Duration{
+		"30": 30 * time.Second, "'30'": 30 * time.Second, "0.5": time.Second / 2, "'3m'": 3 * time.Minute, "0": 0, "''": connect.DefaultRecoveryTimeout,
+	} {
+		r, err := decode("f", []byte("version = 1\nurl = 'iser://192.0.2.7/iqn.2003-01.com.example:disks/0'\nrecovery_timeout = "+value))
+		if err != nil || r.Problem != nil || r.Options.RecoveryTimeout != want {
+			t.Errorf("%s: got %v, %v, %v; want %v", value, r.Options.RecoveryTimeout, err, r.Problem, want)
+		}
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/record"
@@ -31,10 +30,11 @@ func listSaved(attached []attach.Entry, asJSON bool) error {
 	kept, problems := dir.List()
 	list := make([]listedSaved, len(kept))
 	rows := [][]any{{"NAME", "STARTUP", "STATE", "DEVICE", "URL"}}
+	attachmentOf := attach.ByLUN(attached)
 	for i, r := range kept {
 		l := listedSaved{Name: r.Name, URL: r.Options.URL.String(), Startup: r.Startup(), File: dir.Path(r.Name), State: "detached"}
-		if j := slices.IndexFunc(attached, func(e attach.Entry) bool { return e.Is(r.Options.URL) }); j >= 0 {
-			l.State, l.Device = attached[j].State, attached[j].Device
+		if e, ok := attachmentOf(r.Options.URL); ok {
+			l.State, l.Device = e.State, e.Device
 		}
 		if r.Problem != nil {
 			problems = append(problems, r.Problem)
@@ -47,7 +47,7 @@ func listSaved(attached []attach.Entry, asJSON bool) error {
 	case asJSON:
 		err = printJSON(list)
 	case len(list) > 0:
-		err = printTable(rows)
+		err = printFitted(rows, 2)
 	case len(problems) == 0:
 		err = exit.Errorf(exit.NothingHere, "nothing is saved in %s", dir)
 	}

@@ -31,6 +31,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"await":  command(await),
 	"state":  command(awaitState),
 	"tidy":   command(tidy),
+	"opens":  command(opens),
 	"scrape": command(scrape),
 	"peer":   command(peer),
 	"write":  command(writeBlock),

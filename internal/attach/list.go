@@ -21,7 +21,7 @@ import (
 	"github.com/iserctl/iserctl/internal/frontend"
 )
 
-// ListTimeout is how long a listing waits for all processes together.
+// ListTimeout is how long a listing waits for the next answer of any process.
 const ListTimeout = 700 * time.Millisecond
 
 // Entry is an attachment as another process found it.
@@ -33,6 +33,19 @@ type Entry struct {
 // Is reports whether e is the attachment of the LUN at u.
 func (e Entry) Is(u connect.URL) bool { return e.files == e.files.Dir().Of(u) }
 
+// ByLUN returns a search among entries, which are of one folder, for the attachment of the LUN at u.
+func ByLUN(entries []Entry) func(u connect.URL) (Entry, bool) {
+	var dir rundir.Dir
+	byFiles := make(map[rundir.Files]Entry, len(entries))
+	for _, e := range entries {
+		dir, byFiles[e.files] = e.files.Dir(), e
+	}
+	return func(u connect.URL) (Entry, bool) {
+		e, ok := byFiles[dir.Of(u)]
+		return e, ok
+	}
+}
+
 // List returns the attachments in d, sorted by device. One whose process does not
 // answer is described from its record.
 func List(ctx context.Context, d rundir.Dir) ([]Entry, error) {
@@ -42,9 +55,17 @@ func List(ctx context.Context, d rundir.Dir) ([]Entry, error) {
 
 func inspectAll(ctx context.Context, all []rundir.Files) []Entry {
 	entries := make([]Entry, len(all))
+	// Hundreds of processes cannot all answer at once, and that makes none of them unresponsive.
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	silence := time.AfterFunc(ListTimeout, giveUp)
+	defer silence.Stop()
 	var asking sync.WaitGroup
 	for i, files := range all {
-		asking.Go(func() { entries[i], _ = Inspect(ctx, files, ListTimeout) })
+		asking.Go(func() {
+			entries[i], _ = Inspect(ctx, files, control.CommandTimeout)
+			silence.Reset(ListTimeout)
+		})
 	}
 	asking.Wait()
 	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.State == "" })
@@ -111,9 +132,8 @@ func (e Entry) Unreachable(state record.State) error {
 
 // Orphan returns the options of the saved attachment with that name, if its disk waits for a takeover.
 func Orphan(ctx context.Context, d rundir.Dir, name string) (opts option.Login, ok bool) {
-	records, _ := d.Records()
-	for files, r := range records {
-		if r.SavedAs != name {
+	for _, files := range d.MayServe(name) {
+		if r, err := files.Load(); err != nil || r.SavedAs != name {
 			continue
 		}
 		if e, _ := Inspect(ctx, files, ListTimeout); e.State == record.Dead {

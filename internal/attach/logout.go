@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/frontend"
+	"github.com/iserctl/iserctl/internal/host/holder"
 )
 
 // A forced logout takes each of these steps at most once, and so ends within 5 s.
@@ -60,7 +62,11 @@ func (e Entry) logout(ctx context.Context) error {
 	// Ask first: a stopped process would carry out a logout whenever it woke up.
 	switch e, _ = Inspect(ctx, e.files, control.AskTimeout); {
 	case e.State == "" || e.State == record.Dead:
-		return cmp.Or(e.files.CleanUp(ctx, false), e.unheardLoss())
+		err := e.files.CleanUp(ctx, false)
+		if uses := e.uses(err); uses != "" {
+			err = fmt.Errorf("%w; %s", err, uses)
+		}
+		return cmp.Or(err, e.unheardLoss())
 	case !e.answered():
 		return e.Unreachable(e.State)
 	}
@@ -69,7 +75,9 @@ func (e Entry) logout(ctx context.Context) error {
 	if device, ok := e.Frontend.Device(); ok && (takeover || e.State.Serves()) {
 		// The claim keeps the device from being mounted until it is gone.
 		claim, err := device.Claim(e.Device)
-		if err != nil {
+		if uses := e.uses(err); uses != "" {
+			return exit.Errorf(exit.Busy, "%s is in use: %s; unmount it or stop what holds it, or use --force", e.Device, uses)
+		} else if err != nil {
 			return fmt.Errorf("%w, or use --force", err)
 		}
 		defer claim.Close()
@@ -90,6 +98,15 @@ func (e Entry) logout(ctx context.Context) error {
 		return exit.Errorf(exit.NoDaemon, "the process of %s did not finish the logout: %w; use --force", e.Name(), err)
 	}
 	return outcome
+}
+
+// uses names what holds the attachment's device, if err says that it is busy.
+func (e Entry) uses(err error) string {
+	if exit.CodeOf(err) != exit.Busy || !e.Frontend.IsDevice() || e.Device == "" {
+		return ""
+	}
+	server, _ := e.files.Holder()
+	return strings.Join(holder.Of("/", e.Device, os.Getpid(), server), ", ")
 }
 
 func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
@@ -138,7 +155,7 @@ func (e Entry) askToEnd(ctx context.Context, limit time.Duration, force bool) (o
 	if err != nil {
 		return nil, err
 	}
-	poll.Until(ctx, exitTimeout, func() bool { return hasExited(pid) })
+	awaitExit(ctx, pid, exitTimeout)
 	if outcome = r.Failure.Err(); outcome == nil && e.State == record.Starting {
 		outcome = e.files.CleanUp(ctx, force) // a takeover that gives up leaves what it found
 	}

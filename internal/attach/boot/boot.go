@@ -89,7 +89,7 @@ func (s Site) NamesOf(entries []attach.Entry) (names []string) {
 	if len(entries) == 0 {
 		return nil
 	}
-	kept, problems := s.Saved.List()
+	kept, problems := s.index.List()
 	for _, problem := range problems {
 		s.Warn(problem.Error())
 	}
@@ -97,10 +97,11 @@ func (s Site) NamesOf(entries []attach.Entry) (names []string) {
 		if e.SavedAs != "" { // its saved attachment may have become unreadable
 			names = append(names, e.SavedAs)
 		}
-		for _, r := range kept {
-			if e.Is(r.Options.URL) && r.Name != e.SavedAs {
-				names = append(names, r.Name)
-			}
+	}
+	attachmentOf := attach.ByLUN(entries)
+	for _, r := range kept {
+		if e, ok := attachmentOf(r.Options.URL); ok && r.Name != e.SavedAs {
+			names = append(names, r.Name)
 		}
 	}
 	return names

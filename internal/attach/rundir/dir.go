@@ -136,12 +136,14 @@ func (files Files) SocketPath() string { return string(files) + ".sock" }
 func (files Files) LogPath() string { return string(files) + ".log" }
 
 func (files Files) recordPath() string  { return string(files) + ".json" }
-func (files Files) optionsPath() string { return string(files) + ".options" }
+func (files Files) optionsPath() string { return string(files) + optionsSuffix }
 
 // clear removes every file but the lock, which the caller holds.
 func (files Files) clear() error {
 	var errs []error
+	kept, _ := files.KeptOptions()
 	for _, path := range []string{
+		files.tagPath(kept.SavedAs),
 		files.SocketPath(), files.LogPath(), files.LogPath() + logging.OlderSuffix,
 		files.optionsPath() + safefile.DraftSuffix, files.optionsPath(), files.recordPath() + safefile.DraftSuffix, files.recordPath(),
 	} {

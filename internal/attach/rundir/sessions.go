@@ -137,9 +137,9 @@ func (files Files) rescueSessions(r record.Record) error {
 func (files Files) ReadSessionFiles(u connect.URL) map[string][]byte {
 	texts, prefix := map[string][]byte{}, sessionsPrefix(u)
 	for _, dir := range files.SessionDirs() {
-		entries, _ := os.ReadDir(dir) // what cannot be read could not be written either
-		for _, file := range entries {
-			if path := filepath.Join(dir, file.Name()); strings.HasPrefix(file.Name(), prefix) {
+		for _, name := range namesIn(dir) {
+			if strings.HasPrefix(name, prefix) {
+				path := filepath.Join(dir, name)
 				if text, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
 					texts[path] = text
 				}

@@ -103,12 +103,13 @@ func (p *Plan) Pending() (n int) {
 // Save writes the attachments that are not saved yet, and returns how many. It adds its failures to p.Problems.
 func (p *Plan) Save() (n int) {
 	p.compare() // the operator may have taken long to answer
+	index := p.dir.Index()
 	for _, a := range p.attachments {
 		if a.outcome != isNew {
 			continue
 		}
 		var err error
-		if a.saved.Name, err = p.dir.Put(a.saved); err != nil {
+		if a.saved.Name, err = index.Put(a.saved); err != nil {
 			a.outcome = failed
 			p.Problems = append(p.Problems, fmt.Errorf("%s: %w", a.saved.Options.URL, err))
 			continue

@@ -3,9 +3,9 @@
 //
 //	disk, err := client.Open(ctx, "iser://host/iqn.2026-01.com.example:disks/0", nil)
 //
-// If the LUN has T10 protection information (PI), every block is checked. A lost
-// connection is made again, and I/O waits for that. Package clienttest has a target to
-// try this on.
+// If the LUN has T10 protection information (PI), every block that was written with it
+// is checked. A lost connection is made again, and I/O waits for that. Package
+// clienttest has a target to try this on.
 //
 // # Alignment and parallel calls
 //

@@ -7,8 +7,8 @@ section: admin
 maintainer: The iserctl project
 description: |-
   user-space iSER and iSCSI initiator with T10 protection information
-  iserctl attaches a remote SCSI LUN as a local disk and checks every block
-  against its protection information. It needs no RDMA adapter and no kernel
+  iserctl attaches a remote SCSI LUN as a local disk and checks blocks
+  against their protection information. It needs no RDMA adapter and no kernel
   initiator, and comes with a small target.
 
 contents:

@@ -16,8 +16,8 @@ import (
 // loginsAtOnce keeps a target from being rushed. Some take one login at a time.
 const loginsAtOnce = 8
 
-// loginAll attaches each disk of the target that opts names.
-func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(context.Context, option.Login) (record.Status, error)) error {
+// loginAll attaches each disk of the target that opts names. One that is attached in another way stays so.
+func loginAll(ctx context.Context, opts option.Login, persist, asJSON bool, login func(context.Context, option.Login) (record.Status, error)) error {
 	if opts.URL.Serial != "" {
 		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
 	}
@@ -32,11 +32,20 @@ func loginAll(ctx context.Context, opts option.Login, asJSON bool, login func(co
 	} else if len(disks) == 0 {
 		return listing
 	}
+	already, fate := findAttachedLUNs(ctx), "it stays as it is"
+	if persist {
+		fate += ", and this login does not save it"
+	}
 	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u connect.URL) (record.Status, error) {
 		one := opts
 		one.URL = u
 		if socket := one.SocketPath(); socket != nil {
 			*socket = filepath.Join(*socket, fmt.Sprintf("lun%d.sock", u.LUN))
+		}
+		if e, how := already.otherwise(&one); how != "" {
+			note("LUN %d is already attached as %s, %s; %s", u.LUN, e.Device, how, fate)
+			e.Paths, e.Goroutines = nil, 0 // as for a repeated login
+			return e.Status, nil
 		}
 		status, err := login(ctx, one)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -45,7 +46,7 @@ that is attached or saved brings its options, unless flags give others.`,
 	conn := loginFlags(cmd, &opts)
 	flags := cmd.Flags()
 	persist := flags.Bool("persist", false, "save the attachment, so that it comes back at boot")
-	allLUNs := flags.Bool("all-luns", false, "attach every disk of the target; the URL needs no LUN, and a socket's PATH is a folder")
+	allLUNs := flags.Bool("all-luns", false, "attach every disk of the target that is not attached; the URL needs no LUN, and a socket's PATH is a folder")
 	foreground := flags.Bool("foreground", false, "serve the disk in this process, until a logout or a signal")
 	asJSON := jsonFlag(cmd)
 
@@ -93,7 +94,7 @@ that is attached or saved brings its options, unless flags give others.`,
 			return s, err
 		}
 		if *allLUNs {
-			return loginAll(untilSignal(), opts, *asJSON, login)
+			return loginAll(untilSignal(), opts, *persist, *asJSON, login)
 		}
 		result, err := login(untilSignal(), opts)
 		if err != nil {
@@ -126,6 +127,7 @@ func resolveLogin(conn *connection, opts *option.Login, name string, allLUNs boo
 
 func printLogin(s record.Status, asJSON bool) error {
 	notePI("", s)
+	noteUnchecked(s)
 	warnOfNoTakeover(s)
 	warnOfTwins(s)
 	if asJSON {
@@ -142,9 +144,9 @@ func notePI(prefix string, s record.Status) {
 	}
 	switch {
 	case s.PIFrom == record.FromApplication:
-		note("%sPI type %d is on: every block is checked, from %s to the medium", prefix, s.PIType, client)
+		note("%sPI type %d is on: blocks written with PI are checked, from %s to the medium", prefix, s.PIType, client)
 	case s.PIType != pi.None:
-		note("%sPI type %d is on: every block is checked, from iserctl to the medium", prefix, s.PIType)
+		note("%sPI type %d is on: blocks written with PI are checked, from iserctl to the medium", prefix, s.PIType)
 		if s.PIFromReason != "" {
 			note("%sPI starts no earlier because %s", prefix, s.PIFromReason)
 		}
@@ -152,6 +154,13 @@ func notePI(prefix string, s record.Status) {
 		note("%sPI is off (--pi %s), although the LUN has type %d", prefix, s.PIMode, s.PIFormat)
 	default:
 		note("%sPI is off: the LUN has no protection information", prefix)
+	}
+}
+
+// noteUnchecked says once what PI leaves out. Only a scrub could tell whether a LUN has such blocks.
+func noteUnchecked(attached ...record.Status) {
+	if slices.ContainsFunc(attached, func(s record.Status) bool { return s.PIType != pi.None }) {
+		note(`blocks never written with PI, as in an adopted image, are not checked; "iserctl scrub --strict" finds them`)
 	}
 }
 
@@ -176,11 +185,15 @@ func warnOfTwins(attached ...record.Status) {
 	if err != nil {
 		return
 	}
+	byVolume := map[[2]string][]record.Status{}
+	for _, s := range attached {
+		key := [2]string{s.Identity, s.Serial}
+		byVolume[key] = append(byVolume[key], s)
+	}
 	others, _ := dir.Records()
 	for _, other := range others {
-		for _, s := range attached {
-			if s.Identity == "" || other.Identity != s.Identity || other.Serial != s.Serial || other.Device == s.Device ||
-				stockid.Of("", s.Identity, s.Serial) != nil && other.Size != s.Size {
+		for _, s := range byVolume[[2]string{other.Identity, other.Serial}] {
+			if s.Identity == "" || other.Device == s.Device || stockid.Of("", s.Identity, s.Serial) != nil && other.Size != s.Size {
 				continue
 			}
 			note("warning: %s has the same identity as %s, and writing to one volume through both can destroy data; "+

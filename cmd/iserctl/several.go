@@ -48,6 +48,7 @@ func printAttached(attached []record.Status, asJSON bool) error {
 			return err
 		}
 	}
+	noteUnchecked(attached...)
 	return nil
 }
 

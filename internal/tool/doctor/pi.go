@@ -17,7 +17,7 @@ func (e *exam) protection(ctx context.Context) []Finding {
 	case e.piErr != nil:
 		return failure(e.piErr).fix("Use the LUN unprotected", e.again("doctor", e.URL, "--pi=off")).only()
 	case info.PIType != pi.None:
-		return ok("type %d: every block is checked", info.PIType).only()
+		return ok(`type %d: blocks written with PI are checked; "iserctl scrub --strict" finds those that were not`, info.PIType).only()
 	case info.FormattedPI != pi.None:
 		return warning("the LUN has type %d, but --pi off leaves it unused", info.FormattedPI).
 			fix("Use it", e.again("doctor", e.URL, "--pi=")).only()

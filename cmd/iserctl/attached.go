@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/iserctl/iserctl/internal/attach"
+	"github.com/iserctl/iserctl/internal/attach/record"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
+)
+
+// route is one way to a LUN, by either transport.
+type route struct {
+	portal, target string
+	lun            int
+}
+
+func routesTo(u connect.URL, portals []string) (routes []route) {
+	for _, portal := range slices.Concat([]string{u.Portal}, portals) {
+		routes = append(routes, route{portal, strings.ToLower(u.Target), u.LUN})
+	}
+	return routes
+}
+
+// attachedLUNs are the attachments whose disks work, by each of their routes.
+type attachedLUNs map[route][]attach.Entry
+
+func findAttachedLUNs(ctx context.Context) attachedLUNs {
+	entries, _ := listAttachments(ctx) // each login reports a bad runtime folder
+	luns := attachedLUNs{}
+	for _, e := range entries {
+		if u, err := option.ParseURL(e.URL); err == nil && (e.State == record.Running || e.State == record.Recovering) {
+			for _, r := range routesTo(u, e.Attached().Login(u).Portals) {
+				luns[r] = append(luns[r], e)
+			}
+		}
+	}
+	return luns
+}
+
+// otherwise returns the attachment that the LUN of l has, if l would not just repeat that one, and how they differ.
+func (luns attachedLUNs) otherwise(l *option.Login) (other attach.Entry, how string) {
+	for _, r := range routesTo(l.URL, l.Portals) {
+		for _, e := range luns[r] {
+			switch differences := l.Differences(e.Attached()); {
+			case !e.Is(l.URL):
+				other, how = e, "through "+e.URL
+			case differences != nil:
+				return e, fmt.Sprint("and differs in ", differences)
+			default:
+				return attach.Entry{}, ""
+			}
+		}
+	}
+	return other, how
+}

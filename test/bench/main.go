@@ -24,6 +24,7 @@ type plan struct {
 	loads                  []load
 	contenders             []contender
 	footprint, many        bool
+	saved                  bool
 }
 
 func main() {
@@ -50,6 +51,7 @@ func parseFlags() (p plan, err error) {
 		"some of "+names(contenders)+"; the first is compared with the others")
 	flag.BoolVar(&p.footprint, "footprint", true, "also measure an attachment's memory and idle CPU time")
 	flag.BoolVar(&p.many, "many", true, "also measure login and list with 64 LUNs")
+	flag.BoolVar(&p.saved, "saved", true, "also compare 640 saved LUNs with 64")
 	flag.Parse()
 	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {
 		return p, errors.New("-rounds and -seconds must be at least 1, and there are no arguments; see -help")
@@ -105,6 +107,9 @@ func (p plan) run(ctx context.Context) error {
 	}
 	if err == nil && p.many {
 		err = s.many(ctx, os.Stdout, p.rounds)
+	}
+	if err == nil && p.saved {
+		err = s.saved(ctx, os.Stdout, p.rounds)
 	}
 	return err
 }

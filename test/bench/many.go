@@ -58,12 +58,15 @@ func (s *site) many(ctx context.Context, out io.Writer, rounds int) (err error) 
 	return w.Flush()
 }
 
+// logOutAfter ends the attachments if a round failed. They are not the site's children, so stopAll would leave them.
+func (w stopwatch) logOutAfter(err *error) {
+	if *err != nil {
+		_ = w.site.command(w.site.iserctl, "logout", "--all", "--force").Run()
+	}
+}
+
 func (w stopwatch) round(url string) (err error) {
-	defer func() {
-		if err != nil { // the attachments are not the site's children, so stopAll would leave them
-			_ = w.site.command(w.site.iserctl, "logout", "--all", "--force").Run()
-		}
-	}()
+	defer w.logOutAfter(&err)
 	if _, err := w.time(stepLogin, "login", url, "--all-luns", "--pi", "require", "--nbd-socket", w.site.dir); err != nil {
 		return err
 	}
@@ -108,14 +111,20 @@ func (w stopwatch) list(step string, want int) (pid int, err error) {
 }
 
 func (w stopwatch) time(step string, args ...string) ([]byte, error) {
-	var complaints bytes.Buffer
-	cmd := w.site.command(w.site.iserctl, args...)
-	cmd.Stderr = &complaints
+	return w.timeAll(step, [][]string{args})
+}
+
+// timeAll runs commands one after the other, as one step.
+func (w stopwatch) timeAll(step string, commands [][]string) ([]byte, error) {
+	var printed, complaints bytes.Buffer
 	began := time.Now()
-	printed, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: %s", step, err, &complaints)
+	for _, args := range commands {
+		cmd := w.site.command(w.site.iserctl, args...)
+		cmd.Stdout, cmd.Stderr = &printed, &complaints
+		if err := cmd.Run(); err != nil {
+			return nil, fmt.Errorf("%s: %w: %s", step, err, &complaints)
+		}
 	}
 	w.seconds[step] = append(w.seconds[step], time.Since(began).Seconds())
-	return printed, nil
+	return printed.Bytes(), nil
 }

@@ -49,13 +49,17 @@ disturbs no attachment. It exits 0 unless a check failed; a warning is no failur
 			return err
 		}
 		report := []doctor.Finding{}
+		format := doctor.Finding.String
+		if width := terminalWidth(); width > 0 {
+			format = func(f doctor.Finding) string { return f.Fitted(width, wantsColour()) }
+		}
 		var printErr error
 		err := doctor.Run(untilSignal(), &request, func(f doctor.Finding) {
 			for _, text := range []*string{&f.Detail, &f.Advice, &f.Fix} {
 				*text = connect.Redact(*text, os.Args[1:])
 			}
 			if report = append(report, f); !*asJSON && printErr == nil {
-				_, printErr = fmt.Print(f)
+				_, printErr = fmt.Print(format(f))
 			}
 		})
 		if *asJSON {

@@ -79,5 +79,5 @@ func printList(list []listed) error {
 			}
 		}
 	}
-	return printTable(rows)
+	return printFitted(rows, 1)
 }

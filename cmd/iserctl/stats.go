@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,8 @@ func newStatsCommand() *cobra.Command {
 
 With --watch it prints a line for each interval: IOPS, throughput, latency
 percentiles, the mean depth, errors, reconnects, and the blocks whose PI was
-verified, was unchecked or failed. With --json each line is an object.`,
+verified, was unchecked or failed. A narrow terminal gets fewer columns. With
+--json each line is an object.`,
 		Example: `  sudo iserctl stats /dev/nbd0
   sudo iserctl stats /dev/nbd0 --watch --interval 5s
   iserctl stats disk.sock --json | jq .pi_errors`,
@@ -76,15 +78,20 @@ func printStats(e attach.Entry, s counter.Stats) error {
 // startWatchTable prints the titles, and returns what prints a row. A terminal
 // gets the titles again as they scroll away.
 func startWatchTable() func(watch.Report) error {
-	fmt.Println(watch.Header())
+	header, format := watch.Header(), watch.Report.Line
+	if width := terminalWidth(); width > 0 && !watch.Fits(width) {
+		header, format = watch.NarrowHeader(), watch.Report.NarrowLines
+	}
+	fmt.Println(header)
 	rows := 0
 	return func(r watch.Report) error {
 		if _, height, err := term.GetSize(int(os.Stdout.Fd())); err == nil && height > 2 && rows >= height-2 {
-			fmt.Println(watch.Header())
+			fmt.Println(header)
 			rows = 0
 		}
-		rows++
-		_, err := fmt.Println(r.Line())
+		text := format(r)
+		rows += 1 + strings.Count(text, "\n")
+		_, err := fmt.Println(text)
 		return err
 	}
 }

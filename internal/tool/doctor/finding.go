@@ -7,6 +7,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/printable"
+	"github.com/iserctl/iserctl/internal/base/wrap"
 )
 
 // Status is the verdict of a Finding.
@@ -34,12 +35,32 @@ type Finding struct {
 	code exit.Code // of a failure
 }
 
-// String returns the lines for a terminal. The fix has one to itself, to be copied.
+const statusWidth, checkWidth = 9, 16
+
+// String returns the lines for a pipe or a file. The fix has one to itself, to be copied.
 func (f Finding) String() string {
-	const statusWidth, checkWidth = 9, 16
 	text := fmt.Sprintf("%-*s%-*s%s\n", statusWidth, f.Status, checkWidth, f.Check, f.Detail)
 	if f.Fix != "" {
 		text += fmt.Sprintf("%*s%s:\n%[1]*[2]s    %[4]s\n", statusWidth, "", f.Advice, f.Fix)
+	}
+	return text
+}
+
+var colours = map[Status]string{Failed: "\x1b[1;31m", Warning: "\x1b[33m"}
+
+// Fitted is String for a terminal of that width. A failure stands out, even without colour.
+func (f Finding) Fitted(width int, colour bool) string {
+	status := string(f.Status)
+	if f.Status == Failed {
+		status = strings.ToUpper(status)
+	}
+	if start := colours[f.Status]; colour && start != "" {
+		status = start + status + "\x1b[0m"
+	}
+	lead := fmt.Sprintf("%s%*s%-*s", status, statusWidth-len(f.Status), "", checkWidth, f.Check)
+	text := wrap.Text(lead, f.Detail, statusWidth+checkWidth, width)
+	if f.Fix != "" {
+		text += wrap.Text(strings.Repeat(" ", statusWidth), f.Advice+":", statusWidth, width) + wrap.Command(f.Fix, statusWidth+4, width)
 	}
 	return text
 }

@@ -49,7 +49,7 @@ information (PI), and runs in user space. Its exit codes are those of iscsiadm.`
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newListCommand(), newStatsCommand(), newDiscoverCommand(),
 		newInspectCommand(), newScrubCommand(), newBenchCommand(), newRescanCommand(), newRestartCommand(), newReservationCommand(),
 		newRestoreCommand(), newImportCommand(), newDoctorCommand(), newMetricsCommand(), newVersionCommand(), newManualCommand(),
-		newTargetCommand(), newDemoCommand(), newChildCommand(), newFlushCommand(), newOpenCommand(), newTimerCommand(), newUdevCommand())
+		newTargetCommand(), newTargetsCommand(), newDemoCommand(), newChildCommand(), newFlushCommand(), newOpenCommand(), newTimerCommand(), newUdevCommand())
 	addVersionFlag(root)
 	addCompletions(root)
 	explainOperands(root)

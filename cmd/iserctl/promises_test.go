@@ -21,6 +21,7 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/tool/targetconfig"
 )
 
 const (
@@ -130,6 +131,9 @@ func tablePromises() (lines []string) {
 		if o.TOML != "" {
 			lines = append(lines, fmt.Sprintf("toml %s %v", o.TOML, o.In(new(option.Login)).Type()))
 		}
+	}
+	for _, key := range targetconfig.Keys() {
+		lines = append(lines, "toml of the target "+key)
 	}
 	for _, c := range counter.Table {
 		if lines = append(lines, "json daemon.Stats "+c.Name+" uint64"); c.Watched {

@@ -103,20 +103,23 @@ func (s *Server) Set(exports []Export) (drain map[*store.LUN]func(), err error) 
 }
 
 func checkExports(exports []Export) error {
-	taken, paths := make(map[int]bool), make(map[store.ID]string)
+	taken, disks := make(map[int]bool), make(map[store.ID]*store.LUN)
 	for _, e := range exports {
 		if _, ok := scsi.NewLUN(e.Number); taken[e.Number] || !ok {
 			return fmt.Errorf("%s cannot be LUN %d; give each LUN its own number from 0 to %d",
 				e.LUN.Path(), e.Number, scsi.MaxLUNNumber)
 		}
-		// An initiator would take two such LUNs for two paths to one disk.
-		if first, ok := paths[e.LUN.ID()]; ok {
-			return fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one",
-				first, e.LUN.Path())
+		if first, ok := disks[e.LUN.ID()]; ok {
+			return CopyError(first, e.LUN)
 		}
-		taken[e.Number], paths[e.LUN.ID()] = true, e.LUN.Path()
+		taken[e.Number], disks[e.LUN.ID()] = true, e.LUN
 	}
 	return nil
+}
+
+// CopyError refuses two LUNs with one ID, which an initiator would take for two paths to one disk.
+func CopyError(a, b *store.LUN) error {
+	return fmt.Errorf("%s and %s have the same identifier; remove the copy's .meta file to give it a new one", a.Path(), b.Path())
 }
 
 func (s *Server) takeSlot() int {

@@ -11,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/tool/targetconfig"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -24,15 +25,11 @@ func (l listening) Listen(string) (verbs.Listener, error) { return l.listener, n
 
 // listen takes the port for iSER. It returns the address for TCP, if there is
 // one, having seen that it is free.
-func listen(o Options) (l listening, tcpAddr string, err error) {
+func listen(o targetconfig.Settings) (l listening, tcpAddr string, err error) {
 	if l.Provider, err = connect.Provider(o.Provider); err != nil {
 		return l, "", option.Explain(err)
 	}
-	anywhere := o.NoAuth || o.CHAPFile != ""
-	addr, err := listenAddress("--listen", o.Listen, anywhere)
-	if err == nil && o.TCPListen != "" {
-		tcpAddr, err = listenAddress("--tcp-listen", o.TCPListen, anywhere)
-	}
+	addr, tcpAddr, err := addresses(o)
 	if err != nil {
 		return l, "", err
 	}
@@ -46,6 +43,15 @@ func listen(o Options) (l listening, tcpAddr string, err error) {
 	}
 	probe.Close()
 	return l, tcpAddr, nil
+}
+
+func addresses(o targetconfig.Settings) (addr, tcpAddr string, err error) {
+	anywhere := o.NoAuth || o.CHAPFile != ""
+	addr, err = listenAddress("--listen", o.Listen, anywhere)
+	if err == nil && o.TCPListen != "" {
+		tcpAddr, err = listenAddress("--tcp-listen", o.TCPListen, anywhere)
+	}
+	return addr, tcpAddr, err
 }
 
 func explainListen(flag string, err error) error {

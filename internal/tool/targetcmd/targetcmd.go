@@ -1,17 +1,21 @@
 // Package targetcmd runs the embedded target as a command: it checks the
-// options, opens the files, announces the URLs and syncs at the end.
+// options, opens the files, announces the URLs, reloads, and syncs at the end.
 package targetcmd
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"sync"
+	"time"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/target"
-	"github.com/iserctl/iserctl/internal/target/store"
-	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/internal/target/vfs"
+	"github.com/iserctl/iserctl/internal/tool/targetconfig"
 )
 
 // What a target gets unless told otherwise.
@@ -22,91 +26,138 @@ const (
 
 // Options holds the command's flags.
 type Options struct {
-	LUNs      []string // each FILE or N=FILE
-	Format    store.Options
-	Listen    string
-	TCPListen string // empty for no plain iSCSI
-	Name      string
-	Provider  string
-	CHAPFile  string
-	NoAuth    bool
+	// Config is the absolute path of a configuration file, or empty.
+	Config string
+	targetconfig.Settings
+	// Given reports whether a flag was on the command line, and so wins over the file.
+	Given func(flag string) bool
 
-	// Grow makes the target look for images that have been enlarged.
-	Grow <-chan os.Signal
+	LUNs []string         // each FILE or N=FILE
+	Each targetconfig.LUN // the flags that are about every LUN
+
+	// Hangups makes the target reload.
+	Hangups <-chan os.Signal
+
+	// For tests: another file system for an image, and another patience.
+	fs       map[string]vfs.FS
+	patience time.Duration
 }
 
-// Run serves until ctx ends. It calls ready with each LUN's URLs once initiators
-// can log in.
-func Run(ctx context.Context, o Options, log target.Log, ready func([]connect.URL) error) (err error) {
-	luns, err := parseLUNs(o.LUNs)
-	if err != nil {
-		return err
-	}
-	if err := connect.CheckName(o.Name); err != nil {
-		return exit.Errorf(exit.BadArgument, "--name %w", err)
-	}
-	secrets, warnings, err := readSecrets(o)
+// server is a running target.
+type server struct {
+	options   Options
+	settings  targetconfig.Settings // as at the start
+	log       target.Log
+	announce  func([]connect.URL) error
+	target    *target.Target
+	reloads   chan chan<- error // from the control socket
+	chores    sync.WaitGroup    // whatever waits for the files of a LUN
+	overtaker chan<- error      // a reload that has come during another
+
+	// Only the goroutine in Run changes these, under mu. It replaces the map of LUNs as a whole.
+	mu        sync.Mutex
+	luns      map[int]*lun
+	refusal   error             // of the last reload
+	departing map[*lun]struct{} // a LUN's own chore takes it out
+}
+
+// Run serves until ctx ends. It calls announce with each LUN's URLs once initiators can reach it.
+func Run(ctx context.Context, o Options, log target.Log, announce func([]connect.URL) error) error {
+	p, err := o.plan()
 	if err != nil {
 		return err
 	}
 	// The ports come first, so that no file is made for a target that cannot start.
-	provider, tcpAddr, err := listen(o)
+	provider, tcpAddr, err := listen(p.Settings)
 	if err != nil {
-		return err
+		return p.Explain("listen", err)
 	}
 	defer provider.listener.Close()
-	for _, warning := range append(warnings, connect.NameWarnings("target", o.Name)...) {
-		log.Warnf("%s", warning)
-	}
+	p.warn(log)
 
-	defer func() { err = errors.Join(err, luns.close()) }()
-	if err := luns.openAll(o.Format, log); err != nil {
+	s := &server{options: o, settings: p.Settings, log: log, announce: announce, reloads: make(chan chan<- error), departing: map[*lun]struct{}{}}
+	next, err := s.prepare(p, nil)
+	if err != nil {
 		return err
 	}
-	t, err := target.Start(target.Config{
-		Name: o.Name, LUNs: luns.open, Numbers: luns.numbers,
-		Provider: provider, TCPListen: tcpAddr, CHAP: secrets, Log: log,
+	s.target, err = target.Start(target.Config{
+		Name: p.Name, Exports: next.exports, Changeable: o.Config != "", MaxConnections: p.MaxConnections,
+		Provider: provider, TCPListen: tcpAddr, CHAP: p.secrets, Log: log,
 	})
 	if err != nil {
-		return explainListen("--tcp-listen", err)
+		return errors.Join(p.Explain("tcp_listen", explainListen("--tcp-listen", err)), next.abandon())
 	}
-	log.Infof("listening on %s", t.Addr())
+	added := s.commit(next)
+	log.Infof("listening on %s", s.target.Addr())
 	if tcpAddr != "" {
-		log.Infof("listening for plain iSCSI on %s", t.TCPAddr())
+		log.Infof("listening for plain iSCSI on %s", s.target.TCPAddr())
 	}
-	for err = ready(urls(t, o.Name, luns.numbers)); err == nil && ctx.Err() == nil; {
-		select {
-		case <-o.Grow:
-			luns.grow(log)
-		case <-ctx.Done():
-		}
+	ctx, cancel := context.WithCancel(ctx)
+	var control sync.WaitGroup
+	if l, err := listenForControl(); err != nil {
+		log.Warnf(`"iserctl targets" and --reload will not find this target: %v`, err)
+	} else {
+		control.Go(func() { s.answerAll(ctx, l) })
 	}
-	return errors.Join(err, t.Close())
+	if err = announce(added); err == nil {
+		s.serve(ctx)
+	}
+	s.notify(systemd.SdNotifyStopping)
+	cancel()
+	control.Wait()
+	return errors.Join(err, s.stop())
 }
 
-func readSecrets(o Options) (f chap.File, warnings []string, err error) {
-	switch {
-	case o.CHAPFile == "":
-		return f, nil, nil
-	case o.NoAuth:
-		return f, nil, exit.Errorf(exit.BadArgument, "--chap-file and --no-auth contradict each other; leave one out")
+func (s *server) serve(ctx context.Context) {
+	for {
+		status := fmt.Sprintf("LUNs served: %d", len(s.luns))
+		if s.refusal != nil {
+			status += "; the last reload was refused"
+		}
+		s.notify(systemd.SdNotifyReady + "\nSTATUS=" + status)
+		outcome := s.overtaker
+		if s.overtaker = nil; outcome == nil {
+			select {
+			case <-s.options.Hangups:
+				outcome = unheard()
+			case outcome = <-s.reloads:
+			case <-ctx.Done():
+				return
+			}
+		}
+		outcome <- s.reload(ctx)
 	}
-	if f, warnings, err = chap.ReadFile(o.CHAPFile); err != nil {
-		return f, nil, exit.Errorf(exit.BadArgument, "--chap-file: %w", err)
-	}
-	for _, user := range f.Users {
-		warnings = append(warnings, user.Warnings()...)
-	}
-	return f, append(warnings, f.Target.Warnings()...), nil
 }
 
-// urls lists each LUN over iSER and then, if the target serves that, over TCP.
-func urls(t *target.Target, name string, numbers []int) (list []connect.URL) {
-	for _, n := range numbers {
-		list = append(list, connect.URL{Scheme: connect.SchemeISER, Portal: reachable(t.Addr()), Target: name, LUN: n})
-		if addr := t.TCPAddr(); addr != nil {
-			list = append(list, connect.URL{Scheme: connect.SchemeTCP, Portal: reachable(addr), Target: name, LUN: n})
-		}
+// unheard takes the outcome of a reload that nobody waits for.
+func unheard() chan<- error { return make(chan error, 1) }
+
+// notify does nothing unless systemd waits for it.
+func (s *server) notify(state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		s.log.Warnf("tell systemd: %v", err)
+	}
+}
+
+// stop closes each LUN as soon as its own I/O is over, so that one that hangs costs no other its sync.
+func (s *server) stop() error {
+	drain, errs := s.target.Retire(), make(chan error, len(s.luns))
+	for _, l := range s.luns {
+		s.chores.Go(func() { errs <- l.close(drain[l.LUN]) })
+	}
+	all := []error{s.target.Close()}
+	s.chores.Wait()
+	for range s.luns {
+		all = append(all, <-errs)
+	}
+	return errors.Join(all...)
+}
+
+// urls lists a LUN over iSER and then, if the target serves that, over TCP.
+func (s *server) urls(number int) []connect.URL {
+	list := []connect.URL{{Scheme: connect.SchemeISER, Portal: reachable(s.target.Addr()), Target: s.settings.Name, LUN: number}}
+	if addr := s.target.TCPAddr(); addr != nil {
+		list = append(list, connect.URL{Scheme: connect.SchemeTCP, Portal: reachable(addr), Target: s.settings.Name, LUN: number})
 	}
 	return list
 }

@@ -1,6 +1,8 @@
 package nbd
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +53,14 @@ type conn struct {
 	out              *replier
 	receiving        transfer
 	swept, sweptBusy sample // under the Server's lock
+
+	leave func() // from a SharedDisk; nil until the client has joined
+
+	// A socket client's, from the last Server or for the next. See handover.go.
+	input    []byte      // it comes before what is in the socket
+	refusal  status      // of the first write in input
+	owed     []remainder // it goes before any other reply
+	diverted atomic.Bool // replies no longer go to the socket
 }
 
 func (s *Server) newConn(nc net.Conn) (*conn, error) {
@@ -86,8 +96,42 @@ func (c *conn) handshake(limit time.Duration) error {
 	})
 	defer late.Stop()
 	// No request is pending yet, so a stop need not wait for a blocked write.
-	defer context.AfterFunc(c.ctx, c.sock.Cut)()
-	return negotiate(c.nc, c.disk, &c.terms)
+	defer context.AfterFunc(c.ctx, func() { _ = c.nc.SetWriteDeadline(longAgo) })()
+	err := c.sendOwed()
+	for err == nil && c.terms.stage != transmitting {
+		err = c.haggle()
+	}
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.sever() // there is nothing to hand over
+	}
+	return err
+}
+
+// haggle answers one message. What a stop interrupts stays in c.input or c.owed.
+func (c *conn) haggle() error {
+	var fresh bytes.Buffer
+	early := bytes.NewBuffer(c.input)
+	answer, err := negotiate(io.MultiReader(early, io.TeeReader(c.nc, &fresh)), c.disk, &c.terms)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		c.input = append(c.input, fresh.Bytes()...)
+		return err
+	}
+	if c.input = early.Bytes(); len(answer) > 0 {
+		c.owed = append(c.owed, remainder{Bytes: answer})
+	}
+	return cmp.Or(err, c.sendOwed())
+}
+
+// sendOwed is for a handshake, whose answers have nothing from the Disk.
+func (c *conn) sendOwed() error {
+	for ; len(c.owed) > 0; c.owed = c.owed[1:] {
+		first := &c.owed[0]
+		if n, err := c.nc.Write(first.Bytes); err != nil {
+			first.Bytes = first.Bytes[n:]
+			return err
+		}
+	}
+	return nil
 }
 
 // transmit serves requests until the connection stops, and then calls stopped.
@@ -95,10 +139,15 @@ func (c *conn) handshake(limit time.Duration) error {
 func (c *conn) transmit(out *replier, stopped func()) error {
 	out.conn, out.wake = c, make(chan struct{}, 1)
 	var writer sync.WaitGroup
+	out.inherit()
 	writer.Go(out.write)
 
 	in := newReceiver(c, out)
 	err := c.receive(in)
+	if c.handingOver() {
+		input, refusal := in.unfinished()
+		c.input, c.refusal = append(input, c.input...), refusal
+	}
 	in.abandon()
 	c.cancel(err)
 	stopped()
@@ -110,6 +159,9 @@ func (c *conn) transmit(out *replier, stopped func()) error {
 
 // receive tells the two uses of the read deadline apart: to stop, and to shed.
 func (c *conn) receive(in *receiver) error {
+	if err := in.replay(); err != nil {
+		return err
+	}
 	for {
 		err := c.sock.Receive(in)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {

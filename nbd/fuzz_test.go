@@ -3,7 +3,6 @@ package nbd
 import (
 	"bytes"
 	"encoding/binary"
-	"io"
 	"slices"
 	"testing"
 )
@@ -15,10 +14,12 @@ func FuzzHandshake(f *testing.F) {
 	f.Add(slices.Concat(unhex("00000003"), option(8), option(9, queries("", "base:")), option(10, queries("", "x:y", "base:allocation")), option(1)))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var out bytes.Buffer
-		err := negotiate(struct {
-			io.Reader
-			io.Writer
-		}{bytes.NewReader(input), &out}, &nullDisk{}, new(terms))
+		var err error
+		for in, state := bytes.NewReader(input), new(terms); err == nil && state.stage != transmitting; {
+			var answer []byte
+			answer, err = negotiate(in, &nullDisk{}, state)
+			out.Write(answer)
+		}
 
 		// Whatever came in, what goes out is well framed.
 		rest, ok := bytes.CutPrefix(out.Bytes(), unhex(greetingHex))

@@ -16,6 +16,7 @@ const (
 
 	flagFixedNewstyle = 1 << 0
 	flagNoZeroes      = 1 << 1
+	knownFlags        = flagFixedNewstyle | flagNoZeroes
 
 	optExportName      = 1
 	optAbort           = 2
@@ -47,52 +48,62 @@ const (
 	badLengths = "the lengths in the option do not add up"
 )
 
-// negotiation is the server's side of one handshake. It reads no byte ahead,
-// because requests may follow the last option at once.
+// stage is how far a client has come. The values are part of a clientState.
+type stage uint8
+
+const (
+	connected stage = iota
+	greeted         // its flags are next
+	haggling
+	transmitting
+)
+
+// terms are what a client has negotiated so far. The kernel has none.
+type terms struct {
+	stage      stage
+	noZeroes   bool
+	structured bool
+	allocation bool // it has selected allocationContext
+}
+
+// negotiation is one step of a handshake. It reads no byte ahead, because requests
+// may follow the last option at once.
 type negotiation struct {
-	rw       io.ReadWriter
-	disk     block.Disk
-	terms    *terms
-	noZeroes bool
-	option   uint32 // the one being answered
-	out      []byte // its answer so far
+	in     io.Reader
+	disk   block.Disk
+	terms  *terms
+	option uint32 // the one being answered
+	out    []byte // its answer so far
 }
 
-// negotiate returns nil when transmission begins, and errFinished when the
-// client takes its leave.
-func negotiate(rw io.ReadWriter, disk block.Disk, t *terms) error {
-	n := negotiation{rw: rw, disk: disk, terms: t}
-	if err := n.greet(); err != nil {
-		return err
-	}
-	for {
-		n.out = n.out[:0]
-		ready, err := n.next()
-		if len(n.out) > 0 {
-			if _, writeErr := rw.Write(n.out); err == nil {
-				err = writeErr
-			}
-		}
-		if ready || err != nil {
-			return err
+// negotiate reads the client's next message, and returns the answer, which an error may have
+// too. It leaves t alone unless the message is whole. errFinished is the client's leave.
+func negotiate(in io.Reader, disk block.Disk, t *terms) (answer []byte, err error) {
+	n := negotiation{in: in, disk: disk, terms: t}
+	switch t.stage {
+	case connected:
+		n.out, t.stage = binary.BigEndian.AppendUint16([]byte(greetingMagic+optionMagic), knownFlags), greeted
+	case greeted:
+		err = n.readFlags()
+	default:
+		var ready bool
+		if ready, err = n.next(); ready {
+			t.stage = transmitting
 		}
 	}
+	return n.out, err
 }
 
-func (n *negotiation) greet() error {
-	const known = flagFixedNewstyle | flagNoZeroes
-	if _, err := n.rw.Write(binary.BigEndian.AppendUint16([]byte(greetingMagic+optionMagic), known)); err != nil {
-		return err
-	}
+func (n *negotiation) readFlags() error {
 	var b [4]byte
-	if _, err := io.ReadFull(n.rw, b[:]); err != nil {
+	if _, err := io.ReadFull(n.in, b[:]); err != nil {
 		return err
 	}
 	flags := binary.BigEndian.Uint32(b[:])
-	if flags&^known != 0 {
-		return fmt.Errorf("%w: unknown handshake flags %#x", errProtocol, flags&^known)
+	if flags&^knownFlags != 0 {
+		return fmt.Errorf("%w: unknown handshake flags %#x", errProtocol, flags&^knownFlags)
 	}
-	n.noZeroes = flags&flagNoZeroes != 0
+	n.terms.noZeroes, n.terms.stage = flags&flagNoZeroes != 0, haggling
 	return nil
 }
 
@@ -108,7 +119,7 @@ func (n *negotiation) next() (ready bool, err error) {
 			return false, fmt.Errorf("%w: it named an export, but %s", errProtocol, onlyExport)
 		}
 		n.out = n.appendExport(n.out, n.disk.Geometry())
-		if !n.noZeroes {
+		if !n.terms.noZeroes {
 			n.out = append(n.out, make([]byte, 124)...)
 		}
 		return true, nil
@@ -141,7 +152,7 @@ func (n *negotiation) next() (ready bool, err error) {
 
 func (n *negotiation) readOption() ([]byte, error) {
 	var b [16]byte
-	if _, err := io.ReadFull(n.rw, b[:]); err != nil {
+	if _, err := io.ReadFull(n.in, b[:]); err != nil {
 		return nil, err
 	}
 	if string(b[:8]) != optionMagic {
@@ -156,7 +167,7 @@ func (n *negotiation) readOption() ([]byte, error) {
 		return nil, fmt.Errorf("%w: option %d has %d bytes, and the limit is %d", errProtocol, n.option, size, maxOptionData)
 	}
 	data := make([]byte, size)
-	_, err := io.ReadFull(n.rw, data)
+	_, err := io.ReadFull(n.in, data)
 	return data, err
 }
 

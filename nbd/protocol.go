@@ -108,6 +108,14 @@ func (h *header) decode(b *[requestLen]byte) error {
 	return nil
 }
 
+// append is the reverse of decode.
+func (h *header) append(b []byte) []byte {
+	b = binary.BigEndian.AppendUint32(b, requestMagic)
+	b = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, h.flags), h.cmd)
+	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, h.cookie), h.off)
+	return binary.BigEndian.AppendUint32(b, h.size)
+}
+
 // appendReply appends a simple reply.
 func appendReply(b []byte, st status, cookie uint64) []byte {
 	b = binary.BigEndian.AppendUint32(b, replyMagic)

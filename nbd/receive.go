@@ -29,7 +29,7 @@ type receiver struct {
 	owing    bool // requests from an earlier socket may have a failure coming
 
 	buf    []byte
-	held   int // bytes of an unfinished header at the start of buf
+	held   int // bytes at the start of buf: an unfinished header, or after an error all that is left
 	window int // how much of buf the next read may fill
 
 	// The request whose header has been read. Only a write stays here for long.
@@ -64,12 +64,13 @@ func (r *receiver) Space() (first, second []byte) {
 
 // Received submits every request that is now whole.
 func (r *receiver) Received(n int) (answering bool, err error) {
-	if err := r.conn.ctx.Err(); err != nil {
-		return false, err
-	}
 	direct := min(n, len(r.missing))
 	r.missing = r.missing[direct:]
 	in := r.buf[:r.held+n-direct]
+	if err := r.conn.ctx.Err(); err != nil {
+		r.held = len(in)
+		return false, err
+	}
 	for {
 		if r.slot != nil {
 			if in = r.fill(in); len(r.missing) > 0 || r.unread > 0 {
@@ -90,6 +91,7 @@ func (r *receiver) Received(n int) (answering bool, err error) {
 			return r.held == 0, nil
 		}
 		if err := r.begin((*[requestLen]byte)(in)); err != nil {
+			r.held = copy(r.buf, in)
 			return false, err
 		}
 		in = in[requestLen:]
@@ -108,6 +110,7 @@ func (r *receiver) Idle() {
 }
 
 // begin gives the request in b a slot, a verdict and, if it is good, a buffer.
+// After an error it has none of them.
 func (r *receiver) begin(b *[requestLen]byte) error {
 	var h header
 	if err := h.decode(b); err != nil {
@@ -124,6 +127,9 @@ func (r *receiver) begin(b *[requestLen]byte) error {
 		return err
 	}
 	req, verdict := h.check(&r.geometry, r.conn.terms)
+	if h.cmd == cmdWrite && r.conn.refusal != statusOK {
+		verdict, r.conn.refusal = r.conn.refusal, statusOK
+	}
 	req.Owner, req.Tag = s.Owner, s.Tag
 	s.Request, s.cmd, s.cookie, s.status = req, h.cmd, h.cookie, verdict
 	if s.Op == block.OpExtents {
@@ -136,6 +142,8 @@ func (r *receiver) begin(b *[requestLen]byte) error {
 
 	if verdict == statusOK && (s.Op == block.OpRead || s.Op == block.OpWrite) {
 		if err := r.borrow(); err != nil {
+			r.out.abandon(s)
+			r.slot = nil
 			return err
 		}
 	}

@@ -56,6 +56,9 @@ type replier struct {
 	sent  int // bytes of batch[0] that are out
 	bufs  [][]byte
 	spare []byte
+
+	inherited  []remainder // from the last Server
+	unanswered []byte      // the requests of the reads that divert has kept for the next
 }
 
 func newReplier(c *conn) *replier {
@@ -82,7 +85,10 @@ func (r *replier) join() (leave func()) {
 		return func() {}
 	}
 	shared.Join(r)
-	return func() { shared.Leave(r, block.Departure{Wrote: r.wrote, MissedFlush: r.owesFlushError()}) }
+	return func() {
+		// One that goes on may yet flush the writes of its program's other connections.
+		shared.Leave(r, block.Departure{Wrote: r.wrote || r.conn.handingOver(), MissedFlush: r.owesFlushError()})
+	}
 }
 
 // progress counts requests.
@@ -176,7 +182,7 @@ func (r *replier) BatchEnd() {
 	r.busy = true
 	r.batch, r.queue = r.queue, r.batch
 	r.mu.Unlock()
-	if r.settle(r.conn.sock.TryWrite(r.gather(), r.sent)) {
+	if r.conn.diverted.Load() || r.settle(r.conn.sock.TryWrite(r.gather(), r.sent)) {
 		r.wake <- struct{}{} // there is one turn, so there is room
 	}
 }
@@ -185,9 +191,14 @@ func (r *replier) BatchEnd() {
 func (r *replier) write() {
 	for range r.wake {
 		for more := true; more; {
-			if r.lagging.Load() {
+			switch {
+			case r.inherited != nil:
+				more = r.sendInherited()
+			case r.conn.diverted.Load():
+				more = r.divert()
+			case r.lagging.Load():
 				more = r.catchUp()
-			} else {
+			default:
 				more = r.settle(r.writeSome(r.gather(), r.sent))
 			}
 		}

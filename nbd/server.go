@@ -51,15 +51,17 @@ type Server struct {
 	handshakeTimeout time.Duration
 	stallTimeout     time.Duration
 	plugLife         time.Duration
+	handOverGrace    time.Duration
 	socketBuffer     int
 
 	closing context.Context // ends when Shutdown begins
 	close   context.CancelFunc
 	idle    chan struct{} // closed once the last connection has ended after that
 
-	mu      sync.Mutex
-	peers   map[peer]struct{}
-	clients int // the peers that are not devices
+	mu         sync.Mutex
+	peers      map[peer]struct{}
+	clients    int // the peers that are not devices
+	handedOver []Client
 }
 
 // peer is a socket client or a Device.
@@ -76,6 +78,7 @@ func NewServer(disk block.Disk) *Server {
 		handshakeTimeout: handshakeTimeout,
 		stallTimeout:     stallTimeout,
 		plugLife:         plugLife,
+		handOverGrace:    handOverGrace,
 		socketBuffer:     socketBuffer,
 		idle:             make(chan struct{}),
 		peers:            make(map[peer]struct{}),
@@ -115,25 +118,39 @@ func isShortage(err error) bool {
 }
 
 func (s *Server) admit(nc net.Conn) error {
-	c, err := s.newConn(nc)
+	c, err := s.newClient(nc)
 	if err != nil {
 		return err
 	}
-	if err := c.sock.SetBuffers(s.socketBuffer); err != nil {
-		return err
+	return s.startClient(c)
+}
+
+func (s *Server) newClient(nc net.Conn) (*conn, error) {
+	c, err := s.newConn(nc)
+	if err != nil {
+		return nil, err
 	}
 	c.out = newReplier(c)
+	return c, c.sock.SetBuffers(s.socketBuffer)
+}
+
+func (s *Server) startClient(c *conn) error {
 	return s.start(c, func() error {
-		c.stop(s.serveClient(c))
-		return context.Cause(c.ctx)
+		if c.stop(s.serveClient(c)); !c.handingOver() {
+			return context.Cause(c.ctx)
+		}
+		return s.keep(c)
 	})
 }
 
 func (s *Server) serveClient(c *conn) error {
-	if err := c.handshake(s.handshakeTimeout); err != nil {
-		return err
+	if c.leave == nil {
+		if err := c.handshake(s.handshakeTimeout); err != nil {
+			return err
+		}
+		c.leave = c.out.join()
 	}
-	defer c.out.join()()
+	defer c.leave()
 	defer c.watch(s.stallTimeout)()
 	return c.transmit(c.out, func() {})
 }
@@ -189,14 +206,16 @@ func (s *Server) report(err error) {
 //
 // A kernel device that was not detached stays, and waits for [Server.Reattach].
 // The kernel then repeats the requests that got no answer.
-func (s *Server) Shutdown(ctx context.Context) error {
+func (s *Server) Shutdown(ctx context.Context) error { return s.end(ctx, block.ErrShutdown) }
+
+func (s *Server) end(ctx context.Context, reason error) error {
 	s.mu.Lock()
 	if len(s.peers) == 0 && s.closing.Err() == nil {
 		close(s.idle)
 	}
 	s.close()
 	for p := range s.peers {
-		p.stop(block.ErrShutdown)
+		p.stop(reason)
 	}
 	s.mu.Unlock()
 

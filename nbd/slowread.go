@@ -54,31 +54,69 @@ func (r *replier) park(s *slot) (parked bool) {
 	return true
 }
 
+// remainder is the rest of a reply: some bytes, and then a range of the Disk. It is part of a clientState.
+type remainder struct {
+	Bytes     []byte
+	Off, Size int64
+}
+
+// remainder returns that of the first reply. It has a copy of the piece under way. It needs the turn.
+func (r *replier) remainder() remainder {
+	s := r.batch[0]
+	pieceLen, sent := len(r.conn.piece(&r.spare)), max(r.sent-len(s.head), 0)
+	end := min((sent/pieceLen+1)*pieceLen, len(s.data))
+	return remainder{slices.Concat(s.head[r.sent-sent:], s.data[sent:end]), s.Off + int64(end), int64(len(s.data) - end)}
+}
+
 // catchUp sends the first reply of a lagging client. It needs the turn, and returns as settle does.
 func (r *replier) catchUp() (more bool) {
 	r.settle(0, nil) // for the queue
-	first, size := r.batch[0], len(r.batch[0].data)
-	piece := r.conn.piece(&r.spare)
-	start := max(r.sent-len(first.head), 0) / len(piece) * len(piece)
-	piece = piece[:copy(piece, first.data[start:])]
+	first, rest := r.batch[0], r.remainder()
 	r.returnBuffer(first)
 	r.parkBatch()
 
-	err := r.sendAll([][]byte{first.head, piece}, r.sent-start)
-	for start += len(piece); err == nil && start < size; start += len(piece) {
-		piece = piece[:min(len(piece), size-start)]
-		if err = r.conn.movePiece(block.Request{Op: block.OpRead, Off: first.Off + int64(start)}, piece); err == nil {
-			err = r.sendAll([][]byte{piece}, 0)
-		} else {
-			err = fmt.Errorf("%w in the middle of a reply, whose rest could not be read again: %w", errStalled, err)
-		}
+	err := r.finishLag(rest)
+	if len(r.conn.owed) > 0 {
+		r.keepFailures(r.batch[:1]) // as in divert
 	}
-
-	r.mu.Lock()
-	r.endLag()
-	r.mu.Unlock()
 	r.sent = 0
 	return r.settle(len(first.head), err) // first has no data any more
+}
+
+// finishLag sends what stands between a lagging client and its other replies.
+func (r *replier) finishLag(owed ...remainder) (err error) {
+	for ; len(owed) > 0 && err == nil; owed = owed[1:] {
+		err = r.sendRemainder(owed[0])
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endLag()
+	return err
+}
+
+// sendRemainder keeps what is left for the next Server, once replies are diverted.
+func (r *replier) sendRemainder(rest remainder) error {
+	for c := r.conn; len(rest.Bytes) > 0 || rest.Size > 0; {
+		if c.diverted.Load() {
+			c.owed = append(c.owed, rest)
+			break
+		}
+		if len(rest.Bytes) == 0 {
+			piece := c.piece(&r.spare)
+			piece = piece[:min(int64(len(piece)), rest.Size)]
+			if err := c.movePiece(block.Request{Op: block.OpRead, Off: rest.Off}, piece); err != nil {
+				return fmt.Errorf("%w in the middle of a reply, whose rest could not be read again: %w", errStalled, err)
+			}
+			rest = remainder{piece, rest.Off + int64(len(piece)), rest.Size - int64(len(piece))}
+			continue
+		}
+		n, err := r.writeSome([][]byte{rest.Bytes}, 0)
+		if err != nil {
+			return err
+		}
+		rest.Bytes = rest.Bytes[n:]
+	}
+	return nil
 }
 
 // endLag needs mu.
@@ -99,21 +137,6 @@ func (r *replier) parkBatch() {
 	r.batch = r.batch[:1+len(rest)]
 }
 
-func (r *replier) sendAll(bufs [][]byte, skip int) error {
-	total := 0
-	for _, b := range bufs {
-		total += len(b)
-	}
-	for skip < total {
-		n, err := r.writeSome(bufs, skip)
-		if err != nil {
-			return err
-		}
-		skip += n
-	}
-	return nil
-}
-
 // resume submits reads that were parked. A connection that only stopped still owes their replies.
 func (r *replier) resume(reads []*slot) {
 	c := r.conn
@@ -121,11 +144,11 @@ func (r *replier) resume(reads []*slot) {
 		if r.park(s) {
 			continue
 		}
-		var err error
-		if err = c.open.Err(); err == nil {
+		err, diverted := c.open.Err(), c.diverted.Load() // divert needs no data
+		if err == nil && !diverted {
 			s.Buf, err = c.borrow(c.open, int(s.Size))
 		}
-		if err != nil {
+		if err != nil || diverted {
 			s.Buf = nil
 			r.answer(s, statusOf(err), err)
 			r.BatchEnd()

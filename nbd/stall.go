@@ -66,7 +66,7 @@ func (c *conn) watch(period time.Duration) (stop func()) {
 				return
 			case <-time.After(period):
 				late := c.overdueSince(&last)
-				if c.shed(late); late.reply && c.ctx.Err() != nil { // or its last replies would hold up a shutdown for ever
+				if c.shed(late); late.reply && c.ctx.Err() != nil && !c.handingOver() { // or its last replies would hold up a shutdown for ever
 					c.cut(errStalled)
 				}
 			}

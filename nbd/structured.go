@@ -20,12 +20,6 @@ const (
 	chunkErrorOffset = 1<<15 | 2
 )
 
-// terms are what a client has negotiated. The kernel's are all false.
-type terms struct {
-	structured bool
-	allocation bool // it has selected allocationContext
-}
-
 // encode sets the reply of s, which has its status. err is the reason for that, if it is known.
 // Only reads and block status must have a structured reply; the others get one to name a bad block.
 func (s *slot) encode(c *conn, err error) {

@@ -19,6 +19,7 @@ GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
 	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark git rpm mandoc
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 iproute2 \
+	libvirt-clients libxml2-utils \
 	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs btrfs-progs systemd udev fdisk
 
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1

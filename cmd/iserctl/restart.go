@@ -15,7 +15,8 @@ func newRestartCommand() *cobra.Command {
 		Short: "Hand an attachment over to this binary",
 		Long: `Restart has the attachment's process drain, flush and then run this binary in
 place of its own, for example after an upgrade. A kernel device may be mounted
-and in use: its I/O waits for a moment. Clients of an NBD socket must connect again.`,
+and in use: its I/O waits for a moment. Clients of an NBD socket wait too, and keep
+their connections.`,
 		Example: `  sudo iserctl restart /dev/nbd0`,
 	}
 	return asking(cmd, attach.Entry.Restart, func(_ attach.Entry, s record.Status) error {

@@ -47,7 +47,7 @@ func (e Entry) Rescan(ctx context.Context) (control.Growth, error) {
 }
 
 // Restart has the attachment's process run this program in place of its own, and
-// returns once the disk works again. A kernel device may stay mounted and in use.
+// returns once the disk works again. A kernel device or an NBD socket may stay in use.
 func (e Entry) Restart(ctx context.Context) (record.Status, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -56,7 +56,7 @@ func (e Entry) Restart(ctx context.Context) (record.Status, error) {
 	if err := e.CheckTakeover(); err != nil {
 		return record.Status{}, err
 	}
-	if _, err := e.command(ctx, control.Request{Op: control.OpRestart, Program: self}); err != nil {
+	if _, err := e.command(ctx, control.Request{Op: control.OpRestart, Program: self, KeepsClients: true}); err != nil {
 		return record.Status{}, err
 	}
 	now, alive := e, time.Now()
@@ -68,6 +68,9 @@ func (e Entry) Restart(ctx context.Context) (record.Status, error) {
 		// During an exec the process looks dead for a moment, as its first thread gives way.
 		return now.State.Serves() || time.Since(alive) > exitTimeout
 	})
+	if now.State == record.Starting && !hasExited(e.PID) {
+		return record.Status{}, exit.Errorf(exit.NoDaemon, "%s has not logged in again yet, and keeps trying while its I/O waits (its log is %s)", e.Name(), e.Log)
+	}
 	if !now.State.Serves() {
 		return record.Status{}, exit.Errorf(exit.NoDaemon, "%s did not come back from the restart (its log is %s); log in again to take it over", e.Name(), e.Log)
 	}

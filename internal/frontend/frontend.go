@@ -53,7 +53,7 @@ type Frontend interface {
 }
 
 // Device is a Frontend that makes a kernel block device. That outlives its process and
-// holds its I/O, so the next process adopts it. The clients of a socket connect again instead.
+// holds its I/O, so the next process adopts it. The clients of a socket lose it instead.
 type Device interface {
 	Frontend
 	// Find returns the device that can be adopted under a Place's ID, or fails with ErrNone.
@@ -102,6 +102,8 @@ type Config struct {
 	Login *option.Login
 	// Adopt says that the disk exists, and that its last process is gone.
 	Adopt bool
+	// Parcel is what the last process's Sender has left, and may be empty.
+	Parcel *Parcel
 	// Keep has putBack called from time to time, for a file that may be deleted.
 	Keep func(putBack func() error)
 	// Warn logs a message with one field.

@@ -21,11 +21,20 @@ import (
 // socket is what the front ends on a Unix socket share.
 type socket struct{}
 
-// listen makes the socket at the path that the login gave with flag.
+// listen makes the socket at the path that the login gave with flag, unless the Parcel has it.
 func (socket) listen(ctx context.Context, c Config, flag string) (l socketListener, err error) {
 	_, l.path = c.Login.Frontend()
 	err = withFolderLock(ctx, c.RuntimeDir, func() (err error) {
-		l.Renewable, err = unixsock.ListenRenewable(l.path)
+		if kept := c.Parcel.Listener; kept != nil {
+			c.Parcel.Listener = nil
+			if l.Renewable, err = unixsock.Adopt(kept, l.path); err == nil { // or else its file is gone
+				return nil
+			}
+		}
+		access, err := c.Login.SocketAccess()
+		if err == nil {
+			l.Renewable, err = unixsock.ListenRenewable(l.path, access)
+		}
 		return err
 	})
 	switch {
@@ -34,6 +43,10 @@ func (socket) listen(ctx context.Context, c Config, flag string) (l socketListen
 			c.Keep(l.Renew)
 		}
 		return l, nil
+	case exit.CodeOf(err) == exit.BadArgument:
+		return l, err
+	case errors.Is(err, unixsock.ErrOwner):
+		return l, exit.Errorf(exit.Permission, "%w; without root, --socket-owner can name only you and a group of yours", err)
 	case errors.Is(err, unixsock.ErrInUse):
 		err = exit.With(exit.Busy, err)
 	case errors.Is(err, unixsock.ErrNotSocket), errors.Is(err, unixsock.ErrLongName),

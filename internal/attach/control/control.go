@@ -44,7 +44,7 @@ type Server struct {
 
 // Serve calls handle for each request, on a goroutine of its own.
 func Serve(files rundir.Files, handle func(Request) Reply) (*Server, error) {
-	listener, err := unixsock.ListenRenewable(files.SocketPath())
+	listener, err := unixsock.ListenRenewable(files.SocketPath(), unixsock.Private)
 	if err != nil {
 		return nil, fmt.Errorf("create the control socket: %w", err)
 	}

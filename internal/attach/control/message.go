@@ -34,6 +34,8 @@ type Request struct {
 	Change  reservation.Change `json:"change,omitzero"`
 	Program string             `json:"program,omitzero"`
 	Timing  bool               `json:"timing,omitzero"` // a status is to have it
+	// KeepsClients says that Program takes over the clients of a socket. An older one would leave them hanging.
+	KeepsClients bool `json:"keeps_clients,omitzero"`
 }
 
 // Reply is the answer. Which fields it has depends on the operation.

@@ -29,6 +29,9 @@ type attachment struct {
 	ending  *ending
 	resizer resizer
 	export  frontend.Export
+	// These hold a socket's clients: from the last program, and for the next.
+	incoming *frontend.Parcel
+	outgoing frontend.Parcel
 	// predecessor is the record of the process that this one takes over from, or nil.
 	predecessor *record.Record
 	// replaced is that of a dead process whose socket had other options, or nil.

@@ -73,7 +73,7 @@ func (a *attachment) command(req control.Request) (r control.Reply, err error) {
 	case control.OpReservations:
 		r.Reservations, err = reservation.Show(ctx, disk)
 	case control.OpRestart:
-		err = a.restart(req.Program, disk)
+		err = a.restart(restartError{req.Program, req.KeepsClients}, disk)
 	case control.OpReserve:
 		if now.Queues > 1 {
 			return r, exit.Errorf(exit.BadArgument, "a key belongs to one session, and %s has %d; log in without --queues", now.Name(), now.Queues)

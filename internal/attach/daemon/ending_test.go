@@ -44,7 +44,7 @@ func TestOnlyAFailedTakeoverAndAHandoverLeaveTheDisk(t *testing.T) {
 		{false, false, errLogout, loginFailed, false},
 		{false, true, errLogout, takeoverFailed, true},
 		{false, false, restartError{}, handedOver, true},
-		{true, true, restartError{"next"}, handedOver, true},
+		{true, true, restartError{program: "next"}, handedOver, true},
 		{true, true, errLogout, loggedOut, false},
 		{true, true, errors.New("the device was disconnected"), endedUnasked, false},
 	} {

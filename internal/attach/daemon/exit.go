@@ -91,6 +91,7 @@ func (a *attachment) stop() error {
 		if r.State == record.Running && a.ending.bySignal() {
 			errs = append(errs, a.export.Flush(ctx))
 		}
+		a.packClients(ctx)
 		errs = append(errs, a.export.Stop(ctx, leave))
 	}
 	if a.disk != nil {

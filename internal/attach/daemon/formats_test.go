@@ -48,6 +48,23 @@ func TestKeptHandoverLosesNoField(t *testing.T) {
 	}
 }
 
+var keptParcel = handover{
+	Options: option.Login{Socket: "/srv/disk.sock", SocketOwner: "qemu:kvm", SocketMode: "0660"},
+	Parcel:  parcelList{Listener: 7, Clients: []listedClient{{Socket: 8, State: []byte("state")}}},
+}
+
+var keptStore = stored{PID: 4711, States: [][]byte{[]byte("state")}}
+
+func TestKeptListsOfClientsLoseNoField(t *testing.T) {
+	for name, want := range map[string]any{"handover-clients.gob": &keptParcel, "stored-clients.gob": &keptStore} {
+		got := reflect.New(reflect.TypeOf(want).Elem()).Interface()
+		must(t, gob.NewDecoder(bytes.NewReader(readFile(t, "../testdata/"+name))).Decode(got))
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("got  %+v\nwant %+v", got, want)
+		}
+	}
+}
+
 func TestKeptRecordTellsWhatATakeoverNeeds(t *testing.T) {
 	s := newFiles(t)
 	must(t, os.WriteFile(string(s)+".json", readFile(t, "../testdata/record-v1-device.json"), 0o600))

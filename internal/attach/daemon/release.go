@@ -18,8 +18,8 @@ import (
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
-// ReleaseSignal has an attachment's process drain, flush and end, and leave its
-// device to a takeover. It is a restart whose next program someone else starts.
+// ReleaseSignal has an attachment's process drain, flush and end, and leave its device
+// to a takeover, or its socket's clients to systemd. It is a restart whose next program someone else starts.
 const ReleaseSignal = unix.SIGUSR2
 
 // watchForRelease acts on ReleaseSignal until stop is called.
@@ -38,7 +38,7 @@ func (a *attachment) watchForRelease() (stop func()) {
 			a.log.Warn("ending without a flush, since the connection is down")
 			os.Exit(int(exit.Transport))
 		}
-		a.ending.ask(restartError{})
+		a.ending.ask(restartError{keepsClients: a.opts.SavedAs != "" && hasStore()})
 	})
 	return func() {
 		a.ending.ask(nil)

@@ -18,10 +18,14 @@ import (
 // flushed. If the LUN is attached already, it returns right after ready.
 // console, if not nil, gets a copy of the log.
 func Serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Writer, ready func(record.Status) error) error {
-	return serve(ctx, dir, opts, console, false, ready)
+	sent := new(delivery)
+	if opts.SavedAs != "" {
+		sent = fromStore()
+	}
+	return serve(ctx, dir, opts, console, false, sent, ready)
 }
 
-func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Writer, restarted bool, ready func(record.Status) error) error {
+func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Writer, restarted bool, sent *delivery, ready func(record.Status) error) error {
 	dir, err := dir.Create()
 	if err != nil {
 		return err
@@ -41,7 +45,8 @@ func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Wr
 	if err != nil || restarted && a.predecessor == nil { // a logout came between the two programs
 		return errors.Join(err, lock.Release())
 	}
-	a.console, a.ending = console, newEnding(ctx)
+	a.console, a.ending, a.incoming = console, newEnding(ctx), sent.accept(a.predecessor)
+	defer a.outgoing.Close()
 	defer a.ending.release()
 	defer a.watchForRelease()()
 
@@ -57,9 +62,9 @@ func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Wr
 	err = a.exit(errors.Join(err, server.StopListening()))
 	server.Wait() // whoever asked for the end has had the answer
 	if program, _ := a.ending.restart(); program != "" {
-		return replaceProgram(program, dir, handover{opts, console != nil, ctx.Err() != nil})
+		return replaceProgram(program, dir, handover{Options: opts, Console: console != nil, Stop: ctx.Err() != nil}, a.outgoing)
 	}
-	return err
+	return errors.Join(err, store(a.outgoing))
 }
 
 // prepare decides what becomes of a dead process's disk, and which sessions are ours.

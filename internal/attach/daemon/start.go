@@ -29,7 +29,7 @@ func (a *attachment) start() error {
 	if err := a.reserve(ctx); err != nil {
 		return err
 	}
-	disk, err := a.logIn(was)
+	disk, err := a.logInForClients(was)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (a *attachment) open(disk *lun.Disk) (path, owner string, err error) {
 func (a *attachment) reserve(ctx context.Context) (err error) {
 	kind := frontend.KindOf(a.opts)
 	a.export, err = kind.Frontend().Reserve(ctx, frontend.Config{
-		Place: a.files.Place(record.Record{}), Login: a.opts, Adopt: a.predecessor != nil, Keep: a.keeper.Add, Lost: a.ending.ask,
+		Place: a.files.Place(record.Record{}), Login: a.opts, Adopt: a.predecessor != nil, Parcel: a.incoming, Keep: a.keeper.Add, Lost: a.ending.ask,
 		Warn: func(message, field string, value error) { a.log.WithField(field, value).Warn(message) },
 	})
 	if err == nil && kind.IsDevice() {

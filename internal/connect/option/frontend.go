@@ -50,6 +50,9 @@ func (l *Login) checkFrontend() error {
 	if flag, path := l.Frontend(); l.SocketPath() != nil && strings.HasPrefix(path, "--") {
 		return exit.Errorf(exit.BadArgument, "--%s needs a PATH, and %.64q looks like a flag; if it is the path, put ./ before it", flag, path)
 	}
+	if l.SocketPath() == nil && l.SocketOwner+l.SocketMode != "" {
+		return exit.Errorf(exit.BadArgument, "--socket-owner and --socket-mode need --nbd-socket or --vhost-scsi; a udev rule sets those of a device")
+	}
 	return nil
 }
 

@@ -37,7 +37,10 @@ func (l *Login) Resolve() (warnings []string, err error) {
 	if warnings, err = resolve(*l, fill(&l.Options)); err == nil && socket != nil && len(*socket) > unixsock.MaxPath {
 		warnings = append(warnings, fmt.Sprintf("the socket's path is longer than %d bytes, so clients must use a relative one", unixsock.MaxPath))
 	}
-	return warnings, err
+	if err != nil {
+		return warnings, err
+	}
+	return append(warnings, l.resolveAccess()...), nil
 }
 
 // CheckTogether refuses options that are each in range, but do not go together. Unlike

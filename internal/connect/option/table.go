@@ -27,6 +27,8 @@ type Login struct {
 	// At most one of these is set. With none, the kernel picks an NBD device.
 	Device, Socket, VhostSCSI string
 	Ublk                      bool
+	// These say who may connect to Socket or VhostSCSI. See SocketAccess.
+	SocketOwner, SocketMode string
 
 	LogFormat string // empty is text
 
@@ -72,6 +74,15 @@ var Table = []Option{
 		Field: "VhostSCSI", Flag: "vhost-scsi", TOML: "vhost_scsi",
 		Usage:  "serve a virtual machine's SCSI disk, with its own PI, on a vhost-user socket at `PATH`",
 		IsPath: true, check: checkSocket, same: sameSocket(VhostSCSI),
+	},
+	{
+		Field: "SocketOwner", Flag: "socket-owner", TOML: "socket_owner", JSON: "socket_owner",
+		Usage: "give the socket to `USER[:GROUP]`", check: checkSocketOwner, Takeover: MayChange,
+	},
+	{
+		Field: "SocketMode", Flag: "socket-mode", TOML: "socket_mode", JSON: "socket_mode",
+		Usage:  "the socket's `MODE` in octal; whoever can write to it has the whole disk (default " + privateMode + ")",
+		zeroIs: privateMode, check: checkSocketMode, Takeover: MayChange,
 	},
 	{
 		Field: "PI", Flag: "pi", TOML: "pi", Usage: "protection information: `auto|require|off`",

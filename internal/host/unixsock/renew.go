@@ -3,7 +3,6 @@ package unixsock
 import (
 	"errors"
 	"net"
-	"os"
 	"sync"
 )
 
@@ -11,16 +10,18 @@ import (
 type Renewable struct {
 	mu      sync.Mutex
 	current *Listener
+	access  Access
 	closed  bool
 }
 
-// ListenRenewable is Listen for a Renewable.
-func ListenRenewable(path string) (*Renewable, error) {
-	l, err := Listen(path)
+// ListenRenewable is Listen for a Renewable. At no moment can anyone connect whom access
+// keeps out, but for this process's own user.
+func ListenRenewable(path string, access Access) (*Renewable, error) {
+	l, err := listenFor(path, access)
 	if err != nil {
 		return nil, err
 	}
-	return &Renewable{current: l}, nil
+	return &Renewable{current: l, access: access}, nil
 }
 
 func (r *Renewable) listener() *Listener {
@@ -55,10 +56,10 @@ func (r *Renewable) Renew() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := r.current
-	if now, err := os.Lstat(old.path); r.closed || err == nil && os.SameFile(now, old.file) {
+	if r.closed || old.isNamed() {
 		return nil
 	}
-	l, err := Listen(old.path)
+	l, err := listenFor(old.path, r.access)
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package unixsock makes and reaches Unix sockets that only their owner can
-// open, in folders of any depth.
+// Package unixsock makes and reaches Unix sockets in folders of any depth. Only their
+// owner can open them, unless an Access says otherwise.
 package unixsock
 
 import (
@@ -35,7 +35,9 @@ type Listener struct {
 
 // Listen creates a socket of mode 0600 at the absolute path, in place of a stale
 // one if need be. Callers that may race for one path must hold a common lock.
-func Listen(path string) (*Listener, error) {
+func Listen(path string) (*Listener, error) { return listenFor(path, Private) }
+
+func listenFor(path string, access Access) (*Listener, error) {
 	if err := RemoveStale(path); err != nil {
 		return nil, err
 	}
@@ -43,7 +45,7 @@ func Listen(path string) (*Listener, error) {
 	// which others could connect.
 	config := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
 		var chmodErr error
-		err := c.Control(func(fd uintptr) { chmodErr = unix.Fchmod(int(fd), 0o600) })
+		err := c.Control(func(fd uintptr) { chmodErr = unix.Fchmod(int(fd), uint32(access.Mode&Private.Mode)) })
 		return errors.Join(err, chmodErr)
 	}}
 	ln, err := withAddress(path, func(addr string) (net.Listener, error) {
@@ -57,7 +59,18 @@ func Listen(path string) (*Listener, error) {
 	if l.file, err = os.Lstat(path); err != nil {
 		return nil, errors.Join(err, ln.Close())
 	}
+	if access != Private {
+		if err := access.grant(path); err != nil {
+			return nil, errors.Join(socketError(path, err), l.Close())
+		}
+	}
 	return l, nil
+}
+
+// isNamed reports whether the path still leads to l.
+func (l *Listener) isNamed() bool {
+	now, err := os.Lstat(l.path)
+	return err == nil && os.SameFile(now, l.file)
 }
 
 // Close stops listening and removes the file, unless another has taken its place.
@@ -69,7 +82,7 @@ func (l *Listener) Close() error {
 	}
 	var removeErr error
 	err = raw.Control(func(uintptr) {
-		if now, err := os.Lstat(l.path); err == nil && os.SameFile(now, l.file) {
+		if l.isNamed() {
 			removeErr = os.Remove(l.path)
 		}
 	})

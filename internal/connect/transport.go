@@ -118,6 +118,15 @@ func (o *Options) transport(portal string) iscsi.Dialer {
 	return diagnosingDialer{iser.Dialer{Provider: iwarp.Provider{}, Addr: portal}, o.InitiatorName}
 }
 
+// Adapter names the RDMA device that leads to a portal. It is empty unless
+// transport, which is a lun.Info.Transport, uses such devices.
+func Adapter(ctx context.Context, portal, transport string) string {
+	if !strings.HasPrefix(transport, "iSER on "+ProviderRDMACore) {
+		return ""
+	}
+	return rdmacore.DeviceFor(ctx, portal)
+}
+
 // Registration picks the kind of memory registration out of lun.Info.Transport.
 // It is empty without RDMA.
 func Registration(transport string) string {

@@ -77,6 +77,7 @@ func expectFiles(t *testing.T, have []string, prefix string, others ...string) {
 	t.Helper()
 	for _, name := range append(others,
 		"bin/iserctl", "lib/systemd/system/iserctl.service", "lib/systemd/system/iserctl@.service", "lib/systemd/system/iserctl-disks.target",
+		"lib/systemd/system/iserctl-volumes.target", "lib/udev/rules.d/71-iserctl.rules",
 		"lib/systemd/system/remote-fs.target.wants/iserctl.service", "lib/udev/rules.d/61-iserctl.rules",
 		"lib/systemd/system/iserctl-target.service", "share/iserctl/target.toml",
 		"lib/modules-load.d/iserctl.conf", "share/bash-completion/completions/iserctl", "share/fish/vendor_completions.d/iserctl.fish",

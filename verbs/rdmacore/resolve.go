@@ -26,35 +26,58 @@ func Load() error { return ibv.Load() }
 // "host:port". It sends nothing to addr. It is false for loopback, and without
 // the libraries.
 func Serves(ctx context.Context, addr string) bool {
-	candidates, err := lookUp(ctx, addr)
-	if err != nil {
-		return false
+	id := bindToward(ctx, addr)
+	if id != nil {
+		id.Close()
 	}
-	for _, to := range candidates {
-		if ownsRoute(to) {
-			return true
-		}
-	}
-	return false
+	return id != nil
 }
 
-func ownsRoute(to netip.AddrPort) bool {
+// DeviceFor names the device that Serves finds, such as "mlx5_0". It is empty if there is none.
+func DeviceFor(ctx context.Context, addr string) string {
+	id := bindToward(ctx, addr)
+	if id == nil {
+		return ""
+	}
+	defer id.Close()
+	device, err := id.Device()
+	if err != nil {
+		return ""
+	}
+	return device.Name
+}
+
+// bindToward returns an ID on the device that owns the route to addr, or nil.
+func bindToward(ctx context.Context, addr string) *ibv.ID {
+	candidates, _ := lookUp(ctx, addr)
+	for _, to := range candidates {
+		if id := bindSource(to); id != nil {
+			return id
+		}
+	}
+	return nil
+}
+
+func bindSource(to netip.AddrPort) *ibv.ID {
 	// Connecting a UDP socket only asks the routing table for a source address.
 	udp, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
 	if err != nil {
-		return false
+		return nil
 	}
 	defer udp.Close()
 	source := udp.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
 	if source.IsLoopback() {
-		return false
+		return nil
 	}
 	id, err := newID()
 	if err != nil {
-		return false
+		return nil
 	}
-	defer id.Close()
-	return id.Bind(netip.AddrPortFrom(source, 0)) == nil && id.HasDevice()
+	if id.Bind(netip.AddrPortFrom(source, 0)) != nil || !id.HasDevice() {
+		id.Close()
+		return nil
+	}
+	return id
 }
 
 // Resolve finds the device and the route to addr. It sends no request. With

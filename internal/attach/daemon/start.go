@@ -51,11 +51,13 @@ func (a *attachment) start() error {
 		return err
 	}
 	kept := a.sessionsPath != "" && filepath.Dir(a.sessionsPath) != string(a.files.Dir())
+	adapterPath := a.adapterPath(ctx, info)
 	err = a.amend(func() {
 		r := &a.record
 		r.State, r.Device, r.Transport, r.SessionsKept = record.Running, path, info.Transport, kept
 		r.Registration, r.Depth, r.MaxTransfer = connect.Registration(info.Transport), info.Depth, info.MaxTransfer
 		r.Describe(info)
+		r.AdapterPath = adapterPath
 		if sized, ok := a.export.(frontend.Sized); ok {
 			r.Size = sized.Size()
 		}
@@ -68,11 +70,22 @@ func (a *attachment) start() error {
 	case err != nil:
 		a.log.WithError(err).Warn("the record is out of date")
 	case frontend.KindOf(a.opts).IsDevice() && a.predecessor == nil: // udev saw the device before the record said what it is
-		if err := udev.Refresh(ctx, path); err != nil {
-			a.log.WithError(err).Warn("the links under /dev/disk may be late or missing")
+		if err := udev.Announce(ctx, path); err != nil {
+			a.log.WithError(err).Warn("the links under /dev/disk, and volumes on the disk, may be late or missing")
 		}
 	}
 	return nil
+}
+
+// adapterPath stays the same for as long as the device does, and so do the links that are made of it.
+func (a *attachment) adapterPath(ctx context.Context, info lun.Info) string {
+	switch {
+	case !frontend.KindOf(a.opts).IsDevice():
+		return ""
+	case a.predecessor != nil:
+		return a.predecessor.AdapterPath
+	}
+	return udev.AdapterPath("/sys", connect.Adapter(ctx, a.opts.URL.Portal, info.Transport))
 }
 
 // open lets I/O in, once no older write can land and the next login can tell the same.

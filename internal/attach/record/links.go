@@ -18,7 +18,10 @@ func (s *Status) Names() (udev.Names, error) {
 	if err != nil {
 		return udev.Names{}, fmt.Errorf("the record of %s: %w", s.Device, err)
 	}
-	return udev.NamesOf(u.Portal, u.Target, u.LUN, s.Identity), nil
+	return udev.NamesOf(udev.LUN{
+		Portal: u.Portal, Target: u.Target, Number: u.LUN, AdapterPath: s.AdapterPath,
+		Identity: s.Identity, Serial: s.Serial, Vendor: s.Vendor, Product: s.Product, Revision: s.Revision,
+	}), nil
 }
 
 // Links returns the stable names that lead to the attachment's device now.

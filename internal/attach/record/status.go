@@ -78,6 +78,10 @@ type Status struct {
 	ReadOnly      bool          `json:"read_only"`
 	Identity      string        `json:"identity"`
 	Serial        string        `json:"serial"`
+	Vendor        string        `json:"vendor,omitzero"`
+	Product       string        `json:"product,omitzero"`
+	Revision      string        `json:"revision,omitzero"`
+	AdapterPath   string        `json:"adapter_path,omitzero"` // as udev.AdapterPath gave it at the first login
 	InitiatorName string        `json:"initiator_name"`
 	ISID          string        `json:"isid"`
 	Log           string        `json:"log"`

@@ -24,6 +24,7 @@ func (r *Record) Describe(info lun.Info) {
 	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
 	r.Size, r.BlockSize, r.ReadOnly = info.Size, info.BlockSize, info.ReadOnly
 	r.Identity, r.Serial = info.Identity, info.Serial
+	r.Vendor, r.Product, r.Revision = info.Vendor, info.Product, info.Revision
 }
 
 // WriteStateOf returns that of a Disk.

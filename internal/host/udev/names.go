@@ -1,5 +1,5 @@
-// Package udev gives a disk the names under /dev/disk that the kernel's
-// initiator would give it. packaging/udev has the rules that make the links.
+// Package udev gives a disk the events, the properties and the names under /dev/disk
+// that the kernel's initiator would give it. packaging/udev has the rules that make the links.
 package udev
 
 import (
@@ -15,17 +15,35 @@ import (
 // link under a longer name first, and keeps the whole path in one file name.
 const maxName = 180
 
+// A LUN is what a disk's names are made of.
+type LUN struct {
+	Portal, Target string
+	Number         int
+	AdapterPath    string // may be empty
+	// These are as lun.Info has them.
+	Identity, Serial, Vendor, Product, Revision string
+}
+
 // Names are a disk's links, without their folders. Each is safe in a file name
 // and in a udev property. Only Path is always set.
-type Names struct{ Path, ID, WWN string }
+type Names struct {
+	Path, ID, WWN string
+	AdapterPath   string // Path, behind the place of the adapter
 
-// NamesOf returns those of a target's LUN at a portal, whose lun.Info has that identity.
-func NamesOf(portal, target string, lun int, identity string) Names {
-	host, port, _ := net.SplitHostPort(portal)
-	n := Names{Path: fileName(fmt.Sprintf("ip-%s:%s-iscsi-%s-lun-%s", host, port, target, lunName(lun)))}
+	lun LUN
+}
+
+// NamesOf returns those of a LUN.
+func NamesOf(l LUN) Names {
+	host, port, _ := net.SplitHostPort(l.Portal)
+	path := fmt.Sprintf("ip-%s:%s-iscsi-%s-lun-%s", host, port, l.Target, lunName(l.Number))
+	n := Names{Path: fileName(path), lun: l}
+	if l.AdapterPath != "" {
+		n.AdapterPath = fileName(l.AdapterPath + "-" + path)
+	}
 	// The digit after "scsi-" is the designator's type.
-	switch kind, value, _ := strings.Cut(identity, "."); {
-	case identity == "":
+	switch kind, value, _ := strings.Cut(l.Identity, "."); {
+	case l.Identity == "":
 	case kind == "naa":
 		n.ID, n.WWN = fileName("scsi-3"+value), fileName("wwn-0x"+value)
 	case kind == "eui":
@@ -33,7 +51,7 @@ func NamesOf(portal, target string, lun int, identity string) Names {
 	case kind == "t10":
 		n.ID = fileName("scsi-1" + strings.Join(strings.Fields(value), "_"))
 	default:
-		n.ID = fileName("iserctl-" + identity)
+		n.ID = fileName("iserctl-" + l.Identity)
 	}
 	return n
 }
@@ -58,7 +76,7 @@ func fileName(text string) string {
 		if name.Len() <= maxName-len("-0123456789abcdef") {
 			cut = name.Len()
 		}
-		if '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z' || strings.IndexByte("#+-.:=@_", c) >= 0 {
+		if isPlain(c) {
 			name.WriteByte(c)
 		} else {
 			fmt.Fprintf(&name, `\x%02x`, c)
@@ -70,14 +88,14 @@ func fileName(text string) string {
 	return name.String()
 }
 
-// Properties returns n as the rules import it.
-func (n Names) Properties() string {
-	return fmt.Sprintf("ISERCTL_PATH=%s\nISERCTL_ID=%s\nISERCTL_WWN=%s\n", n.Path, n.ID, n.WWN)
+// isPlain reports whether udev leaves c alone in the name of a link.
+func isPlain(c byte) bool {
+	return '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z' || strings.IndexByte("#+-.:=@_", c) >= 0
 }
 
 // LinksTo returns those of n's links that lead to device now.
 func (n Names) LinksTo(device string) (links []string) {
-	for _, link := range []string{"by-id/" + n.WWN, "by-id/" + n.ID, "by-path/" + n.Path} {
+	for _, link := range []string{"by-id/" + n.WWN, "by-id/" + n.ID, "by-path/" + n.Path, "by-path/" + n.AdapterPath} {
 		link = "/dev/disk/" + link
 		if to, err := os.Readlink(link); err == nil && filepath.Base(to) == filepath.Base(device) {
 			links = append(links, link)

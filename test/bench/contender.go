@@ -82,7 +82,7 @@ func startTarget(ctx context.Context, s *site, args ...string) (string, error) {
 const tgtName = "iqn.2026-12.test:bench"
 
 func startOursOnTGT(ctx context.Context, s *site) (*exec.Cmd, error) {
-	portal, err := startTGT(ctx, s)
+	portal, err := startTGT(ctx, s, s.plain())
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func startOursOnTGT(ctx context.Context, s *site) (*exec.Cmd, error) {
 }
 
 func startQEMU(ctx context.Context, s *site) (*exec.Cmd, error) {
-	portal, err := startTGT(ctx, s)
+	portal, err := startTGT(ctx, s, s.plain())
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +99,8 @@ func startQEMU(ctx context.Context, s *site) (*exec.Cmd, error) {
 		"--image-opts", "driver=iscsi,transport=tcp,header-digest=none,lun=1,portal="+portal+",target="+tgtName)
 }
 
-// startTGT serves the plain disk as LUN 1 over TCP, and returns the portal.
-func startTGT(ctx context.Context, s *site) (string, error) {
+// startTGT serves a file as LUN 1 over TCP, and returns the portal. more is further calls of tgtadm.
+func startTGT(ctx context.Context, s *site, file string, more ...[]string) (string, error) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
@@ -114,7 +114,7 @@ func startTGT(ctx context.Context, s *site) (string, error) {
 
 	steps := [][]string{
 		{"--op", "new", "--mode", "target", "--targetname", tgtName},
-		{"--op", "new", "--mode", "logicalunit", "--lun", "1", "--backing-store", s.plain()},
+		{"--op", "new", "--mode", "logicalunit", "--lun", "1", "--backing-store", file},
 		{"--op", "bind", "--mode", "target", "--initiator-address", "127.0.0.1"},
 	}
 	// By default tgt takes 8 KiB in a PDU, and asks for the data of every large write in further round trips.
@@ -124,7 +124,7 @@ func startTGT(ctx context.Context, s *site) (string, error) {
 	} {
 		steps = append(steps, []string{"--op", "update", "--mode", "target", "--name", key, "--value", value})
 	}
-	for _, step := range steps {
+	for _, step := range append(steps, more...) {
 		if out, err := s.command(sbin("tgtadm"), append(step, "--lld", "iscsi", "--tid", "1")...).CombinedOutput(); err != nil {
 			return "", fmt.Errorf("tgtadm %v: %w: %s", step, err, out)
 		}

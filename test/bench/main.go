@@ -19,6 +19,7 @@ import (
 // A plan is what the command line asks for.
 type plan struct {
 	iserctl, other, parent string
+	copyDir                string
 	rounds                 int
 	runtime                time.Duration
 	loads                  []load
@@ -52,6 +53,7 @@ func parseFlags() (p plan, err error) {
 	flag.BoolVar(&p.footprint, "footprint", true, "also measure an attachment's memory and idle CPU time")
 	flag.BoolVar(&p.many, "many", true, "also measure login and list with 64 LUNs")
 	flag.BoolVar(&p.saved, "saved", true, "also compare 640 saved LUNs with 64")
+	flag.StringVar(&p.copyDir, "copy", os.TempDir(), "also copy a thin disk in and out, with 1 GiB of files in this `folder`, unless it is empty")
 	flag.Parse()
 	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {
 		return p, errors.New("-rounds and -seconds must be at least 1, and there are no arguments; see -help")
@@ -110,6 +112,9 @@ func (p plan) run(ctx context.Context) error {
 	}
 	if err == nil && p.saved {
 		err = s.saved(ctx, os.Stdout, p.rounds)
+	}
+	if err == nil && p.copyDir != "" {
+		err = s.copies(ctx, os.Stdout, p.copyDir, p.rounds)
 	}
 	return err
 }

@@ -100,6 +100,9 @@ func discardAndZero(t *testing.T, a *harness.Attachment, file string) {
 	}
 	from, to := 2<<20+client.BlockSize(), 3<<20-client.BlockSize()
 	must(t, client.WriteZeroes(int64(from), int64(to-from)))
+	if freed := before - allocated(t, file); freed < 2<<20-128<<10 {
+		t.Errorf("a discard and a zeroing of 1 MiB each freed %d bytes", freed)
+	}
 	clear(data[1<<20 : 2<<20]) // both targets punch a hole
 	clear(data[from:to])
 	a.Open().Expect(0, data)

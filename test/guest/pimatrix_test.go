@@ -4,11 +4,14 @@ package guest
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
@@ -33,7 +36,7 @@ func lioWithPI(t *testing.T, f harness.Format, host string) *protectedLUN {
 	r := harness.New(t)
 	file := emptyImage(t, r, cellSize)
 	lio := peer.StartLIO(t, peer.FileStore(t, file,
-		"emulate_tpu=1", fmt.Sprint("block_size=", f.BlockSize), fmt.Sprint("pi_prot_type=", f.PIType), "pi_prot_format=1"))
+		"emulate_tpu=1", "emulate_tpws=1", "unmap_zeroes_data=1", fmt.Sprint("block_size=", f.BlockSize), fmt.Sprint("pi_prot_type=", f.PIType), "pi_prot_format=1"))
 	lio.Set("attrib/t10_pi", "1")
 	return &protectedLUN{Format: f, t: t, rig: r, file: file, url: "iser://" + lio.AddPortal(host) + "/" + lio.Name + "/0"}
 }
@@ -145,6 +148,27 @@ func TestGuestPIZeroingOnLIOKeepsTheConnection(t *testing.T) {
 			expectUndisturbed(t, l.rig, a)
 		})
 	}
+}
+
+// With the UNMAP bit it does take WRITE SAME, even after it has refused one without.
+func TestGuestPIZeroingOnLIOMakesAHoleWithoutProtection(t *testing.T) {
+	peer.StartSoftsig(t)
+	l := lioWithPI(t, harness.DefaultFormat, peer.SIW(t))
+	a := l.attach(onIWARP)
+	l.fill()
+	l.zero(0, 4096)
+	const off, n = 512 << 10, 1 << 20
+	harness.Tool(t, "fallocate", "--punch-hole", fmt.Sprint("--offset=", off), fmt.Sprint("--length=", n), l.device)
+	clear(l.data[off:][:n])
+	l.expectData()
+	l.expectScrub(n)
+	f, err := os.Open(l.file)
+	check(t, err)
+	defer f.Close()
+	if next, err := f.Seek(off, unix.SEEK_DATA); err != nil || next != off+n {
+		t.Errorf("the hole in LIO's file ends at %d: %v", next, err)
+	}
+	expectUndisturbed(t, l.rig, a)
 }
 
 // For a store without PI, LIO can make and strip the tuples in its adapter. It then fetches

@@ -76,6 +76,9 @@ func writeSame(c *Command, cdb []byte) {
 	piType, blockSize, protected := c.unit.PIType(), c.unit.BlockSize(), w.Protect != scsi.ProtectNone
 	c.rw = scsi.RW{Write: true, Protect: w.Protect, LBA: w.LBA, Blocks: w.Blocks, RefTag: w.RefTag, AppTag: w.AppTag, AppMask: w.AppMask}
 	sig := signature(&c.rw, long, piType, blockSize, checks)
+	if piType == pi.Type3 { // any tag will do, and the store has a short form for zeros with this one
+		sig.RefTag = 0
+	}
 	switch {
 	case long && piType != pi.Type2, !long && piType == pi.Type2 && protected: // as for a WRITE
 		c.refuse(scsi.CodeInvalidOpcode)

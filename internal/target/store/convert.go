@@ -41,6 +41,12 @@ func (l *LUN) convert(p plan, o Options) error {
 
 // publishTuples makes a file of blank tuples.
 func (l *LUN) publishTuples(size int64, sparse bool) error {
+	// The map of an earlier file would give tuples to blocks that are no longer zeros.
+	if n, _ := fileSize(l.fs, l.base+zeroedSuffix); n != absent {
+		if err := errors.Join(l.fs.Remove(l.base+zeroedSuffix), l.fs.SyncDir(l.base)); err != nil {
+			return err
+		}
+	}
 	return publish(l.fs, l.base+tuplesSuffix, func(f vfs.File) error {
 		if !sparse {
 			if err := checkRoom(f, l.path, size); err != nil {

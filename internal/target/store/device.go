@@ -113,10 +113,9 @@ func (l *LUN) findProtected(e extent, buf []byte) extent {
 		e.lba = min(holeEnd(l.tuples.file, pi.TupleLen, e.lba), e.end)
 	}
 	buf = buf[:min(int64(len(buf)), tupleOffset(e.end-e.lba))]
-	if readAt(l.tuples.file, buf, tupleOffset(e.lba)) != nil {
+	if l.tuples.readFile(e.lba, buf) != nil {
 		return extent{}
 	}
-	l.tuples.decode(buf)
 	for lba := e.lba; len(buf) > 0; lba, buf = lba+1, buf[pi.TupleLen:] {
 		if !bytes.Equal(buf[:pi.TupleLen], allOnes[:pi.TupleLen]) {
 			return extent{lba, min(lba+sampleBlocks, e.end)}

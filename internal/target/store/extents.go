@@ -104,44 +104,50 @@ func (s *tupleScan) run(lba, limit uint64) (end uint64, kind holeKind, err error
 		if t.sparse {
 			next = min(holeEnd(t.file, pi.TupleLen, end), limit)
 		}
-		found, n := blankHole, next-end
-		if n == 0 {
-			next = min(limit, end+step)
-			tuples := s.buf[:(next-end)*pi.TupleLen]
-			if err := readAt(t.file, tuples, tupleOffset(end)); err != nil {
-				return 0, 0, err
-			}
-			s.budget -= len(tuples)
-			found, n = s.alike(end, tuples)
+		var found holeKind
+		if next > end {
+			next, found, err = s.unstored(end, next)
+		} else {
+			next, found, err = s.stored(end, min(limit, end+step))
 		}
-		if end > lba && found != kind {
-			return end, kind, nil
+		if err != nil || end > lba && found != kind {
+			return end, kind, err
 		}
-		if kind, end = found, end+n; end < next || end == limit || s.budget <= 0 {
+		if kind, end = found, next; end == limit || s.budget <= 0 {
 			return end, kind, nil
 		}
 	}
 }
 
-// alike returns the kind of the first of these tuples, which are as the file has
-// them, and how many in a row are of that kind.
-func (s *tupleScan) alike(lba uint64, stored []byte) (kind holeKind, n uint64) {
-	sparse, counts := s.lun.tuples.sparse, s.lun.piType != pi.Type3
-	for ; len(stored) > 0; stored, n = stored[pi.TupleLen:], n+1 {
-		tuple, found := binary.BigEndian.Uint64(stored), notAHole
-		if sparse && tuple+1 <= 1 {
-			tuple = ^tuple
-		}
+// unstored is a step of run over a hole in the tuple file.
+func (s *tupleScan) unstored(lba, limit uint64) (end uint64, kind holeKind, err error) {
+	end, zeroed, err := s.lun.tuples.zeroed.run(lba, limit, true)
+	if zeroed {
+		return min(end, limit), zeroedHole, err
+	}
+	return min(end, limit), blankHole, err
+}
+
+// stored is a step of run that reads the tuples.
+func (s *tupleScan) stored(lba, limit uint64) (end uint64, kind holeKind, err error) {
+	tuples := s.buf[:(limit-lba)*pi.TupleLen]
+	s.budget -= len(tuples)
+	if err := s.lun.tuples.readFile(lba, tuples); err != nil {
+		return 0, 0, err
+	}
+	counts := s.lun.piType != pi.Type3
+	for end = lba; len(tuples) > 0; end, tuples = end+1, tuples[pi.TupleLen:] {
+		tuple, found := binary.BigEndian.Uint64(tuples), notAHole
 		// The guard of zeros is 0, and an application tag of all ones turns the checks off.
-		if tuple == math.MaxUint64 {
+		if tuple == blankTuple {
 			found = blankHole
-		} else if tuple>>32 < math.MaxUint16 && (!counts || uint32(tuple) == uint32(lba+n)) {
+		} else if tuple>>32 < math.MaxUint16 && (!counts || uint32(tuple) == uint32(end)) {
 			found = zeroedHole
 		}
-		if n > 0 && found != kind {
+		if end > lba && found != kind {
 			break
 		}
 		kind = found
 	}
-	return kind, n
+	return end, kind, nil
 }

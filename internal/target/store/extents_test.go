@@ -29,7 +29,7 @@ func allExtents(t testing.TB, l *LUN) (all []Extent, calls int) {
 func mustZero(t testing.TB, l *LUN, lba, blocks uint64) {
 	zeros := emptyRun(l, 1)
 	if l.piType != pi.None {
-		pi.Generate(l.params(lba), zeros.data, zeros.tuples)
+		zeros = zeroed(l, lba, 1)
 	}
 	check(t, l.WriteSame(lba, blocks, zeros.data, zeros.tuples, true))
 }

@@ -25,6 +25,7 @@ const (
 	toldSuffix       = ".told"
 	growthSuffix     = ".growth"
 	protectingSuffix = ".protecting"
+	zeroedSuffix     = ".zeroed"
 	tempSuffix       = ".tmp"
 )
 

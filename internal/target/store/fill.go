@@ -2,9 +2,13 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/pi"
 )
@@ -17,12 +21,32 @@ type fillBuffer struct {
 
 var fillBuffers = sync.Pool{New: func() any { return new(fillBuffer) }}
 
+// fill is the tuples of blocks that are all alike.
+type fill struct {
+	lba    uint64
+	tuple  uint64 // of the block at lba
+	counts bool   // the reference tag goes up with each block
+}
+
+func (f fill) at(lba uint64) uint64 {
+	if !f.counts {
+		return f.tuple
+	}
+	return f.tuple&^math.MaxUint32 | (f.tuple+lba-f.lba)&math.MaxUint32
+}
+
+// generate returns tuples, filled with those of the blocks from lba on.
+func (f fill) generate(tuples []byte, lba uint64) []byte {
+	for b := tuples; len(b) > 0; b, lba = b[pi.TupleLen:], lba+1 {
+		binary.BigEndian.PutUint64(b, f.at(lba))
+	}
+	return tuples
+}
+
 // Unmap makes blocks read as zeros that were never written, and frees their
 // space if the file system can.
 func (l *LUN) Unmap(lba, blocks uint64) error {
-	return l.inSteps(lba, blocks, func(lba uint64, size int) error {
-		return l.punchBlocks(lba, size, allOnes[:l.TuplesLen(size)])
-	})
+	return l.punchAll(fill{lba: lba, tuple: blankTuple}, blocks)
 }
 
 // WriteSame stores one block at each of many LBAs. tuple is that of the first,
@@ -32,29 +56,77 @@ func (l *LUN) WriteSame(lba, blocks uint64, block, tuple []byte, unmap bool) err
 	if len(block) != l.blockSize || len(tuple) != l.TuplesLen(l.blockSize) {
 		return fmt.Errorf("%s: cannot repeat %d bytes and %d bytes of tuples", l.path, len(block), len(tuple))
 	}
+	f := fill{lba: lba, tuple: blankTuple}
+	if len(tuple) > 0 {
+		f.tuple = binary.BigEndian.Uint64(tuple)
+	}
+	f.counts = l.piType != pi.Type3 && f.tuple != blankTuple
+	if unmap && bytes.Equal(block, allZeros[:len(block)]) {
+		return l.punchAll(f, blocks)
+	}
 	buf := fillBuffers.Get().(*fillBuffer)
 	defer fillBuffers.Put(buf)
-	unmap = unmap && bytes.Equal(block, allZeros[:len(block)])
-	for i := uint64(0); !unmap && i < min(blocks, uint64(MaxTransfer/l.blockSize)); i++ {
+	for i := range min(blocks, uint64(MaxTransfer/l.blockSize)) {
 		copy(buf.data[l.offset(i):], block)
 	}
-	var next pi.Tuple
-	if len(tuple) > 0 {
-		next = pi.DecodeTuple(tuple)
-	}
-	counts := l.piType != pi.Type3 && !bytes.Equal(tuple, allOnes[:len(tuple)])
 	return l.inSteps(lba, blocks, func(lba uint64, size int) error {
-		tuples := buf.tuples[:l.TuplesLen(size)]
-		for b := tuples; len(b) > 0; b = b[pi.TupleLen:] {
-			if next.Encode(b); counts {
-				next.RefTag++
-			}
-		}
-		if unmap {
-			return l.punchBlocks(lba, size, tuples)
-		}
-		return l.Write(lba, buf.data[:size], tuples)
+		return l.Write(lba, buf.data[:size], f.generate(buf.tuples[:l.TuplesLen(size)], lba))
 	})
+}
+
+// punchAll makes a hole of so many blocks, with the tuples of f.
+func (l *LUN) punchAll(f fill, blocks uint64) error {
+	buf := scratches.Get().(*scratch)
+	defer scratches.Put(buf)
+	done, end := f.lba, f.lba+blocks
+	return l.inSteps(f.lba, blocks, func(lba uint64, size int) error {
+		if lba >= done && size == chunkSize {
+			done = l.retag(f, lba, end, buf)
+		}
+		if lba < done {
+			return nil
+		}
+		return l.punchBlocks(lba, size, f.generate(buf[:l.TuplesLen(size)], lba))
+	})
+}
+
+// retag gives the tuples of f to the chunks from lba on that are holes already, and
+// returns how far it got. Their data stays as it is and fits the old tuples no better
+// than the new, so this takes none of the steps of a change. After an error it leaves
+// the rest to those steps, which know what to do about it.
+func (l *LUN) retag(f fill, lba, end uint64, buf *scratch) (done uint64) {
+	chunk := uint64(chunkSize / l.blockSize)
+	slot, _ := l.ranges.lock(request{lba: lba, end: end, write: true, wait: true})
+	defer l.ranges.unlock(slot)
+	if end = min(end, holeEnd(l.image, uint64(l.blockSize), lba)) / chunk * chunk; end == lba || l.makeWritable() != nil {
+		return lba
+	}
+	// What reads as a hole may still have room set aside.
+	if err := l.image.Punch(l.offset(lba), l.offset(end-lba)); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+		return lba
+	}
+	t := l.tuples
+	if t == nil {
+		return end
+	}
+	mappable := t.sparse && (f.tuple == blankTuple || f.at(lba) == t.zeroed.tupleOfZeros(lba))
+	for lba < end {
+		next := lba
+		if mappable {
+			next = min(end, holeEnd(t.file, pi.TupleLen, lba)) / chunk * chunk
+		}
+		var err error
+		if next > lba {
+			err = t.zeroed.set(lba, next, f.tuple != blankTuple)
+		} else {
+			next, err = lba+chunk, t.writeFile(lba, f.generate(buf[:l.TuplesLen(chunkSize)], lba))
+		}
+		if err != nil {
+			break
+		}
+		lba = next
+	}
+	return lba
 }
 
 // inSteps cuts a range into transfers. It cuts at multiples of MaxTransfer,
@@ -81,7 +153,10 @@ func (l *LUN) punchBlocks(lba uint64, size int, tuples []byte) error {
 	defer l.ranges.unlock(c.slot)
 	switch err := l.begin(c); {
 	case noSpace(err) && bytes.Equal(tuples, allOnes[:len(tuples)]):
-		return l.makeRoom(c)
+		if err := l.makeRoom(c); err != nil {
+			return err
+		}
+		return l.Sync() // it has set no mark, and retag counts on a hole being durable or marked
 	case err != nil:
 		return err
 	}

@@ -106,3 +106,16 @@ func TestKeptFilesOfEveryFormatVersionOpen(t *testing.T) {
 		t.Errorf("testdata has only these format versions: %v", versions)
 	}
 }
+
+// Of its 768 blocks, the first 512 were zeroed. Then block 1 was unmapped, and block 2 written.
+func TestKeptMapOfZeroedChunksOpens(t *testing.T) {
+	l := open(t, unpack(t, "v2-zeroed"), Options{})
+	for lba, want := range map[uint64]string{
+		0:   "0000000000000000 ffffffffffffffff b204000000000002 0000000000000003",
+		510: "00000000000001fe 00000000000001ff ffffffffffffffff ffffffffffffffff",
+	} {
+		if got := hex.EncodeToString(mustRead(t, l, lba, 4).tuples); got != strings.ReplaceAll(want, " ", "") {
+			t.Errorf("the tuples from LBA %d on are %s", lba, got)
+		}
+	}
+}

@@ -129,8 +129,7 @@ func (l *LUN) TryRead(lba uint64, data, tuples []byte) error {
 	if l.pending.any() || !l.tuples.file.ReadCached(tuples, tupleOffset(lba)) {
 		return ErrWouldBlock
 	}
-	l.tuples.decode(tuples)
-	return nil
+	return l.tuples.decode(lba, tuples, false)
 }
 
 // Write stores data and tuples at lba. They are durable after the next Sync.

@@ -147,7 +147,7 @@ func (l *LUN) load(p plan, o Options) (err error) {
 	}
 	l.format, l.inMemory = p.format, l.image.InMemory()
 	if l.piType != pi.None {
-		if l.tuples, err = openTuples(l.fs, l.base+tuplesSuffix, l.sparse); err != nil {
+		if l.tuples, err = openTuples(l.fs, l.base, l.format); err != nil {
 			return err
 		}
 		l.dirty = newDirtyMap(cmp.Or(o.RegionSize, maxRegionSize) / l.blockSize)

@@ -74,7 +74,7 @@ func statFiles(fsys vfs.FS, s site, imageSize int64) (f found, err error) {
 	if f.growthLen, err = fileSize(fsys, s.base+growthSuffix); err != nil {
 		return f, err
 	}
-	for _, suffix := range []string{intentSuffix, dirtySuffix, servingSuffix, toldSuffix, protectingSuffix} {
+	for _, suffix := range []string{intentSuffix, dirtySuffix, servingSuffix, toldSuffix, protectingSuffix, zeroedSuffix} {
 		if _, err := fileSize(fsys, s.base+suffix); err != nil { // opening a FIFO would hang
 			return f, err
 		}

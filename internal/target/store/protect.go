@@ -47,11 +47,9 @@ func (p *protection) cover(ctx context.Context, e extent) error {
 		return err
 	}
 	tuples := p.tuples[:tupleOffset(e.end-e.lba)]
-	// Not through the mapping, whose pages would count as memory and push out the busy ones.
-	if err := readAt(l.tuples.file, tuples, tupleOffset(e.lba)); err != nil {
+	if err := l.tuples.readFile(e.lba, tuples); err != nil {
 		return err
 	}
-	l.tuples.decode(tuples)
 	tupleOf := func(lba uint64) []byte { return tuples[tupleOffset(lba-e.lba):][:pi.TupleLen] }
 	for lba := e.lba; lba < e.end; {
 		end := lba
@@ -133,8 +131,7 @@ func (p *protection) store(lba uint64, data, scratch []byte) error {
 	l := p.lun
 	tuples := scratch[:l.TuplesLen(len(data))]
 	pi.Generate(pi.Params{Type: l.piType, BlockSize: l.blockSize, RefTag: uint32(lba)}, data, tuples)
-	unmapped := tupleFile{mapping: mapping{file: l.tuples.file}, sparse: l.sparse}
-	err := unmapped.write(lba, tuples)
+	err := l.tuples.writeFile(lba, tuples)
 	if err == nil {
 		p.made += uint64(len(tuples) / pi.TupleLen)
 	}

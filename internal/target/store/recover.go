@@ -107,6 +107,9 @@ func (l *LUN) evict() error {
 	files := []vfs.File{l.image}
 	if l.tuples != nil {
 		files = append(files, l.tuples.file)
+		if f := l.tuples.zeroed.opened(); f != nil {
+			files = append(files, f)
+		}
 	}
 	for _, f := range files {
 		_ = f.Sync() // what it loses is part of the same loss

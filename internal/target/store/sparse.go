@@ -24,53 +24,60 @@ var (
 	allOnes  = bytes.Repeat([]byte{0xff}, windowLen)
 )
 
-// kindOf tells the two tuples that trade places from the rest, which give 1.
-func kindOf(tuple []byte) uint64 {
-	if w := binary.NativeEndian.Uint64(tuple); w == 0 || w == math.MaxUint64 {
-		return w
-	}
-	return 1
-}
-
-// decode turns bytes of the file into tuples, in place.
-func (t *tupleFile) decode(b []byte) {
-	for ; t.sparse && len(b) > 0; b = b[pi.TupleLen:] {
-		if kind := kindOf(b); kind != 1 {
-			binary.NativeEndian.PutUint64(b, ^kind)
+// invert makes the tuples of all ones and of all zeros trade places.
+func invert(b []byte) {
+	for ; len(b) > 0; b = b[pi.TupleLen:] {
+		if w := binary.NativeEndian.Uint64(b); w == 0 || w == math.MaxUint64 {
+			binary.NativeEndian.PutUint64(b, ^w)
 		}
 	}
 }
 
-func (t *tupleFile) writeSparse(off int64, tuples []byte) (err error) {
-	for len(tuples) > 0 && err == nil {
-		kind, n := kindOf(tuples), pi.TupleLen
-		for n < len(tuples) && kindOf(tuples[n:]) == kind {
-			n += pi.TupleLen
-		}
-		switch kind {
-		case 0:
-			err = writeAt(t.file, allOnes[:n], off)
-		case math.MaxUint64:
-			err = fileError("write", t.file, punch(t.file, off, int64(n)))
-		default:
-			err = writeAt(t.file, tuples[:n], off)
-		}
-		tuples, off = tuples[n:], off+int64(n)
+// decode turns bytes of the file into the tuples of the blocks from lba on, in place.
+func (t *tupleFile) decode(lba uint64, b []byte, wait bool) error {
+	if !t.sparse {
+		return nil
 	}
-	return err
+	invert(b)
+	return t.zeroed.trade(lba, b, wait)
+}
+
+// encode passes use the bytes that a sparse file has for tuples, and whether those are a hole.
+func (t *tupleFile) encode(lba uint64, tuples []byte, use func(b []byte, hole bool) error) error {
+	buf := scratches.Get().(*scratch)
+	defer scratches.Put(buf)
+	b := append(buf[:0], tuples...)
+	if err := t.zeroed.trade(lba, b, true); err != nil {
+		return err
+	}
+	invert(b)
+	return use(b, bytes.Equal(b, allZeros[:len(b)]))
+}
+
+func (t *tupleFile) writeSparse(lba uint64, tuples []byte) error {
+	return t.encode(lba, tuples, func(b []byte, hole bool) error {
+		if hole && len(b) > 0 {
+			return fileError("write", t.file, punch(t.file, tupleOffset(lba), int64(len(b))))
+		}
+		return writeAt(t.file, b, tupleOffset(lba))
+	})
 }
 
 // reserve takes the room for tuples before their blocks change, so that a full
 // disk cannot part the two.
 func (t *tupleFile) reserve(lba uint64, tuples []byte) error {
-	if !t.sparse || bytes.Equal(tuples, allOnes[:len(tuples)]) {
+	if !t.sparse {
 		return nil
 	}
-	err := t.file.Allocate(tupleOffset(lba), int64(len(tuples)))
-	if errors.Is(err, unix.EOPNOTSUPP) {
+	return t.encode(lba, tuples, func(b []byte, hole bool) error {
+		if hole {
+			return nil
+		}
+		if err := t.file.Allocate(tupleOffset(lba), int64(len(b))); !errors.Is(err, unix.EOPNOTSUPP) {
+			return fileError("make room in", t.file, err)
+		}
 		return nil
-	}
-	return fileError("make room in", t.file, err)
+	})
 }
 
 // punch makes a part of a file read as zeros, and frees its space if the file

@@ -63,6 +63,11 @@ func (l *LUN) syncFiles() error {
 	if err := l.syncFile(l.tuples.file, tupleOffset(blocks)); err != nil {
 		return err
 	}
+	if f := l.tuples.zeroed.opened(); f != nil {
+		if err := l.syncFile(f, 0); err != nil {
+			return err
+		}
+	}
 	l.dirty.endSync()
 	return nil
 }

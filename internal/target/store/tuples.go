@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"sync/atomic"
 
@@ -32,6 +33,7 @@ const (
 type tupleFile struct {
 	mapping
 	sparse   bool
+	zeroed   *zeroedMap      // without a file unless sparse
 	limit    int64           // of windows
 	admitted []atomic.Uint64 // a bit for each window
 	asked    atomic.Int64    // admissions and misses since the last unmapping
@@ -56,9 +58,10 @@ func fillTuples(f vfs.File, off, end int64, sparse bool) error {
 	return nil
 }
 
-// openTuples returns a file that needs resize before any read or write.
-func openTuples(fsys vfs.FS, path string, sparse bool) (*tupleFile, error) {
-	f, err := fsys.Open(path, os.O_RDWR)
+// openTuples returns a file that needs resize before any read or write. base is
+// the name that the LUN's files add their suffixes to.
+func openTuples(fsys vfs.FS, base string, of format) (*tupleFile, error) {
+	f, err := fsys.Open(base+tuplesSuffix, os.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +69,15 @@ func openTuples(fsys vfs.FS, path string, sparse bool) (*tupleFile, error) {
 	if err := lockFile(f); err != nil {
 		return nil, err
 	}
-	return &tupleFile{mapping: mapping{file: f}, sparse: sparse, limit: maxWindows}, nil
+	zeroed, err := openZeroed(fsys, base+zeroedSuffix, of)
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return &tupleFile{mapping: mapping{file: f}, sparse: of.sparse, zeroed: zeroed, limit: maxWindows}, nil
 }
+
+func (t *tupleFile) close() error { return errors.Join(t.zeroed.close(), t.mapping.close()) }
 
 // resize covers the tuples of so many blocks. No read or write may be running.
 func (t *tupleFile) resize(blocks uint64) error {
@@ -83,20 +93,15 @@ func (t *tupleFile) resize(blocks uint64) error {
 func (t *tupleFile) read(lba uint64, tuples []byte) error {
 	off := tupleOffset(lba)
 	if !t.mapped(off, len(tuples)) {
-		err := readAt(t.file, tuples, off)
-		t.decode(tuples)
-		return err
+		return t.readFile(lba, tuples)
 	}
 	return t.access(func(mem []byte) { copy(tuples, mem[off:]) })
 }
 
 func (t *tupleFile) write(lba uint64, tuples []byte) error {
 	off := tupleOffset(lba)
-	if t.sparse {
-		return t.writeSparse(off, tuples)
-	}
 	if !t.mapped(off, len(tuples)) {
-		return writeAt(t.file, tuples, off)
+		return t.writeFile(lba, tuples)
 	}
 	return t.access(func(mem []byte) {
 		// One store for each tuple, so that a kill cannot tear it.
@@ -104,6 +109,22 @@ func (t *tupleFile) write(lba uint64, tuples []byte) error {
 			binary.NativeEndian.PutUint64(dst, binary.NativeEndian.Uint64(src))
 		}
 	})
+}
+
+// readFile and writeFile leave out the mapping. A pass over many blocks uses them, since
+// its pages would count as memory and push out the busy ones.
+func (t *tupleFile) readFile(lba uint64, tuples []byte) error {
+	if err := readAt(t.file, tuples, tupleOffset(lba)); err != nil {
+		return err
+	}
+	return t.decode(lba, tuples, true)
+}
+
+func (t *tupleFile) writeFile(lba uint64, tuples []byte) error {
+	if t.sparse {
+		return t.writeSparse(lba, tuples)
+	}
+	return writeAt(t.file, tuples, tupleOffset(lba))
 }
 
 // mapped reports whether to reach n bytes at off through the mapping. Either way

@@ -61,6 +61,8 @@ type conn struct {
 	refusal  status      // of the first write in input
 	owed     []remainder // it goes before any other reply
 	diverted atomic.Bool // replies no longer go to the socket
+	flushed  bool        // the Server that hands it over has flushed in its name
+	kept     *os.File    // a copy of the socket, which outlives close
 }
 
 func (s *Server) newConn(nc net.Conn) (*conn, error) {

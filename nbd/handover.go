@@ -44,7 +44,7 @@ type clientState struct {
 	Version                          int
 	Stage                            stage
 	NoZeroes, Structured, Allocation bool
-	Wrote                            bool
+	Wrote, Flushed                   bool
 	Input                            []byte
 	Refusal                          status
 	Owed                             []remainder
@@ -54,15 +54,19 @@ type clientState struct {
 // [Server.Adopt]. Close the listeners first, and wait for Serve to return. The
 // caller must close the sockets. If ctx ends, clients that still wait for the Disk are dropped.
 //
-// A SharedDisk keeps a loss of writes that one of the clients has not heard of. Pass
-// that on to the next Server's Disk.
-func (s *Server) HandOver(ctx context.Context) ([]Client, error) {
+// A SharedDisk gets a flush for each client, and keeps a loss of writes that one of them
+// has not heard of. Pass that on to the next Server's Disk.
+func (s *Server) HandOver(ctx context.Context) (clients []Client, err error) {
 	defer time.AfterFunc(s.handOverGrace, s.divert).Stop()
-	err := s.end(ctx, errHandOver)
+	err = s.end(ctx, errHandOver)
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	clients := s.handedOver
-	s.handedOver = nil
+	conns := s.kept
+	s.kept = nil
+	s.mu.Unlock()
+	settled := s.leaveAll(ctx, conns)
+	for _, c := range conns {
+		clients = append(clients, Client{c.kept, c.state(settled && c.flushed)})
+	}
 	return clients, err
 }
 
@@ -83,38 +87,28 @@ func (c *conn) handingOver() bool {
 	return errors.Is(context.Cause(c.ctx), errHandOver) && c.open.Err() == nil
 }
 
-// keep puts c among those that HandOver returns.
-func (s *Server) keep(c *conn) error {
-	client, err := c.pack()
-	if err != nil {
-		return fmt.Errorf("hand a client over: %w", err)
-	}
+// keep follows the end of c's goroutines. If c is being handed over, it puts c among those for HandOver.
+func (s *Server) keep(c *conn) (kept bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.handingOver() {
-		s.handedOver = append(s.handedOver, client)
-	} else { // HandOver has given up on it
-		_ = client.Socket.Close()
+	nc, canCopy := c.nc.(interface{ File() (*os.File, error) })
+	if !canCopy || !c.handingOver() {
+		return false, nil
 	}
-	return errHandOver
+	if c.kept, err = nc.File(); err != nil {
+		return false, fmt.Errorf("hand a client over: %w", err)
+	}
+	s.kept = append(s.kept, c)
+	return true, nil
 }
 
-// pack follows the end of c's goroutines.
-func (c *conn) pack() (Client, error) {
-	var state bytes.Buffer
-	err := gob.NewEncoder(&state).Encode(clientState{
+func (c *conn) state(flushed bool) []byte {
+	var b bytes.Buffer
+	_ = gob.NewEncoder(&b).Encode(clientState{ // it holds only bytes and numbers
 		Version: stateVersion, Stage: c.terms.stage, NoZeroes: c.terms.noZeroes, Structured: c.terms.structured, Allocation: c.terms.allocation,
-		Wrote: c.out.wrote, Input: slices.Concat(c.out.unanswered, c.input), Refusal: c.refusal, Owed: c.owed,
+		Wrote: c.out.wrote, Flushed: flushed, Input: slices.Concat(c.out.unanswered, c.input), Refusal: c.refusal, Owed: c.owed,
 	})
-	if err != nil {
-		return Client{}, err
-	}
-	nc, ok := c.nc.(interface{ File() (*os.File, error) })
-	if !ok {
-		return Client{}, fmt.Errorf("a %T cannot be handed over", c.nc)
-	}
-	socket, err := nc.File()
-	return Client{socket, state.Bytes()}, err
+	return b.Bytes()
 }
 
 // Adopt goes on with the clients of another Server's [Server.HandOver], whose Disk
@@ -129,17 +123,12 @@ func (s *Server) Adopt(clients []Client) {
 			conns = append(conns, c)
 		}
 	}
-	// A SharedDisk tells of an earlier loss only those who join before the first has heard of it.
-	for _, c := range conns {
-		if c.terms.stage == transmitting {
-			c.leave = c.out.join()
-		}
-	}
+	s.awaitJoins = s.joinAll(conns)
 	for _, c := range conns {
 		if err := s.startClient(c); err != nil {
-			if s.report(err); c.leave != nil {
-				c.leave()
-			}
+			s.report(err)
+			s.awaitJoins()
+			c.leaveDisk()
 			c.close()
 		}
 	}
@@ -160,7 +149,7 @@ func (s *Server) unpack(client Client) (*conn, error) {
 		return nil, errors.Join(err, nc.Close())
 	}
 	c.terms = terms{state.Stage, state.NoZeroes, state.Structured, state.Allocation}
-	c.out.wrote, c.input, c.refusal, c.owed = state.Wrote, state.Input, state.Refusal, state.Owed
+	c.out.wrote, c.flushed, c.input, c.refusal, c.owed = state.Wrote, state.Flushed, state.Input, state.Refusal, state.Owed
 	return c, nil
 }
 

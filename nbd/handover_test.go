@@ -10,6 +10,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -305,7 +306,7 @@ func TestHandOverDropsAClientThatWaitsForADeadDisk(t *testing.T) {
 
 // The sample is never made anew: a later version meets this state at a restart.
 var keptState = clientState{
-	Version: 1, Stage: transmitting, NoZeroes: true, Structured: true, Allocation: true, Wrote: true,
+	Version: 1, Stage: transmitting, NoZeroes: true, Structured: true, Allocation: true, Wrote: true, Flushed: true,
 	Input: []byte("input"), Refusal: statusNoSpace, Owed: []remainder{{[]byte("owed"), 512, 1024}},
 }
 
@@ -339,7 +340,9 @@ func TestClientWithABadStateIsDroppedAlone(t *testing.T) {
 			r = r.successor(nil)
 			good := r.client()
 			r = r.successor(append(clients, r.handOver()...))
-			within(t, r.drops)
+			if err := within(t, r.drops); !strings.Contains(err.Error(), "its state") {
+				t.Errorf("it was dropped with %v", err)
+			}
 			bad.expectClosed()
 			good.expectAlive()
 		})

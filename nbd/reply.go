@@ -33,11 +33,12 @@ func (s *slot) replyLen() int { return len(s.head) + len(s.data) }
 // then gives each buffer back to the Disk and each slot back to the receiver.
 // A device keeps one for all its sockets.
 type replier struct {
-	conn  *conn
-	slots [maxRequests]slot // indexed by Request.Tag
-	wake  chan struct{}     // passes the turn to the writer goroutine
-	freed chan struct{}     // wakes the receiver, if it waits for slots
-	wrote bool              // some request has changed the disk; the receiver's
+	conn     *conn
+	slots    [maxRequests]slot // indexed by Request.Tag
+	wake     chan struct{}     // passes the turn to the writer goroutine
+	freed    chan struct{}     // wakes the receiver, if it waits for slots
+	ownFlush chan error        // see loss.go
+	wrote    bool              // some request has changed the disk; the receiver's
 
 	mu         sync.Mutex // never held across a call of the Disk or the socket
 	free       []*slot
@@ -146,6 +147,10 @@ func (r *replier) returnBuffer(s *slot) {
 
 // Complete queues the reply.
 func (r *replier) Complete(req *block.Request, err error) {
+	if req.Tag == ownTag {
+		r.ownFlush <- err
+		return
+	}
 	r.answer(&r.slots[req.Tag], statusOf(err), err)
 }
 

@@ -1,6 +1,7 @@
 package nbd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,15 +54,16 @@ type Server struct {
 	plugLife         time.Duration
 	handOverGrace    time.Duration
 	socketBuffer     int
+	awaitJoins       func() // of the clients that Adopt got
 
 	closing context.Context // ends when Shutdown begins
 	close   context.CancelFunc
 	idle    chan struct{} // closed once the last connection has ended after that
 
-	mu         sync.Mutex
-	peers      map[peer]struct{}
-	clients    int // the peers that are not devices
-	handedOver []Client
+	mu      sync.Mutex
+	peers   map[peer]struct{}
+	clients int     // the peers that are not devices
+	kept    []*conn // for HandOver
 }
 
 // peer is a socket client or a Device.
@@ -80,6 +82,7 @@ func NewServer(disk block.Disk) *Server {
 		plugLife:         plugLife,
 		handOverGrace:    handOverGrace,
 		socketBuffer:     socketBuffer,
+		awaitJoins:       func() {},
 		idle:             make(chan struct{}),
 		peers:            make(map[peer]struct{}),
 	}
@@ -136,10 +139,13 @@ func (s *Server) newClient(nc net.Conn) (*conn, error) {
 
 func (s *Server) startClient(c *conn) error {
 	return s.start(c, func() error {
-		if c.stop(s.serveClient(c)); !c.handingOver() {
-			return context.Cause(c.ctx)
+		s.awaitJoins()
+		c.stop(s.serveClient(c))
+		kept, err := s.keep(c)
+		if !kept {
+			c.leaveDisk()
 		}
-		return s.keep(c)
+		return cmp.Or(err, context.Cause(c.ctx))
 	})
 }
 
@@ -150,7 +156,6 @@ func (s *Server) serveClient(c *conn) error {
 		}
 		c.leave = c.out.join()
 	}
-	defer c.leave()
 	defer c.watch(s.stallTimeout)()
 	return c.transmit(c.out, func() {})
 }

@@ -17,8 +17,11 @@ type Sender interface {
 // Parcel holds the sockets that pass from a Sender to the next, which takes them out as it uses them.
 type Parcel struct {
 	Listener *os.File // or nil
-	Clients  []nbd.Client
+	Clients  []Client
 }
+
+// Client is a connection and its state.
+type Client = nbd.Client
 
 // Close disconnects the clients that are left. The Listener's file stays, and is then stale.
 func (p *Parcel) Close() {

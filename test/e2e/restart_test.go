@@ -92,9 +92,29 @@ func TestEachClientHearsOfLostWritesAfterARestart(t *testing.T) {
 	// Only one is left to tell, which has never written.
 	r.Must("restart", a.Device)
 	r.Must("restart", a.Device)
-	_, _ = writer.Flush(), told.Flush()
-	hears("the last client", other)
 	must(t, errors.Join(writer.Flush(), told.Flush()))
+	hears("the last client", other)
+	hears("the next to connect", a.Client())
+	a.Logout()
+}
+
+func TestLossOfAWriterThatHasLeftOutlivesARestart(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	target := r.StartLastingTarget(harness.DefaultFormat, 1<<20)
+	a := r.LoginSocket(target.URL)
+	writer, other := a.Open(), a.Client()
+	writer.Write(0, harness.Random(1, 512))
+	r.PowerCycle(target)
+	if err := other.Flush(); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("the first flush: %v", err)
+	}
+	writer.Close()
+	r.Must("restart", a.Device)
+	must(t, other.Flush())
+	if err := a.Client().Flush(); !errors.Is(err, syscall.EIO) {
+		t.Errorf("the flush of the writer, once it is back: %v", err)
+	}
 	a.Logout()
 }
 
@@ -171,4 +191,3 @@ func TestRestartByAnOlderReleaseDisconnectsTheClients(t *testing.T) {
 	}
 	must(t, a.Client().Flush())
 }
-

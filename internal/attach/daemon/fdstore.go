@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/frontend"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // "systemctl restart" ends the process. Meanwhile its clients wait in the unit's file
@@ -72,7 +71,7 @@ var fromStore = sync.OnceValue(func() *delivery {
 	d := &delivery{sender: list.PID}
 	for i, state := range list.States {
 		if f := files[socketName(i)]; f != nil {
-			d.Clients = append(d.Clients, nbd.Client{Socket: f, State: state})
+			d.Clients = append(d.Clients, frontend.Client{Socket: f, State: state})
 			delete(files, f.Name())
 		}
 	}

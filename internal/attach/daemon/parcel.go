@@ -12,7 +12,6 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/iscsi/lun"
-	"github.com/iserctl/iserctl/nbd"
 )
 
 // loginPause is the time between two logins for which clients wait.
@@ -104,7 +103,7 @@ func (list parcelList) open() (p frontend.Parcel) {
 		p.Listener = open(list.Listener)
 	}
 	for _, c := range list.Clients {
-		p.Clients = append(p.Clients, nbd.Client{Socket: open(c.Socket), State: c.State})
+		p.Clients = append(p.Clients, frontend.Client{Socket: open(c.Socket), State: c.State})
 	}
 	return p
 }

@@ -37,6 +37,8 @@ func (device) SetAttr(string, []byte) error    { return unix.EPERM }
 func (d device) SizeByName() (int64, error)    { return d.Size() }
 func (d device) NextHole(int64) (int64, error) { return d.Size() }
 
+func (device) NextAllocated(off int64) (int64, error) { return off, nil }
+
 func (d device) NextData(off int64) (int64, error) {
 	size, err := d.Size()
 	if err == nil && off >= size {

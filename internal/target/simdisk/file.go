@@ -2,6 +2,7 @@ package simdisk
 
 import (
 	"cmp"
+	"errors"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -157,6 +158,14 @@ func (f *file) NextData(off int64) (next int64, err error) {
 		return nil
 	})
 	return next, err
+}
+
+func (f *file) NextAllocated(off int64) (int64, error) {
+	next, err := f.NextData(off)
+	if errors.Is(err, unix.ENXIO) {
+		next, err = f.Size()
+	}
+	return max(next, off), err
 }
 
 func (f *file) NextHole(off int64) (int64, error) {

@@ -96,8 +96,9 @@ func (l *LUN) checkDevice(marked []extent, entries []intentEntry, warnf func(str
 			unlike++
 		}
 	}
-	switch nameless := l.device.ID == ""; {
-	case alike == 0 && unlike >= convincing, nameless && (unlike > alike || alike == 0 && torn > 0):
+	// A loop device's ID is only a path, at which there may be another file by now.
+	switch doubtful := l.device.ID == "" || l.lastRun.replaced; {
+	case alike == 0 && unlike >= convincing, doubtful && (unlike > alike || alike == 0 && torn > 0):
 		return fmt.Errorf("%s does not match the tuples in %s%s, so it is another device or was overwritten; "+
 			"name the right device, or if this one's data is right, %s", l.path, l.base, tuplesSuffix, l.adoptAgain())
 	case unlike > alike:

@@ -63,6 +63,17 @@ func TestTuplesOfAnotherDeviceAreRefusedBeforeRecoveryChangesThem(t *testing.T) 
 	}
 }
 
+func TestLoopDeviceOverAnotherFileOfTheSameNameIsRefused(t *testing.T) {
+	disk := simdisk.New(1, 512)
+	putDevice(t, disk, "loop0", "loop /a at 0", make([]byte, 8192))
+	l := open(t, "loop0", onDevice(disk))
+	mustWrite(t, l, 0, 8, 1)
+	check(t, errors.Join(l.Sync(), disk.Process().Rename("loop0", "away"), disk.Process().SyncDir("away")))
+	disk.PowerLoss()
+	putDevice(t, disk, "loop0", "loop /a at 0", noise(8192))
+	refuse(t, "loop0", onDevice(disk), "is another device or was overwritten")
+}
+
 func TestDamagedDeviceIsStillServed(t *testing.T) {
 	for id, want := range map[string]string{"": "has no serial number", "wwid one": "differs from its tuples in 1 of 1 places"} {
 		disk := simdisk.New(1, 512)

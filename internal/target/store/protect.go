@@ -121,7 +121,11 @@ func (p *protection) skipHole(lba uint64) uint64 {
 	if p.holes {
 		return lba
 	}
-	return holeEnd(p.lun.image, uint64(p.lun.blockSize), lba)
+	next, err := p.lun.image.NextAllocated(p.lun.offset(lba))
+	if err != nil { // the read will tell
+		return lba
+	}
+	return uint64(next / int64(p.lun.blockSize))
 }
 
 func (p *protection) store(lba uint64, data, scratch []byte) error {

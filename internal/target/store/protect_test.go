@@ -125,6 +125,24 @@ func TestProtectCoversTheDataAndKeepsTheHoles(t *testing.T) {
 	}
 }
 
+// lseek calls such room a hole until somebody reads it.
+func TestProtectCoversPreallocatedRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, err := os.Create(diskPath(t))
+		check(t, err)
+		defer f.Close()
+		check(t, errors.Join(f.Truncate(3<<20), unix.Fallocate(int(f.Fd()), 0, 1<<20, 64<<10)))
+		l, _ := protect(t, f.Name(), Options{})
+		survey(t, l)
+		check(t, l.Extents(0, func(e Extent) bool {
+			if !e.Hole && bytes.Equal(mustRead(t, l, e.LBA, 1).tuples, ones(8)) {
+				t.Errorf("%+v is unprotected", e)
+			}
+			return true
+		}))
+	})
+}
+
 func TestProtectLeavesTheTuplesOfAThinLUNThin(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := diskPath(t)

@@ -78,6 +78,8 @@ func (f *deviceFile) NextData(off int64) (int64, error) {
 	return off, err
 }
 
+func (*deviceFile) NextAllocated(off int64) (int64, error) { return off, nil }
+
 func (*deviceFile) Room() (int64, bool) { return 0, false }
 
 // Lock has nothing to add to the exclusive open, and an flock would keep udev away.

@@ -57,6 +57,9 @@ type File interface {
 	// NextData fails with ENXIO if only a hole follows.
 	NextData(off int64) (int64, error)
 	NextHole(off int64) (int64, error)
+	// NextAllocated returns the end of any hole at off. Unlike NextData, it takes
+	// preallocated room for data whether or not that is in the cache.
+	NextAllocated(off int64) (int64, error)
 	// Room returns the free bytes of the file system, if it tells.
 	Room() (free int64, known bool)
 

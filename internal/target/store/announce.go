@@ -7,6 +7,11 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
+const (
+	headLen       = 512 // holds every signature
+	convertAdvice = "convert it with qemu-img convert -O raw"
+)
+
 // signatures tell the files that hold a disk but are not its raw blocks.
 var signatures = []struct {
 	format string
@@ -36,11 +41,11 @@ func imageFormat(head []byte) string {
 
 // warnOfFormat only warns, since an initiator may keep such an image on the LUN.
 func (l *LUN) warnOfFormat(warnf func(string, ...any)) {
-	head := make([]byte, 512)
+	head := make([]byte, headLen)
 	n, _ := transfer(l.image.Pread, head, 0)
 	if name := imageFormat(head[:n]); name != "" {
 		warnf("%s looks like a %s image, but is served as raw blocks: initiators see its header and not the disk inside, "+
-			"and their writes can ruin it; convert it with qemu-img convert -O raw", l.path, name)
+			"and their writes can ruin it; %s", l.path, name, convertAdvice)
 	}
 }
 

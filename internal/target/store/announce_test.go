@@ -42,6 +42,7 @@ func TestImageThatIsNotRawGetsAWarningAtEachStart(t *testing.T) {
 	for range 2 {
 		logOf(t, path, Options{}).expect(t, "warning: "+path+" looks like a qcow2 image")
 	}
+	refuse(t, snapshot{"disk.img": contents(t, path)[:528]}.restore(t), Options{}, "looks like a qcow2 image")
 	patch(t, path, 0, []byte("raw"))
 	if log := logOf(t, path, Options{}); strings.Contains(log.String(), "looks like") {
 		t.Errorf("of a raw image, the log says %s", log)

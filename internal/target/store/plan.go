@@ -217,7 +217,7 @@ func (p *plan) checkSizes() error {
 	}
 	switch {
 	case p.imageSize > 0 && p.imageSize%blockSize != 0:
-		return partialBlockError(p.imagePath, p.imageSize, p.blockSize)
+		return p.raggedError()
 	case p.size%blockSize != 0:
 		return badOption("--size %d is not a multiple of the block size %d; use %d",
 			p.size, p.blockSize, roundUp(p.size, p.blockSize))
@@ -229,6 +229,15 @@ func (p *plan) checkSizes() error {
 			p.base+tuplesSuffix, p.imagePath, p.piType, p.base+metaSuffix)
 	}
 	return p.findGrowth()
+}
+
+// raggedError is for an image that ends inside a block, as a new qcow2 file does.
+func (p *plan) raggedError() error {
+	head, _ := readHead(p.fs, p.imagePath, headLen)
+	if name := imageFormat(head); name != "" {
+		return badOption("%s looks like a %s image, and only raw blocks can be served; %s", p.imagePath, name, convertAdvice)
+	}
+	return partialBlockError(p.imagePath, p.imageSize, p.blockSize)
 }
 
 func partialBlockError(path string, size int64, blockSize int) error {

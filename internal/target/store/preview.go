@@ -30,7 +30,10 @@ func look(path string, o Options) (plan, error) {
 		o.FS = vfs.OS
 	}
 	o.Warnf = func(string, ...any) {} // Open will say it
-	device, s, err := openDevice(path, o)
+	// When a writer closes a device, udev probes it again, and may hand it to LVM or md.
+	reading := o
+	reading.ReadOnly = true
+	device, s, err := openDevice(path, reading)
 	if err == nil {
 		defer device.Close()
 		size, err := device.Size()

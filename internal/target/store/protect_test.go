@@ -299,36 +299,23 @@ func TestProtectingThroughPowerLossesAndKillsLeavesEachBlockOldOrNew(t *testing.
 	}
 }
 
-func TestProtectRacesWithWritesAndDiscards(t *testing.T) {
-	const blocks = 2048
-	path := snapshot{"disk.img": noise(blocks * 512)}.restore(t)
-	l := open(t, path, Options{RegionSize: 32 << 10})
-	check(t, byHand(t, l))
-	var writers sync.WaitGroup
-	for w := range uint64(2) {
-		writers.Go(func() {
-			for i := range uint64(500) {
-				lba := (i*37)%(blocks/2-16) + w*blocks/2
-				want := randomRun(l, lba, 5, byte(i))
-				got := emptyRun(l, 5)
-				if err := errors.Join(l.Unmap(lba, 11), l.Write(lba, want.data, want.tuples), l.Read(lba, got.data, got.tuples)); err != nil || !got.equal(want) {
-					t.Errorf("LBA %d has other data or tuples than were written: %v", lba, err)
-				}
-			}
-		})
-	}
-	done := make(chan struct{})
-	go func() { writers.Wait(); close(done) }()
-	for running := true; running; {
-		select {
-		case <-done:
-			running = false
-		default:
-			l.pass.next %= blocks
-			check(t, l.pass.step(t.Context()))
+func TestWriteOrDiscardInTheMiddleOfAStepKeepsItsTuples(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := open(t, snapshot{"disk.img": noise(16384)}.restore(t), Options{})
+		check(t, byHand(t, l))
+		want, image, changed := randomRun(l, 8, 8, 1), l.image, make(chan error, 2)
+		l.image = slowReads{image, func(_, _ int64) error { // the pass has seen blank tuples
+			go func() { changed <- l.Write(8, want.data, want.tuples) }()
+			go func() { changed <- l.Unmap(17, 2) }()
+			synctest.Wait()
+			return nil
+		}}
+		check(t, errors.Join(l.pass.step(t.Context()), <-changed, <-changed))
+		l.image = image
+		if !mustRead(t, l, 8, 8).equal(want) || !mustRead(t, l, 17, 2).equal(unwritten(l, 2)) {
+			t.Error("the pass has replaced their tuples")
 		}
-	}
-	survey(t, l)
+	})
 }
 
 // slowReads is a file whose reads a test can delay or fail.

@@ -64,7 +64,7 @@ func protect(t *testing.T, path string, o Options) (*LUN, *transcript) {
 }
 
 // byHand gives l a pass that moves only when the test calls its step.
-func byHand(t testing.TB, l *LUN) error {
+func byHand(l *LUN) error {
 	l.protects = true
 	p, err := newPass(l, new(transcript).listen(Options{}))
 	if err == nil {
@@ -196,7 +196,7 @@ func TestProtectResumesAfterAKillAndLooksAgainAfterAPowerLoss(t *testing.T) {
 			disk := simdisk.New(uint64(seed), 512)
 			putSim(t, disk, simImage, noise(64<<10))
 			l := open(t, simImage, Options{FS: disk.Process(), RegionSize: 16 << 10})
-			check(t, errors.Join(byHand(t, l), l.pass.step(t.Context()), l.pass.cursor.Sync()))
+			check(t, errors.Join(byHand(l), l.pass.step(t.Context()), l.pass.cursor.Sync()))
 			if fault != nil {
 				fault(disk)
 			}
@@ -223,7 +223,7 @@ func TestNoTupleOutlastsAnImageThatWasNotSynced(t *testing.T) {
 		disk := simdisk.New(seed, 512)
 		putSim(t, disk, simImage, noise(64<<10))
 		l := open(t, simImage, Options{FS: disk.Process()})
-		check(t, errors.Join(byHand(t, l), l.pass.step(t.Context()), l.tuples.file.Sync()))
+		check(t, errors.Join(byHand(l), l.pass.step(t.Context()), l.tuples.file.Sync()))
 		disk.PowerLoss()
 		l.Close()
 		if _, result := survey(t, open(t, simImage, Options{FS: disk.Process()})); result.Verified != 128 {
@@ -237,7 +237,7 @@ func TestNoTupleOutlastsADiscardOnAFullDisk(t *testing.T) {
 		disk := simdisk.New(seed, 512)
 		putSim(t, disk, simImage, noise(8192))
 		l := open(t, simImage, Options{FS: disk.Process()})
-		check(t, byHand(t, l))
+		check(t, byHand(l))
 		disk.Before(func(call, path string) error {
 			if call == "write" && path == simImage+dirtySuffix {
 				return unix.ENOSPC
@@ -271,7 +271,7 @@ func TestProtectingThroughPowerLossesAndKillsLeavesEachBlockOldOrNew(t *testing.
 	var made uint64
 	sum := eachModel(t, 10, 25, func(m *model) {
 		stillBad := m.spoil()
-		check(m, byHand(m, m.lun))
+		check(m, byHand(m.lun))
 		p, killed := m.lun.pass, m.IntN(3) == 0
 		m.arm(80, map[bool]func(){true: m.disk.Kill, false: m.disk.PowerLoss}[killed])
 		for m.fuse.Load() > 0 {
@@ -302,7 +302,7 @@ func TestProtectingThroughPowerLossesAndKillsLeavesEachBlockOldOrNew(t *testing.
 func TestWriteOrDiscardInTheMiddleOfAStepKeepsItsTuples(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := open(t, snapshot{"disk.img": noise(16384)}.restore(t), Options{})
-		check(t, byHand(t, l))
+		check(t, byHand(l))
 		want, image, changed := randomRun(l, 8, 8, 1), l.image, make(chan error, 2)
 		l.image = slowReads{image, func(_, _ int64) error { // the pass has seen blank tuples
 			go func() { changed <- l.Write(8, want.data, want.tuples) }()
@@ -336,7 +336,7 @@ func TestProtectRestsOnlyWhileInitiatorsAreBusy(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			log := new(transcript)
 			l := open(t, snapshot{"disk.img": noise(20 * 4096)}.restore(t), Options{RegionSize: 4096})
-			check(t, byHand(t, l))
+			check(t, byHand(l))
 			l.pass.logf = log.listen(Options{}).Logf
 			l.image = slowReads{l.image, func(_, _ int64) error {
 				if time.Sleep(100 * time.Millisecond); busy {
@@ -357,7 +357,7 @@ func TestProtectRestsOnlyWhileInitiatorsAreBusy(t *testing.T) {
 func TestProtectPassesOverBadSectors(t *testing.T) {
 	log := new(transcript)
 	l := open(t, snapshot{"disk.img": noise(8192)}.restore(t), Options{})
-	check(t, byHand(t, l))
+	check(t, byHand(l))
 	image := l.image
 	l.pass.warnf, l.image = log.listen(Options{}).Warnf, slowReads{image, func(off, end int64) error {
 		if off <= 1024 && 1024 < end {

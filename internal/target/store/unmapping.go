@@ -117,13 +117,13 @@ func (l *LUN) makeRoom(c change) error {
 	}
 	// The tuples of unmapped blocks fit any data, so where they can go first nothing needs an entry.
 	if bytes.Equal(stored, c.tuples) {
-		return l.punchUnmarked(&c)
+		return l.punch(&c)
 	}
 	if !l.pending.any() && l.tuples.write(c.lba, c.tuples) == nil {
 		if err := l.Sync(); err != nil {
 			return err
 		}
-		return l.punchUnmarked(&c)
+		return l.punch(&c)
 	}
 	if l.device != nil { // it has no attributes, and its blocks make no room for tuples
 		return fmt.Errorf("%w: make room beside %s", unix.ENOSPC, l.tuples.file.Name())
@@ -141,13 +141,4 @@ func (l *LUN) makeRoom(c change) error {
 		err = errors.Join(err, unstored)
 	}
 	return errors.Join(err, l.Sync())
-}
-
-// punchUnmarked zeroes blocks whose tuples are blank. The pass must not make tuples for
-// those zeros while a power loss could bring the old data back.
-func (l *LUN) punchUnmarked(c *change) error {
-	if err := l.punch(c); err != nil || !l.protects {
-		return err
-	}
-	return l.Sync()
 }

@@ -98,4 +98,4 @@ func (d *Disk) drainAndFlush(ctx context.Context) error {
 // lastCall is a queue as Close uses it, once it refuses everybody else.
 type lastCall struct{ *queue }
 
-func (q lastCall) Submit(r *block.Request) { q.submit(r, true) }
+func (q lastCall) Submit(r *block.Request) { q.submit(r, byClose) }

@@ -33,6 +33,9 @@ type Disk struct {
 	noExtents  atomic.Bool // the target has refused GET LBA STATUS
 	reconnects atomic.Uint64
 	pathNews   signal // wakes the supervisor
+	holds      holds
+
+	recoveryStopped atomic.Bool
 
 	recovery recovery
 

@@ -28,6 +28,10 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 			return err
 		}
 		defer d.shutdown.writers.Done()
+		if err := d.holds.beginDirectWrite(ctx); err != nil {
+			return err
+		}
+		defer d.holds.endDirectWrite()
 	}
 	return d.direct(ctx, !writes && !t.Write, func(l *link) error {
 		u, covers := d.sharedUnit(l), d.cache.written.Load()

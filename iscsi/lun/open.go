@@ -67,6 +67,7 @@ func newDisk(cfg Config) (*Disk, error) {
 		events:   newReporter(cfg.Events),
 		health:   newHealth(),
 		pathNews: newSignal(),
+		holds:    holds{turn: make(chan struct{}, 1)},
 		recovery: recovery{unfenced: map[string]bool{}},
 		moved:    make(chan struct{}),
 	}

@@ -18,7 +18,7 @@ import (
 // On the goroutine that submits:
 //
 //  1. Submit checks it against the geometry, and a write against the caller's tuples
-//     (check.go). It then waits in the queue as a job.
+//     (check.go). It then waits in the queue as a job, or beside it during a Hold (hold.go).
 //  2. pump, while the session has room, takes the next command: one to repeat, or one
 //     that is cut from the first job (command.go). send hands it to the session.
 //  3. Kick has the transport send all of those at once.
@@ -57,8 +57,10 @@ type queue struct {
 	inFlight int                  // commands in the session
 	finished fifo.Queue[*job]     // to be given back by deliver
 	stats    Stats
+	held     heldRange
 
 	// Ended jobs and commands are used again.
+	jobs          []*job // all that were ever made
 	spareJobs     []*job
 	spareCommands []*command
 
@@ -66,10 +68,19 @@ type queue struct {
 }
 
 // Submit implements block.Queue.
-func (q *queue) Submit(r *block.Request) { q.submit(r, false) }
+func (q *queue) Submit(r *block.Request) { q.submit(r, byClient) }
 
-// submit queues r, or fails it. The Disk's last flush is not refused.
-func (q *queue) submit(r *block.Request, last bool) {
+// submitter is who a request comes from.
+type submitter uint8
+
+const (
+	byClient submitter = iota
+	byClose            // the Disk's last flush, which is not refused
+	byHolder           // the function of a Hold, which does not wait for that
+)
+
+// submit queues r, or fails it.
+func (q *queue) submit(r *block.Request, by submitter) {
 	err := q.disk.check(r)
 	bad, isPI := errors.AsType[*PIError](err)
 	q.mu.Lock()
@@ -77,9 +88,10 @@ func (q *queue) submit(r *block.Request, last bool) {
 	j := take(&q.spareJobs)
 	if j == nil {
 		j = new(job)
+		q.jobs = append(q.jobs, j)
 	}
 	switch {
-	case q.refusal != nil && !last && (err == nil || isPI): // a closed Disk reports no event
+	case q.refusal != nil && by != byClose && (err == nil || isPI): // a closed Disk reports no event
 		err = q.refusal
 	case isPI:
 		q.stats.PIErrorsOnArrival++
@@ -91,6 +103,10 @@ func (q *queue) submit(r *block.Request, last bool) {
 	q.unkicked.Store(true)
 	if err != nil || q.disk.withoutCommand(j) {
 		q.finish(j)
+		return
+	}
+	if q.held.stops(r) && by != byHolder {
+		q.park(j)
 		return
 	}
 	q.waiting.Push(j)

@@ -3,11 +3,9 @@ package lun
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -45,6 +43,10 @@ func (d *Disk) supervise(ctx context.Context, l *link) {
 		}
 		deadline := time.After(timeout)
 		d.leave(ctx, l, orderly, cause)
+		if d.recoveryStopped.Load() {
+			d.giveUp(cause)
+			return
+		}
 		if !orderly {
 			d.sessionLost(l.path, born)
 		}
@@ -157,9 +159,7 @@ func (d *Disk) recover(ctx context.Context, last *path, cause error, deadline <-
 	select {
 	case l = <-found:
 	case <-deadline:
-		err := fmt.Errorf("there is no connection to the target: %w", cause)
-		d.fail(Failed, kindError{err, block.ErrTransport})
-		d.events.report(Event{Kind: EventGaveUp, Err: err})
+		d.giveUp(cause)
 		l = <-found
 	}
 	if l != nil {

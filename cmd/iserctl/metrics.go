@@ -18,8 +18,9 @@ func newMetricsCommand() *cobra.Command {
 		Use:   "metrics",
 		Short: "Serve the counters of all attachments to Prometheus",
 		Long: `Metrics serves the state, counters and latencies of your attachments over HTTP,
-in Prometheus's format, and prints the URL once it is ready. Root's attachments
-need sudo. It stays in the foreground until SIGINT or SIGTERM.`,
+in Prometheus's format, and prints the URL once it is ready. It adds the time and
+result of each LUN's last scrub. Root's attachments need sudo. It stays in the
+foreground until SIGINT or SIGTERM.`,
 		Example: `  sudo iserctl metrics
   sudo iserctl metrics --listen 192.0.2.9:10326`,
 		Args: operands(),
@@ -43,7 +44,7 @@ need sudo. It stays in the foreground until SIGINT or SIGTERM.`,
 			note("warning: anyone who can reach %v can read the attachments' URLs and counters", addr)
 		}
 		fmt.Println(&url.URL{Scheme: "http", Host: addr.String(), Path: metrics.Path})
-		return metrics.Serve(ctx, l, func(ctx context.Context) ([]attach.Sample, error) { return attach.Samples(ctx, dir) })
+		return metrics.Serve(ctx, l, func(ctx context.Context) ([]attach.Sample, error) { return attach.Samples(ctx, dir) }, scrubHistory())
 	}
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
@@ -22,82 +23,167 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
+// scrubFlags are those that do not say how to reach the LUN.
+type scrubFlags struct {
+	lba, blocks                  *uint64
+	rate                         size.Bytes
+	readHoles, strict, allowNoPI bool
+	repairFrom, saveDir          string
+	asJSON                       *bool
+}
+
 func newScrubCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "scrub URL",
-		Short: "Check every block of a LUN against its PI",
-		Long: `Scrub reads a LUN and lists each block that fails a check or cannot be read. It
-writes nothing and uses a session of its own, so the LUN may be attached and in
-use. It exits 1 if it finds a bad block. Interrupted, it reports what it did.`,
+		Use:   "scrub DISK",
+		Short: "Check every block of a LUN against its PI, and mend bad ones",
+		Long: `Scrub reads a LUN and lists the blocks that fail a check or cannot be read. It
+skips holes, and uses a session of its own, so the LUN may be attached and in
+use. It exits 1 if a bad block is left. Interrupted, it reports what it did.
+
+Only with --repair-from does it write. It then takes a bad block from a raw
+backup or a mirror, if that copy matches the block's stored tuple, and saves the
+bytes that it replaces. If you have the LUN attached, the repair goes through
+that attachment. No other host may be writing to the LUN meanwhile.`,
 		Example: `  iserctl scrub iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --rate 100MiB
-  iserctl scrub iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --lba 4096 --blocks 256 --json`,
-		Args: operands("URL"),
+  sudo iserctl scrub /dev/nbd0 --lba 4096 --blocks 256 --json
+  sudo iserctl scrub /dev/nbd0 --repair-from /backup/disk.img`,
+		Args: operands("disk"),
 	}
 	opts := connect.Options{PI: connect.PIAuto, ReadOnly: true}
-	conn := connectFlags(cmd, &opts)
-	lba := blockFlag(cmd, "lba", "start at `LBA`")
-	blocks := blockFlag(cmd, "blocks", "stop after `N` blocks instead of at the end")
-	var rate size.Bytes
-	cmd.Flags().Var(&rate, "rate", "read at most this much in a second")
+	conn, flags := connectFlags(cmd, &opts), cmd.Flags()
+	f := scrubFlags{
+		lba:    blockFlag(cmd, "lba", "start at `LBA`"),
+		blocks: blockFlag(cmd, "blocks", "stop after `N` blocks instead of at the end"),
+		asJSON: jsonFlag(cmd),
+	}
+	flags.Var(&f.rate, "rate", "read at most this much in a second")
 	cmd.Flag("rate").DefValue = "0" // which the help leaves out
-	asJSON := jsonFlag(cmd)
+	flags.BoolVar(&f.readHoles, "read-holes", false, "also read what the target calls a hole")
+	flags.BoolVar(&f.strict, "strict", false, "also exit 1 if an allocated block is unprotected")
+	flags.BoolVar(&f.allowNoPI, "allow-no-pi", false, "if the LUN has no PI, check that its blocks can be read")
+	flags.StringVar(&f.repairFrom, "repair-from", "", "mend bad blocks from the copy in `SOURCE`: a raw file, a device or a URL")
+	flags.StringVar(&f.saveDir, "save-dir", "", "save the replaced bytes in `DIR` instead of the state folder")
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if cmd.Flags().Changed("blocks") && *blocks == 0 || cmd.Flags().Changed("rate") && rate == 0 {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		switch err := refuseEmpty(flags, "repair-from", "save-dir"); {
+		case err != nil:
+			return err
+		case flags.Changed("blocks") && *f.blocks == 0 || flags.Changed("rate") && f.rate == 0:
 			return usagef("--blocks and --rate cannot be 0")
+		case f.saveDir != "" && f.repairFrom == "":
+			return usagef("--save-dir needs --repair-from")
 		}
-		ctx := untilSignal()
-		disk, err := conn.open(ctx, args[0], nil)
-		if err != nil {
-			return err
+		var s scrub.Summary
+		began := time.Now()
+		err := f.run(untilSignal(), conn, args[0], &s)
+		// A scrub of a part says nothing of the LUN, and neither does a mistake in the command.
+		if history := scrubHistory(); history != "" && *f.lba == 0 && *f.blocks == 0 && exit.CodeOf(err) != exit.BadArgument {
+			s.URL = opts.URL.String()
+			if err := history.Note(&s, began, exit.CodeOf(err)); err != nil {
+				note("warning: the metrics will lack this scrub: %v", err)
+			}
 		}
-		defer closeAfter(ctx, disk)()
-
-		info := disk.Info()
-		if info.PIType == pi.None {
-			return exit.Errorf(exit.FatalLogin, "the LUN has no protection information, so there is nothing to check its blocks against")
-		}
-		r, err := scrub.Range{LBA: *lba, Blocks: *blocks}.Within(info)
-		if err != nil {
-			return err
-		}
-		s := scrub.Summary{URL: opts.URL.String(), PIType: info.PIType, BlockSize: info.BlockSize, FirstLBA: r.LBA, Blocks: r.Blocks}
-		return runScrub(ctx, disk, s, int64(rate), scrub.NewPrinter(os.Stdout, *asJSON))
+		return err
 	}
 	return cmd
 }
 
-// runScrub scrubs the range that s names, and completes and prints s however that ends.
-func runScrub(ctx context.Context, disk scrub.Disk, s scrub.Summary, rate int64, out *scrub.Printer) (err error) {
+func scrubHistory() scrub.History {
+	dir, err := rundir.StateDir()
+	if err != nil {
+		return ""
+	}
+	return scrub.HistoryIn(dir)
+}
+
+// run scrubs the disk with that name, and fills s in as far as it gets.
+func (f *scrubFlags) run(ctx context.Context, conn *connection, name string, s *scrub.Summary) error {
+	disk, closeNow, err := conn.openToRead(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer closeNow()
+
+	info := disk.Info()
+	switch {
+	case info.PIType != pi.None:
+	case f.repairFrom != "":
+		return exit.Errorf(exit.FatalLogin, "the LUN has no protection information, so nothing could vouch for the copy")
+	case !f.allowNoPI:
+		return exit.Errorf(exit.FatalLogin, "the LUN has no protection information, so there is nothing to check its blocks against; "+
+			"--allow-no-pi checks that they can be read")
+	}
+	r, err := scrub.Range{LBA: *f.lba, Blocks: *f.blocks}.Within(info)
+	if err != nil {
+		return err
+	}
+	mend := func(context.Context, []scrub.Block) error { return nil }
+	if f.repairFrom != "" {
+		repair, end, err := f.startRepair(ctx, disk, *conn.opts)
+		if err != nil {
+			return err
+		}
+		defer end()
+		mend, s.Repair = repair.Mend, &repair.Totals
+	}
+	s.URL, s.PIType, s.BlockSize, s.FirstLBA, s.Blocks = conn.opts.URL.String(), info.PIType, info.BlockSize, r.LBA, r.Blocks
+	if err := f.scan(ctx, disk, s, mend); err != nil {
+		return err
+	}
+	return f.verdict(s)
+}
+
+// scan scrubs the range that s names, and completes and prints s however that ends.
+func (f *scrubFlags) scan(ctx context.Context, disk scrub.Disk, s *scrub.Summary, mend func(context.Context, []scrub.Block) error) (err error) {
 	// The heap is mostly read buffers, which cost the collector nothing. By default
 	// a long scrub would come to hold as much again in garbage.
 	debug.SetGCPercent(20)
-	blockSize := int64(s.BlockSize)
-	bar := newProgressBar(int64(s.Blocks) * blockSize)
-	s.Totals, err = scrub.Run(ctx, disk, scrub.Range{LBA: s.FirstLBA, Blocks: s.Blocks}, rate, func(bad []scrub.Block, sofar scrub.Totals) error {
+	blockSize, next := int64(s.BlockSize), s.FirstLBA
+	bar, out := newProgressBar(int64(s.Blocks)*blockSize), scrub.NewPrinter(os.Stdout, s.BlockSize, *f.asJSON)
+	o := scrub.Options{Rate: int64(f.rate), ReadHoles: f.readHoles}
+	s.Totals, err = scrub.Run(ctx, disk, scrub.Range{LBA: s.FirstLBA, Blocks: s.Blocks}, o, func(bad []scrub.Block, sofar scrub.Totals) error {
 		defer func() { _ = bar.Set64(int64(sofar.Done) * blockSize) }()
-		if len(bad) == 0 {
+		if err := mend(ctx, bad); err != nil { // next stays, so that a new run has these blocks again
+			_ = bar.Clear()
+			return errors.Join(err, out.List(bad, next))
+		}
+		if next = s.FirstLBA + sofar.Done; len(bad) == 0 && !out.Waiting() {
 			return nil
 		}
 		_ = bar.Clear()
-		return out.List(bad)
+		return out.List(bad, next)
 	})
 	_ = bar.Clear()
 
-	s.Complete = s.Done == s.Blocks
-	if err := out.Finish(s); err != nil {
+	s.Complete = next == s.FirstLBA+s.Blocks
+	if err := out.Finish(*s); err != nil {
 		return err
 	}
 	if ctx.Err() != nil && err != nil {
 		err = errors.New("interrupted")
 	}
-	switch {
-	case err != nil:
-		return fmt.Errorf("%w; go on with --lba %d --blocks %d", err, s.FirstLBA+s.Done, s.Blocks-s.Done)
-	case s.Bad > 0:
-		return fmt.Errorf("bad blocks: %d; writing a block again heals it", s.Bad)
+	if err != nil {
+		return fmt.Errorf("%w; go on with --lba %d --blocks %d", err, next, s.FirstLBA+s.Blocks-next)
 	}
 	return nil
+}
+
+// verdict returns what is wrong with a LUN that was scrubbed to the end.
+func (f *scrubFlags) verdict(s *scrub.Summary) (err error) {
+	switch {
+	case s.Left() == 0:
+	case s.Repair != nil:
+		err = fmt.Errorf("bad blocks left: %d; another copy may mend them, and writing a block again heals it", s.Left())
+	case s.PIType == pi.None:
+		err = fmt.Errorf("bad blocks: %d; writing a block again heals it", s.Bad)
+	default:
+		err = fmt.Errorf("bad blocks: %d; writing a block again heals it, and --repair-from does that from a backup", s.Bad)
+	}
+	if f.strict && s.UnprotectedAllocated > 0 {
+		err = errors.Join(err, fmt.Errorf(`allocated blocks that are unprotected: %d; `+
+			`if the target is iserctl's, "iserctl target --protect" gives them tuples`, s.UnprotectedAllocated))
+	}
+	return err
 }
 
 // newProgressBar returns a bar that shows only if standard error is a terminal.
@@ -126,6 +212,15 @@ func blockFlag(cmd *cobra.Command, name, usage string) *uint64 {
 		return nil
 	})
 	return n
+}
+
+// openToRead opens a disk to which nothing is written, until ctx ends or closeNow is called.
+func (c *connection) openToRead(ctx context.Context, name string) (_ *lun.Disk, closeNow func(), err error) {
+	disk, err := c.open(ctx, name, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	return disk, closeAfter(ctx, disk), nil
 }
 
 // closeAfter closes a disk to which nothing is written, when ctx ends or the

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/attach/control"
+	"github.com/iserctl/iserctl/internal/attach/mend"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -23,6 +24,18 @@ func (e Entry) Reservations(ctx context.Context) (reservation.State, error) {
 func (e Entry) Reserve(ctx context.Context, c reservation.Change) error {
 	_, err := e.command(ctx, control.Request{Op: control.OpReserve, Change: c})
 	return err
+}
+
+// Mend has the attachment's process apply p, while it keeps its own writes away from those blocks.
+func (e Entry) Mend(ctx context.Context, p mend.Patch) (mend.Result, error) {
+	r, err := e.command(ctx, control.Request{Op: control.OpMend, Patch: p})
+	switch {
+	case r.Mend != nil:
+		return *r.Mend, err
+	case err == nil || r.Failure.Err() != nil:
+		err = exit.Errorf(exit.Busy, "its process is of an older version, which cannot repair; run \"iserctl restart %s\" first", e.Name())
+	}
+	return mend.Result{}, err
 }
 
 // command sends a request that the attachment's process passes on to the target.

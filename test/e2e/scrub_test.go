@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
@@ -56,7 +58,7 @@ func TestHeavyScrubFindsExactlyTheSpoiledBlocksInConstantMemory(t *testing.T) {
 		t.Errorf("%d blocks are good and %d unprotected; complete: %v", got.Good, got.Unprotected, got.Complete)
 	}
 
-	p = r.Start("scrub", r.Serve(inMemory(t, "large.img"), harness.DefaultFormat, "--size", "10GiB").URL, "--json")
+	p = r.Start("scrub", r.Serve(inMemory(t, "large.img"), harness.DefaultFormat, "--size", "10GiB").URL, "--read-holes", "--json")
 	large := p.PeakMemory()
 	if got := harness.ParseScrub(t, p.Wait(), 0); got.Done != 10*size/512 {
 		t.Errorf("only %d blocks of the large LUN were read", got.Done)
@@ -144,7 +146,7 @@ func TestAScrubThatIsCutShortReportsWhatItDid(t *testing.T) {
 		r := harness.New(t)
 		target := r.StartTarget(harness.DefaultFormat, 64<<20)
 		want := damageBlock(target, 3, 0)
-		scrub := r.Start("scrub", target.URL, "--rate", "1MiB", "--json")
+		scrub := r.Start("scrub", target.URL, "--rate", "1MiB", "--read-holes", "--json")
 		scrub.AwaitOutput(`"lba":3`)
 		cut(scrub, target)
 		result := scrub.Wait()
@@ -169,6 +171,34 @@ func TestScrubNarrowsAFailedReadToItsBlocks(t *testing.T) {
 	want := []harness.BadBlock{{LBA: 2045, Field: "unreadable"}, {LBA: 2046, Field: "unreadable"}, {LBA: 2047, Field: "unreadable"}}
 	if !slices.Equal(got.BadBlocks, want) || !got.Complete {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestScrubSkipsHolesButNotDataThatWasLostToOne(t *testing.T) {
+	t.Parallel()
+	const size, mib = 64 << 40, 1 << 20
+	r := harness.New(t)
+	target := r.Serve(inMemory(t, "disk.img"), harness.DefaultFormat, "--size", fmt.Sprint(size))
+	a := r.LoginSocket(target.URL)
+	a.Open().Write(size/2, harness.Random(1, 64<<10))
+	must(t, a.Client().WriteZeroes(size/4, 4*mib))
+	a.Logout()
+	var got struct {
+		harness.Scrub
+		InHoles int64 `json:"blocks_in_holes"`
+	}
+	r.JSON(&got, "scrub", target.URL, "--strict")
+	if good := int64(4*mib+64<<10) / 512; got.Good != good || got.Unprotected != size/512-good || got.InHoles != size/512-128 {
+		t.Errorf("got %+v", got)
+	}
+
+	image, err := os.OpenFile(target.File, os.O_RDWR, 0)
+	must(t, err)
+	defer image.Close()
+	must(t, unix.Fallocate(int(image.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, size/2, 64<<10))
+	want := fmt.Sprintf("LBA %d-%d: bad guard in 128 blocks; 65536 bytes at offset %d\nchecked ", size/1024, size/1024+127, size/2)
+	if result := r.Run("scrub", target.URL); result.Code != 1 || !strings.HasPrefix(result.Stdout, want) {
+		t.Errorf("got %+v", result)
 	}
 }
 

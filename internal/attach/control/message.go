@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/mend"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -17,6 +18,7 @@ import (
 const (
 	OpStatus       = "status"
 	OpLogout       = "logout"
+	OpMend         = "mend"
 	OpRescan       = "rescan"
 	OpReservations = "reservations"
 	OpRestart      = "restart"
@@ -35,7 +37,8 @@ type Request struct {
 	Program string             `json:"program,omitzero"`
 	Timing  bool               `json:"timing,omitzero"` // a status is to have it
 	// KeepsClients says that Program takes over the clients of a socket. An older one would leave them hanging.
-	KeepsClients bool `json:"keeps_clients,omitzero"`
+	KeepsClients bool       `json:"keeps_clients,omitzero"`
+	Patch        mend.Patch `json:"patch,omitzero"`
 }
 
 // Reply is the answer. Which fields it has depends on the operation.
@@ -45,6 +48,7 @@ type Reply struct {
 	Timing       Timing            `json:"timing,omitzero"`
 	Growth       Growth            `json:"growth,omitzero"`
 	Reservations reservation.State `json:"reservations,omitzero"`
+	Mend         *mend.Result      `json:"mend,omitzero"` // nil only from a version that cannot mend
 	Failure      failure           `json:"failure,omitzero"`
 }
 

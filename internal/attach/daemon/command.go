@@ -8,6 +8,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/internal/attach/counter"
+	"github.com/iserctl/iserctl/internal/attach/mend"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -27,7 +28,7 @@ func (a *attachment) handle(req control.Request) control.Reply {
 			r.Timing = timingOf(disk)
 		}
 		return r
-	case control.OpRescan, control.OpReservations, control.OpReserve, control.OpRestart:
+	case control.OpRescan, control.OpReservations, control.OpReserve, control.OpRestart, control.OpMend:
 		r, err := a.command(req)
 		r.Failure = control.FailureOf(err)
 		return r
@@ -56,6 +57,9 @@ func (a *attachment) status() control.Reply {
 
 // command is the other end of Entry.command.
 func (a *attachment) command(req control.Request) (r control.Reply, err error) {
+	if req.Op == control.OpMend {
+		r.Mend = new(mend.Result)
+	}
 	now, disk := a.snapshot()
 	switch {
 	case now.State == record.Starting:
@@ -70,6 +74,8 @@ func (a *attachment) command(req control.Request) (r control.Reply, err error) {
 	switch req.Op {
 	case control.OpRescan:
 		r.Growth, err = a.rescan(ctx, disk)
+	case control.OpMend:
+		*r.Mend, err = a.mend(ctx, disk, req.Patch)
 	case control.OpReservations:
 		r.Reservations, err = reservation.Show(ctx, disk)
 	case control.OpRestart:

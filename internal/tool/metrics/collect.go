@@ -81,7 +81,7 @@ func (m series) counters(s *counter.Stats) {
 }
 
 func (m series) timing(t *control.Timing) {
-	m.gauge("start_time_seconds", "When the counters were zero, in Unix time.", float64(t.Started.UnixMilli())/1000)
+	m.gauge("start_time_seconds", "When the counters were zero, in Unix time.", unixTime(t.Started))
 	m.counter("pending_seconds_total", "Time that requests have been pending. Its rate is the mean depth.", t.PendingSeconds)
 	for op, h := range map[string]histogram.Snapshot{"read": t.Read, "write": t.Write, "flush": t.Flush} {
 		buckets := map[float64]uint64{}

@@ -18,18 +18,19 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/counter"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/histogram"
+	"github.com/iserctl/iserctl/internal/tool/scrub"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // serve returns what scrapes a server of samples.
-func serve(t *testing.T, samples func(context.Context) ([]attach.Sample, error)) func() (status int, body string) {
+func serve(t *testing.T, samples func(context.Context) ([]attach.Sample, error), history scrub.History) func() (status int, body string) {
 	l, err := Listen("127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	ended := make(chan error)
-	go func() { ended <- Serve(t.Context(), l, samples) }()
+	go func() { ended <- Serve(t.Context(), l, samples, history) }()
 	t.Cleanup(func() {
 		if err := <-ended; err != nil {
 			t.Error(err)
@@ -50,7 +51,12 @@ func serve(t *testing.T, samples func(context.Context) ([]attach.Sample, error))
 // expect checks that a scrape of samples is well formed and has these lines.
 func expect(t *testing.T, samples []attach.Sample, lines ...string) (body string) {
 	t.Helper()
-	_, body = serve(t, func(context.Context) ([]attach.Sample, error) { return samples, nil })()
+	return expectWith(t, samples, "", lines...)
+}
+
+func expectWith(t *testing.T, samples []attach.Sample, history scrub.History, lines ...string) (body string) {
+	t.Helper()
+	_, body = serve(t, func(context.Context) ([]attach.Sample, error) { return samples, nil }, history)()
 	if problems, err := promlint.New(strings.NewReader(body)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("problems %v, error %v", problems, err)
 	}
@@ -111,7 +117,7 @@ func TestAttachmentsWithoutARecordAreToldApart(t *testing.T) {
 }
 
 func TestUnreadableFolderFailsTheScrape(t *testing.T) {
-	status, body := serve(t, func(context.Context) ([]attach.Sample, error) { return nil, errors.New("not yours") })()
+	status, body := serve(t, func(context.Context) ([]attach.Sample, error) { return nil, errors.New("not yours") }, "")()
 	if status != http.StatusInternalServerError || !strings.Contains(body, "not yours") {
 		t.Errorf("got %d: %s", status, body)
 	}
@@ -123,7 +129,7 @@ func TestScrapesBeyondTheLimitAreTurnedAway(t *testing.T) {
 		entered <- struct{}{}
 		<-release
 		return nil, nil
-	})
+	}, "")
 	var admitted sync.WaitGroup
 	for range maxScrapes {
 		admitted.Go(func() {
@@ -138,4 +144,16 @@ func TestScrapesBeyondTheLimitAreTurnedAway(t *testing.T) {
 	}
 	close(release)
 	admitted.Wait()
+}
+
+func TestTheLastScrubHasItsSeriesWithoutAnAttachment(t *testing.T) {
+	const url = `url="iser://192.0.2.7:3260/iqn.2003-01.com.example:disks/0"`
+	var lines []string
+	for pair := range strings.FieldsSeq(`last_run_time_seconds=1.7986032e+09 last_exit_code=4 last_complete_time_seconds=1.7960112e+09
+		duration_seconds=61.5 bad_blocks=10 hole_blocks=2000 unprotected_allocated_blocks=8`) {
+		name, value, _ := strings.Cut(pair, "=")
+		lines = append(lines, "iserctl_scrub_"+name+"{"+url+"} "+value)
+	}
+	expectWith(t, nil, "../scrub/testdata/scrubs-1", append(lines, `iserctl_scrub_blocks{`+url+`,verdict="good"} 1988`,
+		`iserctl_scrub_blocks{`+url+`,verdict="unprotected"} 2008`, `iserctl_scrub_blocks{`+url+`,verdict="bad"} 100`)...)
 }

@@ -1,5 +1,5 @@
 // Package metrics serves the counters of all attachments in Prometheus's format.
-// It keeps no state: each scrape asks the attachments' processes.
+// It keeps no state: each scrape asks the attachments' processes, and reads what scrubs have left.
 package metrics
 
 import (
@@ -18,6 +18,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/tool/scrub"
 )
 
 // DefaultListen is the default of --listen.
@@ -52,15 +53,15 @@ func Listen(text string) (*net.TCPListener, error) {
 	return l, err
 }
 
-// Serve answers scrapes with what samples returns, until ctx ends. It closes l.
-func Serve(ctx context.Context, l net.Listener, samples func(context.Context) ([]attach.Sample, error)) error {
+// Serve answers scrapes with what samples returns and what history holds, until ctx ends. It closes l.
+func Serve(ctx context.Context, l net.Listener, samples func(context.Context) ([]attach.Sample, error), history scrub.History) error {
 	gather := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 		all, err := samples(ctx)
 		if err != nil {
 			return nil, err
 		}
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(scrape(all))
+		registry.MustRegister(scrape(all), scrubs(history.All()))
 		return registry.Gather()
 	})
 	mux := http.NewServeMux()

@@ -26,7 +26,8 @@ type Block struct {
 	// For Bad, the first field that is wrong, what it should hold and what it holds.
 	Field            pi.Field
 	Expected, Actual uint32
-	Err              error // for Unreadable
+	Err              error   // for Unreadable
+	Repair           Outcome // empty unless one was tried
 }
 
 // judge checks one block, which p describes.
@@ -41,17 +42,17 @@ func judge(p pi.Params, lba uint64, data, tuple []byte) Block {
 	return b
 }
 
-// Examine judges one block as a scrub would.
-func Examine(ctx context.Context, d Disk, lba uint64) (Block, error) {
-	if _, err := (Range{lba, 1}).Within(d.Info()); err != nil {
-		return Block{}, err
-	}
+// Examine judges one block as a scrub would, and returns its bytes unless it is Unreadable.
+func Examine(ctx context.Context, d Disk, lba uint64) (b Block, data []byte, err error) {
 	p := newPiece(d, &pacer{}, 1)
-	if err := p.scan(ctx, lba, 1, time.Time{}); err != nil {
-		return Block{}, err
+	if p.Range, err = (Range{lba, 1}).Within(d.Info()); err != nil {
+		return b, nil, err
 	}
-	if len(p.bad) > 0 {
-		return p.bad[0], nil
+	if err := p.check(ctx, time.Time{}); err != nil {
+		return b, nil, err
 	}
-	return p.judge(lba), nil
+	if b = p.judge(lba); b.Verdict == Unreadable {
+		return b, nil, nil
+	}
+	return b, p.data, nil
 }

@@ -18,6 +18,16 @@ type Summary struct {
 	Blocks    uint64  `json:"blocks"` // in the range
 	Totals
 	Complete bool `json:"complete"`
+	// Repair is nil unless one was asked for.
+	Repair *RepairTotals `json:"repair,omitempty"`
+}
+
+// Left returns how many bad blocks the LUN still has.
+func (s *Summary) Left() uint64 {
+	if s.Repair == nil {
+		return s.Bad
+	}
+	return s.Bad - s.Repair.Mended - s.Repair.Rewritten
 }
 
 // Printer writes bad blocks as they are found, and keeps none of them.
@@ -25,22 +35,39 @@ type Printer struct {
 	out    *bufio.Writer // keeps its first error for Flush
 	json   bool
 	listed bool
+
+	blockSize int
+	run       run // of the text, as long as it may grow
 }
 
 // NewPrinter returns a Printer of lines of text, or of one JSON object.
-func NewPrinter(w io.Writer, asJSON bool) *Printer {
-	p := &Printer{out: bufio.NewWriter(w), json: asJSON}
+func NewPrinter(w io.Writer, blockSize int, asJSON bool) *Printer {
+	p := &Printer{out: bufio.NewWriter(w), json: asJSON, blockSize: blockSize}
 	if asJSON {
 		fmt.Fprint(p.out, "{\n  \"bad_blocks\": [")
 	}
 	return p
 }
 
-// List writes bad blocks.
-func (p *Printer) List(bad []Block) error {
+// endRun writes the line of the bad blocks that have gathered.
+func (p *Printer) endRun() {
+	if p.run.blocks > 0 {
+		fmt.Fprintln(p.out, p.run.line(p.blockSize))
+		p.run = run{}
+	}
+}
+
+// Waiting reports whether List has a line that it has not written yet.
+func (p *Printer) Waiting() bool { return p.run.blocks > 0 }
+
+// List writes the bad blocks that a scrub has found on its way to the LBA next.
+func (p *Printer) List(bad []Block, next uint64) error {
 	for _, b := range bad {
 		if !p.json {
-			fmt.Fprintf(p.out, "LBA %d: %v\n", b.LBA, b)
+			if !p.run.takes(b) {
+				p.endRun()
+			}
+			p.run.add(b)
 			continue
 		}
 		text, err := json.Marshal(b)
@@ -53,15 +80,22 @@ func (p *Printer) List(bad []Block) error {
 		fmt.Fprintf(p.out, "\n    %s", text)
 		p.listed = true
 	}
+	if p.run.end() != next {
+		p.endRun()
+	}
 	return p.out.Flush()
 }
 
 // Finish writes s.
 func (p *Printer) Finish(s Summary) error {
 	if !p.json {
+		p.endRun()
 		fmt.Fprintf(p.out, "checked %d of %d blocks: %d good, %d unprotected, %d bad\n", s.Done, s.Blocks, s.Good, s.Unprotected, s.Bad)
 		if s.Recovered > 0 {
 			fmt.Fprintf(p.out, "%d passed only when read again; unless they were being written, suspect the path\n", s.Recovered)
+		}
+		if s.Repair != nil {
+			s.Repair.print(p.out, s.Bad, s.Left())
 		}
 		return p.out.Flush()
 	}
@@ -75,6 +109,8 @@ func (p *Printer) Finish(s Summary) error {
 	fmt.Fprintf(p.out, "],%s\n", text[len("{"):])
 	return p.out.Flush()
 }
+
+const zeroTupleNote = " (the tuple is all zero, as some targets leave it on blocks that were never written)"
 
 // String gives the verdict in words.
 func (b Block) String() string {
@@ -90,7 +126,7 @@ func (b Block) String() string {
 		}
 		text := fmt.Sprintf("bad %v: expected 0x%0*x, actual 0x%0*x", b.Field, digits, b.Expected, digits, b.Actual)
 		if b.Tuple == (pi.Tuple{}) {
-			text += " (the tuple is all zero, as some targets leave it on blocks that were never written)"
+			text += zeroTupleNote
 		}
 		return text
 	}
@@ -112,7 +148,8 @@ func (b Block) MarshalJSON() ([]byte, error) {
 		Actual   *uint32 `json:"actual,omitempty"`
 		Tuple    *tuple  `json:"tuple,omitempty"`
 		Error    string  `json:"error,omitempty"`
-	}{LBA: b.LBA, Verdict: b.Verdict, Tuple: new(tuple(b.Tuple))}
+		Repair   Outcome `json:"repair,omitempty"`
+	}{LBA: b.LBA, Repair: b.Repair, Verdict: b.Verdict, Tuple: new(tuple(b.Tuple))}
 	switch b.Verdict {
 	case Bad:
 		out.Field, out.Expected, out.Actual = b.Field.String(), &b.Expected, &b.Actual

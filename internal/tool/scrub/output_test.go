@@ -17,9 +17,13 @@ var (
 func printed(t *testing.T, asJSON bool, batches ...[]Block) string {
 	t.Helper()
 	var out strings.Builder
-	p := NewPrinter(&out, asJSON)
+	p := NewPrinter(&out, blockSize, asJSON)
 	for _, bad := range batches {
-		if err := p.List(bad); err != nil {
+		var next uint64
+		if len(bad) > 0 {
+			next = bad[len(bad)-1].LBA + 1
+		}
+		if err := p.List(bad, next); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -48,11 +52,40 @@ func TestStreamedJSONIsOneObject(t *testing.T) {
 }
 
 func TestTextNamesTheFieldAndBothValues(t *testing.T) {
-	const want = `LBA 7: bad ref_tag: expected 0x00000007, actual 0x00000000 (the tuple is all zero, as some targets leave it on blocks that were never written)
-LBA 9: unreadable: medium error (sense 03/00/00)
+	const want = `LBA 7: bad ref_tag: expected 0x00000007, actual 0x00000000 (the tuple is all zero, as some targets leave it on blocks that were never written); 512 bytes at offset 3584
+LBA 9: unreadable: medium error (sense 03/00/00); 512 bytes at offset 4608
 checked 10 of 20 blocks: 5 good, 3 unprotected, 2 bad
 `
 	if got := printed(t, false, []Block{wrongTag, unreadable}); got != want {
 		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestNeighboursShareALineAcrossPieces(t *testing.T) {
+	var bad []Block
+	for lba := range uint64(128) {
+		bad = append(bad, Block{LBA: 1024 + lba, Verdict: Bad, Field: pi.FieldGuard, Tuple: pi.Tuple{Guard: 1}})
+	}
+	const alike = "LBA 1024-1151: bad guard in 128 blocks; 65536 bytes at offset 524288\nchecked"
+	if got := printed(t, false, bad[:100], bad[100:]); !strings.HasPrefix(got, alike) {
+		t.Errorf("got\n%s", got)
+	}
+	bad[0].Repair, bad[1].Repair, bad[3].Field = Mended, Mended, pi.FieldRefTag
+	const mixed = `LBA 1024-1025: bad guard in 2 blocks; 1024 bytes at offset 524288; mended
+LBA 1026-1151: bad guard or ref_tag in 126 blocks; 64512 bytes at offset 525312
+checked`
+	if got := printed(t, false, bad); !strings.HasPrefix(got, mixed) {
+		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestALineIsWrittenOnceTheScrubHasPassedIt(t *testing.T) {
+	var out strings.Builder
+	p := NewPrinter(&out, blockSize, false)
+	if err := p.List([]Block{wrongTag}, 8); err != nil || out.Len() > 0 || !p.Waiting() {
+		t.Fatalf("%v after %q", err, &out)
+	}
+	if err := p.List(nil, 16); err != nil || !strings.HasPrefix(out.String(), "LBA 7: ") {
+		t.Errorf("%v after %q", err, &out)
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/iscsi"
@@ -23,31 +25,47 @@ type piece struct {
 	disk      Disk
 	pace      *pacer
 	blockSize int
+	hasPI     bool
 
-	first        uint64 // the LBA at the start of the buffers
+	Range                // that the buffers hold
+	holes        []Range // inside it
 	data, tuples []byte
 	unreadable   []error // for each block, from its last read
 
 	bad    []Block // in LBA order
 	totals Totals
+
+	exposed    []uint64     // the blocks that are allocated and unprotected
+	anyExposed *atomic.Bool // some piece of the scrub has had one
 }
 
 func newPiece(d Disk, pace *pacer, blocks int) *piece {
-	size := d.Info().BlockSize
+	info := d.Info()
+	size := info.BlockSize
 	return &piece{
-		disk: d, pace: pace, blockSize: size,
+		disk: d, pace: pace, blockSize: size, hasPI: info.PIType != pi.None,
 		data: make([]byte, blocks*size), tuples: make([]byte, blocks*pi.TupleLen), unreadable: make([]error, blocks),
 	}
 }
 
-// scan waits until due, and sets bad and totals for these blocks.
-func (p *piece) scan(ctx context.Context, lba uint64, blocks int, due time.Time) error {
-	p.first, p.bad, p.totals = lba, p.bad[:0], Totals{Done: uint64(blocks)}
+// scan waits until due, and sets bad and totals for the piece's blocks.
+func (p *piece) scan(ctx context.Context, due time.Time) error {
+	err := p.check(ctx, due)
+	if err == nil {
+		p.countHoles()
+	}
+	return err
+}
+
+// check is scan without regard to holes.
+func (p *piece) check(ctx context.Context, due time.Time) error {
+	lba, blocks := p.LBA, int(p.Blocks)
+	p.bad, p.totals = p.bad[:0], Totals{Done: p.Blocks}
 	failed, err := p.read(ctx, lba, blocks, due)
 	if err != nil {
 		return err
 	}
-	if !failed {
+	if !failed && p.hasPI {
 		data, tuples := p.buffers(lba, blocks)
 		if result := pi.Verify(p.disk.Params(lba), data, tuples); result.OK() {
 			p.totals.Good, p.totals.Unprotected = uint64(result.Verified), uint64(result.Escaped)
@@ -114,15 +132,29 @@ func (p *piece) file(b Block) (passed bool) {
 }
 
 func (p *piece) judge(lba uint64) Block {
-	if err := p.unreadable[lba-p.first]; err != nil {
+	if err := p.unreadable[lba-p.LBA]; err != nil {
 		return Block{LBA: lba, Verdict: Unreadable, Err: err}
+	}
+	if !p.hasPI {
+		return Block{LBA: lba, Verdict: Unprotected}
 	}
 	data, tuple := p.buffers(lba, 1)
 	return judge(p.disk.Params(lba), lba, data, tuple)
 }
 
+// isUnprotected is judge for that one verdict, at less cost.
+func (p *piece) isUnprotected(lba uint64) bool {
+	if readable := p.unreadable[lba-p.LBA] == nil; !readable || !p.hasPI {
+		return readable
+	}
+	data, tuple := p.buffers(lba, 1)
+	params := p.disk.Params(lba)
+	params.Check = pi.FieldRefTag
+	return pi.Verify(params, data, tuple).Escaped > 0
+}
+
 func (p *piece) buffers(lba uint64, blocks int) (data, tuples []byte) {
-	i := int(lba - p.first)
+	i := int(lba - p.LBA)
 	return p.data[i*p.blockSize:][:blocks*p.blockSize], p.tuples[i*pi.TupleLen:][:blocks*pi.TupleLen]
 }
 
@@ -132,17 +164,16 @@ func (p *piece) read(ctx context.Context, lba uint64, blocks int, due time.Time)
 	if err := sleepUntil(ctx, due); err != nil {
 		return false, err
 	}
-	data, tuples := p.buffers(lba, blocks)
-	switch err := p.disk.ReadUnchecked(ctx, lba, data, tuples); {
+	switch err := p.fill(ctx, lba, blocks); {
 	case err == nil:
-		clear(p.unreadable[lba-p.first:][:blocks])
+		clear(p.unreadable[lba-p.LBA:][:blocks])
 		return false, nil
 	case ctx.Err() != nil:
 		return false, context.Cause(ctx)
-	case !blamesBlocks(err):
-		return false, explain(err)
+	case !BlamesBlocks(err):
+		return false, Explain(err)
 	case blocks == 1:
-		p.unreadable[lba-p.first] = err
+		p.unreadable[lba-p.LBA] = err
 		return true, nil
 	}
 	for _, half := range []struct{ skip, blocks int }{{0, blocks / 2}, {blocks / 2, blocks - blocks/2}} {
@@ -155,15 +186,24 @@ func (p *piece) read(ctx context.Context, lba uint64, blocks int, due time.Time)
 	return failed, nil
 }
 
-// blamesBlocks reports whether other blocks may well be readable after err.
-func blamesBlocks(err error) bool {
+func (p *piece) fill(ctx context.Context, lba uint64, blocks int) error {
+	data, tuples := p.buffers(lba, blocks)
+	if p.hasPI {
+		return p.disk.ReadUnchecked(ctx, lba, data, tuples)
+	}
+	return block.Do(p.disk, block.Request{Op: block.OpRead, Off: int64(lba) * int64(p.blockSize), Size: int64(len(data)), Buf: data})
+}
+
+// BlamesBlocks reports whether other blocks may well be readable after err.
+func BlamesBlocks(err error) bool {
 	const storageFailed = 0x08 // the ASC with which LIO reports any error of its backing store
 	sense, _ := errors.AsType[scsi.Sense](err)
-	return sense.Key == scsi.KeyMediumError || sense.Key == scsi.KeyHardwareError ||
+	return errors.Is(err, block.ErrProtection) || sense.Key == scsi.KeyMediumError || sense.Key == scsi.KeyHardwareError ||
 		sense.Code.PIField() != 0 || sense.Code.ASC() == storageFailed
 }
 
-func explain(err error) error {
+// Explain gives the failure of a read that BlamesBlocks does not cover its exit code.
+func Explain(err error) error {
 	if reservation.IsConflict(err) {
 		return exit.With(exit.Busy, fmt.Errorf("%w; scrub has a session of its own, which the reservation keeps from reading", err))
 	}

@@ -5,7 +5,9 @@ package scrub
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
@@ -15,8 +17,10 @@ import (
 // enough to leave the target to its other users.
 const depth = 8
 
-// Disk is the part of a *lun.Disk that a scrub needs. It must have PI in use.
+// Disk is the part of a *lun.Disk that a scrub needs.
 type Disk interface {
+	block.Queue
+	Geometry() block.Geometry
 	Info() lun.Info
 	Params(lba uint64) pi.Params
 	ReadUnchecked(ctx context.Context, lba uint64, data, tuples []byte) error
@@ -24,6 +28,8 @@ type Disk interface {
 
 // Range is a run of blocks.
 type Range struct{ LBA, Blocks uint64 }
+
+func (r Range) end() uint64 { return r.LBA + r.Blocks }
 
 // Within checks that r lies inside the LUN. A Range of no blocks reaches to its end.
 func (r Range) Within(info lun.Info) (Range, error) {
@@ -47,6 +53,10 @@ type Totals struct {
 	Bad         uint64 `json:"blocks_bad"` // unreadable ones included
 	// Recovered counts the blocks that failed a check and passed when read again.
 	Recovered uint64 `json:"blocks_recovered"`
+	// InHoles counts the blocks that are not allocated, whatever their verdict.
+	InHoles uint64 `json:"blocks_in_holes"`
+	// UnprotectedAllocated counts those of Unprotected that are in no hole.
+	UnprotectedAllocated uint64 `json:"blocks_unprotected_allocated"`
 }
 
 func (t *Totals) add(more Totals) {
@@ -55,22 +65,35 @@ func (t *Totals) add(more Totals) {
 	t.Unprotected += more.Unprotected
 	t.Bad += more.Bad
 	t.Recovered += more.Recovered
+	t.InHoles += more.InHoles
+	t.UnprotectedAllocated += more.UnprotectedAllocated
 }
 
-// Run scrubs r, which Range.Within has returned, reading at most rate bytes a
-// second unless that is 0. It calls report, on the caller's goroutine and in LBA
+// Options say how to read.
+type Options struct {
+	Rate      int64 // the most bytes in a second, or 0 for no limit
+	ReadHoles bool  // do not take the target's word for what a hole holds
+}
+
+// Run scrubs r, which Range.Within has returned. Without PI, each block that can
+// be read is Unprotected. It calls report, on the caller's goroutine and in LBA
 // order, for each piece that is done; bad is valid only during the call.
 //
 // It stops early when ctx ends, report fails, or the LUN as a whole cannot be
 // read. The Totals always cover exactly what was reported.
-func Run(ctx context.Context, d Disk, r Range, rate int64, report func(bad []Block, sofar Totals) error) (Totals, error) {
+func Run(ctx context.Context, d Disk, r Range, o Options, report func(bad []Block, sofar Totals) error) (Totals, error) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	info, pace := d.Info(), &pacer{rate: rate}
-	step := uint64(max(pace.step(info.MaxTransfer)/info.BlockSize, 1))
+	info, pace := d.Info(), &pacer{rate: o.Rate}
+	step := max(pace.step(info.MaxTransfer)/info.BlockSize, 1)
+	step = int(min(uint64(step), r.Blocks))
+	pl := planner{holeMap: holeMap{disk: d, known: r.LBA, room: make([]block.Extent, extentsPerAnswer)}, next: r.LBA, end: r.end(), step: uint64(step)}
+	if o.ReadHoles {
+		pl.readUntil = pl.end
+	}
 	type lane struct {
 		*piece
 		done chan error
@@ -78,16 +101,20 @@ func Run(ctx context.Context, d Disk, r Range, rate int64, report func(bad []Blo
 	// Each piece is used again once it is reported, so memory stays the same
 	// however many blocks there are, and however many of them are bad.
 	busy := make(chan lane, depth)
-	next, end := r.LBA, r.LBA+r.Blocks
 	start := func(l lane) {
-		lba, blocks := next, min(step, end-next)
-		next += blocks
-		due := pace.reserve(int(blocks) * info.BlockSize)
-		readers.Go(func() { l.done <- l.scan(ctx, lba, int(blocks), due) })
+		if skipped, err := pl.plan(ctx, l.piece); skipped || err != nil {
+			l.done <- err
+		} else {
+			due := pace.reserve(int(l.Blocks) * info.BlockSize)
+			readers.Go(func() { l.done <- l.scan(ctx, due) })
+		}
 		busy <- l
 	}
-	for len(busy) < depth && next < end {
-		start(lane{newPiece(d, pace, int(step)), make(chan error, 1)})
+	var anyExposed atomic.Bool
+	for len(busy) < depth && pl.next < pl.end {
+		p := newPiece(d, pace, step)
+		p.anyExposed = &anyExposed
+		start(lane{p, make(chan error, 1)})
 	}
 
 	var totals Totals
@@ -100,7 +127,7 @@ func Run(ctx context.Context, d Disk, r Range, rate int64, report func(bad []Blo
 		if err := report(l.bad, totals); err != nil {
 			return totals, err
 		}
-		if next < end {
+		if pl.next < pl.end {
 			start(l)
 		}
 	}

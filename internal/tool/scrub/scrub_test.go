@@ -34,6 +34,7 @@ const (
 	mediumError
 	tornOnce
 	tornTwice
+	notZeros // and unprotected
 )
 
 // fakeDisk holds zeroes, whose guard is 0, and has faults in some blocks.
@@ -42,6 +43,8 @@ type fakeDisk struct {
 	faults  map[uint64]fault
 	latency time.Duration
 	fail    func(lba uint64) error
+	piType  pi.Type
+	fakeMap
 
 	mu             sync.Mutex
 	reads          map[uint64]int // of each block
@@ -49,11 +52,11 @@ type fakeDisk struct {
 }
 
 func newDisk(blocks uint64, faults map[uint64]fault) *fakeDisk {
-	return &fakeDisk{blocks: blocks, faults: faults, reads: map[uint64]int{}, fail: func(uint64) error { return nil }}
+	return &fakeDisk{blocks: blocks, piType: pi.Type1, faults: faults, reads: map[uint64]int{}, fail: func(uint64) error { return nil }}
 }
 
 func (d *fakeDisk) Info() lun.Info {
-	return lun.Info{Size: int64(d.blocks) * blockSize, BlockSize: blockSize, MaxTransfer: pieceBlocks * blockSize}
+	return lun.Info{Size: int64(d.blocks) * blockSize, BlockSize: blockSize, PIType: d.piType, MaxTransfer: pieceBlocks * blockSize}
 }
 
 func (d *fakeDisk) Params(lba uint64) pi.Params {
@@ -79,7 +82,10 @@ func (d *fakeDisk) ReadUnchecked(_ context.Context, first uint64, data, tuples [
 	for lba := first; lba < first+blocks; lba++ {
 		d.reads[lba]++
 		tuple := pi.Tuple{RefTag: uint32(lba)}
+		data[(lba-first)*blockSize] = 0
 		switch f := d.faults[lba]; {
+		case f == notZeros:
+			data[(lba-first)*blockSize], tuple.AppTag = 1, 0xffff
 		case f == badGuard, f == tornOnce && d.reads[lba] <= 1, f == tornTwice && d.reads[lba] <= 2:
 			tuple.Guard = 0xbad
 		case f == badRefTag:
@@ -93,7 +99,7 @@ func (d *fakeDisk) ReadUnchecked(_ context.Context, first uint64, data, tuples [
 }
 
 func collect(ctx context.Context, d Disk, r Range, rate int64) (found []Block, totals Totals, err error) {
-	totals, err = Run(ctx, d, r, rate, func(bad []Block, _ Totals) error {
+	totals, err = Run(ctx, d, r, Options{Rate: rate}, func(bad []Block, _ Totals) error {
 		found = append(found, bad...)
 		return nil
 	})
@@ -116,13 +122,14 @@ func TestEveryFaultInTheRangeIsFoundOnceAndInOrder(t *testing.T) {
 			}
 			switch ref := uint32(lba); d.faults[lba] {
 			case badGuard:
-				want = append(want, Block{lba, Bad, pi.Tuple{Guard: 0xbad, RefTag: ref}, pi.FieldGuard, 0, 0xbad, nil})
+				want = append(want, Block{lba, Bad, pi.Tuple{Guard: 0xbad, RefTag: ref}, pi.FieldGuard, 0, 0xbad, nil, ""})
 			case badRefTag:
-				want = append(want, Block{lba, Bad, pi.Tuple{RefTag: ref + 1}, pi.FieldRefTag, ref, ref + 1, nil})
+				want = append(want, Block{lba, Bad, pi.Tuple{RefTag: ref + 1}, pi.FieldRefTag, ref, ref + 1, nil, ""})
 			case mediumError:
 				want = append(want, Block{LBA: lba, Verdict: Unreadable, Err: scsi.Sense{Key: scsi.KeyMediumError, Code: scsi.CodeReadError}})
 			case neverWritten:
 				wantTotals.Unprotected++
+				wantTotals.UnprotectedAllocated++
 			case tornOnce, tornTwice:
 				wantTotals.Recovered++
 			}
@@ -199,7 +206,7 @@ func TestAFailureOfTheWholeLUNBlamesNoBlock(t *testing.T) {
 
 func TestAFailedReportEndsTheScrub(t *testing.T) {
 	full := errors.New("no space for the output")
-	totals, err := Run(t.Context(), newDisk(1000, nil), Range{0, 1000}, 0, func([]Block, Totals) error { return full })
+	totals, err := Run(t.Context(), newDisk(1000, nil), Range{0, 1000}, Options{}, func([]Block, Totals) error { return full })
 	if !errors.Is(err, full) || totals.Done != pieceBlocks {
 		t.Errorf("got %+v, %v", totals, err)
 	}
@@ -220,7 +227,7 @@ func TestARangeMustLieInsideTheLUN(t *testing.T) {
 func TestExamineGivesEachVerdict(t *testing.T) {
 	d := newDisk(9, map[uint64]fault{1: badRefTag, 2: neverWritten, 3: mediumError, 4: tornOnce})
 	for lba, want := range []Verdict{Good, Bad, Unprotected, Unreadable, Good} {
-		if b, err := Examine(t.Context(), d, uint64(lba)); err != nil || b.Verdict != want {
+		if b, data, err := Examine(t.Context(), d, uint64(lba)); err != nil || (data == nil) != (want == Unreadable) || b.Verdict != want {
 			t.Errorf("LBA %d: %+v, %v; want %s", lba, b, err, want)
 		}
 	}

@@ -198,7 +198,7 @@ func (c *conn) open(p login.Params) (tsih uint16) {
 	c.link.Agree(p)
 	cfg := session.Config{
 		Params: p, TargetName: c.name, Portal: c.portal,
-		Window: c.link.transport().Window, Link: c.link, Units: c.units, Arena: c.arena,
+		Window: c.link.transport().Window, Link: c.link, SoleUnit: !c.changeable && c.units.Len() == 1, Arena: c.arena,
 		LoggedOut: sync.OnceFunc(func() { close(c.loggedOut) }),
 		Errorf:    func(format string, args ...any) { c.logf(commands, Log.Errorf, format, args...) },
 	}

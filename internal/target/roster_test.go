@@ -141,6 +141,27 @@ func TestRemovalWaitsForAHungLUNAndStopsNoOther(t *testing.T) {
 	equal(t, "status of the write that had begun", p.expect(0x21, stuck.itt()).bhs[3], 0)
 }
 
+func TestALUNThatHungAloneLeavesMemoryToOneThatComesLater(t *testing.T) {
+	frozen := simdisk.New(1, 512)
+	r := newRig(t, setup{under: frozen, adjust: func(t *Target) { t.changeable = true }})
+	_, err := r.Reconfigure([]device.Export{{LUN: r.luns[0]}}, chap.File{})
+	check(t, err)
+	r.disk.slow.Store(true)
+	p, data := r.session(), pattern(1, 1<<20)
+	frozen.Freeze()
+	defer frozen.Heal()
+	for range 10 {
+		p.send(p.write(0, 0, data, 0))
+	}
+	p.ping()
+	r.permit(chap.File{}, nil, nil)
+	for p.senseOf(1)[0] == 0x06 {
+	}
+	write := p.write(0, 0, data, 0)
+	write.bhs[9] = 1
+	p.must(write)
+}
+
 func TestAChangeableTargetTakesNoImmediateDataOverISER(t *testing.T) {
 	r := newRig(t, setup{adjust: func(t *Target) { t.changeable = true }})
 	equal(t, "ImmediateData", keysOf(r.dial().login("ImmediateData=Yes").data)["ImmediateData"], "No")

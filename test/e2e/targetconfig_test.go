@@ -122,6 +122,7 @@ func TestReloadsDisturbNoVerifiedIO(t *testing.T) {
 func TestLibiscsiSeesOnlyItsUsersLUNsThroughReloads(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "iscsi-ls")
+	harness.Need(t, "qemu-io")
 	c := startConfigured(t, lunEntry(0, 1, "alice"), lunEntry(1, 1, "bob"))
 	g := c.listed()
 	portal := func(user string) string { return fmt.Sprintf("iscsi://%s%%hunter2-of-%[1]s@%s/", user, g.TCPListen) }
@@ -136,6 +137,23 @@ func TestLibiscsiSeesOnlyItsUsersLUNsThroughReloads(t *testing.T) {
 	if r := harness.Start(t, exec.Command("iscsi-readcapacity16", portal("bob")+g.Name+"/0")).Wait(); !strings.Contains(r.Stderr, "LOGICAL_UNIT_NOT_SUPPORTED") {
 		t.Errorf("bob at alice's LUN: %+v", r)
 	}
+
+	// One session lasts through the reload, and so meets its unit attentions.
+	cmd := exec.Command("qemu-io", "-f", "raw", portal("bob")+g.Name+"/1")
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	qemu := harness.Start(t, cmd)
+	fmt.Fprintln(input, "write -P 7 0 64k")
+	qemu.AwaitOutput("wrote 65536")
+	c.reload(lunEntry(1, 2, "bob"), lunEntry(8, 1, "bob"))
+	fmt.Fprintln(input, "read -P 7 0 64k")
+	input.Close()
+	if out := qemu.Succeed().Stdout; !strings.Contains(out, "read 65536") || strings.Contains(out, "failed") {
+		t.Errorf("qemu-io printed:\n%s", out)
+	}
+
 	c.reload(lunEntry(1, 3, "alice"), lunEntry(7, 1, "alice"), lunEntry(8, 1, "bob"))
 	expect("alice", "Lun:1 Lun:7")
 	expect("bob", "Lun:8")

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// The page's "sh" blocks run as one script, and its "text" blocks are among what that prints.
+// The page's "sh" blocks run in turn, and its "text" blocks are among what they print.
 func TestGuestSystemdRunsTheTargetAsItsPageSays(t *testing.T) {
 	const unit, config = "iserctl-target.service", "/etc/iserctl-target/target.toml"
 	installed.Do(func() { installPackage(t) })
@@ -24,15 +24,14 @@ func TestGuestSystemdRunsTheTargetAsItsPageSays(t *testing.T) {
 
 	page, err := os.ReadFile("../../docs/target-service.md")
 	check(t, err)
-	script, want := `sudo() { "$@"; }`+"\n", []string{"remove create = true"}
+	out, want := "", []string{"remove create = true"}
 	for _, block := range regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$").FindAllStringSubmatch(string(page), -1) {
 		if block[1] == "text" {
 			want = append(want, block[2])
 		} else {
-			script += block[2]
+			out += s.must("sh", "-ec", `sudo() { "$@"; }; `+block[2]) + "\n"
 		}
 	}
-	out := s.must("sh", "-ec", script)
 	for _, words := range want {
 		if !strings.Contains(out, words) {
 			t.Errorf("the page's commands did not print %q:\n%s", words, out)

@@ -65,7 +65,7 @@ func (p *Plan) WireLen() int { return p.Signature.WireLen(p.DataLen) }
 type state struct {
 	nexus  *Nexus
 	unit   *unit  // nil for a missing LUN
-	index  *link  // to unit
+	link   *link  // to unit
 	clears uint32 // of the link, at Prepare
 	need   need
 

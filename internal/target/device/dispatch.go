@@ -61,7 +61,7 @@ func dispatch(c *Command) {
 			c.refuse(scsi.CodeLUNNotSupported)
 			return
 		}
-		if sense, ok := c.nexus.takeAttention(c.index); ok {
+		if sense, ok := c.nexus.takeAttention(c.link); ok {
 			c.Fail(sense)
 			return
 		}

@@ -137,7 +137,7 @@ func (l *link) clear(attention uint32) {
 func (n *Nexus) Prepare(c *Command) (finished bool) {
 	c.Plan, c.Status, c.state = Plan{}, scsi.StatusGood, state{nexus: n}
 	if l := n.find(c.LUN); l != nil && l.introduced(c.CDB.Opcode()) {
-		c.unit, c.index, c.clears = l.unit, l, l.clears.Load()
+		c.unit, c.link, c.clears = l.unit, l, l.clears.Load()
 	}
 	dispatch(c)
 	return c.run == nil
@@ -170,7 +170,7 @@ func (n *Nexus) execute(c *Command, wait bool) bool {
 	if c.run == nil {
 		return true // it has failed already
 	}
-	l := c.index
+	l := c.link
 	if l != nil {
 		if c.refuseWithdrawn() { // its gate may be waiting for a disk that hangs
 			return true
@@ -194,7 +194,7 @@ func (n *Nexus) execute(c *Command, wait bool) bool {
 
 // refuseWithdrawn ends a command whose unit has left the view since Prepare.
 func (c *Command) refuseWithdrawn() bool {
-	withdrawn := c.index.withdrawn.Load()
+	withdrawn := c.link.withdrawn.Load()
 	if withdrawn {
 		c.refuse(scsi.CodeLUNNotSupported)
 	}

@@ -32,7 +32,7 @@ func reportLUNs(c *Command, cdb []byte) {
 func requestSense(c *Command, cdb []byte) {
 	sense := scsi.Sense{Key: scsi.KeyIllegalRequest, Code: scsi.CodeLUNNotSupported}
 	if c.unit != nil {
-		sense, _ = c.nexus.takeAttention(c.index)
+		sense, _ = c.nexus.takeAttention(c.link)
 	}
 	descriptor := cdb[1]&0x01 != 0
 	c.answer(sense.Append(nil, descriptor), uint32(cdb[4]))

@@ -18,7 +18,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -41,8 +40,6 @@ type Export struct {
 
 // Server is a set of logical units. Any goroutine may call its methods.
 type Server struct {
-	count atomic.Int32 // of units
-
 	mu      sync.Mutex // never held across file I/O
 	units   []*unit    // in the order of their numbers
 	slots   []bool     // which are taken, also by units that are being removed
@@ -89,7 +86,6 @@ func (s *Server) Set(exports []Export) (drain map[*store.LUN]func(), err error) 
 		u.users, s.units[i] = e.Users, u
 	}
 	slices.SortFunc(s.units, func(a, b *unit) int { return cmp.Compare(a.number, b.number) })
-	s.count.Store(int32(len(s.units)))
 	for n := range s.nexuses {
 		if n.look() {
 			n.lunsChanged.Store(true)
@@ -153,7 +149,11 @@ func (s *Server) linksTo(u *unit) []*link {
 }
 
 // Len returns the number of units.
-func (s *Server) Len() int { return int(s.count.Load()) }
+func (s *Server) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.units)
+}
 
 // HasPI reports whether any unit has protection information.
 func (s *Server) HasPI() bool {

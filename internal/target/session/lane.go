@@ -70,7 +70,7 @@ func footprint(n int) int {
 // mayHold lets a lane have one buffer, or as much memory as then stays free. So
 // the first to hang keeps half of the arena at most, and the second a quarter.
 func (s *Session) mayHold(l *lane, n int) bool {
-	return l.held == 0 || s.cfg.Units.Len() == 1 || l.held+n <= len(s.cfg.Arena.Bytes())-s.held-n
+	return l.held == 0 || s.cfg.SoleUnit || l.held+n <= len(s.cfg.Arena.Bytes())-s.held-n
 }
 
 // delegate hands t to a worker, now or when its lane has one to spare.

@@ -43,7 +43,8 @@ type Config struct {
 
 	Window int
 	Link   Link
-	Units  *device.Server
+	// SoleUnit promises that there will never be a second unit to leave memory to.
+	SoleUnit bool
 	// Nexus ends with the session. A discovery session has none.
 	Nexus Nexus
 	// Arena is for this session alone, and has room for device.MaxBuffer.

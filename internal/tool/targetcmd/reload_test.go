@@ -210,6 +210,10 @@ func TestABadReloadChangesNothingAndLeavesNoFile(t *testing.T) {
 			t.Fatalf("after %q: LUNs %s, files %q", bad, got, files())
 		}
 	}
+	// The image must not go on pointing at side files that were taken back.
+	if r.reload(entry(2, "raw.img", "4K"), "state_dir = 'state'\n", entry(4, "no/a.img", "64K")) == nil {
+		t.Error("a LUN was made without its folder")
+	}
 	if err := r.reload("name = 'other'\n"); err == nil || !strings.Contains(err.Error(), ":2: name cannot change") {
 		t.Errorf("got %v", err)
 	}

@@ -117,7 +117,7 @@ func decode(file string, content []byte, flags Settings, given func(string) bool
 		return Config{}, err
 	}
 	c := Config{Settings: flags, Source: top.Source}
-	table, overridden := c.Settings.keys(), new(Settings).keys()
+	table, overridden := c.keys(), new(Settings).keys()
 	for key := range table {
 		if given(flagOf(key)) {
 			table[key], c.flags[key] = overridden[key], true

@@ -66,6 +66,7 @@ func TestVersion1IsReadHoweverItWasSaved(t *testing.T) {
 	for name, content := range map[string]string{
 		"as it is": plain, "CRLF": crlf, "CR": strings.ReplaceAll(plain, "\n", "\r"), "BOM": "\ufeff" + crlf, "UTF-16": utf16,
 		"no last newline": strings.TrimSpace(plain), "indented": strings.ReplaceAll(plain, "\n", " \n\t"),
+		"pasted":        strings.ReplaceAll(plain, " = ", "\u00a0=\u00a0"),
 		"single quotes": strings.ReplaceAll(plain, `"`, "'"), "spaced size": strings.Replace(plain, "5GiB", "5\u00a0gib", 1),
 	} {
 		c := mustDecode(t, content)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,12 @@ import (
 )
 
 const lunTable = "lun"
+
+// Text that is pasted from a web page has no-break spaces. Within quotes they stay.
+var (
+	beforeText   = regexp.MustCompile(`^[^"']*`)
+	noBreakSpace = strings.NewReplacer("\u00a0", " ")
+)
 
 // table is the top of a file, or one of its LUNs.
 type table struct {
@@ -28,8 +35,9 @@ func parse(file string, content []byte) (top *table, luns []*table, err error) {
 	lines := textfile.Lines(content)
 	o := outline{file: file, topKeys: new(Settings).keys(), lunKeys: new(LUN).keys()}
 	offset := 0
-	for _, line := range lines {
-		o.starts, offset = append(o.starts, offset), offset+len(line)+1
+	for i, line := range lines {
+		lines[i] = beforeText.ReplaceAllStringFunc(line, noBreakSpace.Replace)
+		o.starts, offset = append(o.starts, offset), offset+len(lines[i])+1
 	}
 	text := []byte(strings.Join(lines, "\n"))
 	// The outline comes first, because the time to decode grows with the square of the number of keys.

@@ -115,7 +115,8 @@ func TestZeroedChunksKeepEveryTupleThroughFaults(t *testing.T) {
 		if l.tuples.zeroed.opened() != nil {
 			mapped++
 		}
-		if rapid.Bool().Draw(rt, "power loss") {
+		powerLoss := rapid.Bool().Draw(rt, "power loss")
+		if powerLoss {
 			disk.PowerLoss()
 		} else {
 			disk.Kill()
@@ -127,7 +128,10 @@ func TestZeroedChunksKeepEveryTupleThroughFaults(t *testing.T) {
 			got := mustRead(t, l, uint64(chunk*perChunk), perChunk)
 			for i := range perChunk {
 				lba, block := chunk*perChunk+i, got.part(l, i, i+1)
-				if !unflushed[lba] && !block.equal(want.part(l, lba, lba+1)) || l.fit(uint64(lba), block.data, block.tuples) == 0 {
+				wanted, fit := want.part(l, lba, lba+1), l.fit(uint64(lba), block.data, block.tuples)
+				// An entry that the power loss left stale can give an unprotected block a tuple that proves it.
+				proven := powerLoss && fit == 2 && bytes.Equal(wanted.tuples, ones(pi.TupleLen)) && bytes.Equal(wanted.data, block.data)
+				if fit == 0 || !unflushed[lba] && !proven && !block.equal(wanted) {
 					rt.Fatalf("LBA %d has the tuple %x", lba, block.tuples)
 				}
 			}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,21 +34,18 @@ const (
 func Logout(ctx context.Context, entries []Entry, force bool) (detached []Entry, warnings, err error) {
 	warns, errs := make([]error, len(entries)), make([]error, len(entries))
 	gone := make([]bool, len(entries))
-	var running sync.WaitGroup
-	for i, e := range entries {
-		running.Go(func() {
-			if force {
-				warns[i], errs[i] = e.forceLogout(ctx)
-			} else {
-				errs[i] = e.logout(ctx)
-			}
-			_, err := e.files.Load()
-			if gone[i] = errs[i] == nil || errors.Is(err, os.ErrNotExist); gone[i] {
-				e.DropLinks()
-			}
-		})
-	}
-	running.Wait()
+	paced(len(entries), logoutsAtOnce, ListTimeout, func(i int) {
+		e := entries[i]
+		if force {
+			warns[i], errs[i] = e.forceLogout(ctx)
+		} else {
+			errs[i] = e.logout(ctx)
+		}
+		_, err := e.files.Load()
+		if gone[i] = errs[i] == nil || errors.Is(err, os.ErrNotExist); gone[i] {
+			e.DropLinks()
+		}
+	})
 	for i, e := range entries {
 		if gone[i] {
 			detached = append(detached, e)

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"syscall"
 	"text/tabwriter"
 )
 
@@ -74,6 +75,11 @@ func (w stopwatch) savedRound(ctx context.Context, luns int) (err error) {
 		{stepRestore, [][]string{{"restore"}}, ".sock\n"},
 		{stepLogout, [][]string{{"logout", "--all"}}, ""},
 	} {
+		if step.name == stepPersist || step.name == stepRestore {
+			if err := warmMemory(luns * memoryPerLUN); err != nil {
+				return err
+			}
+		}
 		printed, err := w.timeAll(step.name, step.commands)
 		if err != nil {
 			return err
@@ -83,6 +89,19 @@ func (w stopwatch) savedRound(ctx context.Context, luns int) (err error) {
 		}
 	}
 	return nil
+}
+
+// memoryPerLUN is more than a new attachment and its session in the target take.
+const memoryPerLUN = 9 << 20
+
+// warmMemory uses that much free memory once. A virtual machine may give its free pages back to its
+// host, and the next use of one is then several times slower. Only the larger size would meet such pages.
+func warmMemory(size int) error {
+	pages, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_POPULATE)
+	if err != nil {
+		return fmt.Errorf("take %d MiB of memory: %w", size>>20, err)
+	}
+	return syscall.Munmap(pages)
 }
 
 // startSavedTarget returns the arguments of the login to a new target, whose files and sockets are in dir.

@@ -95,16 +95,6 @@ func (c *connection) unknownDisk(name string) error {
 		name, connect.URLForm)
 }
 
-// disk returns what is attached or saved of the LUN that was opened, by whatever name.
-// If nothing is, its Attached is nil and its SavedName empty.
-func (c *connection) disk(ctx context.Context) boot.Disk {
-	if c.named != nil {
-		return c.named.disk
-	}
-	disk, _ := findDisk(ctx, c.opts.URL.String()) // a URL needs neither folder
-	return disk
-}
-
 // lacksSecrets returns advice if the disk needs credentials that nothing has given.
 func (c *connection) lacksSecrets() (advice string) {
 	if e := c.named; e == nil || e.disk.Attached == nil || !e.disk.Attached.Attached().UsesCHAP() || c.opts.URL.CHAP.IsSet() {

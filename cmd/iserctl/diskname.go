@@ -91,7 +91,7 @@ func (c *connection) unknownDisk(name string) error {
 	case strings.Contains(c.cmd.Use, "URL"): // as a rule its disks are not known yet
 		return exit.Errorf(exit.BadArgument, "%w; no attached or saved disk has that name either", badURL)
 	}
-	return exit.Errorf(exit.NoSession, `%s is neither attached nor saved, and a URL has the form %s; "iserctl list" and "iserctl list --saved" show the disks`,
+	return exit.Errorf(exit.BadArgument, `%s is neither attached nor saved, and a URL has the form %s; "iserctl list" and "iserctl list --saved" show the disks`,
 		name, connect.URLForm)
 }
 

@@ -30,7 +30,7 @@ type Disk struct {
 }
 
 // Find returns the disk that has name as its device, a link to that, its socket, its URL or its
-// saved name. If there is none, the error has the code NoSession and says that it is not attached.
+// saved name. What is attached comes first. If there is none, the error has the code NoSession and says that it is not attached.
 func (s Site) Find(ctx context.Context, name string) (Disk, error) {
 	entries, notAttached := attach.Match(ctx, s.Runtime, name)
 	if notAttached != nil && exit.CodeOf(notAttached) != exit.NoSession {
@@ -41,16 +41,10 @@ func (s Site) Find(ctx context.Context, name string) (Disk, error) {
 		disks = append(disks, Disk{Attached: &e, site: s})
 	}
 	var kept []saved.Attachment
-	switch {
-	case s.Saved == "": // a user without a home
-	case notAttached != nil:
+	if notAttached != nil && s.Saved != "" { // a user without a home has no such folder
 		var err error
 		if kept, err = s.lookup(name); err != nil && exit.CodeOf(err) != exit.NoSession {
 			return Disk{}, err
-		}
-	case saved.IsName(name) && entries[0].SavedAs != name: // a socket in the working folder, whose name a saved LUN may have too
-		if r, err := s.Saved.Load(name); err == nil && !entries[0].Is(r.Options.URL) {
-			kept = append(kept, r)
 		}
 	}
 	for _, same := range byLUN(kept) {

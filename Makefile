@@ -20,7 +20,9 @@ HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libn
 	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark git rpm mandoc
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 iproute2 \
 	libvirt-clients libxml2-utils \
-	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs btrfs-progs systemd udev fdisk
+	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs btrfs-progs systemd udev fdisk dmsetup cryptsetup-bin libaio1 libedit2
+# To install these would rebuild the host's initramfs and start services on its disks, so only the guest gets them.
+GUEST_UNPACKED := lvm2 mdadm libdevmapper-event1.02.1
 
 # For example: make test-guest RUN=Ext4 PKG=./test/guest V=1
 PKG := ./...
@@ -128,6 +130,7 @@ nfpm:
 
 guest-tools: host-tools
 	@test/install $(GUEST_PACKAGES)
+	@test/lab/unpack $(GUEST_UNPACKED)
 	@test/lab/prepare 6.12 >/dev/null
 	@test/lab/prepare 7 >/dev/null
 

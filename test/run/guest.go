@@ -25,10 +25,12 @@ var (
 	smallGuest   = machine{"the small guest", "TestGuestSmall", []string{"LAB_MEMORY=208", "LAB_DRIVE=1024"}}
 	systemdGuest = machine{"the guest with systemd", "TestGuestSystemd", []string{"LAB_INIT=systemd"}}
 	linux7Guest  = machine{"the guest with Linux 7", "TestGuestLinux7", []string{"LAB_KERNEL=7"}}
+	// Its test has the guest boot a second time, and then runs again.
+	rebootGuest = machine{"the guest that reboots", "TestGuestReboot", []string{"LAB_INIT=systemd"}}
 	// Its tests load softsig, which changes the RDMA devices until the next boot.
 	piGuest = machine{"the guest with signature regions", "TestGuestPI", nil}
 
-	specialGuests = []machine{linux7Guest, piGuest, systemdGuest, smallGuest}
+	specialGuests = []machine{linux7Guest, piGuest, systemdGuest, rebootGuest, smallGuest}
 )
 
 // share returns the tests that run on m.

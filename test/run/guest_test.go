@@ -33,6 +33,7 @@ var standIns = map[string]string{
 			case $test in
 			*Parallel) event pause $test; waiting=$test ;;
 			*Panics) event fail $test; event fail; exit 1 ;;
+			*Reboots) if [ -e "$RUN/before-boot" ]; then event fail $test; else touch "$RUN/next-boot"; event pass $test; fi ;;
 			*Warns)
 				{ printf '%s\r\n' '` + warning + `'; seq 130; echo '[    9.6] Kernel panic - not syncing'; } >"$RUN/console"
 				kill -9 $PPID; exit ;;
@@ -82,6 +83,7 @@ func TestEveryTestGetsItsTurnAfterAGuestDies(t *testing.T) {
 		{"the kernel warns", []string{"A Parallel Warns B", "C"}, 2,
 			"FAIL  p: did not finish\nFAIL  p Warns: did not finish\nFAIL  the guest died: " + warning + "\n4 passed, 3 failed"},
 		{"a test panics", []string{"Parallel Panics A"}, 2, "FAIL  p Panics: failed\n2 passed, 1 failed"},
+		{"a test fails after its reboot", []string{"Reboots"}, 1, "FAIL  p Reboots: failed\n1 passed, 1 failed"},
 		{"a boot gets no further", []string{"NeverStarts A", "B"}, 2, "FAIL  p: did not run NeverStarts, A\n1 passed, 3 failed"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

@@ -50,7 +50,7 @@ func (j job) buildForGuest(ctx context.Context, dir string) ([]suite, error) {
 		s.binary = filepath.Join(dir, strconv.Itoa(i)+".test")
 		builds = append(builds, []string{"go", "test", "-c", "-vet=off", "-ldflags=-w", "-tags=guest", "-o", s.binary, s.ImportPath})
 	}
-	if systemdGuest.share(suites) != nil { // they install the package, which they find beside the binary
+	if systemdGuest.share(suites) != nil || rebootGuest.share(suites) != nil { // they install the package, which they find beside the binary
 		builds = append(builds, []string{"env", "COMPRESSION=none", filepath.Join(root, "packaging", "build"), filepath.Join(dir, "iserctl"), dir, "deb"})
 	}
 	for _, args := range builds {

@@ -119,6 +119,18 @@ func TestGuestDiscardedBlocksOfADeviceAreZerosAndItGrows(t *testing.T) {
 	}
 }
 
+func TestGuestMappedDeviceIsKnownByItsUUIDAndHoldsTheOneBelow(t *testing.T) {
+	r := harness.New(t)
+	state := r.Path("luns")
+	below := attachLoop(t, rawImage(t, r.Path("disk"), harness.Random(1, 64<<10)))
+	harness.Tool(t, "modprobe", "dm-mod")
+	harness.Tool(t, "dmsetup", "create", "vg-data", "--noudevsync", "--uuid", "LVM-abc", "--table", "0 128 linear "+below.path+" 0")
+	t.Cleanup(func() { harness.Tool(t, "dmsetup", "remove", "--noudevsync", "vg-data") })
+	expectRefusal(t, r, "is held by vg-data", "--lun", below.path, "--state-dir", state)
+	name := strings.TrimSpace(harness.Tool(t, "dmsetup", "info", "--columns", "--noheadings", "-o", "blkdevname", "vg-data"))
+	r.Serve("/dev/"+name, harness.DefaultFormat, "--state-dir", state).AwaitLog("luns/dm-LVM-abc-")
+}
+
 func TestGuestMountedOrReadOnlyDeviceIsRefused(t *testing.T) {
 	r := harness.New(t)
 	state := r.Path("luns")

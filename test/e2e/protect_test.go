@@ -143,11 +143,12 @@ func TestHeavyProtectUnderWritesAndFiftyKillsLeavesEveryAllocatedBlockGood(t *te
 	must(t, err)
 	t.Logf("%d passes, %d resumptions, and %v writes", passes, resumed, rounds)
 	if s := a.Stats(); s.PIErrors > 0 || resumed == 0 {
-		t.Errorf("%d PI errors", s.PIErrors)
+		t.Errorf("%d PI errors, and %d resumptions", s.PIErrors, resumed)
 	}
 	disk.check(t)
 	client.Close()
 	a.Logout()
+	r.Must("scrub", "--strict", target.URL)
 }
 
 func TestHeavyProtectNeedsNoMoreMemoryForALargerLUN(t *testing.T) {

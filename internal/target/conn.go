@@ -62,6 +62,7 @@ type conn struct {
 	isid      [6]byte
 	discovery bool
 	claim     *portClaim
+	rivals    []<-chan struct{} // see enrol
 }
 
 type loginPDU struct {
@@ -184,13 +185,27 @@ func (c *conn) login() error {
 	}
 }
 
+func (c *conn) isClosed() bool {
+	select {
+	case <-c.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// claimOf keeps the users of one port apart in the registry. No iSCSI name has a NUL.
+func claimOf(port, user string) string { return port + "\x00" + user }
+
 func (c *conn) exists(port, user string, tsih uint16) bool {
-	return c.ports.exists(device.PortOf(port, user), tsih)
+	return c.ports.exists(claimOf(port, user), tsih)
 }
 
 // open starts the session, once any that it replaces is out of the way.
 func (c *conn) open(p login.Params) (tsih uint16) {
-	c.initiator, c.discovery, c.claim = p.InitiatorName, p.Discovery, c.ports.claim(device.PortOf(p.Port, p.User), c.link.Close, c.closed)
+	if c.initiator, c.discovery = p.InitiatorName, p.Discovery; c.outlastRivals() {
+		c.claim = c.ports.claim(claimOf(p.Port, p.User), c.link.Close, c.closed)
+	}
 	if c.claim == nil {
 		return 0 // nobody gets the answer
 	}

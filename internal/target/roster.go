@@ -38,6 +38,7 @@ type member struct {
 	Session
 	port      string
 	discovery bool
+	gone      chan struct{} // closed when it leaves the roster
 }
 
 // Reconfigure replaces the LUNs and the secrets, or fails and changes nothing. It does not
@@ -106,8 +107,9 @@ func (r *roster) admits(user string) bool {
 
 // enrol has the last word on a login.
 //
-// A login never replaces another user's session. Where the two share a LUN, it is refused
-// instead: it may be the same host under a new user, whose old writes must not land after its new ones.
+// Another user's session on the same port may be this host's from before a crash. The login
+// ends it if its own user reaches all of that session's LUNs, and so could do worse anyway.
+// If the two share only some, it is refused, since old writes must not land after new ones.
 func (c *conn) enrol(p login.Params) error {
 	r := &c.roster
 	r.mu.Lock()
@@ -119,25 +121,51 @@ func (c *conn) enrol(p login.Params) error {
 	if !r.admits(p.User) { // the secrets have changed during the login
 		return errDismissed
 	}
-	for _, m := range r.members {
-		rival := m.port == p.Port && m.User != p.User && !m.discovery && !p.Discovery
-		if rival && (c.units.Share(m.User, p.User) || !r.admits(m.User)) {
-			return fmt.Errorf("%q has the name and ISID of a session of the CHAP user %q", p.InitiatorName, m.User)
+	var rivals []*conn
+	for other, m := range r.members {
+		switch {
+		case m.port != p.Port || m.User == p.User || m.discovery || p.Discovery:
+		case !r.admits(m.User): // it is ending already
+			rivals = append(rivals, other)
+		case !c.units.Share(m.User, p.User):
+		case c.units.Covers(p.User, m.User) || other.isClosed():
+			rivals = append(rivals, other)
+		default:
+			return fmt.Errorf("%q has the name and ISID of a session of the CHAP user %q, who has other LUNs too", p.InitiatorName, m.User)
 		}
+	}
+	for _, other := range rivals {
+		other.link.Close(errReplaced)
+		c.rivals = append(c.rivals, r.members[other].gone)
 	}
 	transport := "tcp"
 	if c.link.transport().ISER {
 		transport = "iser"
 	}
-	r.members[c] = member{port: p.Port, discovery: p.Discovery, Session: Session{
+	r.members[c] = member{port: p.Port, discovery: p.Discovery, gone: make(chan struct{}), Session: Session{
 		Initiator: p.InitiatorName, ISID: fmt.Sprintf("%x", p.ISID), User: p.User,
 		Address: c.peer.String(), Transport: transport, Since: time.Now(),
 	}}
 	return nil
 }
 
+// outlastRivals waits for the file I/O of the sessions that enrol has ended. It reports false if c closes first.
+func (c *conn) outlastRivals() bool {
+	for _, gone := range c.rivals {
+		select {
+		case <-gone:
+		case <-c.closed:
+			return false
+		}
+	}
+	return true
+}
+
 func (r *roster) remove(c *conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.members, c)
+	if m, ok := r.members[c]; ok {
+		close(m.gone)
+		delete(r.members, c)
+	}
 }

@@ -52,8 +52,52 @@ func TestNoFunctionReachesTheLUNOfAnotherUser(t *testing.T) {
 	})
 }
 
-func TestOneUserCannotTakeTheSessionOfAnother(t *testing.T) {
+func TestAHostComesBackUnderANewUserOnceItsOldWritesHaveLanded(t *testing.T) {
+	for name, secrets := range map[string]chap.File{
+		"beside the old one": oneWay.chap,
+		"in its place":       {Users: []chap.Credentials{{User: "bob", Secret: chap.NewSecret(bobSecret)}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+			r := newRig(t, setup{under: frozen, chap: oneWay.chap})
+			r.disk.slow.Store(true)
+			crashed := r.dial().as("alice")
+			frozen.Freeze()
+			defer frozen.Heal()
+			frozen.Before(func(string, string) error {
+				entered <- struct{}{}
+				return nil
+			})
+			crashed.send(crashed.write(0, 0, pattern(1, 512), 512))
+			<-entered
+			frozen.Before(nil)
+			r.permit(secrets, nil, nil)
+
+			// A login that gives up leaves the wait to the next.
+			var back *peer
+			for _, givesUp := range []bool{true, false} {
+				back = r.dial()
+				back.loginStep(back.loginRequest(toOperational, back.challenged("5").proof("bob", bobSecret)...))
+				r.spy.take()
+				back.send(back.loginRequest(toFullFeature, "RDMAExtensions=Yes"))
+				r.dial().challenged("5") // time for a wrong answer to be sent
+				equal(t, "login responses while the old write runs", r.spy.posted(0x23), 2)
+				if givesUp {
+					back.drop()
+				}
+			}
+			crashed.expectClosed()
+			frozen.Heal()
+			a := back.expect(0x23, loginTag)
+			equal(t, "status", a.loginStatus(), 0)
+			equal(t, "writes done", r.disk.done.Load(), 1)
+		})
+	}
+}
+
+func TestAUserCannotEndASessionThatReachesMoreLUNs(t *testing.T) {
 	r := newRig(t, oneWay)
+	r.permit(oneWay.chap, nil, []string{"alice"})
 	a, b := r.dial().as("alice"), r.dial()
 	b.loginStep(b.loginRequest(toOperational, b.challenged("5").proof("bob", bobSecret)...))
 	b.expectRefusal(b.loginRequest(toFullFeature, "RDMAExtensions=Yes"), 0x0202)

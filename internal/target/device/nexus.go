@@ -3,7 +3,6 @@ package device
 import (
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -16,7 +15,7 @@ import (
 type Nexus struct {
 	server      *Server
 	user        string
-	port        string // see PortOf
+	port        string
 	view        atomic.Pointer[view]
 	lunsChanged atomic.Bool // that unit attention is pending, for whichever unit is asked first
 	closed      atomic.Bool
@@ -45,35 +44,17 @@ type link struct {
 	gate sync.RWMutex
 }
 
-// userMark cannot be part of an iSCSI name.
-const userMark = "\x00"
-
-// PortOf returns what stands for an initiator port in the hands of a user. Initiators
-// choose their names freely, so the name alone would let one user pose as another.
-func PortOf(initiatorPort, user string) string {
-	if user == "" {
-		return initiatorPort
-	}
-	return initiatorPort + userMark + user
-}
-
-// nameOf undoes PortOf.
-func nameOf(port string) string {
-	name, _, _ := strings.Cut(port, userMark)
-	return name
-}
-
 // Connect is ConnectAs without a user.
 func (s *Server) Connect(initiatorPort string) *Nexus { return s.ConnectAs(initiatorPort, "") }
 
 // ConnectAs starts a Nexus. initiatorPort must be the same when a session is
 // replaced and differ otherwise: for iSCSI, the initiator's name and the ISID.
-// Reservations belong to it and the user together.
+// Reservations belong to it, whoever the user is.
 //
 // A port's first command to a unit gets the unit attention "reset", or "power on"
 // if the unit may have lost writes. Its first on a later Nexus gets "nexus loss".
 func (s *Server) ConnectAs(initiatorPort, user string) *Nexus {
-	n := &Nexus{server: s, user: user, port: PortOf(initiatorPort, user), links: make(map[*unit]*link), former: make(map[int]store.ID)}
+	n := &Nexus{server: s, user: user, port: initiatorPort, links: make(map[*unit]*link), former: make(map[int]store.ID)}
 	n.view.Store(new(view))
 	s.mu.Lock()
 	defer s.mu.Unlock()

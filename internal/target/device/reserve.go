@@ -94,9 +94,8 @@ func persistentReserveIn(c *Command, cdb []byte) {
 // appendStatus adds a full status descriptor, which ends in the TransportID of
 // an iSCSI initiator port (SPC-4, 6.16.5 and 7.6.4.6).
 func (r *reservations) appendStatus(b []byte, g registrant) []byte {
-	port := nameOf(g.port)
-	name := make([]byte, max(20, (len(port)+4)&^3)) // with a NUL and padding
-	copy(name, port)
+	name := make([]byte, max(20, (len(g.port)+4)&^3)) // with a NUL and padding
+	copy(name, g.port)
 	d := make([]byte, 28)
 	be.PutUint64(d, g.key)
 	if r.heldBy(g.port) {

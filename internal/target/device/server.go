@@ -165,6 +165,11 @@ func (s *Server) Share(a, b string) bool {
 	return s.any(func(u *unit) bool { return u.admits(a) && u.admits(b) })
 }
 
+// Covers reports whether user a may reach every unit that b may.
+func (s *Server) Covers(a, b string) bool {
+	return !s.any(func(u *unit) bool { return u.admits(b) && !u.admits(a) })
+}
+
 func (s *Server) any(match func(*unit) bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -134,11 +134,10 @@ func TestRemovedUnitsLeaveNothingBehind(t *testing.T) {
 	}
 }
 
-func TestAReservationIsNotForAnotherUserWithTheSamePort(t *testing.T) {
+func TestAReservationStaysWithAPortThatChangesItsUser(t *testing.T) {
 	r := serve(t, smallUnit(t))
-	alice, bob := r.as("port", "alice"), r.as("port", "bob")
+	alice := r.as("port", "alice")
 	alice.wantAttention(scsi.CodeReset)
-	bob.wantAttention(scsi.CodeReset)
 	const exclusiveAccess = 3
 	for _, c := range []scsi.ReserveOut{{Action: scsi.ActionRegister, ActionKey: 1}, {Action: scsi.ActionReserve, Type: exclusiveAccess, Key: 1}} {
 		list := make([]byte, scsi.ReserveOutLen)
@@ -146,10 +145,12 @@ func TestAReservationIsNotForAnotherUserWithTheSamePort(t *testing.T) {
 		alice.out(c.CDB(), list)
 		alice.wantGood()
 	}
-	if bob.in(read(0, 1), 512); bob.c.Status != scsi.StatusReservationConflict {
-		t.Errorf("got %v", bob.c.Status)
-	}
-	if status := bob.in(cdb("5e 03 0000000000 00ff 00"), 255); !bytes.Contains(status, []byte("port\x00")) || bytes.Contains(status, []byte("alice")) {
-		t.Errorf("the full status is %q", status)
+	alice.Close()
+	bob := r.as("port", "bob")
+	bob.wantAttention(scsi.CodeNexusLoss)
+	bob.in(read(0, 1), 512)
+	bob.wantGood()
+	if r.in(read(0, 1), 512); r.c.Status != scsi.StatusReservationConflict {
+		t.Errorf("another port got %v", r.c.Status)
 	}
 }

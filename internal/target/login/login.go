@@ -51,8 +51,8 @@ type Params struct {
 	// User is the CHAP user, if there is one.
 	User      string
 	Discovery bool
-	// Port names the SCSI initiator port. A later login with the same one and the same User
-	// replaces the session (RFC 7143, 6.3.5).
+	// Port names the SCSI initiator port. A later login with the same one
+	// replaces the session (RFC 7143, 6.3.5), as far as its User may.
 	Port string
 	ISID [6]byte
 	CID  uint16

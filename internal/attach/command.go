@@ -78,7 +78,7 @@ func (e Entry) Restart(ctx context.Context) (record.Status, error) {
 		if !hasExited(e.PID) {
 			alive = time.Now()
 		}
-		// During an exec the process looks dead for a moment, as its first thread gives way.
+		// During an exec the process can look dead for a moment, as its threads trade places.
 		return now.State.Serves() || time.Since(alive) > exitTimeout
 	})
 	if now.State == record.Starting && !hasExited(e.PID) {

@@ -11,23 +11,24 @@ import (
 	"github.com/iserctl/iserctl/internal/base/poll"
 )
 
-// processState returns the state letter of proc_pid_stat(5), or X, as for a dead
-// process, if there is no such process.
-func processState(pid int) string {
+// processStat returns proc_pid_stat(5), with the state X, as for a dead process, if there
+// is no such process.
+func processStat(pid int) procfs.ProcStat {
 	if p, err := procfs.NewProc(pid); err == nil {
 		if stat, err := p.Stat(); err == nil {
-			return stat.State
+			return stat
 		}
 	}
-	return "X"
+	return procfs.ProcStat{State: "X"}
 }
 
 // isStopped is false for a tracing stop, which strace causes at every system call.
-func isStopped(pid int) bool { return processState(pid) == "T" }
+func isStopped(pid int) bool { return processStat(pid).State == "T" }
 
+// hasExited is false while only the first thread has, as during an exec by another.
 func hasExited(pid int) bool {
-	state := processState(pid)
-	return state == "X" || state == "Z"
+	stat := processStat(pid)
+	return stat.State == "X" || stat.State == "Z" && stat.NumThreads <= 1
 }
 
 // awaitExit sleeps until the process has ended, for at most limit. With

@@ -13,8 +13,8 @@ import (
 )
 
 // allExtents asks until it has the whole LUN.
-func allExtents(t testing.TB, l *LUN) (all []Extent, calls int) {
-	for lba := uint64(0); lba < l.Blocks(); calls++ {
+func allExtents(t testing.TB, l *LUN) (all []Extent) {
+	for lba := uint64(0); lba < l.Blocks(); {
 		check(t, l.Extents(lba, func(e Extent) bool {
 			if e.LBA != lba || e.Blocks == 0 || !l.Holds(e.LBA, e.Blocks) {
 				t.Fatalf("%+v follows %+v", e, all)
@@ -23,7 +23,7 @@ func allExtents(t testing.TB, l *LUN) (all []Extent, calls int) {
 			return true
 		}))
 	}
-	return all, calls
+	return all
 }
 
 func mustZero(t testing.TB, l *LUN, lba, blocks uint64) {
@@ -36,7 +36,7 @@ func mustZero(t testing.TB, l *LUN, lba, blocks uint64) {
 
 func wantExtents(t *testing.T, l *LUN, want ...Extent) {
 	t.Helper()
-	if got, _ := allExtents(t, l); !slices.Equal(got, want) {
+	if got := allExtents(t, l); !slices.Equal(got, want) {
 		t.Errorf("extents %v, want %v", got, want)
 	}
 }
@@ -103,7 +103,7 @@ func TestAHoleReadsAsGoodZerosOfOneKind(t *testing.T) {
 				check(t, l.image.Punch(l.offset(lba), l.offset(n)))
 			}
 		}
-		all, _ := allExtents(t, l)
+		all := allExtents(t, l)
 		for _, e := range all {
 			r := mustRead(t, l, e.LBA, int(e.Blocks))
 			if e.Hole && !bytes.Equal(r.data, allZeros[:len(r.data)]) {

@@ -46,7 +46,8 @@ func (t *tupleFile) decode(lba uint64, b []byte, wait bool) error {
 func (t *tupleFile) encode(lba uint64, tuples []byte, use func(b []byte, hole bool) error) error {
 	buf := scratches.Get().(*scratch)
 	defer scratches.Put(buf)
-	b := append(buf[:0], tuples...)
+	b := buf[:len(tuples)]
+	copy(b, tuples)
 	if err := t.zeroed.trade(lba, b, true); err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func TestZeroingAHugeLUNTakesNoRoomAndProtectsEveryBlock(t *testing.T) {
 				t.Errorf("type %d: LBA %d is not protected", piType, lba)
 			}
 		}
-		got, _ := allExtents(t, l)
+		got := allExtents(t, l)
 		if want := (Extent{first - 3, blocks + 6, true}); len(got) != 3 || got[1] != want {
 			t.Errorf("type %d: extents %v", piType, got)
 		}

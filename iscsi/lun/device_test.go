@@ -38,19 +38,20 @@ var (
 // device is a scripted LUN. Its parameter data is laid out by hand from SPC-4
 // and SBC-3, so that it shares no mistake with the codecs.
 type device struct {
-	mu        sync.Mutex
-	vendor    string
-	luns      []uint16 // nil: it has no REPORT LUNS
-	blocks    uint64
-	blockSize int
-	piType    pi.Type
-	only10    bool
-	maxBlocks uint32 // 0: it has no Block Limits page
-	naa       byte
-	likeTGT   bool   // it has the identity of every tgt's first LUN
-	thin      bool   // it has UNMAP, of at most 1000 blocks in units of 64
-	groups    []byte // the ALUA state of port groups 1, 2...; nil: it has no ALUA
-	modeByte  byte   // 0x80 write-protected, 0x10 DPOFUA
+	mu             sync.Mutex
+	vendor         string
+	luns           []uint16 // nil: it has no REPORT LUNS
+	blocks         uint64
+	blockSize      int
+	piType         pi.Type
+	only10         bool
+	maxBlocks      uint32 // 0: it has no Block Limits page
+	naa            byte
+	likeTGT        bool // it has the identity of every tgt's first LUN
+	thin           bool // it has UNMAP, of at most 1000 blocks in units of 64
+	unmapAlignment uint32
+	groups         []byte // the ALUA state of port groups 1, 2...; nil: it has no ALUA
+	modeByte       byte   // 0x80 write-protected, 0x10 DPOFUA
 	// intercept, if set, may answer in the device's place.
 	intercept func(*request) (answer, bool)
 
@@ -181,6 +182,7 @@ func (d *device) inquiry(cdb []byte, group byte) answer {
 			be.PutUint32(body[16:], 1000)
 			be.PutUint32(body[20:], 1)
 			be.PutUint32(body[24:], 64)
+			be.PutUint32(body[28:], 1<<31|d.unmapAlignment)
 		}
 		return page(0xb0, body...)
 	case cdb[2] == 0xb2 && d.thin:

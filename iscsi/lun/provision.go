@@ -21,7 +21,14 @@ type provisioning struct {
 	thin          bool // blocks can be unmapped
 	holesAreZeros bool // an unmapped block reads as zeros
 	sameUnmaps    bool // WRITE SAME may free the blocks that it zeroes
+
+	// It may do so only for whole units of holeUnit blocks, one of which starts at holeStart.
+	holeUnit, holeStart uint64
 }
+
+// skipsPartsOfUnits knows LIO, which passes WRITE SAME with the UNMAP bit on as a discard.
+// A thin volume below it then keeps the old data in each unit that is not covered whole.
+func skipsPartsOfUnits(vendor string) bool { return vendor == "LIO-ORG" }
 
 func newProvisioning(f *findings) provisioning {
 	size, limits := f.capacity.BlockSize, f.limits
@@ -35,7 +42,10 @@ func newProvisioning(f *findings) provisioning {
 	}
 	// The LUN says it in two places, unless it lacks the page.
 	p.thin, p.holesAreZeros = true, f.capacity.ReadsZeros && (f.thin.ReadsZeros || f.thin == scsi.Provisioning{})
-	p.sameUnmaps = p.holesAreZeros && f.thin.WriteSame16
+	if p.holeUnit = 1; skipsPartsOfUnits(f.inquiry.Vendor) && limits.UnmapGranularity > 0 {
+		p.holeUnit, p.holeStart = uint64(limits.UnmapGranularity), uint64(limits.UnmapAlignment%limits.UnmapGranularity)
+	}
+	p.sameUnmaps = p.holesAreZeros && f.thin.WriteSame16 && p.holeUnit <= uint64(p.sameBlocks)
 	if limits.MaxUnmapRanges > 0 {
 		p.unmapBlocks = int(min(limits.MaxUnmap, uint32(maxUnmap/size)))
 		if unit := int(limits.UnmapGranularity); unit > 0 && unit <= p.unmapBlocks {
@@ -43,6 +53,13 @@ func newProvisioning(f *findings) provisioning {
 		}
 	}
 	return p
+}
+
+// wholeUnits returns how many of n blocks from lba on come before the first whole
+// unit of a hole, and how many are in whole units. It needs sameUnmaps.
+func (p *provisioning) wholeUnits(lba, n uint64) (before, whole uint64) {
+	before = min((p.holeStart+p.holeUnit-lba%p.holeUnit)%p.holeUnit, n)
+	return before, (n - before) / p.holeUnit * p.holeUnit
 }
 
 // unmap makes c discard up to n blocks.

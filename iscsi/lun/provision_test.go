@@ -58,6 +58,44 @@ func TestWriteSameFreesBlocksWhereHolesAreAllowed(t *testing.T) {
 	}
 }
 
+// LIO makes a discard of the UNMAP bit, and the disk below it may ignore a part of a unit.
+func TestLIOGetsTheUnmapBitOnlyForWholeUnits(t *testing.T) {
+	type same struct {
+		lba, blocks int64
+		unmap       bool
+	}
+	for name, tc := range map[string]struct {
+		vendor      string
+		alignment   uint32
+		lba, blocks int64
+		want        []same
+	}{
+		"both ends":      {"LIO-ORG", 0, 60, 140, []same{{60, 4, false}, {64, 128, true}, {192, 8, false}}},
+		"no whole unit":  {"LIO-ORG", 0, 1, 126, []same{{1, 126, false}}},
+		"shifted units":  {"LIO-ORG", 7, 0, 128, []same{{0, 7, false}, {7, 64, true}, {71, 57, false}}},
+		"two commands":   {"LIO-ORG", 0, 0, 65536, []same{{0, 65472, true}, {65472, 64, true}}},
+		"another target": {"VENDOR", 0, 60, 140, []same{{60, 140, true}}},
+	} {
+		dev := thinDevice()
+		dev.vendor, dev.unmapAlignment = tc.vendor, tc.alignment
+		d := open(t, dev)
+		for _, fast := range []bool{false, true} {
+			want, wantErr := tc.want, error(nil)
+			if fast && !slices.ContainsFunc(want, func(s same) bool { return s.unmap }) {
+				want, wantErr = nil, block.ErrSlowZero
+			}
+			err := <-d.start(block.Request{Op: block.OpWriteZeroes, FastZero: fast, Off: tc.lba * 512, Size: tc.blocks * 512})
+			var got []same
+			for _, cdb := range dev.commands() {
+				got = append(got, same{int64(be.Uint64(cdb[2:])), int64(be.Uint32(cdb[10:])), cdb[1] == 0x08})
+			}
+			if !slices.Equal(got, want) || !errors.Is(err, wantErr) {
+				t.Errorf("%s, fast %v: sent %v, and ended with %v", name, fast, got, err)
+			}
+		}
+	}
+}
+
 // LIO's file store with PI answers WRITE SAME with this sense.
 func TestZeroingFallsBackToPlainWritesWithValidTuples(t *testing.T) {
 	dev := newDevice()

@@ -46,16 +46,29 @@ func writeSameFailed(err error) bool {
 	return ok && sense.Key != scsi.KeyDataProtect
 }
 
-// zeroesByUnmapping reports whether r is left to WRITE SAME with the UNMAP bit. Unlike
-// the UNMAP command, which a target may ignore, that has to leave zeros.
+// zeroesByUnmapping reports whether r is left to WRITE SAME with the UNMAP bit, but for parts
+// of units. Unlike the UNMAP command, which a target may ignore, that has to leave zeros.
 func (d *Disk) zeroesByUnmapping(r *block.Request) bool {
-	return d.format.sameUnmaps && !r.NoHole && !d.writeSame.unmapping.givenUp.Load()
+	f := &d.format
+	if !f.sameUnmaps || r.NoHole || d.writeSame.unmapping.givenUp.Load() {
+		return false
+	}
+	_, whole := f.wholeUnits(uint64(r.Off)/uint64(f.blockSize), uint64(r.Size)/uint64(f.blockSize))
+	return whole > 0
 }
 
 // zero makes c zero up to n blocks.
 func (d *Disk) zero(c *command, n int) {
 	f := &d.format
 	unmap := d.zeroesByUnmapping(c.job.req)
+	if unmap {
+		before, whole := f.wholeUnits(c.lba, uint64(min(n, f.sameBlocks)))
+		if unmap = before == 0 && whole > 0; unmap {
+			n = int(whole)
+		} else if before > 0 {
+			n = int(before)
+		}
+	}
 	if c.same = &d.writeSame.writing; unmap {
 		c.same = &d.writeSame.unmapping
 	}
@@ -94,7 +107,7 @@ func (d *Disk) resume(c *command) *command {
 
 // isSlowZero reports whether c would write zeros for a request that wants them fast or not at all.
 func (d *Disk) isSlowZero(c *command) bool {
-	return c.op == block.OpWriteZeroes && c.job.req.FastZero && c.same != &d.writeSame.unmapping
+	return c.op == block.OpWriteZeroes && c.job.req.FastZero && !d.zeroesByUnmapping(c.job.req)
 }
 
 // writeZeros makes c the first of the plain writes that zero n blocks.

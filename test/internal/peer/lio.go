@@ -24,9 +24,20 @@ func FileStore(t testing.TB, file string, settings ...string) Node {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return newStore(lioRoot(t, "target_core_file"), "fileio", fmt.Sprintf("fd_dev_name=%s,fd_dev_size=%d,fd_buffered_io=1", file, info.Size()), settings)
+}
+
+// BlockStore is FileStore for a block device.
+func BlockStore(t testing.TB, device string, settings ...string) Node {
+	t.Helper()
+	return newStore(lioRoot(t, "target_core_iblock"), "iblock", "udev_path="+device, settings)
+}
+
+func newStore(root Node, kind, control string, settings []string) Node {
+	root.t.Helper()
 	n := serial.Add(1)
-	store := lioRoot(t, "target_core_file").Make(fmt.Sprintf("core/fileio_%d", n)).Make("store")
-	store.Set("control", fmt.Sprintf("fd_dev_name=%s,fd_dev_size=%d,fd_buffered_io=1", file, info.Size()))
+	store := root.Make(fmt.Sprintf("core/%s_%d", kind, n)).Make("store")
+	store.Set("control", control)
 	store.Set("enable", "1")
 	store.Set("wwn/vpd_unit_serial", fmt.Sprintf("%032x", n))
 	for _, setting := range settings {
@@ -88,6 +99,15 @@ func Loopback(t testing.TB, store Node) string {
 	address, err := os.ReadFile(filepath.Join(group.path, "address"))
 	group.check(err)
 	return awaitDisk(t, "/sys/bus/scsi/devices/"+strings.TrimSpace(string(address))+":0")
+}
+
+// DebugDisk returns the /dev/sdX of Linux's simulated SCSI disk, with these parameters of scsi_debug.
+func DebugDisk(t testing.TB, parameters ...string) string {
+	t.Helper()
+	loadModules(t, "sd_mod")
+	harness.Tool(t, "modprobe", append([]string{"scsi_debug"}, parameters...)...)
+	t.Cleanup(func() { harness.Tool(t, "modprobe", "-r", "scsi_debug") })
+	return awaitDisk(t, "/sys/bus/pseudo/drivers/scsi_debug/adapter0/host*/target*/*:0")
 }
 
 // awaitDisk waits until the SCSI device that the pattern matches can be opened as a disk.

@@ -34,7 +34,7 @@ func runGetLBAStatus(c *Command, wait bool) bool {
 	header, stride := scsi.LBAStatusLen(0), scsi.LBAStatusLen(1)-scsi.LBAStatusLen(0)
 	room := max((c.DataLen-header)/stride, 1)
 	var runs []scsi.LBAStatus
-	err := c.unit.Extents(be.Uint64(c.CDB.Bytes()[2:]), func(e store.Extent) bool {
+	c.unit.Extents(be.Uint64(c.CDB.Bytes()[2:]), func(e store.Extent) bool {
 		run := scsi.LBAStatus{Range: scsi.Range{LBA: e.LBA}}
 		if e.Hole {
 			run.Allocation = scsi.Deallocated
@@ -47,5 +47,5 @@ func runGetLBAStatus(c *Command, wait bool) bool {
 	})
 	data := c.Data[:c.DataLen]
 	clear(data[copy(data, scsi.AppendLBAStatus(nil, runs...)):])
-	return c.finishIO(err, scsi.CodeReadError)
+	return true
 }

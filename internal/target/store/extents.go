@@ -15,6 +15,10 @@ import (
 // sparse tuple file need no reading.
 const maxScan = 32 << 20
 
+// chunkCost is how many of those bytes a byte of the map of zeroed chunks counts as. So one
+// call covers at most 256 GiB of holes, and a copy's many calls do not each walk the whole map.
+const chunkCost = 128
+
 // Extent is a run of blocks that are all holes, or all to be read.
 type Extent struct {
 	LBA, Blocks uint64
@@ -26,8 +30,9 @@ type Extent struct {
 //
 // A hole in the image counts as one only where its tuples are blank or those of zeros.
 // Any other tuple has lost its data, and whoever copies the LUN has to meet that error.
+// The same goes for tuples that cannot be read.
 // A hole has either blank tuples or valid ones, so its first block speaks for all.
-func (l *LUN) Extents(lba uint64, take func(Extent) bool) error {
+func (l *LUN) Extents(lba uint64, take func(Extent) bool) {
 	buf := fillBuffers.Get().(*fillBuffer)
 	defer fillBuffers.Put(buf)
 	scan := tupleScan{lun: l, buf: buf.data[:], budget: maxScan}
@@ -35,10 +40,7 @@ func (l *LUN) Extents(lba uint64, take func(Extent) bool) error {
 		end, hole := l.imageRun(lba, total)
 		if hole && l.tuples != nil {
 			var kind holeKind
-			var err error
-			if end, kind, err = scan.run(lba, end); err != nil {
-				return err
-			}
+			end, kind = scan.run(lba, end)
 			hole = kind != notAHole
 		}
 		if !take(Extent{lba, end - lba, hole}) {
@@ -46,7 +48,6 @@ func (l *LUN) Extents(lba uint64, take func(Extent) bool) error {
 		}
 		lba = end
 	}
-	return nil
 }
 
 // imageRun returns where the hole or the data at lba ends in the image. A block that
@@ -93,9 +94,9 @@ type tupleScan struct {
 }
 
 // run returns how far the blocks from lba on are of one kind, up to limit.
-func (s *tupleScan) run(lba, limit uint64) (end uint64, kind holeKind, err error) {
+func (s *tupleScan) run(lba, limit uint64) (end uint64, kind holeKind) {
 	if s.lun.pending.any() { // the file is behind
-		return limit, notAHole, nil
+		return limit, notAHole
 	}
 	t := s.lun.tuples
 	// Most runs are short or very long, so the reads start small.
@@ -105,23 +106,31 @@ func (s *tupleScan) run(lba, limit uint64) (end uint64, kind holeKind, err error
 			next = min(holeEnd(t.file, pi.TupleLen, end), limit)
 		}
 		var found holeKind
+		var err error
 		if next > end {
 			next, found, err = s.unstored(end, next)
 		} else {
 			next, found, err = s.stored(end, min(limit, end+step))
 		}
-		if err != nil || end > lba && found != kind {
-			return end, kind, err
+		if err != nil { // and the answer ends, since each try can cost a drive seconds
+			next, found, s.budget = min(limit, end+step), notAHole, 0
+		}
+		if end > lba && found != kind {
+			return end, kind
 		}
 		if kind, end = found, next; end == limit || s.budget <= 0 {
-			return end, kind, nil
+			return end, kind
 		}
 	}
 }
 
 // unstored is a step of run over a hole in the tuple file.
 func (s *tupleScan) unstored(lba, limit uint64) (end uint64, kind holeKind, err error) {
-	end, zeroed, err := s.lun.tuples.zeroed.run(lba, limit, true)
+	m := s.lun.tuples.zeroed
+	end, zeroed, err := m.run(lba, limit, true)
+	if err == nil && m.opened() != nil {
+		s.budget -= int((end-lba)/m.chunkBlocks) * chunkCost
+	}
 	if zeroed {
 		return min(end, limit), zeroedHole, err
 	}

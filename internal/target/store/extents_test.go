@@ -12,16 +12,25 @@ import (
 	"github.com/iserctl/iserctl/pi"
 )
 
-// allExtents asks until it has the whole LUN.
+// allExtents asks until it has the whole LUN, and joins a run that an answer has cut between two chunks.
 func allExtents(t testing.TB, l *LUN) (all []Extent) {
 	for lba := uint64(0); lba < l.Blocks(); {
-		check(t, l.Extents(lba, func(e Extent) bool {
+		first := lba
+		l.Extents(lba, func(e Extent) bool {
 			if e.LBA != lba || e.Blocks == 0 || !l.Holds(e.LBA, e.Blocks) {
 				t.Fatalf("%+v follows %+v", e, all)
 			}
-			all, lba = append(all, e), lba+e.Blocks
+			if last := len(all) - 1; lba == first && l.offset(lba)%chunkSize == 0 && last >= 0 && all[last].Hole == e.Hole {
+				all[last].Blocks += e.Blocks
+			} else {
+				all = append(all, e)
+			}
+			lba += e.Blocks
 			return true
-		}))
+		})
+		if lba == first {
+			t.Fatalf("no extent follows %+v", all)
+		}
 	}
 	return all
 }
@@ -66,10 +75,33 @@ func TestZerosWithAnotherBlocksReferenceTagAreNoHole(t *testing.T) {
 	wantExtents(t, l, Extent{0, 700, true}, Extent{700, 1, false}, Extent{701, 1347, true})
 }
 
+// A copy asks once for each few GiB, so no answer may cost as much as the LUN is large.
+func TestOneAnswerReadsOnlyAPartOfTheMapOfZeroedChunks(t *testing.T) {
+	l := open(t, diskPath(t), Options{Size: 4 << 40})
+	mustZero(t, l, 0, 2048)
+	var end uint64
+	l.Extents(2048, func(e Extent) bool {
+		end = e.LBA + e.Blocks
+		return true
+	})
+	if n := l.offset(end); n < 64<<30 || n > 1<<40 {
+		t.Errorf("the answer ends at byte %d", n)
+	}
+	wantExtents(t, l, Extent{0, 2048, true}, Extent{2048, l.Blocks() - 2048, true})
+}
+
 func TestBlocksPastATruncatedImageAreNoHole(t *testing.T) {
 	l := open(t, diskPath(t), Options{Size: 1 << 20, PIType: new(pi.None)})
 	check(t, os.Truncate(l.path, 4096))
 	wantExtents(t, l, Extent{0, 8, true}, Extent{8, 2040, false})
+}
+
+// Only a read of those blocks may fail, and not a question about the ones before them.
+func TestBlocksWhoseTuplesCannotBeReadAreNoHole(t *testing.T) {
+	l := open(t, diskPath(t), Options{Size: 1 << 20})
+	mustWrite(t, l, 512, 512, 1)
+	check(t, os.Truncate(l.path+tuplesSuffix, tupleOffset(1024)))
+	wantExtents(t, l, Extent{0, 512, true}, Extent{512, 512, false}, Extent{1024, 512, false}, Extent{1536, 512, false})
 }
 
 func TestTuplesThatWaitForRoomMakeNoHole(t *testing.T) {

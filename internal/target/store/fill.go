@@ -153,6 +153,9 @@ func (l *LUN) punchBlocks(lba uint64, size int, tuples []byte) error {
 	defer l.ranges.unlock(c.slot)
 	switch err := l.begin(c); {
 	case noSpace(err) && bytes.Equal(tuples, allOnes[:len(tuples)]):
+		if l.isBare(c) { // it would free nothing, and in a zeroed chunk its tuples would take room
+			return nil
+		}
 		if err := l.makeRoom(c); err != nil {
 			return err
 		}
@@ -162,6 +165,16 @@ func (l *LUN) punchBlocks(lba uint64, size int, tuples []byte) error {
 	}
 	err := l.punch(&c)
 	return errors.Join(err, l.finish(c))
+}
+
+// isBare reports whether the blocks of c take no room, and nor do their tuples. They
+// then read as zeros that pass their checks.
+func (l *LUN) isBare(c change) bool {
+	if !l.sparse || l.tuples == nil || l.pending.any() {
+		return false
+	}
+	data, err := l.image.NextAllocated(l.offset(c.lba))
+	return err == nil && data >= l.offset(c.end) && holeEnd(l.tuples.file, pi.TupleLen, c.lba) >= c.end
 }
 
 // punch leaves c with the tuples that fit its blocks afterwards.

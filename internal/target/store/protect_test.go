@@ -134,12 +134,12 @@ func TestProtectCoversPreallocatedRoom(t *testing.T) {
 		check(t, errors.Join(f.Truncate(3<<20), unix.Fallocate(int(f.Fd()), 0, 1<<20, 64<<10)))
 		l, _ := protect(t, f.Name(), Options{})
 		survey(t, l)
-		check(t, l.Extents(0, func(e Extent) bool {
+		l.Extents(0, func(e Extent) bool {
 			if !e.Hole && bytes.Equal(mustRead(t, l, e.LBA, 1).tuples, ones(8)) {
 				t.Errorf("%+v is unprotected", e)
 			}
 			return true
-		}))
+		})
 	})
 }
 

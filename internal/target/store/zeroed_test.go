@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"github.com/iserctl/iserctl/internal/target/simdisk"
@@ -42,6 +43,32 @@ func TestZeroingAHugeLUNTakesNoRoomAndProtectsEveryBlock(t *testing.T) {
 		if want := (Extent{first - 3, blocks + 6, true}); len(got) != 3 || got[1] != want {
 			t.Errorf("type %d: extents %v", piType, got)
 		}
+	}
+}
+
+// Its blank tuples would take room, and all writes would have to wait for that.
+func TestADiscardOfZeroedHolesOnAFullDiskHoldsUpNoWrite(t *testing.T) {
+	l := open(t, diskPath(t), Options{Size: hugeSize})
+	mustZero(t, l, 0, 2048)
+	mustWrite(t, l, 4096, 8, 1)
+	s := spyOn(&l.tuples.file)
+	s.allocate = func(off, size int64) error {
+		if off < tupleOffset(4096) {
+			return unix.ENOSPC
+		}
+		return nil
+	}
+	s.pwrite = func(b []byte, off int64) (int, error) {
+		if err := s.allocate(off, 0); err != nil {
+			return 0, err
+		}
+		return s.File.Pwrite(b, off)
+	}
+	defer func() { l.tuples.file = s.File }()
+	check(t, l.Unmap(8, 8))
+	mustWrite(t, l, 4096, 8, 2)
+	if r := mustRead(t, l, 8, 8); !r.equal(zeroed(l, 8, 8)) {
+		t.Errorf("the discarded blocks have the tuples %x", r.tuples)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
@@ -131,6 +132,40 @@ func TestRepairMendsExactlyThe90BlocksThatTheBackupHas(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRepairGoesThroughAGuestsAttachment(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	b := newBackedUp(t, r, 64)
+	b.spoil(8)
+	a := r.LoginVhost(b.URL)
+	guest, err := vhostclient.Dial(a.Device)
+	must(t, err)
+	defer guest.Close()
+	got := make([]byte, 512)
+	if guest.Read(8, 512, got, nil) == nil {
+		t.Error("the guest has read the bad block")
+	}
+	r.Must("scrub", a.Device, "--repair-from", b.backup)
+	a.AwaitLog("lba=8", "blocks=1")
+	if err := guest.Read(8, 512, got, nil); err != nil || !bytes.Equal(got, b.data[8*512:][:512]) {
+		t.Errorf("the guest reads other data, or fails with %v", err)
+	}
+}
+
+func TestRepairRefusesToWriteBehindASecondWriter(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	b := newBackedUp(t, r, 64)
+	bad := b.spoil(8)
+	first, second := r.LoginSocket(b.URL), r.LoginVhost(b.TCPURL(), "--force")
+	got := r.Run("scrub", first.Device, "--repair-from", b.backup)
+	if got.Code != 28 || !strings.Contains(got.Stderr, first.Device) || !strings.Contains(got.Stderr, second.Device) || !bytes.Equal(b.Stored(8), bad) {
+		t.Errorf("the repair has written, or ended with %+v", got)
+	}
+	second.Logout()
+	r.Must("scrub", first.Device, "--repair-from", b.backup)
 }
 
 func readSaved(t *testing.T, path string) map[int64][]byte {

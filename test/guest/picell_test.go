@@ -154,6 +154,18 @@ func (l *protectedLUN) heal() {
 	l.expectData()
 }
 
+// repair spoils the data of a block, and has it mended from a backup.
+func (l *protectedLUN) repair(lba int) {
+	l.t.Helper()
+	backup, tuples := l.rig.Path("backup.img"), readFile(l.t, l.file+".protection")
+	check(l.t, os.WriteFile(backup, l.data, 0o600))
+	flipBit(l.t, l.file, l.offset(lba)+7)
+	l.rig.Must(append([]string{"scrub", l.url, "--repair-from", backup, "--lba", fmt.Sprint(lba - 2), "--blocks", "4"}, l.flags...)...)
+	if !bytes.Equal(readFile(l.t, l.file), l.data) || !bytes.Equal(readFile(l.t, l.file+".protection"), tuples) {
+		l.t.Errorf("the repair of block %d has left other data or other tuples", lba)
+	}
+}
+
 func (l *protectedLUN) zero(off, n int) {
 	l.t.Helper()
 	l.erase(unix.BLKZEROOUT, off, n)

@@ -171,6 +171,19 @@ func TestGuestPIZeroingOnLIOMakesAHoleWithoutProtection(t *testing.T) {
 	expectUndisturbed(t, l.rig, a)
 }
 
+func TestGuestPIRepairOnLIO(t *testing.T) {
+	peer.StartSoftsig(t)
+	l := lioWithPI(t, harness.DefaultFormat, peer.SIW(t))
+	a := l.attach(onIWARP)
+	l.fill()
+	l.repair(badData)
+	expectUndisturbed(t, l.rig, a)
+	l.disk.Close()
+	a.Logout()
+	l.repair(badTuple) // on a session of its own
+	l.expectScrub(0)
+}
+
 // For a store without PI, LIO can make and strip the tuples in its adapter. It then fetches
 // a tuple with every block, even of a WRITE SAME that has none, and so breaks the connection.
 func TestGuestPIZeroingOutlivesAWriteSameThatEndsTheConnection(t *testing.T) {

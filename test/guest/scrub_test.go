@@ -3,13 +3,27 @@
 package guest
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
+
+func TestGuestRepairGoesThroughAUblkDevice(t *testing.T) {
+	r := newUblkRig(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	a := r.LoginDevice(target.URL, "--ublk", "--queues", "2")
+	l := &protectedLUN{Format: harness.DefaultFormat, t: t, rig: r, url: a.Device, file: target.File, data: harness.Random(1, 1<<20)}
+	l.use(a.Device, syscall.EILSEQ)
+	l.disk.Write(0, l.data)
+	l.repair(badData)
+	a.AwaitLog(fmt.Sprint("lba=", badData), "blocks=1")
+	l.expectData()
+}
 
 func TestGuestSystemdScrubsASavedDiskThatIsThenMendedFromADevice(t *testing.T) {
 	s := newSystem(t)

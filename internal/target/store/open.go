@@ -20,6 +20,12 @@ import (
 // byte of an existing image, and an existing LUN opens on a full disk. Errors
 // carry their exit codes.
 func Open(path string, o Options) (*LUN, error) {
+	l, _, err := openLUN(path, o, false)
+	return l, err
+}
+
+// openLUN also returns the result of undoOf. If it fails, it takes back a creation, and on trial an adoption too.
+func openLUN(path string, o Options, onTrial bool) (l *LUN, takeBack func() error, err error) {
 	if o.FS == nil {
 		o.FS = vfs.OS
 	}
@@ -31,11 +37,12 @@ func Open(path string, o Options) (*LUN, error) {
 	}
 	image, s, created, err := openImage(path, o)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	l := newLUN(path, image, s, o)
+	l = newLUN(path, image, s, o)
 	l.warnOfFormat(o.Warnf)
 	p, err := l.plan(o)
+	takeBack = l.undoOf(p, created)
 	if err == nil && p.convertTo != pi.None {
 		if err = l.convert(p, o); err == nil {
 			l = newLUN(path, image, s, o)
@@ -49,14 +56,11 @@ func Open(path string, o Options) (*LUN, error) {
 		l.pass, err = newPass(l, o)
 	}
 	if err != nil {
-		if created && p.imageSize == 0 && p.metaLen == absent && p.tuplesSize == absent {
-			for _, suffix := range []string{metaSuffix, servingSuffix, dirtySuffix, intentSuffix, tuplesSuffix} {
-				_ = l.fs.Remove(s.base + suffix)
-			}
-			_ = l.fs.Remove(s.imagePath)
+		if onTrial || created && p.imageSize == 0 {
+			_ = takeBack()
 		}
 		_ = l.release() // err says more
-		return nil, err
+		return nil, nil, err
 	}
 	if !s.beside() {
 		o.Logf("the side files are %s.*", s.base)
@@ -64,7 +68,7 @@ func Open(path string, o Options) (*LUN, error) {
 	if l.pass != nil {
 		l.pass.start()
 	}
-	return l, nil
+	return l, takeBack, nil
 }
 
 func newLUN(path string, image vfs.File, s site, o Options) *LUN {

@@ -2,9 +2,7 @@ package store
 
 import (
 	"errors"
-	"io/fs"
 
-	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -56,51 +54,4 @@ func look(path string, o Options) (plan, error) {
 		return plan{}, err
 	}
 	return makePlan(s, size, o)
-}
-
-// OpenOnTrial is Open for a caller that may change its mind before it serves the LUN.
-// It then calls abandon instead of Close, which also takes back a creation or an adoption.
-func OpenOnTrial(path string, o Options) (l *LUN, abandon func() error, err error) {
-	p, err := look(path, o)
-	if err != nil {
-		return nil, nil, err
-	}
-	made := p.wouldMake()
-	removeMade := func() (err error) {
-		for _, name := range made {
-			if failed := p.fs.Remove(name); !errors.Is(failed, fs.ErrNotExist) {
-				err = errors.Join(err, failed)
-			}
-		}
-		return err
-	}
-	if l, err = Open(path, o); err != nil {
-		if exit.CodeOf(err) != exit.Busy { // or they are another target's
-			_ = removeMade() // err says more
-		}
-		return nil, nil, err
-	}
-	return l, func() error {
-		if made != nil && !l.beside() && l.device == nil {
-			_ = l.image.SetAttr(stateAttr, nil) // it may have none
-		}
-		return errors.Join(l.Close(), removeMade())
-	}, nil
-}
-
-// wouldMake lists the files that a new or adopted LUN lacks so far. Removed in this
-// order, they leave at each step what Open can take up.
-func (p *plan) wouldMake() (names []string) {
-	if p.metaLen != absent {
-		return nil
-	}
-	for _, suffix := range []string{metaSuffix, protectingSuffix, servingSuffix, dirtySuffix, intentSuffix, tuplesSuffix} {
-		if size, err := fileSize(p.fs, p.base+suffix); err == nil && size == absent {
-			names = append(names, p.base+suffix)
-		}
-	}
-	if p.imageSize == absent {
-		names = append(names, p.imagePath)
-	}
-	return names
 }

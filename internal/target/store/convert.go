@@ -12,6 +12,7 @@ import (
 // It first serves and stops the LUN as it is, because a new meta file beside an
 // unclean stop would pass for a snapshot.
 func (l *LUN) convert(p plan, o Options) error {
+	defer func() { _ = l.unlockMeta() }() // nothing was written through it
 	err := l.load(p, o)
 	if err == nil {
 		err = l.stop()

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -37,6 +39,32 @@ func openDevice(path string, o Options) (vfs.File, site, error) {
 			"always use the same one, and if you can, one that lasts, as in /dev/disk/by-path", path)
 	}
 	return f, site{imagePath: path, base: stateBase(o.StateDir, key, key), device: &d}, nil
+}
+
+// lockMeta stands in for the lock of the tuples, on a device that has none. Another
+// path to the same disk is another device to the kernel, but has the same side files.
+func (l *LUN) lockMeta() error {
+	if l.device == nil {
+		return nil
+	}
+	f, err := l.fs.Open(l.base+metaSuffix, os.O_RDWR)
+	if l.readOnly && (errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrPermission)) {
+		return nil // nor can it change any other side file
+	}
+	if err == nil {
+		err = lockFile(f)
+	}
+	if err == nil {
+		l.meta = f
+	}
+	return err
+}
+
+func (l *LUN) unlockMeta() (err error) {
+	if l.meta != nil {
+		err, l.meta = l.meta.Close(), nil
+	}
+	return err
 }
 
 // settleDeviceSize is settleSize for a device, which we can neither make nor enlarge.

@@ -74,6 +74,24 @@ func TestLoopDeviceOverAnotherFileOfTheSameNameIsRefused(t *testing.T) {
 	refuse(t, "loop0", onDevice(disk), "is another device or was overwritten")
 }
 
+// Each path to a disk is a device of its own, whose exclusive open keeps nobody from the others.
+func TestASecondPathToAServedDiskIsRefused(t *testing.T) {
+	for _, piType := range []pi.Type{pi.None, pi.Type1} {
+		disk := simdisk.New(1, 512)
+		putDevice(t, disk, "sdb", "wwid one", noise(8192))
+		putDevice(t, disk, "sdc", "wwid one", noise(8192))
+		o := onDevice(disk)
+		o.PIType = &piType
+		first := open(t, "sdb", o)
+		o = onDevice(disk)
+		refuse(t, "sdc", o, "is being served already")
+		o.Protect = true // the first would go on writing without tuples
+		refuse(t, "sdc", o, "is being served already")
+		check(t, first.Close())
+		check(t, open(t, "sdc", o).Close())
+	}
+}
+
 func TestDamagedDeviceIsStillServed(t *testing.T) {
 	for id, want := range map[string]string{"": "has no serial number", "wwid one": "differs from its tuples in 1 of 1 places"} {
 		disk := simdisk.New(1, 512)

@@ -121,7 +121,7 @@ func (l *LUN) stop() error {
 }
 
 func (l *LUN) release() error {
-	errs := []error{l.serving.close()}
+	errs := []error{l.serving.close(), l.unlockMeta()}
 	if l.intent != nil {
 		errs = append(errs, l.intent.close())
 	}

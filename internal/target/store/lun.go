@@ -40,6 +40,7 @@ type LUN struct {
 	inMemory bool
 
 	image   vfs.File
+	meta    vfs.File   // see lockMeta
 	tuples  *tupleFile // nil without PI, like dirty and intent
 	dirty   *dirtyMap
 	intent  *intentFile // also nil until start

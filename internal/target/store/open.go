@@ -156,6 +156,8 @@ func (l *LUN) load(p plan, o Options) (err error) {
 		}
 		l.dirty = newDirtyMap(cmp.Or(o.RegionSize, maxRegionSize) / l.blockSize)
 		l.inMemory = l.inMemory && l.tuples.file.InMemory()
+	} else if err := l.lockMeta(); err != nil {
+		return err
 	}
 	blocks := p.blocks()
 	if p.metaLen != absent && (p.ready < blocks || p.growthLen != absent) {

@@ -56,6 +56,7 @@ func TestGuestBlockDeviceIsProtectedAndKeepsItsTuplesUnderAnotherName(t *testing
 	target := r.Serve(device.path, harness.DefaultFormat, "--state-dir", state, "--protect")
 	target.AwaitLog("; 2048 tuples made")
 	expectRefusal(t, r, "is in use", "--lun", device.path, "--state-dir", state)
+	r.Must("target", "--lun", device.path, "--state-dir", state, "--check")
 
 	a := r.LoginSocket(target.URL)
 	client := a.Client()
@@ -137,6 +138,7 @@ func TestGuestMountedOrReadOnlyDeviceIsRefused(t *testing.T) {
 	dir, image := smallExt4(t, r)
 	mounted, _, _ := strings.Cut(harness.Tool(t, "losetup", "--associated", image), ":")
 	expectRefusal(t, r, "is mounted on "+dir, "--lun", mounted, "--state-dir", state)
+	expectRefusal(t, r, "is mounted on "+dir, "--lun", mounted, "--state-dir", state, "--check")
 
 	data := harness.Random(1, 64<<10)
 	locked := attachLoop(t, rawImage(t, r.Path("disk"), data), "--read-only", "--sector-size", "4096")

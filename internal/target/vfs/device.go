@@ -55,6 +55,8 @@ type busyError struct{ path, user string }
 func (e *busyError) Error() string { return fmt.Sprintf("%s is in use: %s", e.path, e.user) }
 func (e *busyError) Unwrap() error { return unix.EBUSY }
 
+func (e *busyError) Is(target error) bool { return target == ErrHeld && e.user != unknownUser }
+
 // deviceFile is a block device that behaves as a file without holes.
 type deviceFile struct {
 	*osFile

@@ -73,6 +73,8 @@ func (s sysfs) identity() Identity {
 	return id
 }
 
+const unknownUser = "it is being served already, or is swap, or is mounted in a container, or another program has claimed it; end that first"
+
 // user says who keeps an exclusive open from the device, and how to end that.
 func (s sysfs) user() string {
 	parts, _ := filepath.Glob(filepath.Join(string(s), "*", "partition"))
@@ -100,5 +102,5 @@ func (s sysfs) user() string {
 			return fmt.Sprintf("%s is held by %s; deactivate that first", who, cmp.Or(sysfs(holders[0]).read("dm/name"), filepath.Base(holders[0])))
 		}
 	}
-	return "it is being served already, or is swap, or is mounted in a container, or another program has claimed it; end that first"
+	return unknownUser
 }

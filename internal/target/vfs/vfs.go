@@ -13,6 +13,8 @@ var (
 	ErrNotRegular = errors.New("is not a regular file")
 	ErrNotDevice  = errors.New("is not a block device")
 	ErrMoved      = errors.New("the file was moved, replaced or deleted")
+	// ErrHeld is the kind of EBUSY that no target can be the cause of.
+	ErrHeld = errors.New("the device is mounted, or is part of another")
 )
 
 // FS is a file system. Its errors name the path.

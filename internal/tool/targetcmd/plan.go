@@ -1,6 +1,7 @@
 package targetcmd
 
 import (
+	"errors"
 	"regexp"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/target"
+	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/internal/tool/targetconfig"
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -33,7 +35,7 @@ func Check(o Options, log target.Log) error {
 	}
 	p.warn(log)
 	for _, c := range p.LUNs {
-		if _, err := o.look(c); err != nil && exit.CodeOf(err) != exit.Busy {
+		if _, err := o.look(c); err != nil && exit.CodeOf(err) != exit.Busy || errors.Is(err, vfs.ErrHeld) {
 			return err
 		}
 	}

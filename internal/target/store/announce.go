@@ -1,49 +1,20 @@
 package store
 
 import (
-	"bytes"
+	"fmt"
 
+	"github.com/iserctl/iserctl/internal/base/diskimage"
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/pi"
 )
 
-const (
-	headLen       = 512 // holds every signature
-	convertAdvice = "convert it with qemu-img convert -O raw"
-)
-
-// signatures tell the files that hold a disk but are not its raw blocks.
-var signatures = []struct {
-	format string
-	offset int
-	magic  string
-}{
-	{"qcow2", 0, "QFI\xfb"},
-	{"QED", 0, "QED\x00"},
-	{"VMDK", 0, "KDMV"},
-	{"VMDK", 0, "# Disk DescriptorFile"},
-	{"VHDX", 0, "vhdxfile"},
-	{"VHD", 0, "conectix"},
-	{"VDI", 64, "\x7f\x10\xda\xbe"},
-	{"Parallels", 0, "WithoutFreeSpace"},
-	{"Parallels", 0, "WithouFreSpacExt"},
-}
-
-// imageFormat names the format of an image that starts with head, unless it looks raw.
-func imageFormat(head []byte) string {
-	for _, s := range signatures {
-		if bytes.HasPrefix(head[min(s.offset, len(head)):], []byte(s.magic)) {
-			return s.format
-		}
-	}
-	return ""
-}
+const convertAdvice = "convert it with qemu-img convert -O raw"
 
 // warnOfFormat only warns, since an initiator may keep such an image on the LUN.
 func (l *LUN) warnOfFormat(warnf func(string, ...any)) {
-	head := make([]byte, headLen)
+	head := make([]byte, diskimage.HeadLen)
 	n, _ := transfer(l.image.Pread, head, 0)
-	if name := imageFormat(head[:n]); name != "" {
+	if name := diskimage.Format(head[:n]); name != "" {
 		warnf("%s looks like a %s image, but is served as raw blocks: initiators see its header and not the disk inside, "+
 			"and their writes can ruin it; %s", l.path, name, convertAdvice)
 	}
@@ -56,7 +27,7 @@ func (l *LUN) announce(p plan, o Options) {
 	case p.imageSize == 0:
 		o.Logf("created %s, a blank disk of %v", l.path, now)
 	case p.metaLen != absent:
-		if 0 < was && was < int64(now) {
+		if was = max(was, p.lostEnd()); 0 < was && was < int64(now) {
 			o.Logf("grown from %v to %v", size.Bytes(was), now)
 		}
 	case l.piType == pi.None:
@@ -68,6 +39,10 @@ func (l *LUN) announce(p plan, o Options) {
 	default:
 		o.Warnf("adopted %s, %v; none of its %d blocks is protected until it is written, or --protect makes its tuple",
 			l.path, now, l.Blocks())
+	}
+	if had := p.lostEnd(); had > 0 {
+		o.Warnf("%s had %v, and has been cut to %v; the data behind that is lost, so restore the image from a backup%s",
+			l.path, size.Bytes(had), size.Bytes(p.imageSize), p.lostEndAdvice())
 	}
 	if n, _ := fileSize(l.fs, l.base+protectingSuffix); n != absent && !o.Protect {
 		o.Warnf("some blocks are still unprotected, because --protect did not finish; give it again to resume")
@@ -81,4 +56,23 @@ func (p *plan) servedSize() int64 {
 		return min(ready, p.lastSize)
 	}
 	return ready
+}
+
+// lostEnd returns the bytes that an existing LUN had, if its image is now shorter, or else 0.
+func (p *plan) lostEnd() (had int64) {
+	if had = p.lastSize; p.piType != pi.None && p.growthLen == absent {
+		had = p.tuplesSize / pi.TupleLen * int64(p.blockSize)
+	}
+	if p.metaLen == absent || had <= p.imageSize {
+		return 0
+	}
+	return had
+}
+
+func (p *plan) lostEndAdvice() string {
+	if p.piType == pi.None {
+		return ""
+	}
+	return fmt.Sprintf(", or give it its old size and let scrub --repair-from mend it; if the cut was meant, run truncate -s %d %s",
+		tupleOffset(uint64(p.imageSize/int64(p.blockSize))), p.base+tuplesSuffix)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/base/diskimage"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -52,7 +53,7 @@ func TestImageThatIsNotRawGetsAWarningAtEachStart(t *testing.T) {
 func FuzzImageFormat(f *testing.F) {
 	f.Add([]byte("KDMV"))
 	f.Fuzz(func(t *testing.T, head []byte) {
-		if name := imageFormat(head); name != "" && len(head) < 4 {
+		if name := diskimage.Format(head); name != "" && len(head) < 4 {
 			t.Errorf("%q is %s", head, name)
 		}
 	})

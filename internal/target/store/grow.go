@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"strconv"
 	"strings"
@@ -65,13 +66,19 @@ func (l *LUN) resize(blocks uint64) error {
 func (l *LUN) extend(from, blocks uint64) error {
 	marker := l.base + growthSuffix
 	if l.tuples != nil {
+		// Tuples past the image's end are of blocks that were cut off, and have to show that loss.
+		whole, err := l.wholeTuples()
+		if err != nil {
+			return err
+		}
+		from = max(from, whole)
 		if err := l.tuples.checkGrowth(l.path, from, blocks); err != nil {
 			return err
 		}
 		if err := publishBytes(l.fs, marker, fmt.Appendln(nil, from)); err != nil {
 			return err
 		}
-		if err := l.tuples.extend(from, blocks); err != nil {
+		if err := l.tuples.extend(from, max(from, blocks)); err != nil {
 			return err
 		}
 	}
@@ -90,6 +97,32 @@ func (l *LUN) extend(from, blocks uint64) error {
 		return err
 	}
 	return l.fs.SyncDir(marker)
+}
+
+// wholeTuples returns how many tuples the file has, without those of a growth that did not finish.
+func (l *LUN) wholeTuples() (uint64, error) {
+	size, err := l.tuples.file.Size()
+	if err != nil {
+		return 0, fileError("stat", l.tuples.file, err)
+	}
+	from, err := readGrowth(l.fs, l.base+growthSuffix)
+	if errors.Is(err, fs.ErrNotExist) {
+		from, err = math.MaxUint64, nil
+	}
+	return min(uint64(size/pi.TupleLen), from), err
+}
+
+// readGrowth returns the number of blocks in a growth file.
+func readGrowth(fsys vfs.FS, marker string) (uint64, error) {
+	b, err := readHead(fsys, marker, 64)
+	if err != nil {
+		return 0, err
+	}
+	from, err := strconv.ParseUint(strings.TrimSpace(string(b)), 10, 64)
+	if err != nil || from == 0 {
+		return 0, fmt.Errorf("%s is damaged; put the LUN's number of blocks before it grew there, or remove it", marker)
+	}
+	return from, nil
 }
 
 func (t *tupleFile) checkGrowth(image string, from, blocks uint64) error {
@@ -123,13 +156,9 @@ func (p *plan) findGrowth() error {
 	}
 	marker, held := p.base+growthSuffix, uint64(p.tuplesSize/pi.TupleLen)
 	if p.growthLen != absent {
-		b, err := readHead(p.fs, marker, 64)
+		from, err := readGrowth(p.fs, marker)
 		if err != nil {
 			return err
-		}
-		from, err := strconv.ParseUint(strings.TrimSpace(string(b)), 10, 64)
-		if err != nil || from == 0 {
-			return fmt.Errorf("%s is damaged; put the LUN's number of blocks before it grew there, or remove it", marker)
 		}
 		p.ready = min(p.ready, from)
 	}

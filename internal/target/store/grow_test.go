@@ -117,3 +117,23 @@ func TestIOGoesOnDuringGrowth(t *testing.T) {
 		mustGrow(t, l, size<<20)
 	}
 }
+
+func TestBlocksThatWereCutOffTheImageStayBadWhenItGrowsBack(t *testing.T) {
+	for _, growsAtOpen := range []bool{true, false} {
+		l := open(t, diskPath(t), Options{Size: 8192})
+		written := mustWrite(t, l, 0, 16, 1)
+		check(t, l.Close())
+		check(t, os.Truncate(l.path, 4096))
+		log, o := new(transcript), Options{}
+		if growsAtOpen {
+			o.Size = 6144
+		}
+		l = open(t, l.path, log.listen(o))
+		log.expect(t, "had 8KiB, and has been cut to 4KiB", "truncate -s 64 ")
+		_, err := l.GrowTo(16384)
+		check(t, err)
+		if got := mustRead(t, l, 0, 32).tuples; !bytes.Equal(got, append(written.tuples, ones(16*pi.TupleLen)...)) {
+			t.Errorf("the tuples are %x", got)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/base/diskimage"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
@@ -172,8 +173,8 @@ func (p *plan) followMeta(o Options) error {
 		return badOption("%s has PI type 0, not %d; add --protect to convert it, leave out --pi-type, or name a new file",
 			p.imagePath, *o.PIType)
 	case o.PIType != nil && *o.PIType != p.piType:
-		return badOption("%s has PI type %d, not %d, and --protect converts only type 0; leave out --pi-type, or name a new file",
-			p.imagePath, p.piType, *o.PIType)
+		return badOption("%s has PI type %d, not %d, and --protect converts only type 0; leave out --pi-type, or name a new file; "+
+			"if its tuples were adopted as the wrong type, remove %s", p.imagePath, p.piType, *o.PIType, meta)
 	}
 	return nil
 }
@@ -233,8 +234,8 @@ func (p *plan) checkSizes() error {
 
 // raggedError is for an image that ends inside a block, as a new qcow2 file does.
 func (p *plan) raggedError() error {
-	head, _ := readHead(p.fs, p.imagePath, headLen)
-	if name := imageFormat(head); name != "" {
+	head, _ := readHead(p.fs, p.imagePath, diskimage.HeadLen)
+	if name := diskimage.Format(head); name != "" {
 		return badOption("%s looks like a %s image, and only raw blocks can be served; %s", p.imagePath, name, convertAdvice)
 	}
 	return partialBlockError(p.imagePath, p.imageSize, p.blockSize)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/internal/base/diskimage"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/tool/scrub"
 )
@@ -109,30 +110,30 @@ func readCopy(c Copy, off int64, size, blocks int) (data []byte, faults []scrub.
 	return data, faults, nil
 }
 
-const convert = `make a raw one with "qemu-img convert -O raw"`
+var compressors = map[string]string{"gzip": "\x1f\x8b\x08", "zstd": "\x28\xb5\x2f\xfd", "xz": "\xfd7zXZ\x00"}
 
-// containers are formats whose bytes are not where the LUN has them.
-var containers = []struct{ magic, what, advice string }{
-	{"QFI\xfb", "a qcow2 image", convert},
-	{"KDMV", "a VMDK image", convert},
-	{"vhdxfile", "a VHDX image", convert},
-	{"\x1f\x8b\x08", "compressed with gzip", "unpack it first"},
-	{"\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it first"},
-	{"\xfd7zXZ\x00", "compressed with xz", "unpack it first"},
+// container describes a file that starts with head, if its bytes are not where the LUN has them.
+func container(head []byte) (what, advice string) {
+	if format := diskimage.Format(head); format != "" {
+		return "a " + format + " image", `make a raw one with "qemu-img convert -O raw"`
+	}
+	for name, magic := range compressors {
+		if bytes.HasPrefix(head, []byte(magic)) {
+			return "compressed with " + name, "unpack it first"
+		}
+	}
+	return "", ""
 }
 
 // Check refuses a copy, called name, that cannot be one of d. It warns of one that serves only in part.
 func (c Copy) Check(ctx context.Context, name string, d scrub.Disk) (warning string, err error) {
 	info := d.Info()
-	head := make([]byte, min(c.Size, 8))
+	head := make([]byte, min(c.Size, diskimage.HeadLen))
 	if len(head) > 0 && c.Size != info.Size && c.readAt(head, 0) == nil {
-		for _, format := range containers {
-			if !bytes.HasPrefix(head, []byte(format.magic)) {
-				continue
-			}
-			// A LUN can hold such a format itself.
-			if _, own, _ := scrub.Examine(ctx, d, 0); !bytes.HasPrefix(own, []byte(format.magic)) {
-				return "", exit.Errorf(exit.BadArgument, "%s is %s, and a repair needs a raw copy; %s", name, format.what, format.advice)
+		if what, advice := container(head); what != "" {
+			_, own, _ := scrub.Examine(ctx, d, 0) // a LUN can hold such a format itself
+			if holds, _ := container(own); holds != what {
+				return "", exit.Errorf(exit.BadArgument, "%s is %s, and a repair needs a raw copy; %s", name, what, advice)
 			}
 		}
 	}

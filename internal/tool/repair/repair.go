@@ -30,7 +30,8 @@ type Repair struct {
 	Save   *Save
 	Writer Writer
 
-	Totals scrub.RepairTotals
+	Totals  scrub.RepairTotals
+	pastBad uint64 // the LBA behind the last bad block, or 0
 }
 
 // pending is the outcome of a block until it gets another, and so stays only after an error.
@@ -51,6 +52,9 @@ func (r *Repair) Mend(ctx context.Context, bad []scrub.Block) error {
 		}
 	}
 	defer r.count(bad)
+	if err := r.findDoubtful(ctx, bad); err != nil {
+		return err
+	}
 	var patches []patch
 	for most := mend.MaxBytes / r.Disk.Info().BlockSize; len(bad) > 0; {
 		n := 1
@@ -140,6 +144,8 @@ func weigh(p pi.Params, stored, tuple, copied []byte, fault scrub.Outcome) scrub
 		return scrub.CopySame
 	case !pi.Verify(p, copied, tuple).OK():
 		return scrub.CopyDiffers
+	case pi.DecodeTuple(tuple) == pi.Tuple{}:
+		return scrub.ZeroTuple
 	}
 	return pending
 }

@@ -253,3 +253,29 @@ func FuzzAPatchNeverChangesAGoodBlock(f *testing.F) {
 		}
 	})
 }
+
+func TestAZeroedTupleDoesNotLetZerosReplaceData(t *testing.T) {
+	s := newSite(t, pi.Type3, 512)
+	s.store(5, s.block(5), func(tuple []byte) { clear(tuple) })
+	outcomes, err := s.run(s.repair(copyOf(t, make([]byte, len(s.data))), func(*Repair) {}))
+	if data, _ := s.stored(); err != nil || outcomes[5] != scrub.ZeroTuple || !bytes.Equal(data, s.data) {
+		t.Errorf("%v, %v", outcomes, err)
+	}
+}
+
+func TestDamageThatPassesByChanceBetweenBadBlocksIsNamed(t *testing.T) {
+	s := newSite(t, pi.Type1, 512)
+	twin := slices.Clone(s.block(11))
+	for i, b := range []byte{0x01, 0x8b, 0xb7} { // the guard's polynomial
+		twin[i] ^= b
+	}
+	s.store(11, twin, func([]byte) {})
+	for _, lba := range []uint64{10, 12, 14} {
+		must(t, s.target.Corrupt(lba))
+	}
+	r := s.repair(copyOf(t, s.data), func(*Repair) {})
+	_, err := s.run(r)
+	if data, _ := s.stored(); err != nil || r.Totals.Mended != 3 || !slices.Equal(r.Totals.Doubtful, []uint64{11}) || !bytes.Equal(data[11*512:][:512], twin) {
+		t.Errorf("%+v, %v", r.Totals, err)
+	}
+}

@@ -16,6 +16,7 @@ const (
 	Rewritten      Outcome = "rewritten"
 	NoTuple        Outcome = "no_tuple"
 	WrongRefTag    Outcome = "wrong_ref_tag"
+	ZeroTuple      Outcome = "zero_tuple"
 	CopyDiffers    Outcome = "copy_differs"
 	CopySame       Outcome = "copy_same"
 	CopyUnreadable Outcome = "copy_unreadable"
@@ -29,6 +30,7 @@ var outcomeWords = map[Outcome]string{
 	Rewritten:      "written by someone else meanwhile, and no longer bad",
 	NoTuple:        "not mended: without the tuple, nothing can vouch for the copy",
 	WrongRefTag:    "not mended: the tuple is damaged or another block's, so it cannot vouch for the copy",
+	ZeroTuple:      "not mended: the copy is zeros and so is the tuple, which may be what is damaged",
 	CopyDiffers:    "not mended: the copy does not match the guard, so it is stale or damaged",
 	CopySame:       "not mended: the copy has the same bytes, so the guard is damaged or both are",
 	CopyUnreadable: "not mended: the copy cannot be read there",
@@ -41,12 +43,20 @@ var outcomeWords = map[Outcome]string{
 type RepairTotals struct {
 	Mended    uint64 `json:"blocks_mended"`
 	Rewritten uint64 `json:"blocks_rewritten"`
+	// Doubtful has the LBAs of blocks amid the damage that pass their check and may be wrong all the same.
+	Doubtful []uint64 `json:"doubtful_lbas,omitempty"`
 	// Saved is the file that has the replaced bytes, if there are any.
 	Saved string `json:"saved,omitempty"`
 }
 
 func (t *RepairTotals) print(w io.Writer, bad, left uint64) {
 	fmt.Fprintf(w, "mended %d of %d bad blocks, and left %d bad\n", t.Mended, bad, left)
+	if t.Rewritten > 0 {
+		fmt.Fprintf(w, "%d were written by someone else meanwhile\n", t.Rewritten)
+	}
+	for _, lba := range t.Doubtful {
+		fmt.Fprintf(w, "warning: LBA %d lies between bad blocks and differs from the copy, but the guard fits both; it may be damaged too\n", lba)
+	}
 	if t.Saved != "" {
 		fmt.Fprintln(w, "the replaced bytes are in", printable.Line(t.Saved))
 	}

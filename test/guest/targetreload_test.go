@@ -89,9 +89,14 @@ func TestGuestOpenISCSIFollowsReloadsThatAddGrowAndRemoveLUNs(t *testing.T) {
 	check(t, released.Close())
 
 	reload(grown, lunTable(2, otherFile))
+	node.Admin("--rescan")
 	if second.TryWrite(0, data) == nil || !bytes.Equal(readFile(t, otherFile), old) {
 		t.Error("a write for the removed disk has reached the one that took its number")
 	}
+	second.Close()
+	harness.Tool(t, "sh", "-c", "echo 1 | tee /sys/class/iscsi_session/*/device/target*/*:2/delete")
+	node.Admin("--rescan")
+	kernelDisk(t, 2, size).Expect(0, old)
 	first.Expect(size, data)
 	if log := target.Log(); strings.Count(log, "logged in") != 1 {
 		t.Errorf("the kernel had to log in again:\n%s", log)

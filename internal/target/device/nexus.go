@@ -35,7 +35,7 @@ type link struct {
 	blocks    atomic.Uint64 // the capacity that the initiator has had notice of
 	withdrawn atomic.Bool   // the unit is removed, or no longer this user's
 	// stranger means that the session knew another disk under this number. The unit
-	// counts as missing until an INQUIRY, so that writes for the old disk cannot land on it.
+	// counts as missing until a standard INQUIRY, so that writes for the old disk cannot land on it.
 	// A unit attention would stop only the first of them, and only until its retry.
 	stranger atomic.Bool
 
@@ -117,15 +117,16 @@ func (l *link) clear(attention uint32) {
 // data and its result is ready. Otherwise its plan is set.
 func (n *Nexus) Prepare(c *Command) (finished bool) {
 	c.Plan, c.Status, c.state = Plan{}, scsi.StatusGood, state{nexus: n}
-	if l := n.find(c.LUN); l != nil && l.introduced(c.CDB.Opcode()) {
+	if l := n.find(c.LUN); l != nil && l.introduced(&c.CDB) {
 		c.unit, c.link, c.clears = l.unit, l, l.clears.Load()
 	}
 	dispatch(c)
 	return c.run == nil
 }
 
-func (l *link) introduced(op scsi.Opcode) bool {
-	if op == scsi.OpInquiry {
+// introduced ignores an INQUIRY for a VPD page, which Linux also sends for the disk that it knows, at each rescan.
+func (l *link) introduced(cdb *scsi.CDB) bool {
+	if b := cdb.Bytes(); cdb.Opcode() == scsi.OpInquiry && len(b) > 1 && b[1] == 0 {
 		l.stranger.Store(false)
 	}
 	return !l.stranger.Load()

@@ -97,6 +97,7 @@ func TestWritesForARemovedDiskDoNotReachItsSuccessor(t *testing.T) {
 	r.set()
 	r.set(Export{LUN: smallUnit(t)})
 	for range 3 {
+		r.in(scsi.InquiryVPD(scsi.PageSerial, 255), 255)
 		r.out(write(0, 1), random(512))
 		r.wantRefused(scsi.CodeLUNNotSupported)
 	}

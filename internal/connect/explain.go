@@ -81,6 +81,8 @@ func explainRefusal(err error, status pdu.LoginStatus, o Options) error {
 	case status == pdu.LoginNotFound && o.URL.Target != "":
 		// Some targets also say this to an initiator that is not on their list.
 		return errorf(Refused, "%w; check that the portal has a target named %s, and that it admits %s", err, o.URL.Target, o.InitiatorName)
+	case status == pdu.LoginOutOfResources:
+		return errorf(LoginFailed, "%w; this usually means its connection limit, which iserctl's own target takes from --max-connections or max_connections", err)
 	case status.Class() == classFinal:
 		return errorf(Refused, "%w", err)
 	}

@@ -209,7 +209,7 @@ func (t *Target) accept(next func() (caller, error)) {
 			}
 		}
 		if !t.seat(from, t.places, nil) {
-			full := fmt.Errorf("%d connections are open already", t.maxConnections)
+			full := fmt.Errorf("%d connections are open already, which is the limit; raise --max-connections or max_connections", t.maxConnections)
 			if !t.seat(from, t.refusals, full) {
 				t.log.printf(connections, Log.Warnf, "%v: refused: %v", from.RemoteAddr(), full)
 				from.Reject()

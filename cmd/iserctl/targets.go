@@ -33,7 +33,7 @@ with --json it prints [] and exits 0.`,
 		}
 		texts := make([]string, len(list))
 		for i, s := range list {
-			texts[i] = s.Text()
+			texts[i] = s.Text(terminalWidth())
 		}
 		_, err := fmt.Print(strings.Join(texts, "\n"))
 		return errors.Join(err, silent)

@@ -5,25 +5,30 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-
-	"golang.org/x/text/width"
+	"unicode/utf8"
 
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/internal/base/size"
+	"github.com/iserctl/iserctl/internal/base/wrap"
 	"github.com/iserctl/iserctl/pi"
 )
 
-const columns = 80
+// page is text in lines of so many columns, or of any length if that is 0.
+type page struct {
+	strings.Builder
+	columns int
+}
 
-// Text describes the target for a terminal. What is too long for a line goes on below, so nothing is cut off.
-func (s Status) Text() string {
-	var b strings.Builder
-	fold(&b, "Target  ", s.Name)
-	fold(&b, "PID     ", fmt.Sprint(s.PID))
-	fold(&b, "Config  ", s.Config)
-	fold(&b, "Refused ", s.ReloadError)
-	fold(&b, "iSER    ", s.Listen)
-	fold(&b, "TCP     ", s.TCPListen)
+// Text describes the target. What is too long for the columns goes on below, so nothing
+// is cut off. With 0 columns, as for a pipe, no line is broken.
+func (s Status) Text(columns int) string {
+	b := page{columns: columns}
+	b.fold("Target  ", s.Name)
+	b.fold("PID     ", fmt.Sprint(s.PID))
+	b.fold("Config  ", s.Config)
+	b.fold("Refused ", s.ReloadError)
+	b.fold("iSER    ", s.Listen)
+	b.fold("TCP     ", s.TCPListen)
 	b.WriteString("\n")
 	s.writeLUNs(&b)
 	fmt.Fprintf(&b, "\nSessions: %d\n", len(s.Sessions))
@@ -32,13 +37,13 @@ func (s Status) Text() string {
 		if n.User != "" {
 			who = "user " + n.User
 		}
-		fold(&b, "  ", n.Initiator)
-		fold(&b, "    ", fmt.Sprintf("%s, %s from %s, since %s", who, n.Transport, n.Address, n.Since.Local().Format(time.DateTime)))
+		b.fold("  ", n.Initiator)
+		b.fold("    ", fmt.Sprintf("%s, %s from %s, since %s", who, n.Transport, n.Address, n.Since.Local().Format(time.DateTime)))
 	}
 	return b.String()
 }
 
-func (s Status) writeLUNs(b *strings.Builder) {
+func (s Status) writeLUNs(b *page) {
 	var fixed strings.Builder // the columns before the path
 	table := tabwriter.NewWriter(&fixed, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "LUN\tSIZE\tBLOCK\tPI\tMODE\t")
@@ -56,35 +61,25 @@ func (s Status) writeLUNs(b *strings.Builder) {
 	}
 	table.Flush()
 	rows := strings.Split(fixed.String(), "\n")
-	fold(b, rows[0], "PATH")
+	b.fold(rows[0], "PATH")
 	for i, l := range s.LUNs {
-		fold(b, rows[i+1], l.Path)
+		b.fold(rows[i+1], l.Path)
 		switch indent := strings.Repeat(" ", len(rows[0])); {
 		case len(l.Users) > 0:
-			fold(b, indent+"users: ", strings.Join(l.Users, ", "))
+			b.fold(indent+"users: ", strings.Join(l.Users, ", "))
 		case l.Users != nil:
-			fold(b, indent, "no user may reach it")
+			b.fold(indent, "no user may reach it")
 		}
 	}
 }
 
-// fold writes text behind a head of ASCII, on as many lines as it takes. It writes nothing for no text.
-func fold(b *strings.Builder, head, text string) {
-	if text == "" {
-		return
+// fold writes text behind a head, on as many lines as it takes, and breaks no word. It writes nothing for no text.
+func (b *page) fold(head, text string) {
+	switch text = printable.Line(text); {
+	case text == "":
+	case b.columns == 0 || utf8.RuneCountInString(head+text) <= b.columns:
+		b.WriteString(head + text + "\n")
+	default:
+		b.WriteString(wrap.Text(head, text, len(head), b.columns))
 	}
-	b.WriteString(head)
-	used := len(head)
-	for _, r := range printable.Line(text) {
-		cells := 1
-		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-			cells = 2
-		}
-		if used += cells; used > columns {
-			b.WriteString("\n" + strings.Repeat(" ", len(head)))
-			used = len(head) + cells
-		}
-		b.WriteRune(r)
-	}
-	b.WriteString("\n")
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -31,7 +32,21 @@ type Disk struct {
 
 // Find returns the disk that has name as its device, a link to that, its socket, its URL or its
 // saved name. What is attached comes first. If there is none, the error has the code NoSession and says that it is not attached.
+// A device may go by its bare name, as lsblk shows it, if no other disk and no file has that.
 func (s Site) Find(ctx context.Context, name string) (Disk, error) {
+	d, err := s.find(ctx, name)
+	if exit.CodeOf(err) != exit.NoSession || !bareDevice.MatchString(name) {
+		return d, err
+	}
+	if _, missing := os.Lstat(name); missing == nil {
+		return d, err
+	}
+	return s.find(ctx, "/dev/"+name)
+}
+
+var bareDevice = regexp.MustCompile(`^(nbd|ublkb)\d+$`)
+
+func (s Site) find(ctx context.Context, name string) (Disk, error) {
 	entries, notAttached := attach.Match(ctx, s.Runtime, name)
 	if notAttached != nil && exit.CodeOf(notAttached) != exit.NoSession {
 		return Disk{}, notAttached

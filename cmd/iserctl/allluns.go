@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -22,7 +23,9 @@ func loginAll(ctx context.Context, opts option.Login, persist, asJSON bool, logi
 		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
 	}
 	if flag, folder := opts.Frontend(); opts.SocketPath() != nil {
-		if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+		if info, err := os.Stat(folder); errors.Is(err, fs.ErrNotExist) {
+			return usagef("with --all-luns, --%s is the folder for the sockets, and %s does not exist; create it first", flag, folder)
+		} else if err != nil || !info.IsDir() {
 			return usagef("with --all-luns, --%s is the folder for the sockets, and %s is no folder", flag, folder)
 		}
 	}

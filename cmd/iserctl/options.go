@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
@@ -15,6 +16,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/connect/trace"
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -127,7 +129,10 @@ func (c *connection) open(ctx context.Context, name string, events func(lun.Even
 		disk, err = option.Open(ctx, *c.opts, connect.Hooks{Events: events})
 	}
 	if advice := c.lacksSecrets(); advice != "" && exit.CodeOf(err) == exit.NotAllowed {
-		err = fmt.Errorf("%w; %s", err, advice)
+		if refusal, ok := errors.AsType[*iscsi.LoginError](err); ok { // the general advice around it would only mislead
+			err = refusal
+		}
+		err = exit.Errorf(exit.NotAllowed, "%s (%w)", advice, err)
 	}
 	if err != nil || c.named == nil {
 		return disk, err

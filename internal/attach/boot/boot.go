@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/record"
@@ -27,13 +28,15 @@ type Site struct {
 	Warn func(string)
 
 	index *saved.Index
+	// toldOfUnits keeps a command that saves many attachments from repeating itself.
+	toldOfUnits *sync.Once
 }
 
 // DefaultSite returns that of the current user. After an error, a folder that was not found is empty.
 func DefaultSite(warn func(string)) (Site, error) {
 	runtime, err1 := rundir.Default()
 	kept, err2 := saved.DefaultDir()
-	return Site{runtime, kept, warn, kept.Index()}, errors.Join(err1, err2)
+	return Site{runtime, kept, warn, kept.Index(), new(sync.Once)}, errors.Join(err1, err2)
 }
 
 // Save keeps an attachment. asked is what the user gave, and resolved what that came to.
@@ -55,7 +58,9 @@ func (s Site) Save(asked, resolved option.Login, status record.Status) (name str
 		s.Warn("--force is saved too, so the LUN is attached at boot even if the kernel's initiator has it")
 	}
 	if !s.hasUnits() {
-		s.Warn(fmt.Sprintf(`saved as %s, but no systemd unit restores it; have "iserctl restore" run at boot`, s.Saved.Path(name)))
+		s.toldOfUnits.Do(func() {
+			s.Warn(fmt.Sprintf(`saved as %s, but no systemd unit restores it or any other saved disk; have "iserctl restore" run at boot`, s.Saved.Path(name)))
+		})
 	}
 	return name, nil
 }

@@ -84,7 +84,7 @@ state_dir and users. A missing image is made only with create = true.`,
 			return err
 		}
 		if *reload {
-			return targetcmd.Reload(cmd.Context(), opts.Config)
+			return targetcmd.Reload(cmd.Context(), opts.Config, func(text string) { note("%s", text) })
 		}
 		// Only a flag that was given can contradict an existing LUN.
 		if flags.Changed("size") {

@@ -95,6 +95,9 @@ func (t *Target) Sessions() []Session {
 	return list
 }
 
+// InUse returns, for each LUN, how many of the open sessions have used it.
+func (t *Target) InUse() map[*store.LUN]int { return t.units.InUse() }
+
 func (r *roster) currentSecrets() chap.File {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -61,6 +61,9 @@ func dispatch(c *Command) {
 			c.refuse(scsi.CodeLUNNotSupported)
 			return
 		}
+		if !c.link.used.Load() { // a store would take the cache line from other cores
+			c.link.used.Store(true)
+		}
 		if sense, ok := c.nexus.takeAttention(c.link); ok {
 			c.Fail(sense)
 			return

@@ -33,6 +33,7 @@ type link struct {
 	attention atomic.Uint32 // the pending unit attentions
 	clears    atomic.Uint32 // how often the task set was cleared
 	blocks    atomic.Uint64 // the capacity that the initiator has had notice of
+	used      atomic.Bool   // it has had a command that does more than list or identify units
 	withdrawn atomic.Bool   // the unit is removed, or no longer this user's
 	// stranger means that the session knew another disk under this number. The unit
 	// counts as missing until a standard INQUIRY, so that writes for the old disk cannot land on it.

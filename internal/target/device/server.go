@@ -155,6 +155,21 @@ func (s *Server) Len() int {
 	return len(s.units)
 }
 
+// InUse returns, for each LUN, how many of the nexuses that may reach it have used it.
+func (s *Server) InUse() map[*store.LUN]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	counts := make(map[*store.LUN]int)
+	for n := range s.nexuses {
+		for _, l := range n.view.Load().ordered {
+			if l.used.Load() {
+				counts[l.unit.LUN]++
+			}
+		}
+	}
+	return counts
+}
+
 // HasPI reports whether any unit has protection information.
 func (s *Server) HasPI() bool {
 	return s.any(func(u *unit) bool { return u.PIType() != pi.None })

@@ -40,6 +40,7 @@ type request struct {
 
 type reply struct {
 	Status Status    `json:"status,omitzero"`
+	Notes  []string  `json:"notes,omitzero"`
 	Error  string    `json:"error,omitzero"`
 	Code   exit.Code `json:"code,omitzero"`
 }
@@ -89,37 +90,37 @@ func (s *server) answerAll(ctx context.Context, l net.Listener) {
 }
 
 func (s *server) answer(ctx context.Context, r request) reply {
-	err := exit.Errorf(exit.BadArgument, "this target does not know the request %q; restart it", r.Verb)
-	switch outcome := make(chan error, 1); r.Verb {
+	result := report{err: exit.Errorf(exit.BadArgument, "this target does not know the request %q; restart it", r.Verb)}
+	switch outcome := make(chan report, 1); r.Verb {
 	case verbStatus:
 		return reply{Status: s.status()}
 	case verbReload:
 		select {
 		case s.reloads <- outcome:
-			err = <-outcome
+			result = <-outcome
 		case <-ctx.Done():
-			err = errStopping
+			result.err = errStopping
 		}
 	}
-	if err != nil {
-		return reply{Error: err.Error(), Code: exit.CodeOf(err)}
+	if result.err != nil {
+		return reply{Notes: result.notes, Error: result.err.Error(), Code: exit.CodeOf(result.err)}
 	}
-	return reply{}
+	return reply{Notes: result.notes}
 }
 
 // errNoTarget is for a socket whose target has just ended, or that is not this user's.
 var errNoTarget = errors.New("no target is there")
 
-func ask(ctx context.Context, socket, verb string) (Status, error) {
+func ask(ctx context.Context, socket, verb string) (reply, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
-		return Status{}, errNoTarget
+		return reply{}, errNoTarget
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	pid, ours := peerPID(conn)
 	if !ours {
-		return Status{}, errNoTarget
+		return reply{}, errNoTarget
 	}
 	var r reply
 	if err = json.NewEncoder(conn).Encode(request{verb}); err == nil {
@@ -127,12 +128,12 @@ func ask(ctx context.Context, socket, verb string) (Status, error) {
 	}
 	switch {
 	case err != nil:
-		return Status{}, exit.Errorf(exit.NoDaemon, "the target with PID %d does not answer; it may be stopped, or shutting down", pid)
+		return reply{}, exit.Errorf(exit.NoDaemon, "the target with PID %d does not answer; it may be stopped, or shutting down", pid)
 	case r.Error != "":
-		return Status{}, exit.With(r.Code, errors.New(r.Error))
+		return r, exit.With(r.Code, errors.New(r.Error))
 	}
 	r.Status.socket = socket
-	return r.Status, nil
+	return r, nil
 }
 
 // List returns this user's running targets. Beside an error, it has those that answered.
@@ -147,9 +148,9 @@ func List(ctx context.Context) ([]Status, error) {
 	list := []Status{}
 	for _, socket := range slices.Compact(sockets) {
 		ctx, cancel := context.WithTimeout(ctx, controlPatience)
-		switch status, failed := ask(ctx, socket, verbStatus); {
+		switch r, failed := ask(ctx, socket, verbStatus); {
 		case failed == nil:
-			list = append(list, status)
+			list = append(list, r.Status)
 		case !errors.Is(failed, errNoTarget):
 			err = errors.Join(err, failed)
 		}
@@ -160,7 +161,8 @@ func List(ctx context.Context) ([]Status, error) {
 }
 
 // Reload has the running target of a configuration file reload it, and returns the outcome.
-func Reload(ctx context.Context, config string) (err error) {
+// It calls note for each LUN that is removed.
+func Reload(ctx context.Context, config string, note func(string)) (err error) {
 	list, silent := List(ctx)
 	list = slices.DeleteFunc(list, func(s Status) bool { return s.Config == "" || !safefile.SamePath(s.Config, config) })
 	switch {
@@ -170,7 +172,10 @@ func Reload(ctx context.Context, config string) (err error) {
 		return exit.Errorf(exit.NothingHere, "this user runs no target with --config %s", config)
 	}
 	for _, s := range list {
-		_, failed := ask(ctx, s.socket, verbReload)
+		r, failed := ask(ctx, s.socket, verbReload)
+		for _, text := range r.Notes {
+			note(text)
+		}
 		err = errors.Join(err, failed)
 	}
 	return err

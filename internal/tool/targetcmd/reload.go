@@ -22,55 +22,66 @@ func (s *server) patience() time.Duration { return cmp.Or(s.options.patience, 5*
 
 var errStopping = errors.New("the target is shutting down")
 
+// report is the outcome of a reload.
+type report struct {
+	notes []string // of the LUNs that it has removed
+	err   error
+}
+
 // reload follows the configuration file, if there is one, and the sizes of the images. It logs what it returns.
-func (s *server) reload(ctx context.Context) error {
+func (s *server) reload(ctx context.Context) report {
 	s.notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 	chores := make(map[int]func() error)
 	if s.options.Config == "" {
 		for number, l := range s.luns {
 			chores[number] = func() error { return l.grow(s.log) }
 		}
-		return s.do(ctx, chores)
+		return report{err: s.do(ctx, chores)}
 	}
-	err := s.reconfigure(ctx, chores)
+	notes, err := s.reconfigure(ctx, chores)
 	s.mu.Lock()
 	s.refusal = err
 	s.mu.Unlock()
 	if err != nil {
 		err = fmt.Errorf("the reload was refused, and the target runs on as it was: %w", err)
 		s.log.Errorf("%v", err)
-		return err
+		return report{err: err}
 	}
 	err = s.do(ctx, chores)
 	s.log.Infof("reloaded %s", s.options.Config)
 	if err != nil {
-		return exit.Errorf(exit.Failure, "the rest is reloaded, but %w", err)
+		err = exit.Errorf(exit.Failure, "the rest is reloaded, but %w", err)
 	}
-	return nil
+	return report{notes, err}
 }
 
 // reconfigure changes all or nothing. It adds to chores what is left to do on the LUNs' files.
-func (s *server) reconfigure(ctx context.Context, chores map[int]func() error) error {
+func (s *server) reconfigure(ctx context.Context, chores map[int]func() error) (notes []string, err error) {
 	if info, err := os.Stat(s.options.Config); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
-		return exit.Errorf(exit.BadArgument, "%s is a pipe, which cannot be read again", s.options.Config)
+		return nil, exit.Errorf(exit.BadArgument, "%s is a pipe, which cannot be read again", s.options.Config)
 	}
 	p, err := s.options.plan()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if key := p.Changed(s.settings); key != "" {
-		return p.Errorf(key, "%s cannot change while the target runs; put it back, or restart the target", key)
+		return nil, p.Errorf(key, "%s cannot change while the target runs; put it back, or restart the target", key)
+	}
+	if len(p.LUNs) == 0 && len(s.luns) > 0 {
+		return nil, exit.Errorf(exit.BadArgument, "%s has no [[lun]], and may have been cut short; to serve nothing, stop or restart the target", s.options.Config)
 	}
 	next, err := s.prepareOrGiveWay(ctx, p)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	inUse := s.target.InUse()
 	drain, err := s.target.Reconfigure(next.exports, p.secrets)
 	if err != nil {
-		return errors.Join(err, next.abandon())
+		return nil, errors.Join(err, next.abandon())
 	}
-	for number, l := range s.luns {
-		if next.luns[number] == nil {
+	for _, number := range slices.Sorted(maps.Keys(s.luns)) {
+		if l := s.luns[number]; next.luns[number] == nil {
+			notes = append(notes, s.noteRemoval(l, inUse[l.LUN]))
 			chores[number] = func() error { return s.remove(l, drain[l.LUN]) }
 		} else {
 			chores[number] = func() error { return l.grow(s.log) }
@@ -78,7 +89,18 @@ func (s *server) reconfigure(ctx context.Context, chores map[int]func() error) e
 	}
 	p.warn(s.log)
 	_ = s.announce(s.commit(next)) // its reader may be long gone
-	return nil
+	return notes, nil
+}
+
+// noteRemoval returns what to tell whoever asked for the reload, and logs it if it is a warning.
+func (s *server) noteRemoval(l *lun, sessions int) string {
+	note := fmt.Sprintf("LUN %d (%s) is removed", l.number, l.Path())
+	if sessions == 0 {
+		return note
+	}
+	note += fmt.Sprintf(" while in use (sessions: %d); their I/O waits or fails until it is put back", sessions)
+	s.log.Warnf("%s", note)
+	return "warning: " + note
 }
 
 // prepareOrGiveWay is prepare for a running target. Recovery can take any time, so there is
@@ -101,7 +123,7 @@ func (s *server) prepareOrGiveWay(ctx context.Context, p plan) (*change, error) 
 		}
 	})
 	var hangups <-chan os.Signal
-	var reloads <-chan chan<- error
+	var reloads <-chan chan<- report
 	for late := time.After(s.patience()); s.overtaker == nil; {
 		select {
 		case r := <-done:

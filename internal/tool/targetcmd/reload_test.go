@@ -86,7 +86,7 @@ func (r *rig) write(luns ...string) {
 
 func (r *rig) reload(luns ...string) error {
 	r.write(luns...)
-	return Reload(r.Context(), r.config)
+	return Reload(r.Context(), r.config, func(string) {})
 }
 
 // luns sums up the listing.

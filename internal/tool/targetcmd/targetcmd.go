@@ -50,9 +50,9 @@ type server struct {
 	log       target.Log
 	announce  func([]connect.URL) error
 	target    *target.Target
-	reloads   chan chan<- error // from the control socket
-	chores    sync.WaitGroup    // whatever waits for the files of a LUN
-	overtaker chan<- error      // a reload that has come during another
+	reloads   chan chan<- report // from the control socket
+	chores    sync.WaitGroup     // whatever waits for the files of a LUN
+	overtaker chan<- report      // a reload that has come during another
 
 	// Only the goroutine in Run changes these, under mu. It replaces the map of LUNs as a whole.
 	mu        sync.Mutex
@@ -75,7 +75,7 @@ func Run(ctx context.Context, o Options, log target.Log, announce func([]connect
 	defer provider.listener.Close()
 	p.warn(log)
 
-	s := &server{options: o, settings: p.Settings, log: log, announce: announce, reloads: make(chan chan<- error), departing: map[*lun]struct{}{}}
+	s := &server{options: o, settings: p.Settings, log: log, announce: announce, reloads: make(chan chan<- report), departing: map[*lun]struct{}{}}
 	next, err := s.prepare(p, nil)
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (s *server) serve(ctx context.Context) {
 }
 
 // unheard takes the outcome of a reload that nobody waits for.
-func unheard() chan<- error { return make(chan error, 1) }
+func unheard() chan<- report { return make(chan report, 1) }
 
 // notify does nothing unless systemd waits for it.
 func (s *server) notify(state string) {

@@ -2,6 +2,10 @@ package store
 
 import (
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
@@ -54,4 +58,22 @@ func look(path string, o Options) (plan, error) {
 		return plan{}, err
 	}
 	return makePlan(s, size, o)
+}
+
+// CheckPlace returns why Open could not create an image at path, if that shows without trying.
+func CheckPlace(path string) error {
+	resolved, err := vfs.OS.Resolve(path)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(resolved); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if whole := realPath(resolved); strings.HasPrefix(whole, "/dev/") && !strings.HasPrefix(whole, "/dev/shm/") {
+		return badOption("there is no device %s; check its name, or activate it first", resolved)
+	}
+	if _, err := os.Stat(filepath.Dir(resolved)); err != nil {
+		return badOption("cannot create the LUN: %w; make its folder first", err)
+	}
+	return nil
 }

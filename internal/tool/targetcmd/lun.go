@@ -54,12 +54,20 @@ func (o Options) open(c targetconfig.LUN, log target.Log) (l *lun, abandon func(
 	opened, undo, err := store.OpenOnTrial(c.Path, with)
 	if err != nil {
 		removeFolders()
-		return nil, nil, c.Explain("path", err)
+		return nil, nil, c.Explain("path", explainTooLarge(err))
 	}
 	return &lun{LUN: opened, number: c.Number}, func() error {
 		defer removeFolders()
 		return undo()
 	}, nil
+}
+
+func explainTooLarge(err error) error {
+	if !errors.Is(err, syscall.EFBIG) {
+		return err
+	}
+	return fmt.Errorf("the file system, or ulimit -f, allows no file of that size (%w); "+
+		"give a smaller --size, or use a file system such as XFS, since a file on ext4 must stay below 16TiB", err)
 }
 
 // folderUndo returns what removes dir and its parents, as far as they do not exist now and are empty then.
@@ -133,7 +141,7 @@ func (l *lun) grow(log target.Log) error {
 	}
 	switch grew, err := grow(); {
 	case err != nil:
-		return fmt.Errorf("LUN %d stays at %v: %w", l.number, l.size(), c.Explain("size", err))
+		return fmt.Errorf("LUN %d stays at %v: %w", l.number, l.size(), c.Explain("size", explainTooLarge(err)))
 	case grew:
 		log.Infof("LUN %d has grown to %v", l.number, l.size())
 	case !c.Has("path"): // with flags, growth is all that SIGHUP is for

@@ -10,6 +10,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/target"
+	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/internal/tool/targetconfig"
 	"github.com/iserctl/iserctl/internal/wire/chap"
@@ -35,7 +36,11 @@ func Check(o Options, log target.Log) error {
 	}
 	p.warn(log)
 	for _, c := range p.LUNs {
-		if _, err := o.look(c); err != nil && exit.CodeOf(err) != exit.Busy || errors.Is(err, vfs.ErrHeld) {
+		preview, err := o.look(c)
+		if err == nil && preview.Creates {
+			err = c.Explain("path", store.CheckPlace(c.Path))
+		}
+		if err != nil && exit.CodeOf(err) != exit.Busy || errors.Is(err, vfs.ErrHeld) {
 			return err
 		}
 	}

@@ -107,7 +107,7 @@ func (e Entry) uses(err error) string {
 
 func (e Entry) forceLogout(ctx context.Context) (warning, err error) {
 	if e.State == record.Running && e.Frontend.IsDevice() {
-		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, control.ErrNoAnswer)
+		ctx, cancel := context.WithTimeoutCause(ctx, forceSyncTimeout, fmt.Errorf("the flush took more than %v", forceSyncTimeout))
 		defer cancel()
 		if err := frontend.Sync(ctx, e.Device); err != nil {
 			warning = fmt.Errorf("%s was not flushed: %w", e.Device, err)

@@ -132,8 +132,11 @@ func (d *Disk) Rescan(ctx context.Context) (Info, error) {
 	return d.Info(), err
 }
 
-// update takes on what may change about the volume: a larger size, and a write cache.
+// update takes on what may change about the volume: a larger size, and a write cache. New PI it only reports.
 func (d *Disk) update(f *findings) {
+	if f.formattedPI() != pi.None && d.Info().FormattedPI == pi.None && !d.piAdded.Swap(true) {
+		d.events.report(Event{Kind: EventPIAdded})
+	}
 	if (f.mode.WriteCache || !f.mode.HasCaching) && !d.cache.volatile.Swap(true) {
 		d.changes.note()
 	}

@@ -31,6 +31,7 @@ type Disk struct {
 	turn       atomic.Uint64 // spreads requests over the queues
 	writeSame  sameRecords
 	noExtents  atomic.Bool // the target has refused GET LBA STATUS
+	piAdded    atomic.Bool // EventPIAdded has been reported
 	reconnects atomic.Uint64
 	pathNews   signal // wakes the supervisor
 	holds      holds

@@ -25,6 +25,7 @@ const (
 	EventResized                               // the LUN has grown
 	EventSessionContested                      // another initiator seems to log in with our name and ISID
 	EventFencedByReset                         // a login could not end an earlier Disk's sessions, so the LUN is reset
+	EventPIAdded                               // the LUN had no PI at Open and has it now, which only a new Disk can use
 )
 
 // Event is something that an operator should know.

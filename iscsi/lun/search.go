@@ -2,6 +2,7 @@ package lun
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -45,8 +46,9 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 			d.holdDown(p, err, holdDownTime)
 		}
 		// Errors that differ only in a port number must not fill the log.
-		if ctx.Err() == nil && (time.Since(told) > time.Minute || needsOperator(err) && !warned) {
-			told, warned = time.Now(), needsOperator(err)
+		grave := needsOperator(err) || errors.Is(err, ErrNoLUN)
+		if ctx.Err() == nil && (time.Since(told) > time.Minute || grave && !warned) {
+			told, warned = time.Now(), grave
 			d.events.report(Event{Kind: EventReconnectFailed, Portal: p.Portal, Err: err})
 		}
 	}

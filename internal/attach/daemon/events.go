@@ -8,6 +8,7 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/trace"
 	"github.com/iserctl/iserctl/internal/host/logging"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -49,6 +50,14 @@ func (a *attachment) logEvent(e lun.Event) {
 	case e.Kind == lun.EventResized: // logged once the export has the size
 	case e.Kind == lun.EventReconnected:
 		a.log.WithField("portal", e.Portal).Info("reconnected")
+	case e.Kind == lun.EventPIAdded && a.opts.PI == connect.PIOff:
+		a.log.Info("the LUN now has PI, which --pi off leaves unused")
+	case e.Kind == lun.EventPIAdded && a.opts.VhostSCSI != "": // a guest is not let back in with other PI
+		a.log.Warn("the LUN now has PI, but this attachment goes on without it; shut the guest down, and then iserctl restart turns it on")
+	case e.Kind == lun.EventPIAdded:
+		a.log.Warn("the LUN now has PI, but this attachment goes on without it; iserctl restart turns it on")
+	case e.Kind == lun.EventReconnectFailed && errors.Is(e.Err, lun.ErrNoLUN):
+		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed: the LUN is gone from the target; put it back there, or log out")
 	case e.Kind == lun.EventReconnectFailed:
 		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("reconnect failed")
 	case e.Kind == lun.EventWritesLost:

@@ -8,6 +8,8 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // exitKind is how this program's part in an attachment ends.
@@ -98,6 +100,11 @@ func (a *attachment) stop() error {
 		if err := a.disk.Close(ctx); err != nil {
 			errs = append(errs, exit.With(exit.Transport, err))
 		}
+		for i, err := range errs {
+			if refusal := refusalOf(a.disk); refusal != nil && errors.Is(err, control.ErrNoAnswer) {
+				errs[i] = exit.With(exit.CodeOf(err), refusal)
+			}
+		}
 		// A device that waits for a takeover may hold the state folder.
 		if a.sessionsPath != "" && a.disk.Info().Fenced && (!r.Frontend.IsDevice() || !leave) && !a.keeper.Displaced() {
 			a.removeSessions(a.sessionsPath)
@@ -105,6 +112,19 @@ func (a *attachment) stop() error {
 	}
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("%s is detached, but may have lost writes: %w", r.Name(), err)
+	}
+	return nil
+}
+
+// refusalOf returns why disk has no session, if the target has answered and said why.
+func refusalOf(disk *lun.Disk) error {
+	for _, p := range disk.Paths() {
+		switch {
+		case errors.Is(p.Err, lun.ErrNoLUN):
+			return fmt.Errorf("the LUN is gone from the target: %w", p.Err)
+		case errors.Is(p.Err, lun.ErrDifferentLUN), errors.As(p.Err, new(*iscsi.LoginError)):
+			return p.Err
+		}
 	}
 	return nil
 }

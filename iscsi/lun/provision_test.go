@@ -52,7 +52,7 @@ func TestWriteSameFreesBlocksWhereHolesAreAllowed(t *testing.T) {
 		dev := newDevice()
 		dev.piType, dev.thin = tc.typ, tc.thin
 		must(t, <-open(t, dev).start(block.Request{Op: block.OpWriteZeroes, NoHole: tc.noHole, Size: 65536 * 512}))
-		if cdbs := dev.commands(); len(cdbs) != 2 || cdbs[0][0] != 0x93 || cdbs[0][1] != tc.flags || be.Uint32(cdbs[0][10:]) != 65535 {
+		if cdbs := dev.commands(); len(cdbs) != 2 || cdbs[0][0] != 0x93 || cdbs[0][1] != tc.flags || be.Uint32(cdbs[0][10:]) != 31*2048 {
 			t.Errorf("%+v: sent % x", tc, cdbs)
 		}
 	}

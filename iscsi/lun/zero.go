@@ -60,9 +60,10 @@ func (d *Disk) zeroesByUnmapping(r *block.Request) bool {
 // zero makes c zero up to n blocks.
 func (d *Disk) zero(c *command, n int) {
 	f := &d.format
+	n = f.cutSame(c.lba, n)
 	unmap := d.zeroesByUnmapping(c.job.req)
 	if unmap {
-		before, whole := f.wholeUnits(c.lba, uint64(min(n, f.sameBlocks)))
+		before, whole := f.wholeUnits(c.lba, uint64(n))
 		if unmap = before == 0 && whole > 0; unmap {
 			n = int(whole)
 		} else if before > 0 {
@@ -77,8 +78,18 @@ func (d *Disk) zero(c *command, n int) {
 		f.writeZeros(c, min(n, f.maxBlocks))
 		return
 	}
-	c.blocks = min(n, f.sameBlocks)
+	c.blocks = n
 	f.writeSame(&c.Task, scsi.WriteSame{Unmap: unmap, LBA: c.lba, Blocks: uint32(c.blocks)})
+}
+
+// cutSame returns how many of n blocks from lba on go into one WRITE SAME. Where it
+// can it cuts at a whole MiB, because a target frees only the units that one command covers.
+func (f *format) cutSame(lba uint64, n int) int {
+	mib := 1 << 20 / f.blockSize
+	if n > f.sameBlocks && f.sameBlocks >= 2*mib && f.holeUnit <= 1 { // else wholeUnits knows better
+		return f.sameBlocks - int((lba+uint64(f.sameBlocks))%uint64(mib))
+	}
+	return min(n, f.sameBlocks)
 }
 
 // writeSame fills t with a WRITE SAME of zeros.

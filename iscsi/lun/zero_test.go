@@ -116,3 +116,15 @@ func TestOneLostLinkDoesNotCostALUNWithoutPIItsWriteSame(t *testing.T) {
 		}
 	})
 }
+
+func TestALongZeroingIsCutAtWholeMiB(t *testing.T) {
+	dev := thinDevice()
+	must(t, <-open(t, dev).zero(5, 140000))
+	var ends []uint64
+	for _, cdb := range dev.commands() {
+		ends = append(ends, be.Uint64(cdb[2:])+uint64(be.Uint32(cdb[10:])))
+	}
+	if want := []uint64{32 * 2048, 63 * 2048, 140005}; !slices.Equal(ends, want) {
+		t.Errorf("the commands end at %v, want %v", ends, want)
+	}
+}

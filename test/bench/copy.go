@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// The thin disk holds so many pieces of data, spread evenly.
+// The thin disk holds so many pieces of data, spread evenly. Like files, they start on any page.
 const (
 	thinSize             = 100 << 30
 	thinPieces, pieceLen = 200, 1 << 20
@@ -133,7 +133,7 @@ func makeSparse(path string, pieces int64) error {
 	piece := make([]byte, pieceLen)
 	for i := range pieces {
 		rand.Read(piece) // it cannot fail
-		if _, err := f.WriteAt(piece, i*(thinSize/pieces)); err != nil {
+		if _, err := f.WriteAt(piece, i*(thinSize/pieces)+i*4096); err != nil {
 			return err
 		}
 	}

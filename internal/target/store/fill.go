@@ -8,8 +8,6 @@ import (
 	"math"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -80,7 +78,7 @@ func (l *LUN) punchAll(f fill, blocks uint64) error {
 	defer scratches.Put(buf)
 	done, end := f.lba, f.lba+blocks
 	return l.inSteps(f.lba, blocks, func(lba uint64, size int) error {
-		if lba >= done && size == chunkSize {
+		if lba >= done {
 			done = l.retag(f, lba, end, buf)
 		}
 		if lba < done {
@@ -88,45 +86,6 @@ func (l *LUN) punchAll(f fill, blocks uint64) error {
 		}
 		return l.punchBlocks(lba, size, f.generate(buf[:l.TuplesLen(size)], lba))
 	})
-}
-
-// retag gives the tuples of f to the chunks from lba on that are holes already, and
-// returns how far it got. Their data stays as it is and fits the old tuples no better
-// than the new, so this takes none of the steps of a change. After an error it leaves
-// the rest to those steps, which know what to do about it.
-func (l *LUN) retag(f fill, lba, end uint64, buf *scratch) (done uint64) {
-	chunk := uint64(chunkSize / l.blockSize)
-	slot, _ := l.ranges.lock(request{lba: lba, end: end, write: true, wait: true})
-	defer l.ranges.unlock(slot)
-	if end = min(end, holeEnd(l.image, uint64(l.blockSize), lba)) / chunk * chunk; end == lba || l.makeWritable() != nil {
-		return lba
-	}
-	// What reads as a hole may still have room set aside.
-	if err := l.image.Punch(l.offset(lba), l.offset(end-lba)); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
-		return lba
-	}
-	t := l.tuples
-	if t == nil {
-		return end
-	}
-	mappable := t.sparse && (f.tuple == blankTuple || f.at(lba) == t.zeroed.tupleOfZeros(lba))
-	for lba < end {
-		next := lba
-		if mappable {
-			next = min(end, holeEnd(t.file, pi.TupleLen, lba)) / chunk * chunk
-		}
-		var err error
-		if next > lba {
-			err = t.zeroed.set(lba, next, f.tuple != blankTuple)
-		} else {
-			next, err = lba+chunk, t.writeFile(lba, f.generate(buf[:l.TuplesLen(chunkSize)], lba))
-		}
-		if err != nil {
-			break
-		}
-		lba = next
-	}
-	return lba
 }
 
 // inSteps cuts a range into transfers. It cuts at multiples of MaxTransfer,

@@ -168,3 +168,27 @@ func TestZeroedChunksKeepEveryTupleThroughFaults(t *testing.T) {
 		t.Error("no chunk was zeroed through the map")
 	}
 }
+
+func TestZeroingAnyPartOfAHoleWaitsForNoSync(t *testing.T) {
+	for _, size := range []int64{8 << 20, hugeSize} {
+		l := open(t, diskPath(t), Options{Size: size})
+		spyOn(&l.dirty.file).sync = func() error { t.Error("a region was marked"); return nil }
+		mustZero(t, l, 3, 5000)
+		check(t, l.Unmap(2040, 20))
+		wantExtents(t, l, Extent{0, 3, true}, Extent{3, 2037, true}, Extent{2040, 20, true}, Extent{2060, 2943, true}, Extent{5003, l.Blocks() - 5003, true})
+		l.dirty.file = l.dirty.file.(*spy).File
+	}
+}
+
+func TestZeroingInPiecesThatEndAnywhereStoresNoTuples(t *testing.T) {
+	const piece, pieces = 5001, 50
+	l := open(t, diskPath(t), Options{Size: hugeSize})
+	for i := range uint64(pieces) {
+		mustZero(t, l, i*piece, piece)
+	}
+	check(t, l.Sync())
+	if n := allocated(t, l.path+tuplesSuffix); n > 32<<10 {
+		t.Errorf("the tuples take %d bytes", n)
+	}
+	wantExtents(t, l, Extent{0, piece * pieces, true}, Extent{piece * pieces, l.Blocks() - piece*pieces, true})
+}

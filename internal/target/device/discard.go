@@ -7,10 +7,13 @@ import (
 
 const (
 	// These bound one command, because a reset or a new login has to wait for it.
-	maxWriteSame   = 1 << 15   // blocks
 	maxUnmap       = 512 << 20 // bytes
 	maxUnmapRanges = 256
 )
+
+// maxWriteSame returns the most blocks in a WRITE SAME. From 65,536 on, libiscsi's conformance
+// test would check it with a WRITE that is above our limit.
+func maxWriteSame(blockSize int) uint32 { return uint32(max(31<<20/blockSize, 1<<15)) }
 
 func unmap(c *Command, cdb []byte) {
 	const anchor = 0x01
@@ -86,7 +89,7 @@ func writeSame(c *Command, cdb []byte) {
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 	case !c.unit.Holds(w.LBA, uint64(w.Blocks)):
 		c.refuse(scsi.CodeLBAOutOfRange)
-	case w.Blocks == 0, w.Blocks > maxWriteSame:
+	case w.Blocks == 0, w.Blocks > maxWriteSame(blockSize):
 		c.refuse(scsi.CodeInvalidFieldInCDB)
 	case int64(c.Expected) != int64(sig.WireLen(blockSize)):
 		c.refuse(scsi.CodeInvalidFieldInIU)

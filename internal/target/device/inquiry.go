@@ -115,7 +115,7 @@ func blockLimitsPage(u *unit) []byte {
 	be.PutUint32(b[24:], maxUnmapRanges)
 	be.PutUint32(b[28:], uint32(4096/u.BlockSize())) // granularity: most file systems free no less
 	b[32] = 0x80                                     // and it is aligned to LBA 0
-	be.PutUint64(b[36:], maxWriteSame)
+	be.PutUint64(b[36:], uint64(maxWriteSame(u.BlockSize())))
 	return b
 }
 

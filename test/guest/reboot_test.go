@@ -54,6 +54,8 @@ const luksOnDisk = `
 disk=$(iserctl login ` + disksURL + `4 --persist)
 umask 077 && printf key >/etc/luks.key
 cryptsetup luksFormat --batch-mode --type luks1 --pbkdf-force-iterations 1000 $disk /etc/luks.key
+# LUKS 1 takes no lock, so udev can miss the last write while it handles an earlier one.
+udevadm trigger --settle $disk
 echo "secret UUID=$(cryptsetup luksUUID $disk) /etc/luks.key luks,_netdev" >/etc/crypttab
 echo '/dev/mapper/secret /srv/secret ext4 _netdev 0 0' >>/etc/fstab
 systemctl daemon-reload

@@ -30,7 +30,8 @@ var (
 	// Its tests load softsig, which changes the RDMA devices until the next boot.
 	piGuest = machine{"the guest with signature regions", "TestGuestPI", nil}
 
-	specialGuests = []machine{linux7Guest, piGuest, systemdGuest, rebootGuest, smallGuest}
+	// The longest come first, so that none is left to run alone at the end.
+	specialGuests = []machine{rebootGuest, systemdGuest, piGuest, linux7Guest, smallGuest}
 )
 
 // share returns the tests that run on m.

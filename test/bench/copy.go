@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -56,11 +57,20 @@ func (s *site) copies(ctx context.Context, w io.Writer, parent string, rounds in
 	if err := makeSparse(source, thinPieces); err != nil {
 		return err
 	}
+	for _, convert := range [][]string{{"convert"}, {"convert", "-W"}} { // which lets it write out of order
+		if err := s.compareCopies(ctx, w, source, convert, rounds); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *site) compareCopies(ctx context.Context, w io.Writer, source string, convert []string, rounds int) error {
 	var turns [len(copiers)][]copying
 	for round := range rounds {
 		for turn := range copiers {
 			i := (round + turn) % len(copiers)
-			c, err := s.copyThrough(ctx, copiers[i], source)
+			c, err := s.copyThrough(ctx, copiers[i], source, convert)
 			if err != nil {
 				return fmt.Errorf("copy through %s: %w", copiers[i].name, err)
 			}
@@ -68,7 +78,8 @@ func (s *site) copies(ctx context.Context, w io.Writer, parent string, rounds in
 		}
 	}
 
-	fmt.Fprintf(w, "\nA disk of %d GiB that holds %d MiB, copied by qemu-img; medians of %d rounds\n", thinSize>>30, thinPieces*pieceLen>>20, rounds)
+	fmt.Fprintf(w, "\nA disk of %d GiB that holds %d MiB, copied by qemu-img %s; medians of %d rounds\n",
+		thinSize>>30, thinPieces*pieceLen>>20, strings.Join(convert, " "), rounds)
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\tin, s\tout, s\timage, MiB\tall files, MiB\tcopy, MiB")
 	var medians [len(copiers)]copying
@@ -93,7 +104,7 @@ func (s *site) copies(ctx context.Context, w io.Writer, parent string, rounds in
 	return table.Flush()
 }
 
-func (s *site) copyThrough(ctx context.Context, c copier, source string) (result copying, err error) {
+func (s *site) copyThrough(ctx context.Context, c copier, source string, convert []string) (result copying, err error) {
 	dir, err := os.MkdirTemp(filepath.Dir(source), "")
 	if err != nil {
 		return result, err
@@ -116,8 +127,8 @@ func (s *site) copyThrough(ctx context.Context, c copier, source string) (result
 		return time.Since(start).Seconds()
 	}
 	// With this cache mode the copy ends with a flush.
-	result.in = qemuImg("convert", "-n", "-t", "writeback", "-f", "raw", "-O", "raw", source, lun)
-	result.out = qemuImg("convert", "-f", "raw", "-O", "raw", lun, copied)
+	result.in = qemuImg(slices.Concat(convert, []string{"-n", "-t", "writeback", "-f", "raw", "-O", "raw", source, lun})...)
+	result.out = qemuImg(slices.Concat(convert, []string{"-f", "raw", "-O", "raw", lun, copied})...)
 	qemuImg("compare", "-f", "raw", "-F", "raw", source, copied)
 	result.image, result.all, result.copied = mibOnDisk(image), mibOnDisk(image+"*"), mibOnDisk(copied)
 	return result, err

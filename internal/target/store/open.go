@@ -84,16 +84,32 @@ func openImage(path string, o Options) (f vfs.File, s site, created bool, err er
 	if f, s, err = openDevice(path, o); !errors.Is(err, vfs.ErrNotDevice) {
 		return f, s, false, err
 	}
-	// The side files go with the image itself, or each of its names would get
-	// tuples of its own.
-	resolved, err := o.FS.Resolve(path)
-	if err != nil {
-		return nil, s, false, badOption("follow the link %s: %w", path, err)
-	}
-	if s, err = locateFile(resolved, o); err == nil {
+	if s, err = locateImage(path, o); err == nil {
 		f, created, err = lockImage(s, o)
 	}
 	return f, s, created, err
+}
+
+// locateImage follows a link first. The side files go with the image itself, or each of
+// its names would get tuples of its own.
+func locateImage(path string, o Options) (site, error) {
+	resolved, err := o.FS.Resolve(path)
+	if err != nil {
+		return site{}, badOption("follow the link %s: %w", path, err)
+	}
+	return locateFile(resolved, o)
+}
+
+// refuseMissingDevice keeps a mistyped device from becoming a new image.
+func refuseMissingDevice(missing string) error {
+	if whole := realPath(missing); strings.HasPrefix(whole, "/dev/") && !strings.HasPrefix(whole, "/dev/shm/") {
+		return badOption("there is no device %s; check its name, or activate it first", missing)
+	}
+	return nil
+}
+
+func noFolderError(err error) error {
+	return badOption("cannot create the LUN: %w; make its folder first", err)
 }
 
 func lockImage(s site, o Options) (f vfs.File, created bool, err error) {
@@ -106,8 +122,8 @@ func lockImage(s site, o Options) (f vfs.File, created bool, err error) {
 		flags = os.O_RDONLY
 	}
 	if created = size == absent; created {
-		if whole := realPath(s.imagePath); strings.HasPrefix(whole, "/dev/") && !strings.HasPrefix(whole, "/dev/shm/") {
-			return nil, false, badOption("there is no device %s; check its name, or activate it first", s.imagePath)
+		if err := refuseMissingDevice(s.imagePath); err != nil {
+			return nil, false, err
 		}
 		// Bad options must leave no file behind.
 		if _, err := makePlan(s, absent, o); err != nil {
@@ -116,7 +132,7 @@ func lockImage(s site, o Options) (f vfs.File, created bool, err error) {
 		flags |= os.O_CREATE
 	}
 	if f, err = o.FS.Open(s.imagePath, flags); errors.Is(err, fs.ErrNotExist) {
-		return nil, false, badOption("cannot create the LUN: %w; make its folder first", err)
+		return nil, false, noFolderError(err)
 	} else if err != nil {
 		return nil, false, err
 	}

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
@@ -46,11 +45,7 @@ func look(path string, o Options) (plan, error) {
 	} else if !errors.Is(err, vfs.ErrNotDevice) {
 		return plan{}, err
 	}
-	resolved, err := o.FS.Resolve(path)
-	if err != nil {
-		return plan{}, badOption("follow the link %s: %w", path, err)
-	}
-	if s, err = locateFile(resolved, o); err != nil {
+	if s, err = locateImage(path, o); err != nil {
 		return plan{}, err
 	}
 	size, err := fileSize(o.FS, s.imagePath)
@@ -69,11 +64,11 @@ func CheckPlace(path string) error {
 	if _, err := os.Stat(resolved); !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if whole := realPath(resolved); strings.HasPrefix(whole, "/dev/") && !strings.HasPrefix(whole, "/dev/shm/") {
-		return badOption("there is no device %s; check its name, or activate it first", resolved)
+	if err := refuseMissingDevice(resolved); err != nil {
+		return err
 	}
 	if _, err := os.Stat(filepath.Dir(resolved)); err != nil {
-		return badOption("cannot create the LUN: %w; make its folder first", err)
+		return noFolderError(err)
 	}
 	return nil
 }

@@ -163,6 +163,7 @@ func (m *Machine) Reset() error {
 
 // HangUp closes the connection. Like QEMU, it then takes each used index for the base.
 func (m *Machine) HangUp() {
+	_ = m.Conn.CloseWrite() // a child that is being started holds the socket open until its exec
 	m.Conn.Close()
 	m.Conn = nil
 	for _, r := range m.Rings {

@@ -62,3 +62,19 @@ func TestListenerMayCloseTheDisk(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseDuringALoginKeepsWhyThePathIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t)
+		f.ports[0].set(func() { dev.set(func() { dev.luns = []uint16{1} }) })
+		time.Sleep(time.Second)
+		dev.script(0xa0, unanswered)
+		time.Sleep(time.Second)
+		must(t, d.Close(t.Context()))
+		if err := d.Paths()[0].Err; !errors.Is(err, lun.ErrNoLUN) {
+			t.Errorf("the path is down because %v", err)
+		}
+	})
+}

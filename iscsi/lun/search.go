@@ -40,6 +40,9 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 		if err == nil {
 			return l
 		}
+		if ctx.Err() != nil { // a try that was cut short says nothing about the path
+			break
+		}
 		if p == first { // its watcher may not have noticed yet
 			d.holdDown(p, err, attemptTimeout+d.cfg.Session.PingInterval+d.cfg.Session.PingTimeout)
 		} else {
@@ -47,7 +50,7 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 		}
 		// Errors that differ only in a port number must not fill the log.
 		grave := needsOperator(err) || errors.Is(err, ErrNoLUN)
-		if ctx.Err() == nil && (time.Since(told) > time.Minute || grave && !warned) {
+		if time.Since(told) > time.Minute || grave && !warned {
 			told, warned = time.Now(), grave
 			d.events.report(Event{Kind: EventReconnectFailed, Portal: p.Portal, Err: err})
 		}

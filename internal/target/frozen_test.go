@@ -6,6 +6,22 @@ import (
 	"github.com/iserctl/iserctl/internal/target/simdisk"
 )
 
+// hangWriteIn freezes the disk under LUN 0, and returns a write that has reached it.
+func (p *peer) hangWriteIn(disk *simdisk.Disk) request {
+	entered := make(chan struct{}, 16)
+	disk.Freeze()
+	p.t.Cleanup(disk.Heal)
+	disk.Before(func(string, string) error {
+		entered <- struct{}{}
+		return nil
+	})
+	write := p.write(0, 0, pattern(1, 512), 512)
+	p.send(write)
+	<-entered
+	disk.Before(nil)
+	return write
+}
+
 func TestFrozenLUNLeavesWorkersAndBuffersToTheOthers(t *testing.T) {
 	for name, tc := range map[string]struct {
 		writes, size int
@@ -45,19 +61,11 @@ func TestFrozenLUNLeavesWorkersAndBuffersToTheOthers(t *testing.T) {
 }
 
 func TestResetOfAFrozenLUNStopsNoOther(t *testing.T) {
-	frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+	frozen := simdisk.New(1, 512)
 	r := newRig(t, setup{under: frozen})
 	r.disk.slow.Store(true)
 	p, other := r.session(), r.other()
-	frozen.Freeze()
-	defer frozen.Heal()
-	frozen.Before(func(string, string) error {
-		entered <- struct{}{}
-		return nil
-	})
-	p.send(p.write(0, 0, pattern(1, 512), 512))
-	<-entered
-	frozen.Before(nil)
+	p.hangWriteIn(frozen)
 	reset := other.function(lunReset, 0)
 	other.send(reset)
 	// The attention is set just before the reset begins to wait for the write.

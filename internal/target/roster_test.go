@@ -58,19 +58,11 @@ func TestAHostComesBackUnderANewUserOnceItsOldWritesHaveLanded(t *testing.T) {
 		"in its place":       {Users: []chap.Credentials{{User: "bob", Secret: chap.NewSecret(bobSecret)}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+			frozen := simdisk.New(1, 512)
 			r := newRig(t, setup{under: frozen, chap: oneWay.chap})
 			r.disk.slow.Store(true)
 			crashed := r.dial().as("alice")
-			frozen.Freeze()
-			defer frozen.Heal()
-			frozen.Before(func(string, string) error {
-				entered <- struct{}{}
-				return nil
-			})
-			crashed.send(crashed.write(0, 0, pattern(1, 512), 512))
-			<-entered
-			frozen.Before(nil)
+			crashed.hangWriteIn(frozen)
 			r.permit(secrets, nil, nil)
 
 			// A login that gives up leaves the wait to the next.
@@ -138,20 +130,11 @@ func TestTurningCHAPOnEndsTheSessionsWithoutAUser(t *testing.T) {
 }
 
 func TestRemovalWaitsForAHungLUNAndStopsNoOther(t *testing.T) {
-	frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+	frozen := simdisk.New(1, 512)
 	r := newRig(t, setup{under: frozen})
 	r.disk.slow.Store(true)
 	p := r.session()
-	frozen.Freeze()
-	defer frozen.Heal()
-	frozen.Before(func(string, string) error {
-		entered <- struct{}{}
-		return nil
-	})
-	stuck := p.write(0, 0, pattern(1, 512), 512)
-	p.send(stuck)
-	<-entered
-	frozen.Before(nil)
+	stuck := p.hangWriteIn(frozen)
 
 	drain, err := r.Reconfigure([]device.Export{{Number: 1, LUN: r.luns[1]}}, chap.File{})
 	check(t, err)
@@ -227,19 +210,11 @@ func TestSessionsAreListedWhileTheyLast(t *testing.T) {
 }
 
 func TestRetiringFreesTheLUNsBesideAHungOneAndFailsNoCommand(t *testing.T) {
-	frozen, entered := simdisk.New(1, 512), make(chan struct{}, 16)
+	frozen := simdisk.New(1, 512)
 	r := newRig(t, setup{under: frozen})
 	r.disk.slow.Store(true)
 	p := r.session()
-	frozen.Freeze()
-	defer frozen.Heal()
-	frozen.Before(func(string, string) error {
-		entered <- struct{}{}
-		return nil
-	})
-	p.send(p.write(0, 0, pattern(1, 512), 512))
-	<-entered
-	frozen.Before(nil)
+	p.hangWriteIn(frozen)
 	r.Retire()[r.luns[1]]()
 	p.expectClosed()
 	late := r.dialTCP()

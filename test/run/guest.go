@@ -20,13 +20,17 @@ type machine struct {
 	env          []string // for test/lab/boot
 }
 
+// These tests are about the order of units, and not about races in the I/O path. One
+// emulated CPU is faster for them than two that wait for each other on a busy host.
+var underSystemd = []string{"LAB_INIT=systemd", "LAB_CPUS=1"}
+
 var (
 	plainGuest   = machine{"the guest", "TestGuest", nil}
 	smallGuest   = machine{"the small guest", "TestGuestSmall", []string{"LAB_MEMORY=208", "LAB_DRIVE=1024"}}
-	systemdGuest = machine{"the guest with systemd", "TestGuestSystemd", []string{"LAB_INIT=systemd"}}
+	systemdGuest = machine{"the guest with systemd", "TestGuestSystemd", underSystemd}
 	linux7Guest  = machine{"the guest with Linux 7", "TestGuestLinux7", []string{"LAB_KERNEL=7"}}
 	// Its test has the guest boot a second time, and then runs again.
-	rebootGuest = machine{"the guest that reboots", "TestGuestReboot", []string{"LAB_INIT=systemd"}}
+	rebootGuest = machine{"the guest that reboots", "TestGuestReboot", underSystemd}
 	// Its tests load softsig, which changes the RDMA devices until the next boot.
 	piGuest = machine{"the guest with signature regions", "TestGuestPI", nil}
 

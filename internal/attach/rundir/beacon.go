@@ -8,9 +8,8 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/host/unixsock"
 )
 
 // A lock whose file was deleted keeps nobody out. So its holder also listens on an
@@ -34,7 +33,7 @@ func (files Files) awaitLockFile() error {
 		return nil // there is none
 	}
 	defer conn.Close()
-	pid, ours := peer(conn)
+	pid, ours := unixsock.Peer(conn)
 	if !ours {
 		return nil
 	}
@@ -44,20 +43,6 @@ func (files Files) awaitLockFile() error {
 			"resume it with \"kill -CONT %[1]d\", or end it", pid, files.Dir())
 	}
 	return nil
-}
-
-// peer returns the process at the other end, and whether it is this user's.
-func peer(conn *net.UnixConn) (pid int, ours bool) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return 0, false
-	}
-	_ = raw.Control(func(fd uintptr) {
-		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			pid, ours = int(cred.Pid), int(cred.Uid) == os.Geteuid()
-		}
-	})
-	return pid, ours
 }
 
 // IsTaken reports whether another process has the attachment, or may have it.

@@ -118,7 +118,7 @@ func (k *Keeper) Upkeep(report func(error)) (stop func()) {
 		context.AfterFunc(ctx, func() { _ = beacon.Close() })
 		running.Go(func() {
 			unixsock.AcceptAll(beacon, func(conn net.Conn) {
-				if _, ours := peer(conn.(*net.UnixConn)); ours {
+				if _, ours := unixsock.Peer(conn.(*net.UnixConn)); ours {
 					_ = k.putBack() // the ticker reports it
 				}
 				_ = conn.Close()

@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/host/unixsock"
 )
 
 var errNotShared = errors.New("the guest's memory is not shared; start QEMU with " +
@@ -24,14 +25,7 @@ func (m *memory) isPrivateTo(socket *net.UnixConn) bool {
 
 // mappingsOfPeer returns nil if they are hidden, as those of another user are.
 func mappingsOfPeer(socket *net.UnixConn) []*procfs.ProcMap {
-	var pid int
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = int(peer.Pid)
-			}
-		})
-	}
+	pid, _ := unixsock.Peer(socket)
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return nil

@@ -15,8 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/safefile"
@@ -53,27 +51,13 @@ func socketPrefix() string {
 
 func listenForControl() (net.Listener, error) { return net.Listen("unix", socketPrefix()+rand.Text()) }
 
-// peerPID returns the process at the other end, if it is this user's.
-func peerPID(conn net.Conn) (pid int, ours bool) {
-	raw, err := conn.(*net.UnixConn).SyscallConn()
-	if err != nil {
-		return 0, false
-	}
-	_ = raw.Control(func(fd uintptr) {
-		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			pid, ours = int(cred.Pid), int(cred.Uid) == os.Geteuid()
-		}
-	})
-	return pid, ours
-}
-
 // answerAll serves l until ctx ends.
 func (s *server) answerAll(ctx context.Context, l net.Listener) {
 	var answering sync.WaitGroup
 	defer answering.Wait()
 	context.AfterFunc(ctx, func() { l.Close() })
 	unixsock.AcceptAll(l, func(conn net.Conn) {
-		if _, ours := peerPID(conn); !ours {
+		if _, ours := unixsock.Peer(conn.(*net.UnixConn)); !ours {
 			conn.Close()
 			return
 		}
@@ -118,7 +102,7 @@ func ask(ctx context.Context, socket, verb string) (reply, error) {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	pid, ours := peerPID(conn)
+	pid, ours := unixsock.Peer(conn.(*net.UnixConn))
 	if !ours {
 		return reply{}, errNoTarget
 	}

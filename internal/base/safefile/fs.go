@@ -39,3 +39,17 @@ func (OS) SyncDir(path string) error {
 	}
 	return errors.Join(dir.Sync(), dir.Close())
 }
+
+// MakeDir durably makes a private folder and its parents, unless they exist.
+func (o OS) MakeDir(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := o.MakeDir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	return o.SyncDir(path)
+}

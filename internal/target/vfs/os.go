@@ -34,19 +34,6 @@ func (osFS) Open(path string, flags int) (File, error) {
 	return f, nil
 }
 
-func (o osFS) MakeDir(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := o.MakeDir(filepath.Dir(path)); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(path, 0o700); err != nil {
-		return err
-	}
-	return o.SyncDir(path)
-}
-
 func (osFS) Size(path string) (int64, error) {
 	info, err := os.Stat(path)
 	switch {

@@ -47,7 +47,7 @@ type Save struct {
 func NewSave(dir, url string, info lun.Info) (*Save, error) {
 	dir, err := filepath.Abs(dir)
 	if err == nil {
-		err = makeDurably(dir)
+		err = safefile.OS{}.MakeDir(dir)
 	}
 	if err == nil {
 		err = unix.Access(dir+"/.", unix.W_OK)
@@ -59,20 +59,6 @@ func NewSave(dir, url string, info lun.Info) (*Save, error) {
 		Version: saveVersion, Time: time.Now().UTC().Truncate(time.Second), URL: url,
 		Identity: info.Identity, Serial: info.Serial, BlockSize: info.BlockSize, PIType: info.PIType,
 	}}, nil
-}
-
-// makeDurably is os.MkdirAll for a folder that must be there after a power loss.
-func makeDurably(dir string) error {
-	if _, err := os.Stat(dir); !os.IsNotExist(err) {
-		return err
-	}
-	if err := makeDurably(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !os.IsExist(err) {
-		return err
-	}
-	return safefile.OS{}.SyncDir(dir)
 }
 
 // Path returns that of the file, or "" while there is none.

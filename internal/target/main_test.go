@@ -77,7 +77,7 @@ func newRig(t testing.TB, s setup) *rig {
 	var err error
 	r.Target, err = newTarget(cfg)
 	check(t, err)
-	r.connect = func(port, user string) session.Nexus { return diskNexus{r.units.ConnectAs(port, user), r.disk} }
+	r.connect = func(port, user string) session.Nexus { return diskNexus{r.units.Connect(port, user), r.disk} }
 	r.logoutGrace = time.Hour // no test may depend on its end
 	if s.adjust != nil {
 		s.adjust(r.Target)

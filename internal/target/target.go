@@ -51,9 +51,7 @@ type Config struct {
 	Name string
 	// The caller closes the LUNs, after the Target.
 	LUNs []*store.LUN
-	// Numbers, if set, has the number of each of LUNs; else they count from 0.
-	Numbers []int
-	// Exports, if set, takes the place of LUNs and Numbers.
+	// Exports, if set, takes the place of LUNs, which count from 0 and admit everyone.
 	Exports []device.Export
 	// Changeable prepares for Reconfigure. It costs iSER its immediate data, which a session
 	// could not give up when a LUN with PI comes.
@@ -118,7 +116,7 @@ func newTarget(cfg Config) (*Target, error) {
 	if err := checkSecrets(cfg.CHAP); err != nil {
 		return nil, err
 	}
-	units, err := device.New(cfg.LUNs, cfg.Numbers...)
+	units, err := device.New(cfg.LUNs)
 	if err == nil && cfg.Exports != nil {
 		_, err = units.Set(cfg.Exports)
 	}
@@ -129,7 +127,7 @@ func newTarget(cfg Config) (*Target, error) {
 		name: cfg.Name, changeable: cfg.Changeable, units: units, maxConnections: cmp.Or(cfg.MaxConnections, DefaultMaxConnections),
 		loginTimeout: loginTimeout, refusalTimeout: refusalTimeout, logoutGrace: logoutGrace,
 		roster:  roster{secrets: cfg.CHAP, members: make(map[*conn]member)},
-		connect: func(port, user string) session.Nexus { return units.ConnectAs(port, user) },
+		connect: func(port, user string) session.Nexus { return units.Connect(port, user) },
 	}, nil
 }
 

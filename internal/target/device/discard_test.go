@@ -124,13 +124,18 @@ func TestGrowthIsReportedOnceToEveryNexus(t *testing.T) {
 
 func TestUnitsAnswerOnlyAtTheirChosenNumbers(t *testing.T) {
 	units := []*store.LUN{openUnit(t, memoryDir(t), pi.None, 512, 1), openUnit(t, memoryDir(t), pi.None, 512, 2)}
+	s, err := New(nil)
+	check(t, err)
+	serveAs := func(numbers ...int) error {
+		_, err := s.Set([]Export{{Number: numbers[0], LUN: units[0]}, {Number: numbers[1], LUN: units[1]}})
+		return err
+	}
 	for _, numbers := range [][]int{{7, 7}, {0, -1}, {0, scsi.MaxLUNNumber + 1}} {
-		if _, err := New(units, numbers...); err == nil {
+		if serveAs(numbers...) == nil {
 			t.Errorf("serves LUNs %v", numbers)
 		}
 	}
-	s, err := New(units, 7, 300)
-	check(t, err)
+	check(t, serveAs(7, 300))
 	r := connect(t, s, "a")
 	r.wantBytes(scsi.ReportLUNs(255), "00000010 00000000 0007000000000000 412c000000000000")
 	r.wantBytes(scsi.Inquiry(1), "7f")

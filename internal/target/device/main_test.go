@@ -66,7 +66,7 @@ func serve(t testing.TB, units ...*store.LUN) *rig {
 }
 
 func connect(t testing.TB, s *Server, port string) *rig {
-	r := &rig{t: t, Nexus: s.Connect(port), unit: s.units[0].LUN}
+	r := &rig{t: t, Nexus: s.Connect(port, ""), unit: s.units[0].LUN}
 	t.Cleanup(r.Close)
 	return r
 }

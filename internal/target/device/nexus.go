@@ -45,16 +45,13 @@ type link struct {
 	gate sync.RWMutex
 }
 
-// Connect is ConnectAs without a user.
-func (s *Server) Connect(initiatorPort string) *Nexus { return s.ConnectAs(initiatorPort, "") }
-
-// ConnectAs starts a Nexus. initiatorPort must be the same when a session is
+// Connect starts a Nexus. initiatorPort must be the same when a session is
 // replaced and differ otherwise: for iSCSI, the initiator's name and the ISID.
 // Reservations belong to it, whoever the user is.
 //
 // A port's first command to a unit gets the unit attention "reset", or "power on"
 // if the unit may have lost writes. Its first on a later Nexus gets "nexus loss".
-func (s *Server) ConnectAs(initiatorPort, user string) *Nexus {
+func (s *Server) Connect(initiatorPort, user string) *Nexus {
 	n := &Nexus{server: s, user: user, port: initiatorPort, links: make(map[*unit]*link), former: make(map[int]store.ID)}
 	n.view.Store(new(view))
 	s.mu.Lock()

@@ -58,7 +58,7 @@ func TestInitiatorsCannotGrowTheServerWithoutBound(t *testing.T) {
 	r := newRig(t, pi.None, 512)
 	for i := range maxKnown + 10 {
 		r.Close()
-		r.Nexus = r.server.Connect(strconv.Itoa(i))
+		r.Nexus = r.server.Connect(strconv.Itoa(i), "")
 		r.wantAttention(scsi.CodeReset)
 		r.wantReady()
 	}

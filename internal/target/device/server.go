@@ -47,14 +47,11 @@ type Server struct {
 	knowsUs map[portUnit]struct{} // who has heard of the power-on
 }
 
-// New serves each of luns to everyone, under the number at its place in numbers, or
-// without numbers as LUNs 0, 1 and so on. The caller closes them, after the last Nexus.
-func New(luns []*store.LUN, numbers ...int) (*Server, error) {
+// New serves luns to everyone, as LUNs 0, 1 and so on. The caller closes them, after the last Nexus.
+func New(luns []*store.LUN) (*Server, error) {
 	exports := make([]Export, len(luns))
 	for i, l := range luns {
-		if exports[i] = (Export{Number: i, LUN: l}); i < len(numbers) {
-			exports[i].Number = numbers[i]
-		}
+		exports[i] = Export{Number: i, LUN: l}
 	}
 	s := &Server{nexuses: make(map[*Nexus]struct{}), knowsUs: make(map[portUnit]struct{})}
 	_, err := s.Set(exports)

@@ -25,7 +25,7 @@ func (r *rig) set(exports ...Export) {
 
 // as returns another rig of the same server.
 func (r *rig) as(port, user string) *rig {
-	other := &rig{t: r.t, Nexus: r.server.ConnectAs(port, user), unit: r.unit}
+	other := &rig{t: r.t, Nexus: r.server.Connect(port, user), unit: r.unit}
 	r.t.Cleanup(other.Close)
 	return other
 }

@@ -33,7 +33,11 @@ var columns = []struct {
 }
 
 // Header returns the line of titles for Report.Line.
-func Header() string { return line("TIME", "STATE", func(i int) string { return columns[i].title }) }
+func Header() string { return header(false) }
+
+func header(narrow bool) string {
+	return line(narrow, "TIME", "STATE", func(i int) string { return columns[i].title })
+}
 
 // Line returns r as a row of a table.
 func (r Report) Line() string {
@@ -41,7 +45,7 @@ func (r Report) Line() string {
 	if r.Restarted {
 		state += " (restarted)"
 	}
-	return line(r.Time.Format(time.TimeOnly), state, func(i int) string {
+	return line(false, r.Time.Format(time.TimeOnly), state, func(i int) string {
 		if r.Activity == nil {
 			return "-"
 		}
@@ -49,11 +53,17 @@ func (r Report) Line() string {
 	})
 }
 
-func line(first, last string, cell func(column int) string) string {
+func line(narrow bool, first, last string, cell func(column int) string) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%-*s", len(time.TimeOnly), first)
 	for i, c := range columns {
-		fmt.Fprintf(&b, " %*s", c.wide, cell(i))
+		width := c.wide
+		if narrow {
+			width = c.narrow
+		}
+		if width > 0 {
+			fmt.Fprintf(&b, " %*s", width, cell(i))
+		}
 	}
 	return b.String() + " " + last
 }
@@ -65,9 +75,7 @@ const narrowWidth = 80
 func Fits(width int) bool { return width >= len(Header())-len("STATE")+len("running (restarted)") }
 
 // NarrowHeader returns the line of titles for Report.NarrowLines.
-func NarrowHeader() string {
-	return narrowLine("TIME", "STATE", func(i int) string { return columns[i].title })
-}
+func NarrowHeader() string { return header(true) }
 
 // NarrowLines returns r in 80 columns. The rare events that have no column there get a second line.
 func (r Report) NarrowLines() string {
@@ -78,7 +86,7 @@ func (r Report) NarrowLines() string {
 	}
 	text := at + " " + state
 	if a := r.Activity; a != nil {
-		text = narrowLine(at, state, func(i int) string { return shorten(columns[i].cell(a), columns[i].narrow) })
+		text = line(true, at, state, func(i int) string { return shorten(columns[i].cell(a), columns[i].narrow) })
 		if n := a.Counts.Reconnects; n > 0 {
 			events = append(events, fmt.Sprint("reconnects: ", n))
 		}
@@ -90,17 +98,6 @@ func (r Report) NarrowLines() string {
 		text += "\n" + strings.TrimSuffix(wrap.Text(strings.Repeat(" ", indent), strings.Join(events, ", "), indent, narrowWidth), "\n")
 	}
 	return text
-}
-
-func narrowLine(first, last string, cell func(column int) string) string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "%-*s", len(time.TimeOnly), first)
-	for i, c := range columns {
-		if c.narrow > 0 {
-			fmt.Fprintf(&b, " %*s", c.narrow, cell(i))
-		}
-	}
-	return b.String() + " " + last
 }
 
 // shorten gives a number in thousands, millions and so on if it is too wide, and a time without its fraction.

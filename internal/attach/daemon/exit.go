@@ -100,8 +100,9 @@ func (a *attachment) stop() error {
 		if err := a.disk.Close(ctx); err != nil {
 			errs = append(errs, exit.With(exit.Transport, err))
 		}
+		refusal := refusalOf(a.disk)
 		for i, err := range errs {
-			if refusal := refusalOf(a.disk); refusal != nil && errors.Is(err, control.ErrNoAnswer) {
+			if refusal != nil && errors.Is(err, control.ErrNoAnswer) {
 				errs[i] = exit.With(exit.CodeOf(err), refusal)
 			}
 		}

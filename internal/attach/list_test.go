@@ -14,6 +14,19 @@ import (
 	"github.com/iserctl/iserctl/internal/attach/rundir"
 )
 
+// holdLock takes the lock until the test ends. Unlike an attachment's own kind, it shows in the process that holds it.
+func holdLock(t *testing.T, files rundir.Files) {
+	t.Helper()
+	lock, err := os.Create(files.LockPath())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { lock.Close() })
+	if err := unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // A busy host's processes take turns, and together need longer than ListTimeout.
 func TestListWaitsWhileAnswersKeepComing(t *testing.T) {
 	const processes = 30
@@ -25,15 +38,7 @@ func TestListWaitsWhileAnswersKeepComing(t *testing.T) {
 	t.Cleanup(turns.Stop)
 	for i := range processes {
 		files := rundir.Files(filepath.Join(string(dir), fmt.Sprintf("%016x", i)))
-		lock, err := os.Create(files.LockPath())
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer lock.Close()
-		// Unlike an attachment's own kind of lock, this one shows in the process that holds it.
-		if err := unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
-			t.Fatal(err)
-		}
+		holdLock(t, files)
 		server, err := control.Serve(files, func(control.Request) (r control.Reply) {
 			<-turns.C
 			r.Record.State = record.Running

@@ -2,12 +2,9 @@ package attach
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/attach/control"
 	"github.com/iserctl/iserctl/internal/attach/mend"
@@ -18,15 +15,7 @@ import (
 
 func TestAProcessThatCannotMendIsToBeRestarted(t *testing.T) {
 	files := rundir.Files(filepath.Join(t.TempDir(), "0123456789abcdef"))
-	lock, err := os.Create(files.LockPath())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer lock.Close()
-	// A process sees its own lock only if it is of this sort.
-	if err := unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
-		t.Fatal(err)
-	}
+	holdLock(t, files)
 	running := record.Record{Status: record.Status{Device: "/dev/nbd7", State: record.Running}}
 	server, err := control.Serve(files, func(req control.Request) control.Reply {
 		if req.Op == control.OpStatus {

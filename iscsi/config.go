@@ -47,6 +47,9 @@ type Config struct {
 	// PingInterval is the silence after which the target is pinged, and
 	// PingTimeout how much more silence ends the session. Both default to 5 s.
 	PingInterval, PingTimeout time.Duration
+	// NoPing turns pings off, so that silence alone never ends the session. The
+	// timers of commands and the transport's own errors still do.
+	NoPing bool
 
 	// BatchEnd, if set, follows each batch of Task.Done calls. Tasks that were
 	// submitted by the time it returns need no Kick. It must not block.

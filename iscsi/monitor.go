@@ -78,13 +78,13 @@ func (w *watch) check(s *Session, period tick) error {
 	default:
 	}
 	switch {
-	case silence >= s.cfg.PingInterval+s.cfg.PingTimeout:
+	case !s.cfg.NoPing && silence >= s.cfg.PingInterval+s.cfg.PingTimeout:
 		return fmt.Errorf("the target was silent for %v and did not answer a ping", s.cfg.PingInterval+s.cfg.PingTimeout)
 	case overdue != nil:
 		return overdue
 	case w.stalled > tick(commandTimeout):
 		return fmt.Errorf("the target did not open its window within %v", commandTimeout)
-	case silence >= s.cfg.PingInterval && w.pong == nil:
+	case !s.cfg.NoPing && silence >= s.cfg.PingInterval && w.pong == nil:
 		// A real ITT, no TTT and no data is the one form that every target answers.
 		var h pdu.Header
 		h.Reset(pdu.OpNOPOut, pdu.FlagFinal)

@@ -210,6 +210,19 @@ func TestSilentTargetIsPingedAndThenDropped(t *testing.T) {
 	})
 }
 
+func TestWithoutPingsOnlyACommandEndsASilentSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := names
+		cfg.NoPing = true
+		s, c := scripted(t, cfg, 8)
+		if time.Sleep(10 * time.Minute); s.Err() != nil || c.Backlog() > 0 {
+			t.Fatalf("an idle session sent %d PDUs and has %v", c.Backlog(), s.Err())
+		}
+		submit(t, s, 1)
+		wantEnd(t, s, "did not answer a command")
+	})
+}
+
 func TestTargetThatAnswersOnlyPingsCannotHangACommand(t *testing.T) {
 	for name, window := range map[string]uint32{"it ignores the command": 8, "its window stays shut": 0} {
 		t.Run(name, func(t *testing.T) {

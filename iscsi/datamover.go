@@ -94,6 +94,10 @@ type Transfer struct {
 	// many bytes of its first element. Blocks may straddle elements.
 	Segments [][]byte
 	Offset   int
+
+	// Registered is set by a Datamover that has made a key for this command alone.
+	// It is not part of the Placement, because a lost command has none.
+	Registered bool
 }
 
 // DataLen returns the bytes in Data, or in Segments from Offset on.
@@ -129,4 +133,8 @@ type Placement struct {
 	// the first hole, or those of a write that the target took. It is -1 if the transport cannot tell.
 	Filled int
 	PI     pi.Result
+	// Direct counts the data bytes that the device or the socket moved to or from
+	// the Transfer's own memory. The others were copied.
+	Direct       int
+	Invalidation Invalidation
 }

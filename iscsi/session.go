@@ -91,7 +91,7 @@ func (s *Session) Submit(t *Task) error {
 	if s.state == closed {
 		return &LostError{s.cause}
 	}
-	t.Sent = false
+	t.Sent, t.Registered, t.Direct, t.Invalidation = false, false, 0, NotInvalidated
 	s.waiting.Push(t)
 	s.dispatch()
 	return nil

@@ -37,6 +37,9 @@ type Task struct {
 	Overflow bool
 	// PI is the result of the initiator's own checks.
 	PI pi.Result
+	// Direct and Invalidation are those of the Placement, and zero without a response.
+	Direct       int
+	Invalidation Invalidation
 }
 
 // commandTimeout is how long the target may take over a command.
@@ -83,7 +86,7 @@ func (t *Task) encode(h *pdu.Header, buf *[pdu.MaxAHSLen]byte) (ahs []byte) {
 
 // settle fills in the results of t from its response (RFC 7143, 11.4).
 func (t *Task) settle(h *pdu.Header, sense []byte, p Placement) {
-	t.PI = p.PI
+	t.PI, t.Direct, t.Invalidation = p.PI, p.Direct, p.Invalidation
 	t.Overflow = h.Flags()&pdu.FlagOverflow != 0
 	t.Moved = t.WireLen()
 	if h.Flags()&pdu.FlagUnderflow != 0 {

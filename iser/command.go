@@ -28,6 +28,8 @@ type slot struct {
 	itt   uint32
 	phase phase
 	keyed bool // the command advertised the lease's key
+	// invalidation is set by the response of a keyed command.
+	invalidation iscsi.Invalidation
 
 	// The response waits here while the key is being invalidated.
 	response pdu.Header
@@ -93,6 +95,10 @@ func (c *conn) expose(s *slot, t *iscsi.Transfer, data [][]byte, size int, buffe
 		return register, fmt.Errorf("the device mapped only %d", w.Mapped)
 	}
 	*advert = iserwire.Buffer{Valid: true, STag: w.Key, Base: w.Base}
+	t.Registered = !w.Standing
+	if c.watcher != nil {
+		c.watcher.Advertised(s.itt, iscsi.Key{STag: uint32(w.Key), Base: w.Base, Len: w.Len, Writable: !t.Write, Standing: w.Standing})
+	}
 	return register, nil
 }
 
@@ -109,10 +115,10 @@ func (c *conn) answered(h *pdu.Header, sense []byte, invalidated verbs.Key) (*sl
 	case invalidated != 0 && !s.lease.Revoked(invalidated):
 		return nil, fmt.Errorf("the target invalidated key %#x, which is not that of the command it answered", invalidated)
 	case invalidated != 0 || !s.keyed:
-		s.phase = unused
+		s.phase, s.invalidation = unused, iscsi.InvalidatedRemotely
 		return s, nil
 	}
-	s.phase, s.response = revoking, *h
+	s.phase, s.response, s.invalidation = revoking, *h, iscsi.InvalidatedLocally
 	s.sense = s.senseBuf[:copy(s.senseBuf[:], sense)]
 	c.post(append(c.chain[:0], s.lease.Invalidate(uint64(itt))))
 	return nil, nil
@@ -149,9 +155,16 @@ func (c *conn) find(itt uint32, p phase) *slot {
 // finish completes a command whose key is dead. Only now is its data checked.
 // The slot needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
-	status := verbs.Status{Filled: -1}
-	if s.keyed {
-		status = s.lease.Finish()
+	if !s.keyed {
+		return c.up.Response(h, sense, iscsi.Placement{Filled: -1})
 	}
-	return c.up.Response(h, sense, iscsi.Placement{Filled: status.Filled, PI: status.PI})
+	w, status := s.lease.Window(), s.lease.Finish()
+	p := iscsi.Placement{Filled: status.Filled, PI: status.PI}
+	if w.Direct {
+		p.Direct = w.Mapped
+	}
+	if !w.Standing {
+		p.Invalidation = s.invalidation
+	}
+	return c.up.Response(h, sense, p)
 }

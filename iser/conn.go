@@ -15,12 +15,13 @@ import (
 
 // conn is one iSER connection. It is an iscsi.Datamover.
 type conn struct {
-	up     iscsi.Receiver
-	link   verbs.Conn
-	limits iscsi.Limits
-	caps   verbs.Caps
-	name   string        // of the provider
-	gone   chan struct{} // closed when the link has ended
+	up      iscsi.Receiver
+	watcher iscsi.KeyWatcher // up, if it is one
+	link    verbs.Conn
+	limits  iscsi.Limits
+	caps    verbs.Caps
+	name    string        // of the provider
+	gone    chan struct{} // closed when the link has ended
 
 	// mu guards the rest. It is never held across a call of up.
 	mu           sync.Mutex

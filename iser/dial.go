@@ -62,6 +62,7 @@ func (d Dialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.Receiver) 
 		slots:  make([]slot, limits.Depth),
 		gone:   make(chan struct{}),
 	}
+	c.watcher, _ = up.(iscsi.KeyWatcher)
 	link, err := end.Open(verbs.Config{
 		SendQueue:  limits.Depth*wrsPerCommand + controlWRs,
 		Receives:   limits.Depth + spareReceives,

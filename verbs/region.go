@@ -39,6 +39,12 @@ type Window struct {
 	// Mapped counts the bytes of Mapping.Data that the window covers. It falls
 	// short at a gap that the device cannot describe and at the region's limit.
 	Mapped int
+	// Direct says that the device moves the data to or from Mapping.Data itself,
+	// so the CPU does not copy it.
+	Direct bool
+	// Standing says that Key is not this use's own: registering and invalidating
+	// the Region do nothing to it.
+	Standing bool
 }
 
 // Status is what happened to a Region while its key was valid.

@@ -37,6 +37,7 @@ type slot struct {
 	// moved counts the wire bytes that have arrived, or that are queued or sent.
 	// The session negotiates data in order, so they begin at 0 and have no hole.
 	moved  int
+	direct int    // those of them that were not copied
 	dataSN uint32 // of the next Data-In or R2T
 	lent   int    // how many Messages the sender has yet to give back
 
@@ -58,7 +59,7 @@ func (s *slot) begin(h *pdu.Header, t *iscsi.Transfer) error {
 		}
 	}
 	s.itt, s.phase, s.lun, s.write = h.Get(pdu.ITT), sent, h.LUN(), t.Write
-	s.data, s.length, s.moved, s.dataSN = t.Data, t.WireLen(), 0, 0
+	s.data, s.length, s.moved, s.direct, s.dataSN = t.Data, t.WireLen(), 0, 0, 0
 	return nil
 }
 
@@ -67,7 +68,7 @@ func (s *slot) next(n int) tcpwire.Payload {
 	if s.viewed {
 		return tcpwire.Payload{View: &s.view, Offset: s.moved, Len: n}
 	}
-	return tcpwire.Payload{Bytes: s.data, Offset: s.moved, Len: n}
+	return tcpwire.Payload{Bytes: s.data, Offset: s.moved, Len: n, Direct: &s.direct}
 }
 
 func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
@@ -169,7 +170,7 @@ func (c *conn) Cancel(h *pdu.Header) {
 // finish completes a command whose buffers the wire has given back. The slot
 // needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
-	p := iscsi.Placement{Filled: s.moved}
+	p := iscsi.Placement{Filled: s.moved, Direct: s.direct}
 	if s.viewed {
 		p.PI = s.view.Finish()
 	}

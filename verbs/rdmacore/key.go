@@ -56,6 +56,7 @@ type standingKey struct{ hostKey }
 
 func (standingKey) prepare(r *region, _ uint8) error {
 	r.use.lieIn(r.use.span.mr)
+	r.use.window.Standing = true
 	return nil
 }
 

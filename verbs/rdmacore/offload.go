@@ -23,7 +23,7 @@ func (r *region) layOffload(data, tuples []byte) {
 	s, u := &r.stage, &r.use
 	s.kind, s.data, s.tuples = offloaded, data, nil
 	u.mem, u.span = data, &r.conn.arena
-	if !r.reaches(data) {
+	if u.window.Direct = r.reaches(data); !u.window.Direct {
 		u.mem, u.span = r.buffer[:len(data)], &r.conn.buffers
 		if u.inbound() {
 			clear(u.mem)

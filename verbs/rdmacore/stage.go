@@ -76,6 +76,7 @@ func (r *region) lay(m *verbs.Mapping) error {
 		r.layCopy()
 	case !signed && r.reaches(first[:n]):
 		s.kind, u.mem, u.span = direct, first[:n], &r.conn.arena
+		u.window.Direct = true
 	case r.conn.mode == signatureKeys && offloads(&m.Signature):
 		r.layOffload(first, m.Tuples)
 	default:

@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"fmt"
+
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -60,7 +62,25 @@ func describeResponse(h *pdu.Header, sense []byte, p iscsi.Placement) string {
 	if !p.PI.OK() {
 		d.printf(" pi_failed=%v block=%d", p.PI.First.Field, p.PI.First.Block)
 	}
+	switch p.Invalidation {
+	case iscsi.InvalidatedRemotely:
+		d.field("invalidated", "remotely")
+	case iscsi.InvalidatedLocally:
+		d.field("invalidated", "locally")
+	}
 	return d.String()
+}
+
+// describeKey is for the iSER header in front of a SCSI Command.
+func describeKey(itt uint32, k iscsi.Key) string {
+	access := "remote-read"
+	switch {
+	case k.Standing:
+		access = "remote-read,remote-write standing"
+	case k.Writable:
+		access = "remote-write"
+	}
+	return fmt.Sprintf("Key itt=%#x key=%#x base=%#x length=%d access=%s", itt, k.STag, k.Base, k.Len, access)
 }
 
 func (d *description) lun(h *pdu.Header) { d.field("lun", scsi.LUN(h.LUN())) }

@@ -69,6 +69,9 @@ type receiver struct {
 	keys keyStream
 }
 
+// Advertised implements iscsi.KeyWatcher.
+func (r *receiver) Advertised(itt uint32, k iscsi.Key) { r.conn.printf("> %s", describeKey(itt, k)) }
+
 func (r *receiver) Control(h *pdu.Header, data []byte) error {
 	r.conn.printf("< %s", describe(h, data, &r.keys))
 	return r.Receiver.Control(h, data)

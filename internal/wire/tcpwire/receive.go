@@ -87,6 +87,7 @@ func (r *receiver) Received(n int) (answering bool, err error) {
 	}
 	placed := r.inPlace()
 	placed = placed[:min(n, len(placed))]
+	r.sink.countDirect(len(placed))
 	r.sunk(placed)
 	r.end += n - len(placed)
 

@@ -144,6 +144,7 @@ func (t *transmitter) stageData(e *entry) {
 		data = e.next(t.left)
 		t.closePiece()
 		t.addPiece(data)
+		e.countDirect(len(data))
 	}
 	e.advance(len(data))
 	t.left -= len(data)

@@ -40,6 +40,14 @@ type Payload struct {
 	Bytes       []byte
 	View        *wirebuf.View
 	Offset, Len int
+	// Direct, if set, is raised by the bytes that pass with no copy. It is lent as they are.
+	Direct *int
+}
+
+func (p *Payload) countDirect(n int) {
+	if p.Direct != nil {
+		*p.Direct += n
+	}
 }
 
 // next returns the first n bytes of a Payload without a View.

@@ -27,6 +27,8 @@ type Info struct {
 	Flushed bool
 	// Sessions is what a later Disk has to fence otherwise.
 	Sessions Sessions
+	// Registration is the Disk's reservation key, which a later Disk goes on with.
+	Registration Registration
 	// Limits and Provisioning are what the LUN states.
 	Limits       scsi.BlockLimits
 	Provisioning scsi.Provisioning

@@ -19,6 +19,7 @@ func FuzzParsers(f *testing.F) {
 	f.Add(unhex("11 00 10 00 01 02 0800 48 01 0002 0800 08 02 0400"))
 	f.Add(unhex(twoGroups))
 	f.Add(unhex(heldReservation))
+	f.Add(unhex(twoRegistrants))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		b = b[:len(b):len(b)]
 		text := fmt.Sprint(ParseInquiry(b)) + fmt.Sprint(ParseSupportedPages(b)) + fmt.Sprint(ParseSerial(b)) +
@@ -26,6 +27,7 @@ func FuzzParsers(f *testing.F) {
 			fmt.Sprint(ParseProvisioning(b)) + fmt.Sprint(ParseCapacity10(b)) + fmt.Sprint(ParseLUNs(b)) +
 			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseSense(b)) +
 			fmt.Sprint(ParseKeys(b)) + fmt.Sprint(ParseReservation(b)) + fmt.Sprint(ParsePortGroups(b)) +
+			fmt.Sprint(ParseFullStatus(b)) + fmt.Sprint(ParsePersistence(b)) + fmt.Sprint(ReserveOut{}.CDB().ReserveOut(b)) +
 			fmt.Sprint(ParseReservationType(string(b))) + fmt.Sprint(ParseLBAStatus(nil, b))
 		if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 			t.Errorf("not printable: %q", text)

@@ -1,6 +1,7 @@
 package scsi
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -109,6 +110,20 @@ func (r ReserveOut) Append(b []byte) []byte {
 	return append(b, 0, 0, 0, 0, flags, 0, 0, 0)
 }
 
+// ReserveOut decodes a PERSISTENT RESERVE OUT with its parameter list. It reports false for any
+// other command, and for one that ReserveOut cannot express: REGISTER AND MOVE, or SPEC_I_PT.
+func (c CDB) ReserveOut(list []byte) (ReserveOut, bool) {
+	const flagsAt, otherInitiators = 20, 0x08
+	action := ReserveAction(c.b[1] & 0x1f)
+	if c.Opcode() != OpPersistentReserveOut || action > ActionRegisterAndIgnore || len(list) < ReserveOutLen || list[flagsAt]&otherInitiators != 0 {
+		return ReserveOut{}, false
+	}
+	return ReserveOut{
+		Action: action, Type: ReservationType(c.b[2] & 0x0f), Key: be.Uint64(list), ActionKey: be.Uint64(list[8:]),
+		AllTargetPorts: list[flagsAt]&0x04 != 0, Persist: list[flagsAt]&0x01 != 0,
+	}, true
+}
+
 const reserveInHeaderLen = 8
 
 func reserveIn(action byte, n uint16) CDB {
@@ -170,4 +185,55 @@ func ParseReservation(b []byte) (Reservation, error) {
 	}
 	r.Key, r.Type = be.Uint64(b[8:]), ReservationType(b[21]&0x0f)
 	return r, nil
+}
+
+// ReadFullStatus builds a PERSISTENT RESERVE IN for up to n bytes that say who has each key.
+func ReadFullStatus(n uint16) CDB { return reserveIn(3, n) }
+
+// Registrant is one registration in the answer to ReadFullStatus.
+type Registrant struct {
+	Key                   uint64
+	Holds, AllTargetPorts bool
+	// Port is printable, like "iqn.2003-01.com.example:host,i,0x80a1b2c3d4e5". It has
+	// no ISID if the target tells none, and is empty for other transports than iSCSI.
+	Port string
+}
+
+// ParseFullStatus decodes the answer to ReadFullStatus (SPC-4, 6.16.5 and 7.6.4.6).
+func ParseFullStatus(b []byte) ([]Registrant, error) {
+	const descriptorLen, idHeaderLen, protocolISCSI = 24, 4, 5
+	list, err := counted(b, "the list of registrants", reserveInHeaderLen)
+	if err != nil {
+		return nil, err
+	}
+	var all []Registrant
+	for len(list) > 0 {
+		id, err := counted(list, "a registrant", descriptorLen)
+		if err != nil {
+			return nil, err
+		}
+		r := Registrant{Key: be.Uint64(list), Holds: list[12]&0x01 != 0, AllTargetPorts: list[12]&0x02 != 0}
+		if len(id) > idHeaderLen && id[0]&0x0f == protocolISCSI {
+			name, _, _ := bytes.Cut(id[idHeaderLen:], []byte{0})
+			r.Port = printable(name)
+		}
+		all, list = append(all, r), list[descriptorLen+len(id):]
+	}
+	return all, nil
+}
+
+// ReserveCapabilitiesLen is the size of the answer to ReserveCapabilities, in bytes.
+const ReserveCapabilitiesLen = 8
+
+// ReserveCapabilities builds the REPORT CAPABILITIES of PERSISTENT RESERVE IN.
+func ReserveCapabilities() CDB { return reserveIn(2, ReserveCapabilitiesLen) }
+
+// ParsePersistence reports whether the answer to ReserveCapabilities says that
+// the LUN now keeps its keys through a loss of power (PTPL_A).
+func ParsePersistence(b []byte) (bool, error) {
+	const flagsAt = 3
+	if len(b) <= flagsAt {
+		return false, &ShortError{"the capabilities of reservations", len(b), ReserveCapabilitiesLen}
+	}
+	return b[flagsAt]&0x01 != 0, nil
 }

@@ -24,12 +24,34 @@ func TestReserveOutIsWhatSg3UtilsSends(t *testing.T) {
 		r.Key, r.ActionKey = a, b
 		out := sgSends(t, "sg_persist", strings.Fields("--no-inquiry --out "+args+keys)...)
 		mustMention(t, out, append(dumped(r.Append(nil)), spelled(r.CDB()))...)
+		if back, ok := r.CDB().ReserveOut(r.Append(nil)); !ok || back != r {
+			t.Errorf("%s decodes as %+v, %v", args, back, ok)
+		}
 	}
 }
 
 func TestReserveInIsWhatSg3UtilsSends(t *testing.T) {
 	mustMention(t, sgSends(t, "sg_persist", "--no-inquiry", "--read-keys", "--maxlen=4660"), spelled(ReadKeys(4660)))
 	mustMention(t, sgSends(t, "sg_persist", "--no-inquiry", "--read-reservation", "--maxlen=24"), spelled(ReadReservation()))
+	mustMention(t, sgSends(t, "sg_persist", "--no-inquiry", "--read-full-status", "--maxlen=4660"), spelled(ReadFullStatus(4660)))
+	mustMention(t, sgSends(t, "sg_persist", "--no-inquiry", "--report-capabilities", "--maxlen=8"), spelled(ReserveCapabilities()))
+}
+
+// The holder is "a,i,0x800000000001" over iSCSI, and the other a Fibre Channel port with ALL_TG_PT.
+const twoRegistrants = "00000009 00000060" +
+	"00000000000000a1 00000000 01 05 00000000 0001 00000018 45000014 612c692c3078 383030303030303030303031 0000" +
+	"00000000000000b2 00000000 02 00 00000000 0000 00000018 00000000 00000000 2100001b32000001 0000000000000000"
+
+func TestFullStatusNamesTheISCSIPorts(t *testing.T) {
+	b := unhex(twoRegistrants)
+	want := []Registrant{{Key: 0xa1, Holds: true, Port: "a,i,0x800000000001"}, {Key: 0xb2, AllTargetPorts: true}}
+	if got, err := ParseFullStatus(b); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	b[8+23] = 0xff
+	if got, err := ParseFullStatus(b); err == nil {
+		t.Errorf("a port that ends after the list parses as %+v", got)
+	}
 }
 
 func TestKeysAreAllThereOrAnError(t *testing.T) {

@@ -28,6 +28,18 @@ type WriteState struct {
 	Flushed     bool   `json:"flushed,omitzero"`
 	Portal      string `json:"portal,omitzero"`
 	PortalGroup string `json:"portal_group,omitzero"`
+
+	Reservation Reservation `json:"reservation,omitzero"`
+}
+
+// Reservation is a lun.Registration, as it is stored.
+type Reservation struct {
+	Key            uint64 `json:"key,omitzero,string"`
+	Former         uint64 `json:"former_key,omitzero,string"`
+	Persist        bool   `json:"persist,omitzero"`
+	AllTargetPorts bool   `json:"all_target_ports,omitzero"`
+	Holds          bool   `json:"holds,omitzero"`
+	Copied         bool   `json:"copied,omitzero"`
 }
 
 // Record is what others need to know of an attachment. It holds no secret.

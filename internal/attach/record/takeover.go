@@ -29,7 +29,7 @@ func (r *Record) Describe(info lun.Info) {
 
 // WriteStateOf returns that of a Disk.
 func WriteStateOf(info lun.Info) WriteState {
-	return WriteState{info.WriteCache, info.WritesLost, info.Fenced, info.Flushed, info.Portal, info.PortalGroup}
+	return WriteState{info.WriteCache, info.WritesLost, info.Fenced, info.Flushed, info.Portal, info.PortalGroup, Reservation(info.Registration)}
 }
 
 // Resume is the reverse of Describe and WriteStateOf. It returns nil for a nil record.
@@ -43,6 +43,6 @@ func (r *Record) Resume() *lun.Info {
 		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
 		Identity: r.Identity, Serial: r.Serial,
 		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Flushed: r.Flushed,
-		Portal: r.Portal, PortalGroup: r.PortalGroup,
+		Portal: r.Portal, PortalGroup: r.PortalGroup, Registration: lun.Registration(r.Reservation),
 	}
 }

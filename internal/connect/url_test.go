@@ -27,6 +27,7 @@ var spellings = map[string]string{
 	" ISER://Host.Example:03261/IQN.A/007\r\n": "iser://host.example:3261/IQN.A/7",
 	"iscsi://10.0.0.1:3260,1/t/16640":          "iscsi://10.0.0.1:3260/t/16640",
 	"iscsi://host,0/t/1?iser":                  "iser://host:3260/t/1",
+	"iscsi://host:3260,-1/t/1":                 "iscsi://host:3260/t/1",
 	"iser://[2001:DB8:0::1]:860,1/t/1":         "iser://[2001:db8::1]:860/t/1",
 	"iser://[::1]/t/1":                         "iser://[::1]:3260/t/1",
 	"iser://2001:db8::1/t/1":                   "iser://[2001:db8::1]:3260/t/1",

@@ -13,6 +13,9 @@ import (
 // DefaultPort is the port of iSCSI and iSER.
 const DefaultPort = "3260"
 
+// unknownTag is what iscsiadm prints for a portal that was not discovered.
+const unknownTag = "-1"
+
 // hostName fits DNS names and network interfaces.
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
 
@@ -21,8 +24,8 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
 // Errors quote nothing: in a mistyped URL the text may be a secret.
 func Parse(text string) (string, error) {
 	text, tag, tagged := strings.Cut(text, ",")
-	if _, err := strconv.ParseUint(tag, 10, 16); tagged && err != nil {
-		return "", errors.New("the portal group tag after the comma must be a number from 0 to 65535")
+	if _, err := strconv.ParseUint(tag, 10, 16); tagged && err != nil && tag != unknownTag {
+		return "", errors.New("the portal group tag after the comma must be a number from 0 to 65535, or -1")
 	}
 	host, port, err := split(text)
 	if err != nil {

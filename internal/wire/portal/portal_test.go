@@ -11,6 +11,8 @@ func TestNamedTakesWhatTheTargetCannotKnowFromThePortalThatSpoke(t *testing.T) {
 		{"[1080:0:0:0:8:800:200C:417A],65", "a:1", "[1080::8:800:200c:417a]:3260"},
 		{"computingcenter.example.com,23", "a:1", "computingcenter.example.com:3260"},
 
+		{"[2001:db8::1]:860,-1", "a:1", "[2001:db8::1]:860"},
+		{"b:860,-2", "a:1", ""},
 		{"0.0.0.0:860,1", "a:1", "a:860"},
 		{"[::]:860,1", "[fe80::1%eth0]:1", "[fe80::1%eth0]:860"},
 		{"[fe80::2]:860,1", "[fe80::1%eth0.100]:1", "[fe80::2%eth0.100]:860"},

@@ -16,9 +16,9 @@ CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
 # Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
-HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio libnbd-bin nbdkit qemu-utils \
+HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio iproute2 libnbd-bin nbdkit qemu-utils \
 	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark git rpm mandoc
-GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 iproute2 \
+GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 \
 	libvirt-clients libxml2-utils \
 	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs btrfs-progs systemd udev fdisk dmsetup cryptsetup-bin libaio1 libedit2
 # To install these would rebuild the host's initramfs and start services on its disks, so only the guest gets them.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/internal/wire/tcpwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -31,6 +32,8 @@ type Dialer struct {
 	// HeaderDigest and DataDigest require a CRC32C: the login fails if the target
 	// declines it. Otherwise the choice is left to the target.
 	HeaderDigest, DataDigest bool
+	// Bind, if set, is the local address or the interface by which connections leave.
+	Bind string
 }
 
 // String returns the portal's address.
@@ -45,8 +48,7 @@ func (d Dialer) At(addr string) iscsi.Dialer {
 // Dial connects, and grants all of want.
 func (d Dialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.Receiver) (iscsi.Datamover, error) {
 	// The session's pings do the work of keep-alive probes.
-	dialer := net.Dialer{KeepAlive: -1}
-	socket, err := dialer.DialContext(ctx, "tcp", d.Addr)
+	socket, err := sock.Dial(ctx, net.Dialer{KeepAlive: -1}, "tcp", d.Addr, d.Bind)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -28,7 +29,10 @@ const (
 )
 
 // Provider is the pure-Go provider. Its zero value is ready to use.
-type Provider struct{}
+type Provider struct {
+	// Bind, if set, is the local address or the interface by which Resolve's connections leave.
+	Bind string
+}
 
 var _ verbs.Provider = Provider{}
 
@@ -36,12 +40,11 @@ var _ verbs.Provider = Provider{}
 func (Provider) Name() string { return "iwarp" }
 
 // Resolve makes the TCP connection to addr, but sends nothing on it.
-func (Provider) Resolve(ctx context.Context, addr string) (verbs.Endpoint, error) {
+func (p Provider) Resolve(ctx context.Context, addr string) (verbs.Endpoint, error) {
 	if _, _, err := net.SplitHostPort(addr); err != nil {
 		return nil, fmt.Errorf("%w; write it as host:port", err)
 	}
-	var dialer net.Dialer
-	tcp, err := dialer.DialContext(ctx, "tcp", addr)
+	tcp, err := sock.Dial(ctx, net.Dialer{}, "tcp", addr, p.Bind)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", verbs.ErrUnreachable, err)
 	}

@@ -18,10 +18,10 @@ var errNotBuiltIn = fmt.Errorf("%w: the rdma-core provider is not built in; buil
 func Load() error { return errNotBuiltIn }
 
 // Serves reports whether an RDMA device owns the route to addr, which is "host:port".
-func Serves(context.Context, string) bool { return false }
+func (Provider) Serves(context.Context, string) bool { return false }
 
 // DeviceFor names the device that Serves finds, such as "mlx5_0". It is empty if there is none.
-func DeviceFor(context.Context, string) string { return "" }
+func (Provider) DeviceFor(context.Context, string) string { return "" }
 
 // Resolve fails with verbs.ErrNoDevice.
 func (Provider) Resolve(context.Context, string) (verbs.Endpoint, error) { return nil, errNotBuiltIn }

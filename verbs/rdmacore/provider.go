@@ -1,6 +1,7 @@
 package rdmacore
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,12 +17,20 @@ type Provider struct {
 	// that cannot do it or fails its self-test. It needs Registration Auto.
 	// It has not run on hardware.
 	PIOffload bool
+	// Bind, if set, is the local address or the interface by which Resolve's connections leave.
+	Bind string
 }
 
 var _ verbs.Provider = Provider{}
 
 // Name returns "rdma-core".
 func (Provider) Name() string { return "rdma-core" }
+
+// Serves is Provider.Serves without a Bind.
+func Serves(ctx context.Context, addr string) bool { return Provider{}.Serves(ctx, addr) }
+
+// DeviceFor is Provider.DeviceFor without a Bind.
+func DeviceFor(ctx context.Context, addr string) string { return Provider{}.DeviceFor(ctx, addr) }
 
 // Registration is a way to give a peer access to a region.
 type Registration uint8

@@ -4,11 +4,13 @@ package rdmacore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
@@ -25,8 +27,8 @@ func Load() error { return ibv.Load() }
 // Serves reports whether an RDMA device owns the route to addr, which is
 // "host:port". It sends nothing to addr. It is false for loopback, and without
 // the libraries.
-func Serves(ctx context.Context, addr string) bool {
-	id := bindToward(ctx, addr)
+func (p Provider) Serves(ctx context.Context, addr string) bool {
+	id := p.bindToward(ctx, addr)
 	if id != nil {
 		id.Close()
 	}
@@ -34,8 +36,8 @@ func Serves(ctx context.Context, addr string) bool {
 }
 
 // DeviceFor names the device that Serves finds, such as "mlx5_0". It is empty if there is none.
-func DeviceFor(ctx context.Context, addr string) string {
-	id := bindToward(ctx, addr)
+func (p Provider) DeviceFor(ctx context.Context, addr string) string {
+	id := p.bindToward(ctx, addr)
 	if id == nil {
 		return ""
 	}
@@ -48,25 +50,19 @@ func DeviceFor(ctx context.Context, addr string) string {
 }
 
 // bindToward returns an ID on the device that owns the route to addr, or nil.
-func bindToward(ctx context.Context, addr string) *ibv.ID {
+func (p Provider) bindToward(ctx context.Context, addr string) *ibv.ID {
 	candidates, _ := lookUp(ctx, addr)
 	for _, to := range candidates {
-		if id := bindSource(to); id != nil {
+		if id := p.bindSource(ctx, to); id != nil {
 			return id
 		}
 	}
 	return nil
 }
 
-func bindSource(to netip.AddrPort) *ibv.ID {
-	// Connecting a UDP socket only asks the routing table for a source address.
-	udp, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
-	if err != nil {
-		return nil
-	}
-	defer udp.Close()
-	source := udp.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
-	if source.IsLoopback() {
+func (p Provider) bindSource(ctx context.Context, to netip.AddrPort) *ibv.ID {
+	source, err := sock.Source(ctx, to.Addr(), p.Bind)
+	if err != nil || source.IsLoopback() {
 		return nil
 	}
 	id, err := newID()
@@ -89,8 +85,11 @@ func (p Provider) Resolve(ctx context.Context, addr string) (verbs.Endpoint, err
 	}
 	var id *ibv.ID
 	for _, to := range candidates {
-		if id, err = resolve(ctx, to); err == nil {
+		earlier := err
+		if id, err = p.resolve(ctx, to); err == nil {
 			break
+		} else if earlier != nil && errors.Is(err, sock.ErrBind) { // an address of the other family says less
+			err = earlier
 		}
 	}
 	if err != nil {
@@ -145,13 +144,23 @@ func newID() (*ibv.ID, error) {
 	return id, nil
 }
 
-// resolve returns an ID with a route to the address. Routing picks the source.
-func resolve(ctx context.Context, to netip.AddrPort) (*ibv.ID, error) {
+// resolve returns an ID with a route to the address. The kernel takes the port that has
+// the source address, and without a Bind routing picks that.
+func (p Provider) resolve(ctx context.Context, to netip.AddrPort) (_ *ibv.ID, err error) {
+	var from netip.Addr
+	if p.Bind != "" {
+		if from, err = sock.Source(ctx, to.Addr(), p.Bind); err != nil {
+			return nil, fmt.Errorf("%w: %w", verbs.ErrUnreachable, err)
+		}
+		if to.Addr().Zone() == "" { // link-local addresses at both ends must name one interface
+			to = netip.AddrPortFrom(to.Addr().WithZone(from.Zone()), to.Port())
+		}
+	}
 	id, err := newID()
 	if err != nil {
 		return nil, err
 	}
-	if err = id.ResolveAddr(to, resolveTimeout); err == nil {
+	if err = id.ResolveAddr(from, to, resolveTimeout); err == nil {
 		err = awaitStep(ctx, id, ibv.AddrResolved)
 	}
 	if err == nil {

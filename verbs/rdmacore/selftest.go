@@ -57,7 +57,7 @@ func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *test
 		return err
 	}
 	defer l.Close()
-	id, err := resolve(ctx, l.(*listener).addr)
+	id, err := Provider{}.resolve(ctx, l.(*listener).addr)
 	if err != nil {
 		return err
 	}

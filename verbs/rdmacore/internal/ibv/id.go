@@ -63,13 +63,17 @@ func (id *ID) Close() {
 	}
 }
 
-// ResolveAddr starts to find the device that leads to addr.
-func (id *ID) ResolveAddr(addr netip.AddrPort, timeout time.Duration) error {
+// ResolveAddr starts to find the device that leads to addr, from source unless that is zero.
+func (id *ID) ResolveAddr(source netip.Addr, addr netip.AddrPort, timeout time.Duration) error {
+	var from *C.struct_sockaddr
 	to, err := sockaddr(addr)
+	if err == nil && source.IsValid() {
+		from, err = sockaddr(netip.AddrPortFrom(source, 0))
+	}
 	if err != nil {
 		return err
 	}
-	result, errno := C.call_rdma_resolve_addr(id.id, nil, to, C.int(timeout.Milliseconds()))
+	result, errno := C.call_rdma_resolve_addr(id.id, from, to, C.int(timeout.Milliseconds()))
 	return check("rdma_resolve_addr", result, errno)
 }
 

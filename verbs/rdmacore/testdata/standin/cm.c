@@ -118,6 +118,8 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct socka
 	FAILS(-1);
 	memcpy(&id->dst, to, sizeof id->dst);
 	struct sockaddr_storage source = id->dst;
+	if (from)
+		memcpy(&source, from, from->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
 	*port(&source) = 0;
 	rdma_bind_addr(id, (struct sockaddr *)&source);
 	if (fault("no route"))

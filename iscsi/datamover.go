@@ -35,6 +35,14 @@ type Limits struct {
 
 // Datamover carries PDUs and moves the data of commands (RFC 5047). Its methods
 // never wait for the peer. Only Kick and Cancel may call the Receiver.
+//
+// One that sees data move may also have the method
+//
+//	Progress(commands []uint32) uint64
+//
+// which one goroutine calls now and then, to extend the session's timers. Its result
+// changes when data of any command has moved. If it can tell whose, it also sets
+// commands[i] to a number that changes with those whose ITT has the low half i.
 type Datamover interface {
 	// Limits returns what the connection was granted.
 	Limits() Limits

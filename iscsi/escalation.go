@@ -11,6 +11,8 @@ import (
 
 const (
 	abortTimeout, resetTimeout = 15 * time.Second, 30 * time.Second
+	// longestManagement is how far progress extends either of those.
+	longestManagement = time.Minute
 	// maxAborted is how many commands may be aborted on one connection. Each costs
 	// the Linux iSER target a receive buffer for good, and a new login mends that.
 	maxAborted = controlPDUs / 2
@@ -22,16 +24,21 @@ const (
 // then the end of the session. While it lasts no command is sent, so a reset
 // covers exactly those that are in flight. The session's mutex guards it.
 type escalation struct {
-	function uint8 // of the request that is under way; 0 if there is none
-	due      tick
-	victim   slot
-	lun      scsi.LUN
-	timeout  time.Duration // that the victim missed
-	aborted  int           // commands so far
+	function   uint8 // of the request that is under way; 0 if there is none
+	began, due tick  // of that request
+	victim     slot
+	lun        scsi.LUN
+	timeout    time.Duration // that the victim missed
+	aborted    int           // commands so far
 }
 
 func (e *escalation) failure(why string) error {
 	return fmt.Errorf("the target did not answer a command within %v, and %s", e.timeout, why)
+}
+
+// extend gives a target that still works its way through older commands time to get to the request.
+func (e *escalation) extend(now tick) {
+	e.due = max(e.due, min(now+tick(abortTimeout), e.began+tick(longestManagement)))
 }
 
 // checkCommands starts an escalation, or takes its next step. The caller holds s.mu, and kicks.
@@ -48,8 +55,8 @@ func (s *Session) checkCommands() error {
 		return nil
 	}
 	for _, sl := range s.slots {
-		if sl.task != nil && s.now > sl.due {
-			e.victim, e.lun, e.timeout = sl, sl.task.LUN, sl.task.timeout()
+		if limit := sl.missed(s.now); limit > 0 {
+			e.victim, e.lun, e.timeout = sl, sl.task.LUN, limit
 			if e.aborted >= maxAborted {
 				return e.failure("too many were aborted already")
 			}
@@ -69,7 +76,7 @@ func management(h *pdu.Header, function uint8, lun scsi.LUN) {
 
 func (s *Session) manage(function uint8, timeout time.Duration) {
 	e, h := &s.escalation, &s.header
-	e.function, e.due = function, s.now+tick(timeout)
+	e.function, e.began, e.due = function, s.now, s.now+tick(timeout)
 	management(h, function, e.lun)
 	if function == pdu.FunctionAbortTask {
 		h.Set(pdu.ReferencedITT, e.victim.itt)
@@ -115,7 +122,7 @@ func (s *Session) takeOutcome(response *pdu.Header) (gone []uint32, err error) {
 	for i := range s.slots {
 		if sl := &s.slots[i]; sl.task != nil && (sl.itt == e.victim.itt || reset && sl.task.LUN == e.lun) {
 			gone = append(gone, sl.itt)
-			sl.due = s.now + tick(abortTimeout) // time for its key to die
+			sl.start(s.now) // time for its key to die
 		}
 	}
 	if e.aborted += len(gone); e.aborted > maxAborted {

@@ -43,7 +43,7 @@ func TestOverdueCommandIsAbortedAndTheSessionGoesOn(t *testing.T) {
 		abort, after := nextButPings(c)
 		// The fields are those of RFC 7143, 11.5.
 		if abort.Header[0] != 0x42 || abort.Flags() != 0x81 || abort.Get(20) != stuck.Get(pdu.ITT) ||
-			abort.Get(32) != stuck.Get(pdu.CmdSN) || after != 31*time.Second {
+			abort.Get(32) != stuck.Get(pdu.CmdSN) || after != 61*time.Second {
 			t.Fatalf("after %v came % x", after, abort.Header)
 		}
 		if submit(t, s, 1); c.Backlog() > 0 || len(done) > 0 {

@@ -3,6 +3,7 @@ package iscsi
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -12,6 +13,8 @@ import (
 // path reads no clock. It stands still while the process is stopped, which is
 // then not held against the target.
 type tick time.Duration
+
+const never tick = math.MaxInt64
 
 // ticksPerTimer is how finely the shortest timer is measured.
 const ticksPerTimer = 5
@@ -27,7 +30,7 @@ const (
 // monitor is the session's one goroutine. It owns the timers and the logout.
 func (s *Session) monitor() {
 	defer close(s.done)
-	period := max(min(s.cfg.PingInterval, s.cfg.PingTimeout, commandTimeout)/ticksPerTimer, time.Millisecond)
+	period := max(min(s.cfg.PingInterval, s.cfg.PingTimeout, abortTimeout)/ticksPerTimer, time.Millisecond)
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 
@@ -64,6 +67,7 @@ type watch struct {
 func (w *watch) check(s *Session, period tick) error {
 	s.mu.Lock()
 	s.now += period
+	s.extendTimers()
 	silence := time.Duration(s.now - s.heard)
 	if w.stalled += period; s.waiting.Len() == 0 || len(s.free) < len(s.slots) || s.escalation.function != 0 {
 		w.stalled = 0

@@ -2,6 +2,7 @@ package iscsi
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -20,7 +21,7 @@ func (r *receiver) Response(h *pdu.Header, sense []byte, p Placement) error {
 	itt := h.Get(pdu.ITT)
 	index := uint16(itt)
 	s.mu.Lock()
-	if int(index) >= len(s.slots) || s.slots[index].task == nil || s.slots[index].itt != itt {
+	if !s.inFlight(itt) {
 		s.mu.Unlock()
 		return fmt.Errorf("the target answered a command that is not in flight (tag %#x)", itt)
 	}
@@ -29,6 +30,9 @@ func (r *receiver) Response(h *pdu.Header, sense []byte, p Placement) error {
 	s.free = append(s.free, index)
 	// h and sense may lie in the datamover's slot, which the next command takes.
 	t.settle(h, sense, p)
+	if scsi.Status(h.Status()) != scsi.StatusTaskAborted { // or each abort would delay the next
+		s.progress.note(s.slots[index].cmdSN)
+	}
 	s.observe(h)
 	s.dispatch()
 	s.checkDrained()
@@ -73,7 +77,7 @@ func (s *Session) control(h *pdu.Header, data []byte) error {
 	case op == pdu.OpAsync:
 		return nil
 	case op == pdu.OpReject:
-		return rejection(h, data)
+		return s.rejected(h, data)
 	case op == pdu.OpNOPIn && h.Get(pdu.ITT) == pdu.NoTag:
 		s.answerPing(h)
 		return nil
@@ -115,14 +119,34 @@ func (s *Session) answerPing(ping *pdu.Header) {
 	s.mover.Send(h, nil)
 }
 
-// rejection ends the session: a rejected command leaves a gap in the CmdSN
-// order, and level 0 has no way to fill it.
-func rejection(h *pdu.Header, data []byte) error {
-	what := "PDU"
-	if len(data) >= pdu.HeaderLen {
-		what = (*pdu.Header)(data).Opcode().String()
+// rejected ends the session if the Reject leaves something waiting for ever. A rejected
+// command also leaves a gap in the CmdSN order, and level 0 has no way to fill it.
+func (s *Session) rejected(h *pdu.Header, data []byte) error {
+	if len(data) < pdu.HeaderLen {
+		return fmt.Errorf("the target rejected a PDU (reason %d)", h.Response())
 	}
-	return fmt.Errorf("the target rejected a %s (reason %d)", what, h.Response())
+	ours := (*pdu.Header)(data)
+	switch op, itt := ours.Opcode(), ours.Get(pdu.ITT); {
+	case op == pdu.OpNOPOut && itt == pdu.NoTag:
+		if h.Response() == pdu.RejectImmediate {
+			s.answerPing(ours) // the target still waits for it
+		}
+	case op == pdu.OpNOPOut:
+		// A refusal is as much a sign of life as an answer.
+		if c := s.calls[itt]; c != nil && c.want == pdu.OpNOPIn {
+			delete(s.calls, itt)
+			c.reply <- reply{Header: *h}
+		}
+	case op == pdu.OpDataOut && !s.inFlight(itt): // it crossed the command's response
+	default:
+		return fmt.Errorf("the target rejected a %s (reason %d)", op, h.Response())
+	}
+	return nil
+}
+
+func (s *Session) inFlight(itt uint32) bool {
+	i := int(uint16(itt))
+	return i < len(s.slots) && s.slots[i].task != nil && s.slots[i].itt == itt
 }
 
 // async acts on an Asynchronous Message (RFC 7143, 11.9.1).
@@ -139,6 +163,10 @@ func (s *Session) async(h *pdu.Header, data []byte) error {
 			s.askToLeave(ErrAskedToLeave)
 		}
 	case pdu.AsyncDropConnection, pdu.AsyncDropSession:
+		// Parameter1 names the connection, and ours has the CID 0.
+		if h.AsyncEvent() == pdu.AsyncDropConnection && binary.BigEndian.Uint16(h[38:]) != 0 {
+			return nil
+		}
 		return errors.New("the target announced that it drops the connection")
 	}
 	return nil

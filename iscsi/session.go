@@ -32,7 +32,9 @@ type slot struct {
 	task  *Task  // nil if the slot is free
 	itt   uint32 // the high half counts uses, so that a repeated response finds no task
 	cmdSN uint32
-	due   tick // when the command is overdue
+	sent  tick
+	// The command is overdue at due if nothing moves, and at starved if only younger ones do.
+	due, starved tick
 }
 
 // Session is a logged-in session. Its methods may be called from any goroutine.
@@ -60,6 +62,7 @@ type Session struct {
 	calls      map[uint32]*call
 	lastCall   uint32
 	escalation escalation
+	progress   progress
 	now        tick
 	heard      tick // when the target last sent anything
 	header     pdu.Header
@@ -125,7 +128,8 @@ func (s *Session) dispatch() {
 		sl := &s.slots[s.free[len(s.free)-1]]
 		s.free = s.free[:len(s.free)-1]
 		// The top bit stays clear: it marks the tags of calls.
-		sl.task, sl.itt, sl.due = t, (sl.itt+1<<16)&^callTag, s.now+tick(t.timeout())
+		sl.task, sl.itt = t, (sl.itt+1<<16)&^callTag
+		sl.start(s.now)
 		sl.cmdSN, t.Sent = s.cmdSN, true
 
 		ahs := t.encode(&s.header, &s.ahs)

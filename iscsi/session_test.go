@@ -234,7 +234,7 @@ func TestTargetThatAnswersOnlyPingsCannotHangACommand(t *testing.T) {
 						c.Acknowledge(r)
 					}
 				}
-				if task := <-done; task.Err == nil || !strings.Contains(task.Err.Error(), "within 30s") {
+				if task := <-done; task.Err == nil || !strings.Contains(task.Err.Error(), "within 1m0s") {
 					t.Errorf("Err = %v", task.Err)
 				}
 			})
@@ -353,4 +353,53 @@ func TestRejectEndsTheSessionAndNamesThePDU(t *testing.T) {
 	h.SetOutcome(9, 0)
 	c.Send(h, c.Next().Header[:])
 	wantEnd(t, s, "rejected a SCSI Command (reason 9)")
+}
+
+func reject(c *iscsitest.Conn, reason uint8, what *pdu.Header) {
+	h := c.Header(pdu.OpReject, pdu.NoTag)
+	h.SetOutcome(reason, 0)
+	c.Send(h, what[:])
+}
+
+// The cases are those of iscsi_handle_reject in Linux.
+func TestRejectThatLeavesNothingWaitingIsRiddenOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, c := scripted(t, names, 8)
+		for _, reason := range []uint8{pdu.RejectImmediate, pdu.RejectNotSupported, pdu.RejectProtocolError} {
+			ping := c.Next()
+			if ping == nil {
+				t.Fatal(s.Err())
+			}
+			reject(c, reason, &ping.Header)
+		}
+
+		ping := c.Header(pdu.OpNOPIn, pdu.NoTag)
+		ping.Set(pdu.TTT, 77)
+		c.Send(ping, nil)
+		reject(c, pdu.RejectImmediate, &c.Next().Header)
+		if again := c.Next(); again.Get(pdu.TTT) != 77 {
+			t.Errorf("after a rejected answer came % x", again.Header)
+		}
+
+		submit(t, s, 2)
+		over, running := c.Next(), c.Next()
+		c.Respond(over, iscsitest.Answer{})
+		over.Header[0], running.Header[0] = byte(pdu.OpDataOut), byte(pdu.OpDataOut)
+		reject(c, pdu.RejectInvalidField, &over.Header)
+		synctest.Wait()
+		wantQuiet(t, s, c)
+		reject(c, pdu.RejectDataDigest, &running.Header)
+		wantEnd(t, s, "Data-Out (reason 2)")
+	})
+}
+
+func TestDropOfAnotherConnectionIsIgnored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, c := scripted(t, names, 8)
+		h := c.Header(pdu.OpAsync, pdu.NoTag)
+		h[36], h[39] = 2, 1
+		c.Send(h, nil)
+		synctest.Wait()
+		wantQuiet(t, s, c)
+	})
 }

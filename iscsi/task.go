@@ -15,7 +15,7 @@ type Task struct {
 	LUN scsi.LUN
 	CDB scsi.CDB
 	Transfer
-	// Slow gives the command 120 s instead of 30 s.
+	// Slow gives the command 4 minutes instead of 1, in which nothing need move.
 	Slow bool
 	// Ordered has the target run it only after every older command of the LUN (SAM-5, 8.4.3).
 	Ordered bool
@@ -42,8 +42,9 @@ type Task struct {
 	Invalidation Invalidation
 }
 
-// commandTimeout is how long the target may take over a command.
-const commandTimeout = 30 * time.Second
+// commandTimeout is how long a command waits while nothing moves. Linux waits 30 s,
+// and then once more if the target answers pings (iscsi_eh_cmd_timed_out).
+const commandTimeout = time.Minute
 
 func (t *Task) timeout() time.Duration {
 	if t.Slow {

@@ -39,6 +39,8 @@ type slot struct {
 	moved  int
 	direct int    // those of them that were not copied
 	dataSN uint32 // of the next Data-In or R2T
+	empty  uint32 // Data-Ins without data since then, which a target may or may not number
+	steps  uint32 // Data-Ins and R2Ts that moved data, over all uses of the slot
 	lent   int    // how many Messages the sender has yet to give back
 
 	// The response waits here for the sender.
@@ -59,7 +61,7 @@ func (s *slot) begin(h *pdu.Header, t *iscsi.Transfer) error {
 		}
 	}
 	s.itt, s.phase, s.lun, s.write = h.Get(pdu.ITT), sent, h.LUN(), t.Write
-	s.data, s.length, s.moved, s.direct, s.dataSN = t.Data, t.WireLen(), 0, 0, 0
+	s.data, s.length, s.moved, s.direct, s.dataSN, s.empty = t.Data, t.WireLen(), 0, 0, 0, 0
 	return nil
 }
 
@@ -170,7 +172,7 @@ func (c *conn) Cancel(h *pdu.Header) {
 // finish completes a command whose buffers the wire has given back. The slot
 // needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
-	p := iscsi.Placement{Filled: s.moved, Direct: s.direct}
+	p := iscsi.Placement{Filled: s.moved, Direct: min(s.direct, s.moved)} // some may have been sent twice
 	if s.viewed {
 		p.PI = s.view.Finish()
 	}

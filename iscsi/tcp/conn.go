@@ -36,8 +36,8 @@ type conn struct {
 type terms struct {
 	digests tcpwire.Digests
 	// The most bytes of a write that go in the command itself, that go before any
-	// R2T, that one R2T asks for, and that go in one PDU.
-	immediate, unsolicited, burst, segment int
+	// R2T, and that go in one PDU.
+	immediate, unsolicited, segment int
 }
 
 func (c *conn) Limits() iscsi.Limits { return c.limits }
@@ -61,6 +61,16 @@ func (c *conn) Send(h *pdu.Header, data []byte) { c.wire.Send(h, data) }
 func (c *conn) Kick() { c.wire.Kick() }
 
 func (c *conn) Close(cause error) { c.wire.Close(cause) }
+
+// Progress is the optional method of an iscsi.Datamover.
+func (c *conn) Progress(commands []uint32) uint64 {
+	c.mu.Lock()
+	for i := range c.slots {
+		commands[i] = c.slots[i].steps
+	}
+	c.mu.Unlock()
+	return c.wire.Progress()
+}
 
 // Offer leaves every limit to the target, so that a write needs as few round
 // trips as it allows.
@@ -90,7 +100,7 @@ func offerDigest(required bool) string {
 }
 
 func (c *conn) Start(result iscsi.Keys, _ bool) error {
-	t := terms{burst: result.Int("MaxBurstLength"), segment: result.Int("MaxRecvDataSegmentLength")}
+	t := terms{segment: result.Int("MaxRecvDataSegmentLength")}
 	var err error
 	if t.digests.Header, err = settleDigest(result, "HeaderDigest", c.required.Header); err != nil {
 		return err
@@ -98,7 +108,7 @@ func (c *conn) Start(result iscsi.Keys, _ bool) error {
 	if t.digests.Data, err = settleDigest(result, "DataDigest", c.required.Data); err != nil {
 		return err
 	}
-	first := min(result.Int("FirstBurstLength"), t.burst)
+	first := min(result.Int("FirstBurstLength"), result.Int("MaxBurstLength"))
 	if result.Bool("ImmediateData") {
 		t.immediate = min(first, t.segment)
 	}

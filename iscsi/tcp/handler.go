@@ -78,8 +78,8 @@ func (r *handler) admit(h *pdu.Header) (tcpwire.Payload, error) {
 		err = errors.New("the target sent a Data-In for a write")
 	case n > maxSegment:
 		err = fmt.Errorf("the target sent a Data-In of %d bytes, above our limit of %d", n, maxSegment)
-	case h.Flags()&(pdu.FlagStatus|pdu.FlagFinal) == pdu.FlagStatus:
-		err = errors.New("the target sent status in a Data-In that is not final")
+	case n == 0:
+		s.empty++
 	default:
 		err = s.follow(h, uint32(n))
 	}
@@ -90,43 +90,43 @@ func (r *handler) admit(h *pdu.Header) (tcpwire.Payload, error) {
 	return s.next(h.DataLen()), nil
 }
 
-// solicit answers an R2T (RFC 7143, 11.8).
+// solicit answers an R2T (RFC 7143, 11.8). As Linux does, it serves one above the
+// burst length, with any tag, or for data that was sent already.
 func (r *handler) solicit(h *pdu.Header) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, err := r.find(h)
-	n := h.Get(pdu.DesiredLen)
 	switch {
 	case err != nil:
-	case !s.write:
-		err = errors.New("the target sent an R2T for a command that does not write")
-	case h.Get(pdu.TTT) == pdu.NoTag:
-		err = errors.New("the target sent an R2T with the reserved transfer tag")
-	case n == 0 || n > uint32(r.terms.burst):
-		err = fmt.Errorf("the target sent an R2T for %d bytes, but a burst has 1 to %d", n, r.terms.burst)
-	default:
-		err = s.follow(h, n)
-	}
-	if err != nil {
 		return err
+	case !s.write:
+		return errors.New("the target sent an R2T for a command that does not write")
+	case h.Get(pdu.DesiredLen) == 0:
+		return errors.New("the target sent an R2T for no data")
 	}
-	// An R2T carries the next StatSN, and does not use it up.
-	r.dataOut(s, h.Get(pdu.TTT), h.Get(pdu.StatSN), int(n))
-	return nil
+	n, sent := h.Get(pdu.DesiredLen), s.moved
+	s.moved = int(min(uint32(sent), h.Get(pdu.BufferOffset)))
+	if err = s.follow(h, n); err == nil {
+		// An R2T carries the next StatSN, and does not use it up.
+		r.dataOut(s, h.Get(pdu.TTT), h.Get(pdu.StatSN), int(n))
+	}
+	s.moved = max(s.moved, sent)
+	return err
 }
 
-// follow checks that a Data-In or an R2T about n bytes is the command's next,
-// and counts it. At error recovery level 0 nothing is ever sent twice.
+// follow checks that a Data-In or an R2T about n bytes is the command's next, and counts it.
 func (s *slot) follow(h *pdu.Header, n uint32) error {
-	switch sn, off := h.Get(pdu.DataSN), h.Get(pdu.BufferOffset); {
-	case sn != s.dataSN:
+	sn, off := h.Get(pdu.DataSN), h.Get(pdu.BufferOffset)
+	switch {
+	case sn-s.dataSN > s.empty:
 		return fmt.Errorf("the target sent %v number %d where %d was due", h.Opcode(), sn, s.dataSN)
-	case n > 0 && off != uint32(s.moved):
+	case off != uint32(s.moved):
 		return fmt.Errorf("the target's %v is for offset %d where %d was due", h.Opcode(), off, s.moved)
 	case n > uint32(s.length-s.moved):
 		return fmt.Errorf("the target's %v of %d bytes at %d ends outside a transfer of %d", h.Opcode(), n, off, s.length)
 	}
-	s.dataSN++
+	s.dataSN, s.empty = sn+1, 0
+	s.steps++
 	return nil
 }
 

@@ -41,6 +41,8 @@ type conn struct {
 	receiving sync.WaitGroup
 	wake      chan struct{} // tells the writer to look at the phase and the token
 	dead      atomic.Bool   // the phase is ended
+	accesses  atomic.Uint64 // by the peer, to any region
+	drain     sock.Drain
 
 	// mu guards what follows. It is never held across a Handler call, a copy
 	// to or from a region, or a read or write of the socket.

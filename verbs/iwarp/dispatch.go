@@ -36,6 +36,7 @@ func (r *receiver) write(h *header, payload []byte) error {
 	if sink == nil {
 		return toPlace.refuse(termSTag, h.stag, h.addr, uint32(len(payload)))
 	}
+	r.accesses.Add(1)
 	return sink.place(h, payload)
 }
 
@@ -112,6 +113,7 @@ func (r *receiver) readRequest(h *header, payload []byte) error {
 		if m.region = r.keys.find(req.source); m.region == nil {
 			return toRead.refuse(termSourceSTag, req.source, req.sourceAddr, req.size)
 		}
+		r.accesses.Add(1)
 		var err error
 		if m.off, err = m.region.serve(&req); err != nil {
 			return err

@@ -59,6 +59,7 @@ func (r *receiver) consume(n int) {
 	if err := r.parse(); err != nil {
 		r.lose(err)
 	}
+	r.notePartial()
 	if r.start == r.end || len(r.buf)-r.start < maxFPDU {
 		r.start, r.end = 0, copy(r.buf, r.buf[r.start:r.end])
 	}

@@ -62,6 +62,14 @@ func (m *mover) Cancel(h *pdu.Header) {
 	m.Datamover.Cancel(h)
 }
 
+// Progress passes the optional method on, so that tracing changes no timer.
+func (m *mover) Progress(commands []uint32) uint64 {
+	if down, ok := m.Datamover.(interface{ Progress([]uint32) uint64 }); ok {
+		return down.Progress(commands)
+	}
+	return 0
+}
+
 // receiver traces what comes from the target.
 type receiver struct {
 	iscsi.Receiver

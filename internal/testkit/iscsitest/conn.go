@@ -90,6 +90,15 @@ func (c *Conn) Nudges() int {
 	return c.mover.nudges
 }
 
+// Move has the initiator see some data of r move, or of an unknown command if r is nil.
+func (c *Conn) Move(r *Request) {
+	c.mover.mu.Lock()
+	defer c.mover.mu.Unlock()
+	if c.mover.data++; r != nil {
+		c.mover.steps[uint16(r.Get(pdu.ITT))]++
+	}
+}
+
 // Header starts a PDU with the connection's sequence numbers.
 func (c *Conn) Header(op pdu.Opcode, itt uint32) *pdu.Header {
 	h := new(pdu.Header)

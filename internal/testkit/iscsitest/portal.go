@@ -38,7 +38,7 @@ func (p *Portal) Dial(_ context.Context, want iscsi.Limits, up iscsi.Receiver) (
 			return nil, err
 		}
 	}
-	m := &mover{up: up, limits: want, requests: make(chan *Request, 1024), closed: make(chan struct{})}
+	m := &mover{up: up, limits: want, steps: map[uint16]uint32{}, requests: make(chan *Request, 1024), closed: make(chan struct{})}
 	go func() {
 		p.Serve(&Conn{Portal: p.String(), Window: 1024, mover: m, up: up})
 		m.Close(ErrHungUp)
@@ -57,6 +57,8 @@ type mover struct {
 	mu     sync.Mutex
 	queued []*Request
 	nudges int
+	data   uint64
+	steps  map[uint16]uint32
 	ended  bool
 	cause  error
 }
@@ -73,6 +75,15 @@ func (m *mover) Nudge() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.nudges++
+}
+
+func (m *mover) Progress(commands []uint32) uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i, n := range m.steps {
+		commands[i] = n
+	}
+	return m.data
 }
 
 func (m *mover) Send(h *pdu.Header, data []byte) {

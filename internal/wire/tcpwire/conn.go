@@ -47,6 +47,9 @@ type Conn struct {
 	wake    chan struct{} // for the writer
 	closing chan struct{} // closed when the phase leaves running
 
+	placed atomic.Uint64 // bytes that went to a Payload
+	drain  sock.Drain
+
 	tx transmitter // belongs to the holder of the token
 
 	// mu guards the rest.
@@ -150,6 +153,10 @@ func (c *Conn) Close(cause error) {
 		c.wakeWriter()
 	}
 }
+
+// Progress returns a number that grows while data arrives in a Payload, or a backlog
+// leaves. Only one goroutine may call it.
+func (c *Conn) Progress() uint64 { return c.placed.Load() + c.drain.Taken(c.sock) }
 
 // Closing is closed once the connection has started to end.
 func (c *Conn) Closing() <-chan struct{} { return c.closing }

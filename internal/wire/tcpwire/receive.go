@@ -183,6 +183,7 @@ func (r *receiver) takeData() (ok bool, err error) {
 // sunk accounts for data that has gone to the sink.
 func (r *receiver) sunk(data []byte) {
 	r.sink.advance(len(data))
+	r.placed.Add(uint64(len(data)))
 	if r.digested {
 		r.sum = crc32.Update(r.sum, castagnoli, data)
 	}

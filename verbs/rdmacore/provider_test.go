@@ -208,10 +208,11 @@ func TestEstablishKeepsTheDeadline(t *testing.T) {
 }
 
 func TestReadLimitsFitTheHandshake(t *testing.T) {
-	useStandIn(t) // its device serves 256, which is 0 in a byte
-	e := verbstest.Resolve(t, Provider{}, "[::1]:3260")
+	useStandIn(t)
+	addr := via("e810-roce-44", "[::1]:3260") // it can start 255, which in the handshake means "any"
+	e := verbstest.Resolve(t, Provider{}, addr)
 	defer e.Reject()
-	if caps := e.Caps(); caps.MaxIRD != 254 || caps.MaxORD != 16 || e.RemoteAddr().String() != "[::1]:3260" {
+	if caps := e.Caps(); caps.MaxIRD != 127 || caps.MaxORD != 254 || e.RemoteAddr().String() != addr {
 		t.Errorf("%v has %+v", e.RemoteAddr(), caps)
 	}
 }

@@ -4,13 +4,21 @@ package rdmacore
 
 import (
 	"fmt"
+	"io"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
 
@@ -41,10 +49,32 @@ var loadStandIn = sync.OnceValue(func() (err error) {
 	return ibv.LoadMLX5()
 })
 
+// profileNames returns the names of the stand-in's devices, in the order of their addresses.
+var profileNames = sync.OnceValue(func() (names []string) {
+	source, _ := os.ReadFile("testdata/standin/profiles.c") // without it no name is found
+	for _, match := range regexp.MustCompile(`\.name = "(.+)"`).FindAllSubmatch(source, -1) {
+		names = append(names, string(match[1]))
+	}
+	return names
+})
+
+// on returns the address, with port 0, of the device that has the profile of that name.
+func on(profile string) string { return via(profile, anywhere) }
+
+// via returns the address by which that device reaches a listener on any device.
+func via(profile, listener string) string {
+	n := slices.Index(profileNames(), profile)
+	if n < 0 {
+		panic("the stand-in has no profile " + profile)
+	}
+	return fmt.Sprintf("127.%d.0.1:%d", n, netip.MustParseAddrPort(listener).Port())
+}
+
 // standIn is the stand-in's log for one test.
 type standIn struct {
-	t    *testing.T
-	path string
+	t       *testing.T
+	path    string
+	sockets *[]int // the stand-in's ends of the gates
 }
 
 // useStandIn fails the test if, at its end, a rule was broken or anything is left.
@@ -54,10 +84,16 @@ func useStandIn(t *testing.T) standIn {
 		t.Skip("the stand-in library needs gcc")
 	}
 	must(t, loadStandIn())
-	s := standIn{t, filepath.Join(t.TempDir(), "log")}
+	s := standIn{t, filepath.Join(t.TempDir(), "log"), new([]int)}
 	must(t, os.WriteFile(s.path, nil, 0o600))
 	t.Setenv("STANDIN_LOG", s.path)
+	// Adding a variable could move the environment while the stand-in reads it.
+	t.Setenv("STANDIN_FAULT", "")
+	t.Setenv("STANDIN_HOLD", "")
 	t.Cleanup(func() {
+		for _, fd := range *s.sockets {
+			unix.Close(fd)
+		}
 		counts := s.counts()
 		for line, n := range counts {
 			if line[0] == '!' {
@@ -74,6 +110,37 @@ func useStandIn(t *testing.T) standIn {
 }
 
 func (s standIn) inject(fault string) { s.t.Setenv("STANDIN_FAULT", fault) }
+
+// gate holds calls of the stand-in, as slow firmware would.
+type gate struct {
+	t    *testing.T
+	file *os.File
+}
+
+// hold makes every later call of function, which is ibv_reg_mr or ibv_dereg_mr,
+// wait at a gate. The gate opens at the latest when the test ends.
+func (s standIn) hold(function string) gate {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(s.t, err)
+	must(s.t, unix.SetNonblock(fds[0], true))
+	g := gate{s.t, os.NewFile(uintptr(fds[0]), "gate")}
+	*s.sockets = append(*s.sockets, fds[1])
+	s.t.Setenv("STANDIN_HOLD", fmt.Sprint(function, " ", fds[1]))
+	s.t.Cleanup(g.open)
+	return g
+}
+
+// await returns when n more calls have come to the gate.
+func (g gate) await(n int) {
+	g.t.Helper()
+	must(g.t, g.file.SetReadDeadline(time.Now().Add(verbstest.Patience)))
+	if got, err := io.ReadFull(g.file, make([]byte, n)); err != nil {
+		g.t.Fatalf("%d of %d calls came to the gate: %v", got, n, err)
+	}
+}
+
+// open lets all calls through, from now on.
+func (g gate) open() { g.file.Close() }
 
 // counts returns how often each line is in the log.
 func (s standIn) counts() map[string]int {

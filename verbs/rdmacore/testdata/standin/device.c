@@ -1,4 +1,4 @@
-// The stand-in's bookkeeping, and its contexts, keys and completion queues.
+// The stand-in's bookkeeping, and its devices, contexts and completion queues.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -44,65 +44,7 @@ void discard(const char *kind, void *object)
 	free(object);
 }
 
-static void adopt(struct ibv_context *context, int n) { ((struct context *)context)->children += n; }
-
-struct key *keys[KEYS];
-static const char *const key_names[] = {[MR] = "mr", [WINDOW] = "window", [MKEY] = "mkey"};
-
-struct key *new_key(int kind, struct ibv_pd *pd)
-{
-	static uint32_t index;
-	do
-		index = index % (KEYS - 1) + 1;
-	while (keys[index]);
-	struct key *key = keys[index] = make(key_names[kind], sizeof *key);
-	key->kind = kind, key->pd = pd, key->value = index << 8;
-	adopt(pd->context, 1);
-	return key;
-}
-
-void free_key(struct key *key)
-{
-	for (int i = 0; i < KEYS; i++)
-		rule(!keys[i] || !keys[i]->valid || keys[i]->parent != key, "an MR outlives the keys that point into it");
-	keys[key->value >> 8] = NULL;
-	adopt(key->pd->context, -1);
-	discard(key_names[key->kind], key);
-}
-
-struct key *reach(struct ibv_pd *pd, uint32_t value, uint64_t addr, uint64_t length, unsigned access)
-{
-	struct key *key = value >> 8 < KEYS ? keys[value >> 8] : NULL;
-	if (!key || !key->valid || key->value != value || key->pd != pd || (key->access & access) != access)
-		return NULL;
-	return addr - key->base <= key->length && length <= key->length - (addr - key->base) ? key : NULL;
-}
-
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
-{
-	FAILS(NULL);
-	struct key *key = new_key(MR, pd);
-	key->valid = true, key->access = access, key->memory = addr, key->base = (uintptr_t)addr, key->length = length;
-	key->mr = (struct ibv_mr){.addr = addr, .length = length, .lkey = key->value, .rkey = key->value};
-	return &key->mr;
-}
-
-int ibv_dereg_mr(struct ibv_mr *mr)
-{
-	LOCKED;
-	free_key((struct key *)mr);
-	return 0;
-}
-
-static struct ibv_mw *ibv_alloc_mw(struct ibv_pd *pd, unsigned type)
-{
-	FAILS(NULL);
-	struct key *key = new_key(WINDOW, pd);
-	key->mw = (struct ibv_mw){.context = pd->context, .rkey = key->value};
-	return &key->mw;
-}
-
-static int ibv_dealloc_mw(struct ibv_mw *mw) { return ibv_dereg_mr((struct ibv_mr *)mw); }
+void adopt(struct ibv_context *context, int n) { ((struct context *)context)->children += n; }
 
 struct cq {
 	struct ibv_cq ibv;
@@ -141,6 +83,8 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *user, struct ibv_comp_channel *channel, int vector)
 {
 	FAILS(NULL);
+	if (size > PROFILE(context)->max_cqe)
+		return errno = EINVAL, NULL;
 	struct cq *cq = ((struct channel *)channel)->cq = make("cq", sizeof *cq + size * sizeof *cq->entries);
 	cq->ibv.context = context, cq->ibv.channel = channel, cq->size = size;
 	adopt(context, 1);
@@ -181,7 +125,7 @@ static int poll_cq(struct ibv_cq *ibv, int room, struct ibv_wc *wc)
 			e->qp->freed = e->frees;
 	}
 	// The library learns of a signature error while it polls.
-	for (int i = 0; n && i < KEYS; i++)
+	for (int i = 0; n && ((struct context *)ibv->context)->devx && i < KEYS; i++)
 		if (keys[i] && keys[i]->pd->context == ibv->context)
 			keys[i]->error_polled = keys[i]->error.err_type;
 	return n;
@@ -206,19 +150,43 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned n) { ((struct cq *)cq)->unacknowledged -= n; }
 
-// The stand-in's connection manager knows its device without a list.
+// The stand-in's connection manager knows its devices without a list.
 struct ibv_device **ibv_get_device_list(int *n) { return calloc(1, sizeof(struct ibv_device *)); }
 
 void ibv_free_device_list(struct ibv_device **list) { free(list); }
+
+static struct device {
+	struct ibv_device ibv;
+	struct context shared;
+} devices[256];
+
+const struct profile *device_profile(struct ibv_device *device) { return &profiles[(struct device *)device - devices]; }
+
+static struct ibv_context calls(struct ibv_device *device, int async_fd)
+{
+	bool windows = device_profile(device)->windows != NO_WINDOW_CALLS;
+	return (struct ibv_context){
+		.device = device, .async_fd = async_fd, .alloc_mw = windows ? alloc_mw : NULL, .dealloc_mw = windows ? dealloc_mw : NULL,
+		.poll_cq = poll_cq, .req_notify_cq = req_notify_cq, .post_send = post_send, .post_recv = post_recv,
+	};
+}
+
+struct ibv_context *shared_context(int n)
+{
+	struct device *device = &devices[n];
+	if (!device->shared.ibv.device) {
+		device->ibv = (struct ibv_device){.dev_path = "/", .transport_type = profiles[n].iwarp ? IBV_TRANSPORT_IWARP : 0};
+		strcpy(device->ibv.name, profiles[n].name);
+		device->shared.ibv = calls(&device->ibv, -1);
+	}
+	return &device->shared.ibv;
+}
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	FAILS(NULL);
 	struct context *context = make("context", sizeof *context);
-	context->ibv = (struct ibv_context){
-		.device = device, .async_fd = eventfd(0, EFD_CLOEXEC), .alloc_mw = ibv_alloc_mw, .dealloc_mw = ibv_dealloc_mw,
-		.poll_cq = poll_cq, .req_notify_cq = req_notify_cq, .post_send = post_send, .post_recv = post_recv,
-	};
+	context->ibv = calls(device, eventfd(0, EFD_CLOEXEC));
 	return &context->ibv;
 }
 
@@ -249,10 +217,13 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	FAILS(EIO);
+	const struct profile *p = PROFILE(context);
 	*attr = (struct ibv_device_attr){
-		.max_qp_wr = 32768, .max_cqe = 1 << 22, .max_qp_rd_atom = 256, .max_qp_init_rd_atom = 16,
-		.max_mw = KEYS, .device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+		.max_qp_wr = p->max_qp_wr, .max_cqe = p->max_cqe, .max_qp_rd_atom = p->max_ird, .max_qp_init_rd_atom = p->max_ord,
+		.max_mw = p->max_mw, .device_cap_flags = p->window_flags,
 	};
+	enum { VENDOR_ID = 96 }; // its offset
+	memcpy((char *)attr + VENDOR_ID, &p->vendor, sizeof p->vendor);
 	return 0;
 }
 

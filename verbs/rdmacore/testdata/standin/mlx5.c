@@ -3,7 +3,7 @@
 
 static bool devx(struct ibv_context *context) { return rule(((struct context *)context)->devx, "the context was opened for DEVX"); }
 
-bool mlx5dv_is_supported(struct ibv_device *device) { return !fault("other vendor"); }
+bool mlx5dv_is_supported(struct ibv_device *device) { return device_profile(device)->signatures && !fault("other vendor"); }
 
 struct ibv_context *mlx5dv_open_device(struct ibv_device *device, struct mlx5dv_context_attr *attr)
 {
@@ -156,7 +156,9 @@ struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_
 	rule(dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS && dv->send_ops_flags & MLX5DV_QP_EX_WITH_MKEY_CONFIGURE, "the QP can configure keys");
 	rule(dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS && dv->create_flags & MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
 	     "scatter to CQE is off");
-	struct qp *qp = new_qp(attr->pd, attr->send_cq, attr->cap);
+	struct qp *qp = new_qp(attr->pd, attr->send_cq, &attr->cap);
+	if (!qp)
+		return NULL;
 	qp->ex.wr_start = wr_start, qp->ex.wr_complete = wr_complete;
 	qp->dv = (struct mlx5dv_qp_ex){
 		.wr_mkey_configure = configure, .wr_set_mkey_access_flags = set_access, .wr_set_mkey_layout_list = set_list,

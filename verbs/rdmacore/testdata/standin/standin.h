@@ -1,11 +1,12 @@
 // A stand-in for libibverbs, librdmacm and libmlx5, written from their manual
-// pages. Its one device connects queue pairs inside the process, and does each
-// request as it is posted. It shows that the calls are right by the manual, not
-// that an adapter accepts them.
+// pages and sources. Its devices, one for each entry in profiles.c, connect queue
+// pairs inside the process, and do each request as it is posted. It shows that the
+// calls are right by what was read, not that an adapter accepts them.
 //
 // STANDIN_LOG names a file that gets a line for each object made (+) and freed
 // (-), each event that a test counts (=) and each rule broken (!). STANDIN_FAULT names
 // a function that fails, or a flaw of the device; see the callers of fault.
+// STANDIN_HOLD lets a test hold registrations; see await_firmware.
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,10 @@
 #include <unistd.h>
 
 #include "abi.h"
+#include "profile.h"
+
+// Values of verbs.h that abi.h need not have.
+enum { ACCESS_ZERO_BASED = 32, QP_ACCESS_FLAGS = 8, QP_MAX_RD_ATOMIC = 1 << 13, QP_MAX_DEST_RD_ATOMIC = 1 << 17 };
 
 // LOCKED holds the one lock until the function returns.
 int lock(void);
@@ -38,6 +43,13 @@ struct context {
 	bool devx;
 	int children;
 };
+
+void adopt(struct ibv_context *context, int children);
+
+// shared_context returns the connection manager's context on the nth device.
+struct ibv_context *shared_context(int n);
+const struct profile *device_profile(struct ibv_device *device);
+#define PROFILE(context) device_profile((context)->device)
 
 struct key {
 	union {
@@ -72,6 +84,8 @@ extern struct key *keys[KEYS];
 struct key *new_key(int kind, struct ibv_pd *pd);
 void free_key(struct key *key);
 struct key *reach(struct ibv_pd *pd, uint32_t value, uint64_t addr, uint64_t length, unsigned access);
+struct ibv_mw *alloc_mw(struct ibv_pd *pd, unsigned type);
+int dealloc_mw(struct ibv_mw *mw);
 bool move_blocks(struct key *key, uint64_t offset, char *wire, uint64_t length, bool inbound);
 
 struct qp {
@@ -83,7 +97,10 @@ struct qp {
 	struct ibv_pd *pd;
 	struct cq *cq;
 	struct ibv_qp_cap cap;
-	unsigned state;
+	unsigned state, access;
+	int ird, ord;
+	bool must_listen; // it has accepted on iWARP, and has heard nothing yet
+	bool terminated; // by the peer, after a request that had completed here
 	struct qp *peer;
 	uint64_t posted, freed; // entries of the send queue
 	struct posted_receive *receives;
@@ -100,7 +117,7 @@ struct qp {
 };
 
 struct ibv_context *ibv_open_device(struct ibv_device *device);
-struct qp *new_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_qp_cap cap);
+struct qp *new_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_qp_cap *cap);
 struct qp *find_qp(uint32_t number);
 bool take_entries(struct qp *qp, int n);
 void finish(struct qp *qp, uint64_t id, unsigned flags, unsigned status);

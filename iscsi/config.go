@@ -51,6 +51,9 @@ type Config struct {
 	// timers of commands and the transport's own errors still do.
 	NoPing bool
 
+	// Moves, if set, lets later logins start where a target has moved for good.
+	Moves *Moves
+
 	// BatchEnd, if set, follows each batch of Task.Done calls. Tasks that were
 	// submitted by the time it returns need no Kick. It must not block.
 	BatchEnd func()

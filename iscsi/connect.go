@@ -14,6 +14,7 @@ import (
 // Status classes (RFC 7143, 11.13.5).
 const (
 	classRedirect  = 1
+	classInitiator = 2
 	classTemporary = 3
 )
 
@@ -28,7 +29,7 @@ const (
 
 // Login connects and logs in. ctx bounds only the login.
 //
-// It follows up to 8 redirects and remembers none, so each Login starts at d.
+// It starts at d, or where cfg.Moves says, and follows up to 8 redirects.
 // It tries again up to 8 times, within ctx, while the target answers that it
 // cannot serve for now, or cuts an answer short.
 func Login(ctx context.Context, d Dialer, cfg Config) (*Session, error) {
@@ -42,8 +43,11 @@ func Login(ctx context.Context, d Dialer, cfg Config) (*Session, error) {
 
 // connector makes the connections that one login takes.
 type connector struct {
-	cfg        Config
-	discovery  bool
+	cfg       Config
+	discovery bool
+	// brief skips the security stage. Only discovery may: tgt replaces an older
+	// session with our ISID in that stage alone.
+	brief      bool
 	algorithms []chap.Algorithm // what CHAP offers next
 	fallback   []chap.Algorithm // and what after that is refused
 }
@@ -58,7 +62,7 @@ func (c *connector) connect(ctx context.Context, d Dialer) (*Session, error) {
 
 	var refusal error // the latest refusal that may pass
 	for retries := 0; ; retries++ {
-		s, err := c.follow(ctx, d)
+		s, err := c.start(ctx, d)
 		if err != nil && refusal != nil && ctx.Err() != nil {
 			return nil, refusal // it says more than the end of ctx does
 		}
@@ -81,12 +85,35 @@ func mayPass(err error) bool {
 	return refused && e.Status.Class() == classTemporary || errors.Is(err, pdu.ErrCutShort)
 }
 
+// start logs in at the portal d, or where that has moved for good. While
+// both fail they take turns, because a silent one uses up all of ctx.
+func (c *connector) start(ctx context.Context, d Dialer) (*Session, error) {
+	from := origin{d.String(), c.cfg.TargetName}
+	if addr, ok := c.cfg.Moves.next(from); ok {
+		switch s, err := c.follow(ctx, d.At(addr), from); {
+		case err == nil:
+			return s, nil
+		case ctx.Err() != nil:
+			c.cfg.Moves.skip(from, true)
+			return nil, fmt.Errorf("redirected from %v: %w", d, err)
+		}
+	}
+	c.cfg.Moves.skip(from, false)
+	return c.follow(ctx, d, from)
+}
+
 // follow logs in at first, or wherever that leads.
-func (c *connector) follow(ctx context.Context, first Dialer) (*Session, error) {
-	for d, hops := first, 0; ; {
+func (c *connector) follow(ctx context.Context, first Dialer, from origin) (*Session, error) {
+	for d, hops, forGood := first, 0, true; ; {
 		s, err := c.attempt(ctx, d)
 		moved, isMoved := errors.AsType[*redirect](err)
+		_, secondStage := errors.AsType[secondStageError](err)
+		if err == nil && hops == 0 && d.String() == from.portal {
+			c.cfg.Moves.forget(from)
+		}
 		switch {
+		case secondStage:
+			c.brief = true
 		case errors.Is(err, ErrNoCHAPHash) && len(c.fallback) > 0:
 			c.algorithms, c.fallback = c.fallback, nil
 		case isMoved && hops == maxRedirects:
@@ -95,6 +122,9 @@ func (c *connector) follow(ctx context.Context, first Dialer) (*Session, error) 
 			addr, bad := portal.Named(moved.address, d.String())
 			if bad != nil {
 				return nil, fmt.Errorf("%w: %w", err, bad)
+			}
+			if forGood = forGood && moved.permanent; forGood {
+				c.cfg.Moves.record(from, addr)
 			}
 			d, hops = d.At(addr), hops+1
 		case err != nil && hops > 0:
@@ -136,7 +166,7 @@ func (c *connector) attempt(ctx context.Context, d Dialer) (*Session, error) {
 	}
 	s.mu.Unlock()
 
-	if err := s.login(ctx, c.discovery, c.algorithms); err != nil {
+	if err := s.login(ctx, c.discovery, c.brief, c.algorithms); err != nil {
 		s.abort(err)
 		<-s.gone
 		return nil, c.failure(d, err)

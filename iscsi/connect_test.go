@@ -123,3 +123,58 @@ func TestRetriesEndAtTheDeadlineWithTheRealStatus(t *testing.T) {
 		})
 	}
 }
+
+func TestRedirectIsFollowedDespiteJunkBesideIt(t *testing.T) {
+	_, err := login(t, func(c *iscsitest.Conn) {
+		if c.Portal == "portal" {
+			c.AnswerLogin(c.Next(), pdu.Login{Status: pdu.LoginMovedTemporarily}, text("nonsense", "TargetAddress=new"))
+		} else {
+			c.AcceptLogin()
+		}
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestOnlyAPermanentMoveIsRememberedAndTheOldPortalStaysAFallback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := names
+		cfg.Moves = new(iscsi.Moves)
+		type role func(*iscsitest.Conn)
+		var (
+			serves    role = func(c *iscsitest.Conn) { c.AcceptLogin() }
+			silent    role = func(*iscsitest.Conn) {}
+			refuses   role = func(c *iscsitest.Conn) { c.AnswerLogin(c.Next(), pdu.Login{Status: pdu.LoginNotFound}, nil) }
+			temporary role = func(c *iscsitest.Conn) { moveTo(c, "new") }
+			permanent role = func(c *iscsitest.Conn) {
+				c.AnswerLogin(c.Next(), pdu.Login{Status: pdu.LoginMovedPermanently}, text("TargetAddress=new"))
+			}
+		)
+		for i, step := range []struct {
+			old, moved role
+			want       string
+		}{
+			{temporary, serves, "[portal new:3260] true"},
+			{permanent, serves, "[portal new:3260] true"},
+			{silent, serves, "[new:3260] true"},
+			{silent, silent, "[new:3260] false"},
+			{silent, silent, "[portal] false"},
+			{silent, serves, "[new:3260] true"},
+			{serves, refuses, "[new:3260 portal] true"},
+			{serves, serves, "[portal] true"},
+		} {
+			var visited []string
+			_, err := loginWith(t, cfg, func(c *iscsitest.Conn) {
+				if visited = append(visited, c.Portal); c.Portal == "portal" {
+					step.old(c)
+				} else {
+					step.moved(c)
+				}
+			})
+			if got := fmt.Sprint(visited, err == nil); got != step.want {
+				t.Errorf("login %d: got %s, want %s", i, got, step.want)
+			}
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package iscsi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -70,15 +71,28 @@ func (s *Session) askText(ctx context.Context, question pdu.Text) (pdu.Text, err
 		case len(in) > maxTextReply:
 			return nil, fmt.Errorf("the reply is above the limit of %d MiB", maxTextReply>>20)
 		case r.Flags()&pdu.FlagFinal != 0:
-			return pdu.ParseText(in)
-		case r.Get(pdu.TTT) == pdu.NoTag:
-			return nil, errors.New("the Text Response is not final, but has no tag to ask for more with")
+			return skim(in), nil
+		case r.Get(pdu.TTT) != pdu.NoTag:
+		case r.Flags()&pdu.FlagContinue != 0:
+			return nil, errors.New("the Text Response is cut short, and has no tag to ask for more with")
+		default: // open-iscsi takes the lack of a tag for the end too
+			return skim(in), nil
 		}
 		out = nil
 		h.SetLUN(r.LUN())
 		h.Set(pdu.TTT, r.Get(pdu.TTT))
 	}
 	return nil, fmt.Errorf("the reply did not end within %d PDUs", maxTextPDUs)
+}
+
+// skim is pdu.ParseText for a text in which a malformed item spoils no other.
+func skim(data []byte) (text pdu.Text) {
+	for item := range bytes.SplitSeq(data, []byte{0}) {
+		if pair, err := pdu.ParseText(item); err == nil {
+			text = append(text, pair...)
+		}
+	}
+	return text
 }
 
 func parseTargets(text pdu.Text) ([]Target, error) {

@@ -89,8 +89,7 @@ func TestDiscoverRefusesAReplyThatBreaksARule(t *testing.T) {
 	}{
 		"limit of 16 MiB":   {0, 1, make([]byte, 8192)},
 		"did not end":       {0, 1, nil},
-		"no tag":            {0, pdu.NoTag, nil},
-		"no '='":            {pdu.FlagFinal, pdu.NoTag, text("nonsense")},
+		"no tag":            {pdu.FlagContinue, pdu.NoTag, nil},
 		`answered "Reject"`: {pdu.FlagFinal, pdu.NoTag, text("SendTargets=Reject")},
 	} {
 		_, err := discover(t, func(c *iscsitest.Conn, r *iscsitest.Request) {
@@ -130,4 +129,57 @@ func FuzzSendTargets(f *testing.F) {
 			t.Errorf("got %q", got)
 		}
 	})
+}
+
+// process_recvd_pdu and add_target_record of open-iscsi take such a reply.
+func TestDiscoverTakesAReplyWithJunkAndWithoutTheFinalBit(t *testing.T) {
+	got, err := discover(t, func(c *iscsitest.Conn, r *iscsitest.Request) {
+		answerText(c, r, 0, pdu.NoTag, text("TargetName=iqn.b", "nonsense", "odd key=1", "TargetAddress=b,1"))
+	})
+	if want := []iscsi.Target{{Name: "iqn.b", Addresses: []string{"b,1"}}}; err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("Discover() = %v, %v", got, err)
+	}
+}
+
+// gotgt reads SessionType only in the operational stage (processLoginData). Without it,
+// it looks for a target with no name and hangs up (BindISCSISession). It answers no key in the security stage.
+func TestDiscoverySkipsTheSecurityStageIfTheTargetForgetsIt(t *testing.T) {
+	for name, tc := range map[string]struct {
+		cfg    iscsi.Config
+		status pdu.LoginStatus // or a hang-up
+		logins int
+	}{
+		"gotgt":                  {iscsi.Config{}, 0, 2},
+		"gotgt, with a secret":   {iscsi.Config{CHAP: iscsi.NewCredentials("us", "ours")}, 0, 2},
+		"a refusal":              {iscsi.Config{}, pdu.LoginNotFound, 2},
+		"never with mutual CHAP": {iscsi.Config{CHAP: iscsi.NewCredentials("us", "ours"), TargetCHAP: iscsi.NewCredentials("it", "its")}, 0, 1},
+	} {
+		logins := 0
+		tc.cfg.InitiatorName = "iqn.a"
+		got, err := iscsi.Discover(t.Context(), &iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			logins++
+			r := c.Next()
+			if r.Flags() == 0x81 {
+				c.AnswerLogin(r, transit, nil)
+				if r = c.Next(); r == nil {
+					return
+				}
+			}
+			if kind, _ := r.Text().Get("SessionType"); kind != "Discovery" {
+				if tc.status != 0 {
+					c.AnswerLogin(r, pdu.Login{Status: tc.status}, nil)
+				}
+				return
+			}
+			if _, ok := r.Text().Get("AuthMethod"); ok { // it knows no such key in this stage
+				return
+			}
+			c.AnswerLogin(r, transit, text("TargetPortalGroupTag=0", "MaxRecvDataSegmentLength=65536"))
+			answerText(c, c.Next(), pdu.FlagFinal, pdu.NoTag, text("TargetName=iqn.b"))
+			c.Acknowledge(c.Next())
+		}}, tc.cfg)
+		if listed := err == nil && len(got) == 1; logins != tc.logins || listed != (tc.logins == 2) {
+			t.Errorf("%s: after %d logins Discover() = %v, %v", name, logins, got, err)
+		}
+	}
 }

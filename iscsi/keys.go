@@ -3,6 +3,7 @@ package iscsi
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -75,20 +76,57 @@ func (n *negotiation) receive(text pdu.Text) (answers pdu.Text, err error) {
 			if p.Key == "AuthMethod" {
 				return nil, &LoginError{pdu.LoginAuthFailed}
 			}
-			// The key keeps its default.
+			// The key keeps its default, unless that has us send what the target may not take.
+			if p.Key == "ImmediateData" {
+				n.result[p.Key] = "No"
+			}
 		case loginkeys.Declared(p.Key):
-			err = n.settle(p.Key, p.Value, "")
+			err = n.settle(p.Key, mend(p), "")
 		case !sent:
 			n.sent[p.Key] = n.accept(p)
 			answers.Add(p.Key, n.sent[p.Key])
 		case loginkeys.Known(p.Key):
-			err = n.settle(p.Key, offer, p.Value)
+			err = n.settle(p.Key, offer, mend(p))
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	return answers, nil
+}
+
+// mend returns the legal value that stands for a target's answer or declaration. open-iscsi
+// checks almost none, so targets with odd ones are in use. Where the value decides what we
+// send, the result sends no more than the target may have meant.
+func mend(p pdu.Pair) string {
+	const shortest, longest = 512, 1<<24 - 1
+	value := strings.TrimSpace(p.Value)
+	switch p.Key {
+	case "ImmediateData":
+		if value != "Yes" {
+			return "No"
+		}
+	case "InitialR2T":
+		if value != "No" {
+			return "Yes"
+		}
+	case "MaxRecvDataSegmentLength", "TargetRecvDataSegmentLength", "InitiatorRecvDataSegmentLength", "MaxBurstLength", "FirstBurstLength":
+		n, err := strconv.ParseUint(value, 0, 64)
+		switch {
+		case err == nil && n > longest:
+			return strconv.Itoa(longest)
+		case err == nil && n == 0 && strings.HasSuffix(p.Key, "BurstLength"):
+			return strconv.Itoa(shortest)
+		}
+	case "DefaultTime2Wait", "DefaultTime2Retain", "MaxOutstandingR2T", "DataPDUInOrder", "DataSequenceInOrder":
+		// Our offer settles these, or nothing depends on them.
+		if _, err := loginkeys.Resolve(p.Key, value, value); err != nil {
+			return loginkeys.Default(p.Key)
+		}
+	default:
+		return p.Value
+	}
+	return value
 }
 
 func (n *negotiation) settle(key, offer, other string) error {

@@ -25,19 +25,38 @@ type LoginError struct{ Status pdu.LoginStatus }
 func (e *LoginError) Error() string { return "the target refused: " + e.Status.String() }
 
 // redirect is a refusal that names another portal (RFC 7143, 11.13.5).
-type redirect struct{ address string }
+type redirect struct {
+	address   string
+	permanent bool
+}
 
 func (r *redirect) Error() string { return fmt.Sprintf("the target has moved to %.80q", r.address) }
+
+// secondStageError is the failure of a discovery login that the target had let through
+// the security stage without CHAP. It may well succeed without that stage.
+type secondStageError struct{ error }
+
+func (e secondStageError) Unwrap() error { return e.error }
+
+// lostTheType reports whether err is how a target fails that has forgotten the first
+// stage's SessionType, and so misses a target's name. gotgt hangs up.
+func lostTheType(err error) bool {
+	e, refused := errors.AsType[*LoginError](err)
+	_, lost := errors.AsType[*LostError](err)
+	return lost || refused && e.Status.Class() == classInitiator
+}
 
 // login is the state of the login phase (RFC 7143, 6.3).
 type login struct {
 	s     *Session
 	itt   uint32
 	pdus  int
+	stage pdu.Stage // the last that the target moved to
 	terms negotiation
 }
 
-func (s *Session) login(ctx context.Context, discovery bool, algorithms []chap.Algorithm) error {
+// login runs the login phase. If brief is set, it starts in the operational stage.
+func (s *Session) login(ctx context.Context, discovery, brief bool, algorithms []chap.Algorithm) error {
 	l := &login{s: s, itt: s.newTag(), terms: newNegotiation()}
 	names, offer := pdu.Text{{Key: "InitiatorName", Value: s.cfg.InitiatorName}}, sessionOffer
 	if discovery {
@@ -47,12 +66,16 @@ func (s *Session) login(ctx context.Context, discovery bool, algorithms []chap.A
 		names.Add("TargetName", s.cfg.TargetName)
 		names.Add("SessionType", "Normal")
 	}
-	// The security stage is never skipped: only there does tgt replace an older
-	// session with our ISID.
-	if err := l.authenticate(ctx, names, algorithms); err != nil {
-		return err
+	offer = append(s.mover.Offer(discovery), offer...)
+	var err error
+	if brief {
+		err = l.negotiate(ctx, append(names, offer...))
+	} else if err = l.authenticate(ctx, names, algorithms); err == nil && l.stage != pdu.StageFullFeature {
+		if err = l.negotiate(ctx, offer); discovery && l.terms.result.Get("AuthMethod") == "None" && lostTheType(err) {
+			err = secondStageError{err}
+		}
 	}
-	if err := l.negotiate(ctx, append(s.mover.Offer(discovery), offer...)); err != nil {
+	if err != nil {
 		return err
 	}
 	s.keys = l.terms.result
@@ -107,11 +130,14 @@ func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp
 		case rsp.ISID != l.s.cfg.ISID && rsp.ISID != [6]byte{}:
 			// A login has no digest, and a session under a damaged ISID fences no older one.
 			return rsp, nil, fmt.Errorf("the Login Response has ISID %x, not our %x", rsp.ISID, l.s.cfg.ISID)
-		case rsp.Transit && rsp.Next != req.Next:
+		case rsp.Transit && rsp.Next != req.Next && rsp.Next != pdu.StageFullFeature:
 			return rsp, nil, fmt.Errorf("the target moved to login stage %d, but we asked for %d", rsp.Next, req.Next)
 		case len(in) > maxLoginText:
 			return rsp, nil, fmt.Errorf("the target's login text is above the limit of %d KiB", maxLoginText>>10)
 		case !rsp.Continue:
+			if rsp.Transit {
+				l.stage = rsp.Next
+			}
 			theirs, err = pdu.ParseText(in)
 			return rsp, theirs, err
 		}
@@ -120,9 +146,9 @@ func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp
 }
 
 func refusal(status pdu.LoginStatus, data []byte) error {
-	text, _ := pdu.ParseText(data) // without a usable address, a redirect is a plain refusal
-	if address, ok := text.Get("TargetAddress"); ok && status.Class() == classRedirect {
-		return &redirect{address}
+	// Without an address, a redirect is a plain refusal.
+	if address, ok := skim(data).Get("TargetAddress"); ok && status.Class() == classRedirect {
+		return &redirect{address, status == pdu.LoginMovedPermanently}
 	}
 	return &LoginError{status}
 }

@@ -179,3 +179,43 @@ func FuzzTarget(f *testing.F) {
 		})
 	})
 }
+
+// get_op_params_text_keys of open-iscsi takes each of these.
+func TestOddAnswersThatOpenISCSITakesAreTaken(t *testing.T) {
+	for answer, want := range map[string]string{
+		"ImmediateData=yes":                  "No",
+		"ImmediateData=Irrelevant":           "No",
+		"InitialR2T=1":                       "Yes",
+		"FirstBurstLength=0":                 "512",
+		"FirstBurstLength= 4096":             "4096",
+		"FirstBurstLength=4294967295":        "65536",
+		"MaxRecvDataSegmentLength=0x1000000": "16777215",
+		"DataPDUInOrder=1":                   "Yes",
+		"DefaultTime2Retain=65535":           "0",
+		"DefaultTime2Wait=":                  "2",
+		"MaxOutstandingR2T=0":                "1",
+	} {
+		keys, err := login(t, func(c *iscsitest.Conn) {
+			c.AnswerLogin(c.Next(), transit, nil)
+			c.AnswerLogin(c.Next(), transit, text(answer))
+		})
+		if key, _, _ := strings.Cut(answer, "="); err != nil || keys.Get(key) != want {
+			t.Errorf("%s gives %q and %v, want %q", answer, keys.Get(key), err, want)
+		}
+	}
+}
+
+// iscsi_process_login_response of open-iscsi follows any move forward.
+func TestTargetMaySkipTheOperationalStage(t *testing.T) {
+	keys, err := login(t, func(c *iscsitest.Conn) {
+		r := c.Next()
+		r.Header[1] |= 3
+		c.AnswerLogin(r, transit, nil)
+		if r := c.Next(); r != nil {
+			t.Errorf("then came a %v", r.Opcode())
+		}
+	})
+	if err != nil || keys.Int("MaxRecvDataSegmentLength") != 8192 {
+		t.Errorf("Login() = %v, %v", keys, err)
+	}
+}

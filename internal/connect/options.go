@@ -134,6 +134,7 @@ func (o *Options) session(isid [6]byte) iscsi.Config {
 		CHAP:       iscsi.NewCredentials(ours.User, ours.Secret.Reveal()),
 		TargetCHAP: iscsi.NewCredentials(theirs.User, theirs.Secret.Reveal()),
 		CHAPHash:   o.URL.Auth.Hash(),
+		Moves:      new(iscsi.Moves),
 
 		PingInterval: o.PingInterval, PingTimeout: o.PingTimeout,
 		// Without PI the room for tuples goes unused, since transfers are a power of two.

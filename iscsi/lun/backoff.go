@@ -18,10 +18,15 @@ type backoff struct{ pause time.Duration }
 
 // wait pauses after err, until ctx ends or news comes.
 func (b *backoff) wait(ctx context.Context, err error, news <-chan struct{}) {
-	b.pause = min(max(2*b.pause, firstRetry), longestRetry)
+	longest := longestRetry
 	if needsOperator(err) {
-		b.pause = refusedRetry
+		b.pause, longest = refusedRetry, refusedRetry
 	}
+	b.waitUpTo(ctx, longest, news)
+}
+
+func (b *backoff) waitUpTo(ctx context.Context, longest time.Duration, news <-chan struct{}) {
+	b.pause = min(max(2*b.pause, firstRetry), longest)
 	select {
 	case <-ctx.Done():
 	case <-news:

@@ -165,5 +165,12 @@ func (c *cache) dirty() bool {
 	return c.written.Load() != c.flushed
 }
 
+// covered reports whether the first so many writes are durable, or written off.
+func (c *cache) covered(written uint64) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return written <= c.flushed
+}
+
 // clean reports whether a flush has nothing to do or to report.
 func (c *cache) clean() bool { return !c.dirty() && !c.hasLoss() }

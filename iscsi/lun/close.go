@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/iserctl/iserctl/block"
@@ -32,22 +33,18 @@ func (d *Disk) Close(ctx context.Context) error {
 		d.shutdown.stop()
 		// A rescan waits for its command, and only the end of the link cuts that short.
 		d.mu.Lock()
-		early := d.link
+		early := d.links
 		d.mu.Unlock()
-		if early != nil {
-			early.logOut(ctx)
-		}
+		logOut(ctx, early...)
 		d.shutdown.background.Wait()
-		last := d.link
+		last := d.links
 		d.fail(Closed, block.ErrShutdown)
-		if last != nil {
-			last.logOut(ctx)
-		}
+		logOut(ctx, last...)
 		d.directs.Wait()
 		for _, q := range d.queues {
 			<-q.drain()
 		}
-		writeInDoubt := d.health.linkEnded()
+		writeInDoubt := slices.ContainsFunc(last, func(l *link) bool { return l.writeInDoubt.Load() })
 		d.mu.Lock()
 		d.info.Fenced = len(d.recovery.unfenced) == 0 && !writeInDoubt
 		d.info.Flushed = !d.cache.dirty()

@@ -24,12 +24,17 @@ type job struct {
 	repeats     int      // how often it started over because of a loss
 	err         error    // of the first command that failed
 
+	// For a flush: the paths that have yet to get its command, and cache.written when the first did.
+	toFlush pathSet
+	covers  uint64
+
 	data, tuples cursor // behind what is cut, if the request has those lists
 }
 
 // rewind puts j at the start of its request.
 func (j *job) rewind(cacheLosses uint64) {
 	j.op, j.cut, j.waiting, j.cacheLosses = j.req.Op, 0, true, cacheLosses
+	j.toFlush = 0
 	j.data, j.tuples = cursor(j.req.Data), cursor(j.req.PI.Tuples)
 }
 
@@ -40,8 +45,11 @@ type command struct {
 	op     block.Op
 	lba    uint64
 	blocks int
-	fua    bool   // the target makes it durable before it answers
-	covers uint64 // for a flush: cache.written when it was cut
+	fua    bool // the target makes it durable before it answers
+
+	lane      *lane   // that carried it last
+	via       pathSet // the path that it is meant for, if any and while that is in use
+	refusedBy pathSet // see tryOtherPath
 
 	retrier
 	sentAt time.Time // for the throttle
@@ -65,7 +73,7 @@ type command struct {
 func (c *command) release() {
 	clear(c.segments)
 	clear(c.moreTuples)
-	c.job, c.Transfer, c.segments, c.moreTuples = nil, iscsi.Transfer{}, c.segments[:0], c.moreTuples[:0]
+	c.job, c.lane, c.Transfer, c.segments, c.moreTuples = nil, nil, iscsi.Transfer{}, c.segments[:0], c.moreTuples[:0]
 }
 
 // cut makes c the next command of j.
@@ -73,11 +81,13 @@ func (d *Disk) cut(j *job, c *command) {
 	f, r := &d.format, j.req
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
 	c.linkLosses, c.same, c.rest, c.fua, c.Slow = 0, nil, 0, false, !hasData(j.op)
+	c.via, c.refusedBy = 0, 0
 	j.pending++
 	if j.op == block.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}
-		c.lba, c.blocks, c.covers = 0, 0, d.cache.written.Load()
-		j.waiting = false
+		c.lba, c.blocks, c.via = 0, 0, j.toFlush&-j.toFlush
+		j.toFlush &^= c.via
+		j.waiting = j.toFlush != 0
 		return
 	}
 	c.lba = uint64(r.Off+j.cut) / uint64(f.blockSize)

@@ -29,7 +29,10 @@ const (
 type Config struct {
 	// Paths lead to the same LUN, the preferred one first. One carries the I/O at
 	// a time: the first that is in ALUA's optimized state, or else the first that works.
+	// A path on which the LUN has another target name or number is a Route.
 	Paths []iscsi.Dialer
+	// Spread has all optimized paths carry I/O at once, or else all that work.
+	Spread bool
 	// Session describes the login. The Disk sets its callbacks and its memory.
 	// Further sessions get ISIDs that differ from this one in the last two bytes.
 	// A zero ISID stands for a random one, or with Resume for that Disk's. Only an ISID
@@ -68,8 +71,11 @@ func (c *Config) validate() error {
 		return fmt.Errorf("a LUN can have 1 to %d queues, not %d", MaxQueues, c.Queues)
 	case c.LoginTimeout < 0:
 		return errors.New("the login timeout cannot be negative")
-	case c.LUN < 0 || c.LUN > math.MaxUint16:
-		return fmt.Errorf("LUN %d is not between 0 and %d", c.LUN, math.MaxUint16)
+	}
+	for _, p := range c.Paths {
+		if n := c.route(p).LUN; n < 0 || n > math.MaxUint16 {
+			return fmt.Errorf("LUN %d is not between 0 and %d", n, math.MaxUint16)
+		}
 	}
 	return nil
 }

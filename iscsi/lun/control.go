@@ -2,17 +2,13 @@ package lun
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/block"
-	"github.com/iserctl/iserctl/iscsi"
-	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // How the supervisor and Close start, stop and drain a queue.
-
-// probeSlots is how many of a session's slots are kept from requests.
-const probeSlots = 1
 
 // change runs f under the lock, and then whatever f made possible.
 func (q *queue) change(f func()) {
@@ -23,12 +19,18 @@ func (q *queue) change(f func()) {
 	q.kick()
 }
 
-// start sends to a new session. The old one is fenced, so this is also the moment
-// to give up on a command that no link survives.
-func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
+// start sends to the sessions that links have for queue i. Earlier ones are fenced, so this
+// is also the moment to give up on a command that no link survives.
+func (q *queue) start(links []*link, i int) {
 	q.change(func() {
-		q.session, q.address, q.failure = s, address, nil
-		q.throttle = newThrottle(depthOf(s))
+		q.lanes, q.failure = nil, nil
+		if slices.ContainsFunc(links, (*link).ended) { // it may hold a write in doubt, and the supervisor comes again
+			return
+		}
+		for _, l := range links {
+			q.lanes = append(q.lanes, l.lanes[i])
+		}
+		q.sole[0] = links[0].soleLanes[i]
 		for range q.again.Len() {
 			if c := q.again.Pop(); c.linkLosses >= maxLosses && time.Since(c.lostAt) > q.disk.cfg.RecoveryTimeout {
 				q.failed(c, fmt.Errorf("it was sent %d times, and each time %w", c.linkLosses, c.Err))
@@ -39,9 +41,7 @@ func (q *queue) start(s *iscsi.Session, address scsi.LUN) {
 	})
 }
 
-func depthOf(s *iscsi.Session) int { return max(s.Limits().Depth-probeSlots, 1) }
-
-// sending reports whether the session has commands of this queue.
+// sending reports whether a session has commands of this queue.
 func (q *queue) sending() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -49,10 +49,10 @@ func (q *queue) sending() bool {
 }
 
 // stop sends nothing more until the next start.
-func (q *queue) stop() { q.change(func() { q.session = nil }) }
+func (q *queue) stop() { q.change(func() { q.lanes = nil }) }
 
 // fail ends every request with err, now and until the next start.
-func (q *queue) fail(err error) { q.change(func() { q.session, q.failure = nil, err }) }
+func (q *queue) fail(err error) { q.change(func() { q.lanes, q.failure = nil, err }) }
 
 // drain refuses new requests, and returns a channel that is closed when no old one is left.
 func (q *queue) drain() <-chan struct{} {

@@ -1,39 +1,42 @@
 package lun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
 
-// direct runs f on the link once its volume is confirmed, waiting through a recovery
-// like a request. If the link is lost meanwhile, f runs again only if it may.
-func (d *Disk) direct(ctx context.Context, repeatable bool, f func(*link) error) error {
+// direct runs f on the links in use once their volume is confirmed, waiting through a recovery like
+// a request. If one is lost meanwhile, f runs again only if it may. If not, it must write only through the first.
+func (d *Disk) direct(ctx context.Context, repeatable bool, f func([]*link) error) error {
 	return d.onLink(ctx, repeatable, d.health.trusted, f)
 }
 
 // onLink is direct with a choice of what to wait for.
-func (d *Disk) onLink(ctx context.Context, repeatable bool, ready func() bool, f func(*link) error) error {
+func (d *Disk) onLink(ctx context.Context, repeatable bool, ready func() bool, f func([]*link) error) error {
 	const tries = 3
-	var spent *link
+	var spent uint64
 	for try, heldBack := 1, 0; ; {
-		l, err := d.awaitLink(ctx, spent, ready)
+		links, epoch, err := d.awaitLinks(ctx, spent, ready)
 		if err != nil {
 			return err
 		}
-		err = f(l)
+		err = f(links)
 		if isLost(err) && !repeatable {
-			d.health.lostWrite()
+			links[0].writeInDoubt.Store(true)
+			d.distrust(links[0], err) // the caller's next write could take another session
 		}
 		d.directs.Done()
 		sense, _ := errors.AsType[scsi.Sense](err)
 		switch {
 		case needsNewLogin(sense), repeatable && (isLost(err) || errors.Is(err, errUnconfirmed)):
-			spent = l
+			spent = epoch
 			try++
 		case errors.As(err, new(heldError)):
 			heldBack++
@@ -46,24 +49,24 @@ func (d *Disk) onLink(ctx context.Context, repeatable bool, ready func() bool, f
 	}
 }
 
-// awaitLink returns a link other than spent, counted in d.directs.
-func (d *Disk) awaitLink(ctx context.Context, spent *link, ready func() bool) (*link, error) {
+// awaitLinks returns the links of an epoch other than spent, counted in d.directs.
+func (d *Disk) awaitLinks(ctx context.Context, spent uint64, ready func() bool) ([]*link, uint64, error) {
 	for {
 		d.mu.Lock()
-		l, moved, state, failure := d.link, d.moved, d.state, d.failure
-		if l != nil && l != spent && ready() {
+		links, epoch, moved, state, failure := d.links, d.epoch, d.moved, d.state, d.failure
+		if links != nil && epoch != spent && ready() {
 			d.directs.Add(1)
 			d.mu.Unlock()
-			return l, nil
+			return links, epoch, nil
 		}
 		d.mu.Unlock()
 		if state == Failed || state == Closed {
-			return nil, failure
+			return nil, 0, failure
 		}
 		select {
 		case <-moved:
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return nil, 0, context.Cause(ctx)
 		}
 	}
 }
@@ -73,7 +76,7 @@ func (d *Disk) awaitLink(ctx context.Context, spent *link, ready func() bool) (*
 func (d *Disk) confirmed(ctx context.Context, l *link) bool {
 	for {
 		d.mu.Lock()
-		current, moved := d.link == l, d.moved
+		current, moved := slices.Contains(d.links, l), d.moved
 		d.mu.Unlock()
 		if d.health.trusted() || !current {
 			return d.health.trusted()
@@ -88,7 +91,14 @@ func (d *Disk) confirmed(ctx context.Context, l *link) bool {
 
 // sharedUnit runs commands on l's first session, beside its queue.
 func (d *Disk) sharedUnit(l *link) unit {
-	return unit{session: l.sessions[0], address: l.found.address, notice: d.notice, shared: true}
+	u := d.unit(l)
+	u.shared = true
+	return u
+}
+
+// unit runs commands on l's first session while nothing else does.
+func (d *Disk) unit(l *link) unit {
+	return unit{session: l.sessions[0], address: l.found.address, notice: func(sense scsi.Sense) { d.notice(l, sense) }}
 }
 
 // Params returns how the tuples of the blocks from lba on are made and checked.
@@ -117,19 +127,29 @@ func (d *Disk) ReadUnchecked(ctx context.Context, lba uint64, data, tuples []byt
 // Rescan asks the LUN about itself again, and takes on its size if it has grown.
 // The Disk does the same when the target announces a change.
 func (d *Disk) Rescan(ctx context.Context) (Info, error) {
-	err := d.onLink(ctx, true, d.health.usable, func(l *link) error {
-		var f findings
-		if err := f.probe(ctx, d.sharedUnit(l), d.cfg.LUN); err != nil {
-			return err
+	_, err := d.rescan(ctx)
+	return d.Info(), err
+}
+
+// rescan probes through every link in use. If that fails, it also returns the link that it asked last.
+func (d *Disk) rescan(ctx context.Context) (asked *link, err error) {
+	err = d.onLink(ctx, true, d.health.usable, func(links []*link) error {
+		found := make([]*findings, len(links))
+		for i, l := range links {
+			asked, found[i] = l, new(findings)
+			if err := found[i].probe(ctx, d.sharedUnit(l), l.path.route.LUN); err != nil {
+				return err
+			}
+			if err := d.recognize(l.path, found[i]); err != nil {
+				d.distrust(l, err)
+				return err
+			}
 		}
-		if err := d.recognize(&f); err != nil {
-			d.health.distrust(err)
-			return err
-		}
-		d.update(&f)
+		// The LUN has grown once every path has that size.
+		d.update(slices.MinFunc(found, func(a, b *findings) int { return cmp.Compare(a.size(), b.size()) }))
 		return nil
 	})
-	return d.Info(), err
+	return asked, err
 }
 
 // update takes on what may change about the volume: a larger size, and a write cache. New PI it only reports.
@@ -159,9 +179,9 @@ func (d *Disk) rescanWhenTold(ctx context.Context) {
 		case <-d.health.probeDue:
 		}
 		announced := d.health.unanswered()
-		if _, err := d.Rescan(ctx); err != nil {
+		if l, err := d.rescan(ctx); err != nil {
 			if d.health.unanswered() != 0 { // else a new link has had its own probe
-				d.health.distrust(fmt.Errorf("probe the LUN after a unit attention: %w", err))
+				d.distrust(l, fmt.Errorf("probe the LUN after a unit attention: %w", err))
 			}
 		} else if d.health.confirm(announced) { // else another rescan is due
 			d.mu.Lock()

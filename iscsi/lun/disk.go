@@ -17,7 +17,6 @@ type Disk struct {
 	cfg      Config
 	arena    *mem.Arena
 	format   format
-	identity identity
 	geometry block.Geometry // but for its size
 	queues   []*queue
 	paths    []*path
@@ -33,22 +32,27 @@ type Disk struct {
 	noExtents  atomic.Bool // the target has refused GET LBA STATUS
 	piAdded    atomic.Bool // EventPIAdded has been reported
 	reconnects atomic.Uint64
-	pathNews   signal // wakes the supervisor
+	pathNews   signal        // wakes the supervisor
+	readyPaths atomic.Uint32 // a pathSet
+	logins     turn          // keeps a further link and Fence from replacing each other's sessions
 	holds      holds
 
 	recoveryStopped atomic.Bool
+	// exclusive says that one session carries all I/O, and wasExclusive that it ever did.
+	exclusive, wasExclusive atomic.Bool
 
 	recovery recovery
 
 	// mu guards these, and the state of each path. It is never taken under a queue's.
 	mu      sync.Mutex
-	link    *link // nil while there is none
+	links   []*link // those in use: at most one, unless the I/O is spread. A change makes a new slice
+	epoch   uint64  // counts their changes
 	state   State
 	failure error         // why the state is Failed or Closed
-	moved   chan struct{} // closed when link or state changes, or the volume is confirmed
+	moved   chan struct{} // closed when links or state changes, or the volume is confirmed
 	info    Info
 	keys    iscsi.Keys
-	directs sync.WaitGroup // the calls of direct on link
+	directs sync.WaitGroup // the calls of direct on links
 
 	shutdown shutdown
 }
@@ -92,10 +96,11 @@ func (d *Disk) Stats() Stats {
 	return total
 }
 
-func (d *Disk) setLink(l *link, state State) {
+func (d *Disk) setLinks(links []*link, state State) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.link, d.state = l, state
+	d.links, d.state = links, state
+	d.epoch++
 	d.move()
 }
 
@@ -105,21 +110,28 @@ func (d *Disk) move() {
 	d.moved = make(chan struct{})
 }
 
-// use sends the Disk's I/O over l.
-func (d *Disk) use(l *link) {
+// use sends the Disk's I/O over links. probed says that all of them are new.
+func (d *Disk) use(links []*link, probed bool) {
+	l := links[0]
 	s := l.sessions[0]
 	d.mu.Lock()
 	d.keys = s.Keys()
 	d.info.Address, d.info.Portal, d.info.PortalGroup = l.found.address, l.path.Portal, l.group
-	l.path.matched = true
 	d.info.Depth, d.info.Transport = depthOf(s), s.Transport()
 	d.mu.Unlock()
-	d.update(&l.found)
+	d.update(&links[len(links)-1].found)
 	d.changes.tell() // a takeover must know the path before a write goes down it
-	d.health.newLink()
-	d.setLink(l, Running)
+	if probed {
+		d.health.newLink()
+	}
+	d.setLinks(links, Running)
+	d.health.linksChanged()
+	// No queue may write through a path that a flush on another would leave out.
+	for _, q := range d.queues {
+		q.stop()
+	}
 	for i, q := range d.queues {
-		q.start(l.sessions[i], l.found.address)
+		q.start(links, i)
 	}
 }
 
@@ -128,7 +140,7 @@ func (d *Disk) fail(state State, err error) {
 	d.mu.Lock()
 	d.failure = err
 	d.mu.Unlock()
-	d.setLink(nil, state)
+	d.setLinks(nil, state)
 	for _, q := range d.queues {
 		q.fail(err)
 	}
@@ -173,6 +185,7 @@ const turnLen = 32 << 10
 // are told apart with ==, so an Owner should be a pointer.
 //
 // A flush goes through one queue: SYNCHRONIZE CACHE covers the writes of all sessions.
+// With Config.Spread, one goes down each path that is in use.
 func (d *Disk) Submit(r *block.Request) {
 	q := d.queues[0]
 	if n := uint64(len(d.queues)); n > 1 {
@@ -188,7 +201,8 @@ func (d *Disk) Kick() {
 	}
 }
 
-// Queues implements block.MultiQueueDisk. Each of the Config.Queues has a session of its own.
+// Queues implements block.MultiQueueDisk. Each of the Config.Queues has a session of its own
+// on each path that is in use.
 func (d *Disk) Queues() []block.Queue {
 	queues := make([]block.Queue, len(d.queues))
 	for i, q := range d.queues {

@@ -33,19 +33,25 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 		}
 		defer d.holds.endDirectWrite()
 	}
-	return d.direct(ctx, !writes && !t.Write, func(l *link) error {
-		u, covers := d.sharedUnit(l), d.cache.written.Load()
-		u.mayRepeat = d.health.trusted
-		if err := u.do(ctx, t); err != nil {
-			if sense, ok := errors.AsType[scsi.Sense](err); ok && isFlush(t) {
-				d.noticeFailedFlush(sense)
+	return d.direct(ctx, !writes && !t.Write, func(links []*link) error {
+		covers := d.cache.written.Load()
+		if !isFlush(t) || d.exclusive.Load() {
+			links = links[:1]
+		}
+		for _, l := range links {
+			u := d.sharedUnit(l)
+			u.mayRepeat = d.health.trusted
+			if err := u.do(ctx, t); err != nil {
+				if sense, ok := errors.AsType[scsi.Sense](err); ok && isFlush(t) {
+					d.noticeFailedFlush(sense)
+				}
+				return err
 			}
-			return err
 		}
 		if rw, _ := t.CDB.RW(); writes {
 			d.cache.wrote(rw.FUA && d.format.mode.FUA)
 		}
-		if !d.confirmed(ctx, l) {
+		if !d.confirmed(ctx, links[0]) {
 			return errUnconfirmed
 		}
 		return d.flushedByDo(t, covers)

@@ -26,6 +26,7 @@ const (
 	EventSessionContested                      // another initiator seems to log in with our name and ISID
 	EventFencedByReset                         // a login could not end an earlier Disk's sessions, so the LUN is reset
 	EventPIAdded                               // the LUN had no PI at Open and has it now, which only a new Disk can use
+	EventPathActivated                         // no path was ready, so the target was asked to make Portal's port group active
 )
 
 // Event is something that an operator should know.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// linkState says whether the link in use is known to lead to the Disk's volume.
+// linkState says whether the links in use are known to lead to the Disk's volume.
 // Only while it is trusted is a command sent, or counted as done.
 //
 //	┌─────────┐ ── announce ─▶ ┌─────────────┐ ─┐ announce
@@ -17,15 +17,16 @@ import (
 //	               └────────────┘
 //
 // newLink leads to trusted from any state, since each link is probed before its use.
+// If links go on beside the one that was distrusted, linksChanged leads to unconfirmed.
 type linkState uint32
 
 const (
 	trusted     linkState = iota
 	unconfirmed           // a unit attention told of a change, and a probe must show the same volume
-	distrusted            // the link must carry nothing more
+	distrusted            // nothing may be sent until the supervisor has looked at the links
 )
 
-// health owns what is known about the link in use. Any goroutine may call its
+// health owns what is known about the links in use. Any goroutine may call its
 // methods, and none waits for more than the mutex, which is never held across a call.
 // The steady path calls only trusted, which takes no lock.
 type health struct {
@@ -34,15 +35,11 @@ type health struct {
 	mu sync.Mutex
 	// announced counts the unit attentions that no probe has answered yet.
 	announced uint64
-	// writeInDoubt says that the link has lost a write that it had sent, in whatever
-	// state. The target may still run it, so the next link must fence it.
-	writeInDoubt bool
 
-	probeDue signal     // wakes rescanWhenTold
-	leaveDue chan error // wakes the supervisor, and says why
+	probeDue signal // wakes rescanWhenTold
 }
 
-func newHealth() *health { return &health{probeDue: newSignal(), leaveDue: make(chan error, 1)} }
+func newHealth() *health { return &health{probeDue: newSignal()} }
 
 func (h *health) is(s linkState) bool { return linkState(h.state.Load()) == s }
 
@@ -91,33 +88,24 @@ func (h *health) confirm(announced uint64) bool {
 	return true
 }
 
-// distrust stops the I/O, and has the supervisor leave the link and find another.
-func (h *health) distrust(cause error) {
+// linksChanged calls for a probe of the links that are left, if the I/O was stopped.
+func (h *health) linksChanged() {
 	h.mu.Lock()
-	h.state.Store(uint32(distrusted))
-	h.mu.Unlock()
-	select {
-	case h.leaveDue <- cause:
-	default:
+	defer h.mu.Unlock()
+	if h.is(distrusted) {
+		h.announced++
+		h.move(distrusted, unconfirmed)
+		h.probeDue.send()
 	}
 }
 
-// lostWrite notes a write that was sent and got no answer.
-func (h *health) lostWrite() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.writeInDoubt = true
-}
-
-// linkEnded closes the account of a link that has given back every command, and
-// reports whether it has left a write in doubt.
-func (h *health) linkEnded() (writeInDoubt bool) {
-	select {
-	case <-h.leaveDue: // it was about that link
-	default:
+// distrust stops the I/O, and has the supervisor leave l, if that is still in use. It does not block.
+func (d *Disk) distrust(l *link, cause error) {
+	d.health.mu.Lock()
+	d.health.state.Store(uint32(distrusted))
+	if l != nil {
+		l.end(cause)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	writeInDoubt, h.writeInDoubt = h.writeInDoubt, false
-	return writeInDoubt
+	d.health.mu.Unlock()
+	d.pathNews.send()
 }

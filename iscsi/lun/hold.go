@@ -24,10 +24,10 @@ func (d *Disk) Hold(ctx context.Context, off, size int64, f func(block.Queue) er
 	if off < 0 || size <= 0 || size > d.size.Load()-off {
 		return invalid("%d bytes at offset %d are not inside a disk of %d", size, off, d.size.Load())
 	}
-	if err := d.holds.enter(ctx); err != nil {
+	if err := d.holds.turn.take(ctx); err != nil {
 		return err
 	}
-	defer d.holds.leave()
+	defer d.holds.turn.release()
 	for _, q := range d.queues {
 		q.change(func() { q.held.off, q.held.end = off, off+size })
 		defer q.change(q.unpark)
@@ -44,32 +44,21 @@ func (d *Disk) Hold(ctx context.Context, off, size int64, f func(block.Queue) er
 
 // holds orders the calls of Hold, among themselves and against the writes of Do.
 type holds struct {
-	turn         chan struct{} // full while a Hold runs
+	turn         turn // taken while a Hold runs
 	directWrites atomic.Int64
 }
-
-func (h *holds) enter(ctx context.Context) error {
-	select {
-	case h.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (h *holds) leave() { <-h.turn }
 
 // beginDirectWrite waits until no Hold runs, and keeps the next one waiting until endDirectWrite.
 func (h *holds) beginDirectWrite(ctx context.Context) error {
 	select {
 	case h.turn <- struct{}{}: // a free turn goes before a context that has ended
 	default:
-		if err := h.enter(ctx); err != nil {
+		if err := h.turn.take(ctx); err != nil {
 			return err
 		}
 	}
 	h.directWrites.Add(1)
-	h.leave()
+	h.turn.release()
 	return nil
 }
 

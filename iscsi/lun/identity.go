@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/pi"
@@ -47,10 +49,52 @@ func same(was *Info, f *findings) error {
 	return nil
 }
 
-// recognize returns an error unless f is the Disk's volume.
-func (d *Disk) recognize(f *findings) error {
+// vouchesAlone reports whether the designator of f shows which volume it is, whatever the serial number.
+// Some arrays make that of the controller's own. With a stock designator, it is all that tells volumes apart.
+func (f *findings) vouchesAlone() bool {
+	kind, _, _ := strings.Cut(f.id.Identity, ".")
+	return (kind == "naa" || kind == "eui" || kind == "uuid") && !stockid.MayBeStock(f.inquiry.Vendor, f.id.Identity)
+}
+
+// expected returns the Info that the LUN must fit if it is found as f through p. A path that
+// has matched must show a serial number that some path has matched with.
+func (d *Disk) expected(p *path, f *findings) Info {
 	info := d.Info()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch seen := func(p *path) bool { return p.matched && p.serial == f.serial }; {
+	case slices.ContainsFunc(d.paths, seen), !p.matched && f.vouchesAlone():
+		info.Serial = f.serial
+	case p.matched:
+		info.Serial = p.serial
+	}
+	return info
+}
+
+// recognize returns an error unless f, found through p, is the Disk's volume.
+func (d *Disk) recognize(p *path, f *findings) error {
+	info := d.expected(p, f)
 	return same(&info, f)
+}
+
+// mayBeVolume is recognize for a LUN that has told only its identity. Before the first link, any will do.
+func (d *Disk) mayBeVolume(p *path, f *findings) error {
+	info := d.expected(p, f)
+	if was := d.cfg.Resume; info.BlockSize == 0 && was != nil {
+		info = d.resumed(f)
+	} else if info.BlockSize == 0 {
+		return nil
+	}
+	return identity{info.Identity, info.Serial}.check(f.identity())
+}
+
+// resumed is expected for Config.Resume, which has the serial number of only one path.
+func (d *Disk) resumed(f *findings) Info {
+	was := *d.cfg.Resume
+	if len(d.paths) > 1 && f.vouchesAlone() {
+		was.Serial = f.serial
+	}
+	return was
 }
 
 // alike returns an error unless f, found on a path for the first time, is in all things
@@ -69,16 +113,16 @@ func alike(known *Info, f *findings, mayHaveGrown bool) error {
 }
 
 // matchPath holds a path to alike until it has passed once. current says that the
-// Disk's size is. A path that has failed gets no benefit of the doubt.
+// Disk's size is. A path that has failed, or has another serial number, gets no benefit of the doubt.
 func (d *Disk) matchPath(p *path, f *findings, current bool) error {
-	info := d.Info()
+	info := d.expected(p, f)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if p.matched {
 		return nil
 	}
-	err := alike(&info, f, !current && !p.mismatched)
-	p.matched, p.mismatched = err == nil, err != nil
+	err := alike(&info, f, !current && !p.mismatched && f.serial == d.info.Serial)
+	p.matched, p.mismatched, p.serial = err == nil, err != nil, f.serial
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -14,51 +15,76 @@ import (
 // link is a session for each queue, all on one path. They start and end
 // together, so that no queue sends while another has a write in doubt.
 type link struct {
-	path     *path
+	path *path
+	approach
+	nexus
 	sessions []*iscsi.Session
 	found    findings
-	// group is the target's portal group. A login fences an older session only
-	// within one group (RFC 7143, 6.3.5).
-	group        string
-	askedToLeave signal
+	// Each queue has a lane to its own session, and one to the first for when that alone may carry I/O.
+	lanes, soleLanes []*lane
+
+	// end asks the supervisor to leave the link, and over is done from then on.
+	end  context.CancelCauseFunc
+	over context.Context
+	// writeInDoubt says that it has lost a write that it had sent. The target may
+	// still run that, so it must be fenced.
+	writeInDoubt atomic.Bool
+
 	// ordered says that an ORDERED command has ended since the logins, and with it
 	// every write of the sessions that those replaced.
 	ordered bool
+	wasLost bool // it was not left in order
 }
 
-func newLink(p *path) *link { return &link{path: p, askedToLeave: newSignal()} }
+// nexus says which sessions of the Disk a link's logins replace: those with the same
+// ISIDs in the same portal group (RFC 7143, 6.3.5).
+type nexus struct {
+	group string
+	isid  [6]byte // of the first queue
+}
+
+func newLink(p *path, how approach) *link {
+	l := &link{path: p, approach: how}
+	l.over, l.end = context.WithCancelCause(context.Background())
+	return l
+}
+
+// lost reports whether one of the sessions has ended.
+func (l *link) lost() bool {
+	for _, s := range l.sessions {
+		if err := s.Err(); err != nil {
+			l.end(err)
+			return true
+		}
+	}
+	return false
+}
+
+// ended reports whether l must carry no more requests.
+func (l *link) ended() bool { return l.lost() || l.over.Err() != nil }
+
+// cause says why l has ended.
+func (l *link) cause() error { return context.Cause(l.over) }
 
 // sessions names those of the queues.
 func (d *Disk) sessions() Sessions {
-	return Sessions{InitiatorName: d.cfg.Session.InitiatorName, ISID: d.cfg.Session.ISID, Queues: len(d.queues)}
+	s := Sessions{InitiatorName: d.cfg.Session.InitiatorName, ISID: d.cfg.Session.ISID, Queues: len(d.queues)}
+	if d.cfg.Spread {
+		s.Paths = len(d.paths)
+	}
+	return s
 }
-
-// smallSession returns the login of a session that carries no requests.
-func (d *Disk) smallSession() iscsi.Config {
-	cfg := d.cfg.Session
-	cfg.Limits, cfg.AskedToLeave = iscsi.Limits{Depth: 4, MaxTransfer: maxParameterData}, nil
-	return cfg
-}
-
-// logOutQuietly ends a session that nothing depends on.
-func logOutQuietly(ctx context.Context, s *iscsi.Session) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quietLogoutTimeout)
-	defer cancel()
-	_ = s.Logout(ctx)
-}
-
-func portalGroup(s *iscsi.Session) string { return s.Keys().Get("TargetPortalGroupTag") }
 
 // dial logs every queue in on p, and probes the LUN. It sends no other command.
-func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
+func (d *Disk) dial(ctx context.Context, p *path, how approach) (*link, error) {
 	defer d.endSuspicion()
-	l := newLink(p)
+	l := newLink(p, how)
 	a, err := d.join(ctx, l)
 	vendor := d.vendor(l)
 	if d.judgePowerOn(a, vendor, err == nil) {
 		// Not a logout: the target must see what it saw before the last login.
 		l.reset(errLoginRepeated)
-		l = newLink(p)
+		l = newLink(p, how)
 		if a, err = d.join(ctx, l); a.powerOn {
 			d.recovery.reporting = reportsEverySession
 		} else {
@@ -75,8 +101,12 @@ func (d *Disk) dial(ctx context.Context, p *path) (*link, error) {
 		}
 	}
 	if err != nil {
-		l.logOut(ctx)
+		logOut(ctx, l)
 		return nil, err
+	}
+	for _, s := range l.sessions {
+		l.lanes = append(l.lanes, newLane(l, s, depthOf(s)))
+		l.soleLanes = append(l.soleLanes, newLane(l, l.sessions[0], max(depthOf(l.sessions[0])/len(l.sessions), 1)))
 	}
 	return l, nil
 }
@@ -86,14 +116,15 @@ var errLoginRepeated = errors.New("the login is repeated, to see whether the tar
 // join adds the session of the next queue to l.
 func (d *Disk) join(ctx context.Context, l *link) (a firstAnswer, err error) {
 	queue := len(l.sessions)
-	cfg := d.cfg.Session
-	cfg.ISID, cfg.Limits.Memory = d.sessions().isid(queue), d.arena.Bytes()
+	route := &l.path.route
+	cfg := d.cfg.session(route, d.sessions().isids(l.path.index)[queue])
+	cfg.Limits.Memory = d.arena.Bytes()
 	if d.Info().Depth > 0 { // it is a reconnect
 		cfg.Limits.MinTransfer = d.format.maxBlocks * stride(d.format.blockSize, d.format.piType)
 	}
-	cfg.BatchEnd, cfg.AskedToLeave = d.queues[queue].deliver, l.askedToLeave.send
-	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(sense) }
-	s, err := iscsi.Login(ctx, l.path.dialer, cfg)
+	cfg.BatchEnd, cfg.AskedToLeave = d.queues[queue].batchEnd, func() { l.end(iscsi.ErrAskedToLeave) }
+	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(l, sense) }
+	s, err := iscsi.Login(ctx, route.Dialer, cfg)
 	if err != nil {
 		return a, err
 	}
@@ -106,20 +137,35 @@ func (d *Disk) join(ctx context.Context, l *link) (a firstAnswer, err error) {
 	// What the LUN says before it is probed is no news, except for lost writes.
 	a.onPowerOn = func() { d.suspectLoss(l) }
 	u := unit{session: s, notice: d.persistLoss, first: &a}
+	if l.beside && !d.leftUnflushed(l.path) { // a power-on of its controller has cost nothing
+		u = unit{session: s, notice: func(sense scsi.Sense) {
+			if !isPowerOn(sense) {
+				d.persistLoss(sense)
+			}
+		}}
+	}
 	if queue == 0 {
-		l.group = portalGroup(s)
-		err = l.found.probe(ctx, u, d.cfg.LUN)
+		l.nexus = nexus{d.cfg.portalGroup(route, s), cfg.ISID}
+		err = d.probeThrough(ctx, l, u)
 		return a, err
 	}
 	// A redirect can send each login somewhere else.
 	var f findings
-	if err := f.identify(ctx, u, d.cfg.LUN, awaitReady); err != nil {
+	if err := f.identify(ctx, u, route.LUN, awaitReady); err != nil {
 		return a, err
 	}
-	if portalGroup(s) != l.group || f.identity() != l.found.identity() || f.address != l.found.address {
+	if d.cfg.portalGroup(route, s) != l.group || f.identity() != l.found.identity() || f.address != l.found.address {
 		return a, errors.New("the sessions of the queues ended up in different portal groups or at different LUNs; use one queue")
 	}
 	return a, nil
+}
+
+// leftUnflushed reports whether p may have acknowledged writes that no flush has covered.
+func (d *Disk) leftUnflushed(p *path) bool {
+	d.mu.Lock()
+	written := p.written
+	d.mu.Unlock()
+	return !d.cache.covered(written)
 }
 
 // limits returns what all of the link's sessions can carry.
@@ -131,16 +177,6 @@ func (l *link) limits() iscsi.Limits {
 	return limits
 }
 
-// logOut ends the sessions in order, or by a reset once ctx has ended.
-func (l *link) logOut(ctx context.Context) {
-	var all sync.WaitGroup
-	for _, s := range l.sessions {
-		// A failure leaves commands in doubt, and they say so themselves.
-		all.Go(func() { _ = s.Logout(ctx) })
-	}
-	all.Wait()
-}
-
 // reset ends the sessions at once. Nothing that we still hold is sent.
 func (l *link) reset(cause error) {
 	for _, s := range l.sessions {
@@ -148,18 +184,23 @@ func (l *link) reset(cause error) {
 	}
 }
 
-// anyEnd returns a context that ends with the first of the sessions, and with its cause.
-func (l *link) anyEnd(ctx context.Context) (context.Context, context.CancelFunc) {
+// anyEnd returns a context that ends with the first of links, and with its cause.
+func anyEnd(ctx context.Context, links ...*link) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var all sync.WaitGroup
-	for _, s := range l.sessions {
-		all.Go(func() {
-			select {
-			case <-s.Done():
-				cancel(s.Err())
-			case <-ctx.Done():
-			}
-		})
+	for _, l := range links {
+		for _, s := range l.sessions {
+			all.Go(func() {
+				select {
+				case <-s.Done():
+					l.end(s.Err())
+				case <-l.over.Done():
+				case <-ctx.Done():
+					return
+				}
+				cancel(l.cause())
+			})
+		}
 	}
 	return ctx, func() {
 		cancel(nil)
@@ -170,10 +211,10 @@ func (l *link) anyEnd(ctx context.Context) (context.Context, context.CancelFunc)
 // admit decides whether a new link may carry the Disk's I/O, and fences what
 // earlier links left in doubt.
 func (d *Disk) admit(ctx context.Context, l *link) error {
-	if err := d.recognize(&l.found); err != nil {
+	if err := d.recognize(l.path, &l.found); err != nil {
 		return err
 	}
-	if err := d.matchPath(l.path, &l.found, false); err != nil {
+	if err := d.matchPath(l.path, &l.found, l.beside); err != nil {
 		return err
 	}
 	f, err := newFormat(&l.found, d.cfg.PI, l.limits().MaxTransfer)
@@ -185,5 +226,5 @@ func (d *Disk) admit(ctx context.Context, l *link) error {
 	case d.format.mode.FUA && !f.mode.FUA && f.mode.HasCaching:
 		return errors.New("the LUN no longer takes the FUA bit; log out and in again")
 	}
-	return d.fenceWritesInDoubt(ctx, l)
+	return d.fenceWritesInDoubt(ctx, l, true)
 }

@@ -33,10 +33,11 @@ func Open(ctx context.Context, cfg Config) (*Disk, error) {
 		_ = d.arena.Close() // nothing was lent
 		return nil, err
 	}
-	d.use(l)
+	links := []*link{l}
+	d.use(links, true)
 
 	ctx, d.shutdown.stop = context.WithCancel(context.Background())
-	d.shutdown.background.Go(func() { d.supervise(ctx, l) })
+	d.shutdown.background.Go(func() { d.supervise(ctx, links) })
 	d.shutdown.background.Go(func() { d.rescanWhenTold(ctx) })
 	if len(d.paths) > 1 {
 		for _, p := range d.paths {
@@ -52,6 +53,7 @@ func newDisk(cfg Config) (*Disk, error) {
 		return nil, err
 	}
 	cfg.Session.Limits.MaxTransfer = cmp.Or(cfg.Session.Limits.MaxTransfer, maxWire)
+	cfg.Spread = cfg.Spread && len(cfg.Paths) > 1
 	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, attemptTimeout)
 	if was := cfg.Resume; cfg.Session.ISID == [6]byte{} && was != nil {
 		cfg.Session.ISID = was.Sessions.ISID
@@ -67,15 +69,17 @@ func newDisk(cfg Config) (*Disk, error) {
 		events:   newReporter(cfg.Events),
 		health:   newHealth(),
 		pathNews: newSignal(),
-		holds:    holds{turn: make(chan struct{}, 1)},
-		recovery: recovery{unfenced: map[string]bool{}},
+		holds:    holds{turn: make(turn, 1)},
+		logins:   make(turn, 1),
+		recovery: recovery{unfenced: map[nexus]*link{}},
 		moved:    make(chan struct{}),
 	}
 	for range max(cfg.Queues, 1) {
 		d.queues = append(d.queues, &queue{disk: d})
 	}
 	for i, dialer := range cfg.Paths {
-		d.paths = append(d.paths, &path{index: i, dialer: dialer, poll: newSignal(), Path: Path{Portal: dialer.String()}})
+		route := cfg.route(dialer)
+		d.paths = append(d.paths, &path{index: i, route: route, poll: newSignal(), Path: Path{Portal: route.Name}})
 	}
 	if was := cfg.Resume; was != nil {
 		// Its last moments are unknown: what it had not flushed, and on which path it was.
@@ -85,10 +89,12 @@ func newDisk(cfg Config) (*Disk, error) {
 		if was.WritesLost {
 			d.cache.failed()
 		}
-		if !was.ReadOnly && !was.Fenced {
-			d.recovery.unfenced[was.PortalGroup] = true
-			if len(d.paths) > 1 && was.Sessions.Queues == 0 { // with their names, they are ended by logins
-				d.recovery.unfenced["any"] = true
+		// With their names, fenceResumed ends the sessions by logins. Spread ones have no one portal group.
+		named := was.Sessions.Queues > 0
+		if !was.ReadOnly && !was.Fenced && (!named || !cfg.Spread && was.Sessions.Paths == 0) {
+			d.recovery.unfenced[nexus{was.PortalGroup, cfg.Session.ISID}] = nil
+			if len(d.paths) > 1 && !named {
+				d.recovery.unfenced[nexus{group: "any"}] = nil
 			}
 		}
 	}
@@ -108,12 +114,22 @@ func (d *Disk) firstLink(ctx context.Context) (*link, error) {
 			order = slices.Concat(order[i:], order[:i])
 		}
 	}
+	var standby []*path
 	for i, p := range order {
-		l, err := d.tryFirst(ctx, p, len(d.paths)-i)
+		l, err := d.tryFirst(ctx, p, approach{}, len(order)-i+len(standby))
 		if err == nil {
 			return l, d.fenceResumed(ctx, l)
 		}
-		errs = append(errs, err)
+		if errs = append(errs, err); errors.As(err, new(inStandbyError)) {
+			standby = append(standby, p)
+		}
+	}
+	for i, p := range standby {
+		l, err := d.tryFirst(ctx, p, approach{activateAt: time.Now()}, len(standby)-i)
+		if err == nil {
+			return l, d.fenceResumed(ctx, l)
+		}
+		errs[slices.Index(order, p)] = err
 	}
 	return nil, errors.Join(errs...)
 }
@@ -124,33 +140,33 @@ func (d *Disk) fenceResumed(ctx context.Context, l *link) error {
 	if was == nil || was.ReadOnly || was.Fenced || was.Sessions.Queues == 0 {
 		return nil
 	}
-	ended, err := d.endSessions(ctx, l, Earlier{Sessions: was.Sessions, Paths: d.cfg.Paths})
+	ended, err := d.endSessions(ctx, []*link{l}, Earlier{Sessions: was.Sessions, Paths: d.cfg.Paths})
 	// An ORDERED command vouches only for the sessions that had ended before it.
 	if err == nil && (!l.ordered || ended.more || ended.missed != nil) {
 		err = d.endCommands(ctx, l, ended.missed)
 	}
 	if err != nil {
-		l.logOut(ctx)
+		logOut(ctx, l)
 	}
 	return err
 }
 
 // tryFirst gives p its share of the time that is left for so many paths.
-func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
+func (d *Disk) tryFirst(ctx context.Context, p *path, how approach, left int) (*link, error) {
 	if deadline, ok := ctx.Deadline(); ok && left > 1 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/time.Duration(left))
 		defer cancel()
 	}
-	l, err := d.dial(ctx, p)
+	l, err := d.dial(ctx, p, how)
 	if err != nil {
 		return nil, err
 	}
 	if err = d.adopt(l); err == nil {
-		err = d.fenceWritesInDoubt(ctx, l)
+		err = d.fenceWritesInDoubt(ctx, l, true)
 	}
 	if err != nil {
-		l.logOut(ctx)
+		logOut(ctx, l)
 		return nil, err
 	}
 	return l, nil
@@ -159,17 +175,18 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, left int) (*link, error) {
 // adopt makes the LUN behind l the Disk's volume.
 func (d *Disk) adopt(l *link) (err error) {
 	f := &l.found
+	serial := f.serial
 	if was := d.cfg.Resume; was != nil {
-		check := same
-		if len(d.paths) > 1 && was.Portal != l.path.Portal {
-			check = func(was *Info, f *findings) error { return alike(was, f, true) }
+		want := d.resumed(f)
+		if err = same(&want, f); len(d.paths) > 1 && was.Portal != l.path.Portal {
+			err = alike(&want, f, f.serial == was.Serial)
 		}
-		if err := check(was, f); err != nil {
+		if serial = was.Serial; err != nil {
 			return err
 		}
 	}
-	if d.identity = f.identity(); len(d.paths) > 1 && d.identity.designator == "" {
-		return fmt.Errorf("LUN %d has no designator by which to know it on another path; use one path", d.cfg.LUN)
+	if len(d.paths) > 1 && f.id.Identity == "" {
+		return fmt.Errorf("LUN %d has no designator by which to know it on another path; use one path", l.path.route.LUN)
 	}
 	if d.format, err = newFormat(f, d.cfg.PI, l.limits().MaxTransfer); err != nil {
 		return err
@@ -179,9 +196,12 @@ func (d *Disk) adopt(l *link) (err error) {
 	d.geometry = d.format.geometry(f, readOnly)
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	for _, p := range d.paths { // an earlier try may have adopted another
+		p.matched, p.serial = p == l.path, f.serial
+	}
 	d.info = Info{
 		Vendor: f.inquiry.Vendor, Product: f.inquiry.Product, Revision: f.inquiry.Revision,
-		Identity: f.id.Identity, Serial: f.serial,
+		Identity: f.id.Identity, Serial: serial,
 		BlockSize: d.format.blockSize, PIType: d.format.piType, FormattedPI: f.formattedPI(),
 		ReadOnly: readOnly, Sessions: d.sessions(),
 		Limits: f.limits, Provisioning: f.thin,

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -18,14 +19,16 @@ func (q *queue) succeeded(c *command) {
 	case block.OpExtents:
 		d.takeExtents(c)
 	case block.OpFlush:
-		d.cache.synced(c.covers)
+		if j := c.job; j.pending == 1 && !j.waiting && j.err == nil { // every path has flushed
+			d.cache.synced(j.covers)
+		}
 	default:
 		d.cache.wrote(c.fua)
 	}
 	if c.same != nil {
 		c.same.succeeded(c)
 	}
-	q.throttle.passed()
+	c.lane.throttle.passed()
 	if c.rest > 0 {
 		c.lba += uint64(c.blocks)
 		d.format.writeZeros(c, c.rest)
@@ -37,12 +40,12 @@ func (q *queue) succeeded(c *command) {
 
 // refused handles a command that the target did not call a success.
 func (q *queue) refused(c *command) {
-	d := q.disk
-	if isLost(c.Err) {
-		q.session = nil
+	d, ln := q.disk, c.lane
+	if lost, ok := errors.AsType[*iscsi.LostError](c.Err); ok {
+		q.abandon(ln.link, lost.Cause)
 		if c.Sent {
 			if c.Write {
-				d.health.lostWrite()
+				ln.link.writeInDoubt.Store(true)
 			}
 			if c.same != nil {
 				c.same.lost(c, d.format.piType != pi.None && c.same == &d.writeSame.writing)
@@ -54,7 +57,7 @@ func (q *queue) refused(c *command) {
 		return
 	}
 	sense, _ := errors.AsType[scsi.Sense](c.Err)
-	if d.notice(sense); c.op == block.OpFlush {
+	if d.notice(ln.link, sense); c.op == block.OpFlush {
 		d.noticeFailedFlush(sense)
 	}
 	bad := c.refused(sense)
@@ -68,10 +71,11 @@ func (q *queue) refused(c *command) {
 		q.failed(c, bad)
 	case c.op == block.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache:
 		q.succeeded(c) // it claims no cache, and knows no flush
-	case hasStatus(c.Err, scsi.StatusTaskSetFull) && q.inFlight > 0:
+	case hasStatus(c.Err, scsi.StatusTaskSetFull) && ln.inFlight > 0:
 		// A pause would let new commands take every place that comes free.
-		q.throttle.full(q.inFlight)
+		ln.throttle.full(ln.inFlight)
 		q.retry(c, 0)
+	case sense.Code == codeCommunicationFailure && q.tryOtherPath(c):
 	default:
 		q.retryOrFail(c)
 	}
@@ -134,10 +138,11 @@ func (q *queue) reportPI(bad *PIError, blocks int) {
 	q.disk.events.report(Event{Kind: EventPIError, Err: bad})
 }
 
-// The unit attentions that package scsi has no name for.
+// The codes that package scsi has no name for.
 const (
-	codeMediumChanged  scsi.Code = 0x2800
-	codeInquiryChanged scsi.Code = 0x3f03
+	codeCommunicationFailure scsi.Code = 0x0800
+	codeMediumChanged        scsi.Code = 0x2800
+	codeInquiryChanged       scsi.Code = 0x3f03
 )
 
 // needsNewLogin reports whether sense calls for a new login and probe before any
@@ -149,19 +154,19 @@ func needsNewLogin(sense scsi.Sense) bool {
 	return sense.Code == scsi.CodeALUAStandby || sense.Code == scsi.CodeALUAUnavailable || sense.Code == scsi.CodeLUNNotSupported
 }
 
-// notice acts on what sense data says about the LUN as a whole. It does not block.
-func (d *Disk) notice(sense scsi.Sense) {
+// notice acts on what sense data from l says about the LUN as a whole. It does not block.
+func (d *Disk) notice(l *link, sense scsi.Sense) {
 	d.noticeLoss(sense)
 	switch {
 	case needsNewLogin(sense):
-		d.health.distrust(sense)
+		d.distrust(l, sense)
+	case sense.Code == scsi.CodeALUATransition:
+		l.path.poll.send()
 	case sense.Key != scsi.KeyUnitAttention:
 	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged,
 		sense.Code == scsi.CodeModeChanged, sense.Code.ASC() == scsi.CodeReset.ASC():
 		d.health.announce()
 	case sense.Code == scsi.CodeAccessStateChanged:
-		for _, p := range d.paths {
-			p.poll.send()
-		}
+		d.pollPaths()
 	}
 }

@@ -111,7 +111,6 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 // this when fsync fails. Linux tells them of that once, so the next flush succeeds
 // although the writes are gone.
 func (d *Disk) noticeFailedFlush(sense scsi.Sense) {
-	const codeCommunicationFailure scsi.Code = 0x0800
 	failed := sense.Key == scsi.KeyMediumError || sense.Key == scsi.KeyHardwareError || sense.Code == codeCommunicationFailure
 	if failed && !sense.Deferred && d.cache.dirty() {
 		d.cache.failed()

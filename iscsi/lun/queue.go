@@ -10,7 +10,6 @@ import (
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/iscsi"
-	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // The way of one request. The functions of this file are in this order.
@@ -19,8 +18,8 @@ import (
 //
 //  1. Submit checks it against the geometry, and a write against the caller's tuples
 //     (check.go). It then waits in the queue as a job, or beside it during a Hold (hold.go).
-//  2. pump, while the session has room, takes the next command: one to repeat, or one
-//     that is cut from the first job (command.go). send hands it to the session.
+//  2. pump, while a session has room, takes the next command: one to repeat, or one
+//     that is cut from the first job (command.go), and hands it to that session (lane.go).
 //  3. Kick has the transport send all of those at once.
 //
 // On the goroutine that receives:
@@ -35,8 +34,8 @@ import (
 // Step 4 makes room, and so runs step 2 again. A request that fails without a command
 // is delivered by the next Kick.
 
-// queue feeds one session. It cuts requests into commands only as the session
-// has room, so its memory does not depend on how large they are.
+// queue feeds one session on each link. It cuts requests into commands only as a
+// session has room, so its memory does not depend on how large they are.
 //
 // Its mutex is taken before the session's, and is never held across a call of
 // an owner or a Kick.
@@ -44,17 +43,18 @@ type queue struct {
 	disk     *Disk
 	unkicked atomic.Bool // something was submitted since the last Kick
 
-	mu       sync.Mutex
-	session  *iscsi.Session // nil while there is none
-	address  scsi.LUN
-	throttle throttle
-	failure  error         // if set, whatever is not in the session fails with it
-	refusal  error         // if set, new requests fail with it
-	emptied  chan struct{} // if set, closed when no request is left
+	mu      sync.Mutex
+	lanes   []*lane  // one for each link; nil while the queue is stopped
+	sole    [1]*lane // takes their place while Disk.exclusive is set
+	toKick  []*lane
+	turn    uint          // counts the commands sent
+	failure error         // if set, whatever is not in the session fails with it
+	refusal error         // if set, new requests fail with it
+	emptied chan struct{} // if set, closed when no request is left
 
 	waiting  fifo.Queue[*job]
 	again    fifo.Queue[*command] // they go before new commands
-	inFlight int                  // commands in the session
+	inFlight int                  // commands in the sessions
 	finished fifo.Queue[*job]     // to be given back by deliver
 	stats    Stats
 	held     heldRange
@@ -113,9 +113,13 @@ func (q *queue) submit(r *block.Request, by submitter) {
 	q.pump()
 }
 
-// pump moves commands into the session while it has room.
+// pump moves commands into the sessions while those have room.
 func (q *queue) pump() {
-	for q.failure != nil || q.hasRoom() {
+	for {
+		ln := q.freeLane()
+		if ln == nil && q.failure == nil {
+			return
+		}
 		c := q.next()
 		switch {
 		case c == nil:
@@ -124,27 +128,10 @@ func (q *queue) pump() {
 			q.retire(c, q.failure)
 		case q.disk.isSlowZero(c):
 			q.retire(c, block.ErrSlowZero)
-		case q.send(c) != nil:
-			q.session = nil // it has ended, and the supervisor will see that
+		case q.send(c, ln) != nil:
 			q.again.Push(c)
-		default:
-			q.inFlight++
-			q.throttle.sent(c)
 		}
 	}
-}
-
-// hasRoom reports whether the command that is first in line may be sent.
-func (q *queue) hasRoom() bool {
-	switch t := &q.throttle; {
-	case q.session == nil || q.inFlight >= t.depth || !q.disk.health.trusted():
-		return false
-	case t.writing < t.writeLimit:
-		return true
-	case q.again.Len() > 0:
-		return !(*q.again.At(0)).Write
-	}
-	return q.waiting.Len() > 0 && onlyLooks((*q.waiting.At(0)).op) && (*q.waiting.At(0)).err == nil
 }
 
 // next returns the command that is first in line, or nil.
@@ -164,17 +151,15 @@ func (q *queue) next() *command {
 			c = new(command)
 			c.Done = func(*iscsi.Task) { q.done(c) }
 		}
+		if j.op == block.OpFlush && j.toFlush == 0 {
+			j.toFlush, j.covers = q.openPaths(), q.disk.cache.written.Load()
+		}
 		if q.disk.cut(j, c); !j.waiting {
 			q.waiting.Pop()
 		}
 		return c
 	}
 	return nil
-}
-
-func (q *queue) send(c *command) error {
-	c.LUN = q.address
-	return q.session.Submit(&c.Task)
 }
 
 // Kick implements block.Queue.
@@ -187,12 +172,9 @@ func (q *queue) Kick() {
 // kick sends what was pumped, and gives back what has finished.
 func (q *queue) kick() {
 	q.mu.Lock()
-	session, finished := q.session, q.finished.Len() > 0
+	finished := q.finished.Len() > 0
 	q.watch.inBatch = false
-	q.mu.Unlock()
-	if session != nil {
-		session.Kick()
-	}
+	q.kickSessions()
 	if finished {
 		q.deliver()
 	}
@@ -203,7 +185,7 @@ func (q *queue) done(c *command) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.inFlight--
-	q.throttle.returned(c)
+	c.lane.returned(c)
 	if c.Err != nil {
 		q.refused(c)
 	} else if !q.disk.health.trusted() {

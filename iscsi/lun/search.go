@@ -1,41 +1,44 @@
 package lun
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
 // secondChance is how long the path that just failed gets while another is ready.
 const secondChance = time.Second
 
-// search tries the paths until one is admitted or ctx ends.
-func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
+// search tries the paths until one is admitted or ctx ends. A path that failed is
+// first: only a login there fences all that it holds.
+func (d *Disk) search(ctx context.Context, first *path) *link {
 	var (
 		pause  backoff
 		told   time.Time
 		warned bool
 		err    error
+		tried  pathSet
 	)
-	// The path that failed goes first: only a login there fences all that it holds.
-	first := last
-	if moving {
-		first = nil
-	}
-	for tried := map[*path]bool{}; ctx.Err() == nil; {
+	how := approach{activateAt: time.Now().Add(activateAfter)}
+	for ctx.Err() == nil {
 		p, attempt, cancel := d.choose(ctx, first, tried)
+		var now approach
+		if len(d.paths) == 1 {
+			now = how
+		} else if p == nil && time.Until(how.activateAt) <= 0 {
+			p, attempt, cancel = d.chooseStandby(ctx)
+			now = how
+		}
 		if p == nil {
-			clear(tried)
+			tried = 0
 			pause.wait(ctx, err, d.pathNews)
 			continue
 		}
-		tried[p] = true
+		tried |= p.bit()
 		var l *link
-		if l, err = d.dial(attempt, p); err == nil {
-			if err = d.admit(attempt, l); err != nil {
-				l.logOut(attempt)
-			}
-		}
+		l, err = d.tryPath(attempt, p, now)
 		cancel()
 		if err == nil {
 			return l
@@ -58,11 +61,24 @@ func (d *Disk) search(ctx context.Context, last *path, moving bool) *link {
 	return nil
 }
 
+// tryPath returns a link on p that may carry the Disk's I/O.
+func (d *Disk) tryPath(ctx context.Context, p *path, how approach) (*link, error) {
+	l, err := d.dial(ctx, p, how)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.admit(ctx, l); err != nil {
+		logOut(ctx, l)
+		return nil, err
+	}
+	return l, nil
+}
+
 // choose returns the path to try next and the context for that try, or nil.
-func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*path, context.Context, context.CancelFunc) {
+func (d *Disk) choose(ctx context.Context, first *path, tried pathSet) (*path, context.Context, context.CancelFunc) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if only := d.paths[0]; len(d.paths) == 1 && !tried[only] { // it has no watcher
+	if only := d.paths[0]; len(d.paths) == 1 && tried == 0 { // it has no watcher
 		ctx, cancel := context.WithTimeout(ctx, d.cfg.LoginTimeout)
 		return only, ctx, cancel
 	}
@@ -71,26 +87,52 @@ func (d *Disk) choose(ctx context.Context, first *path, tried map[*path]bool) (*
 		return nil, nil, nil
 	}
 	// With a write in doubt it is worth a try even if its watcher is down too.
-	if first != nil && !tried[first] && (first.State == PathReady || len(d.recovery.unfenced) > 0) {
-		if p = first; d.bestPath(map[*path]bool{first: true}) != nil {
+	if first != nil && tried&first.bit() == 0 && (first.State == PathReady || len(d.recovery.unfenced) > 0) {
+		if p = first; d.bestPath(first.bit()) != nil {
 			ctx, cancel := context.WithTimeout(ctx, secondChance)
 			return p, ctx, cancel
 		}
 	}
+	ctx, cancel := d.attemptOn(ctx, p)
+	return p, ctx, cancel
+}
+
+// chooseStandby is choose for when no path is ready: it returns one that can be asked to
+// become so, and was not asked just now.
+func (d *Disk) chooseStandby(ctx context.Context) (*path, context.Context, context.CancelFunc) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.bestPath(0) != nil {
+		return nil, nil, nil
+	}
+	for _, p := range d.paths {
+		if p.State == PathStandby && p.canActivate && time.Since(p.activated) > refusedRetry {
+			p.activated = time.Now()
+			ctx, cancel := d.attemptOn(ctx, p)
+			return p, ctx, cancel
+		}
+	}
+	return nil, nil, nil
+}
+
+// attemptOn returns the context for a try on a path that has a watcher. The caller holds d.mu.
+func (d *Disk) attemptOn(ctx context.Context, p *path) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(ctx, d.cfg.LoginTimeout)
 	stop := context.AfterFunc(p.alive, cancel)
-	return p, ctx, func() {
+	return ctx, func() {
 		stop()
 		cancel()
 	}
 }
 
-// holdDown records a failed try on p, and keeps I/O from returning to it for a while.
-func (d *Disk) holdDown(p *path, err error, while time.Duration) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.paths) == 1 {
-		p.State, p.Err = failedState(err), err
+// bestPath returns the best ready path that is not in skip, or nil. Those that have lately
+// refused a command come last, in turn. The caller holds d.mu.
+func (d *Disk) bestPath(skip pathSet) *path {
+	ready := slices.DeleteFunc(slices.Clone(d.paths), func(p *path) bool { return p.State != PathReady || skip&p.bit() != 0 })
+	if len(ready) == 0 {
+		return nil
 	}
-	p.trusted = time.Now().Add(while)
+	now := time.Now()
+	blame := func(p *path) time.Duration { return max(p.refused.Add(holdDownTime).Sub(now), 0) }
+	return slices.MinFunc(ready, func(a, b *path) int { return cmp.Or(cmp.Compare(blame(a), blame(b)), a.compare(b)) })
 }

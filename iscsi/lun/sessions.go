@@ -1,33 +1,48 @@
 package lun
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
-// Sessions names the sessions that carry a Disk's I/O. The ISID of each queue is
-// ISID with the queue's number, from 0, XORed into its last byte.
+// Sessions names the sessions that carry a Disk's I/O. The ISID of each is ISID with a
+// number XORed into its last byte: that of its queue, from 0, plus 16 times that of its path
+// if Paths is set.
 type Sessions struct {
 	InitiatorName string
 	ISID          [6]byte
 	Queues        int
+	// Paths is 0 if the sessions have the same ISIDs on every path. With Config.Spread it
+	// is the number of paths, which each have their own.
+	Paths int
 }
 
-func (s Sessions) isid(queue int) [6]byte {
-	s.ISID[5] ^= byte(queue)
-	return s.ISID
+// isids returns those of the queues on a path.
+func (s Sessions) isids(path int) [][6]byte {
+	if s.Paths == 0 {
+		path = 0
+	}
+	var all [][6]byte
+	for queue := range s.Queues {
+		isid := s.ISID
+		isid[5] ^= byte(path*MaxQueues + queue)
+		all = append(all, isid)
+	}
+	return all
 }
 
-// has reports whether a login with that name and ISID replaces one of s. Names
-// should be compared without case, but tgt, LIO and FreeBSD tell those apart.
-func (s Sessions) has(name string, isid [6]byte) bool {
-	return name == s.InitiatorName && [5]byte(isid[:]) == [5]byte(s.ISID[:]) && int(isid[5]^s.ISID[5]) < s.Queues
+// allISIDs returns those of every path.
+func (s Sessions) allISIDs() (all [][6]byte) {
+	for path := range max(s.Paths, 1) {
+		all = append(all, s.isids(path)...)
+	}
+	return all
 }
 
 // Overlaps reports whether a login of s may replace a session of other, at the same
 // target and in the same portal group. It ignores the case of names, as some targets do.
 func (s Sessions) Overlaps(other Sessions) bool {
-	for queue := range s.Queues {
-		if strings.EqualFold(s.InitiatorName, other.InitiatorName) && other.has(other.InitiatorName, s.isid(queue)) {
-			return true
-		}
-	}
-	return false
+	theirs := other.allISIDs()
+	return strings.EqualFold(s.InitiatorName, other.InitiatorName) &&
+		slices.ContainsFunc(s.allISIDs(), func(isid [6]byte) bool { return slices.Contains(theirs, isid) })
 }

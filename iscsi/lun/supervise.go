@@ -5,9 +5,6 @@ import (
 	"errors"
 	"slices"
 	"time"
-
-	"github.com/iserctl/iserctl/iscsi"
-	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 const (
@@ -17,155 +14,106 @@ const (
 	quietLogoutTimeout = time.Second
 )
 
-var errBetterPath = errors.New("a better path is ready")
-
 // recovery is what one link leaves for the next. It belongs to Open, then to the
 // supervisor or the search that it waits for, and at last to Close.
 type recovery struct {
-	unfenced  map[string]bool // the portal groups that may still run a write
+	// unfenced has the sessions that may still run a write, with their link if it was this Disk's.
+	unfenced  map[nexus]*link
+	left      []*link // links that have ended, and are not yet in unfenced
 	reporting powerOnReporting
 	flaps     flaps
 }
 
-// supervise owns the Disk's link: it waits for its end, and finds the next.
-// When ctx ends it leaves the link, if there is one, to Close.
-func (d *Disk) supervise(ctx context.Context, l *link) {
+// supervise owns the Disk's links: it adds to them, leaves those that end, and finds the
+// next when none is left. When ctx ends it leaves the links, if there are any, to Close.
+func (d *Disk) supervise(ctx context.Context, links []*link) {
 	var futile backoff // for links that end before they have served anything
-	for l != nil {
+	for len(links) > 0 {
 		born, before := time.Now(), d.Stats().served()
-		orderly, cause := d.awaitEnd(ctx, l)
-		if ctx.Err() != nil {
+		if links = d.awaitEnd(ctx, links); ctx.Err() != nil {
 			return
 		}
 		timeout := d.cfg.RecoveryTimeout
-		if orderly { // it was our choice, so I/O does not fail before the next link had its chance
+		if !slices.ContainsFunc(links, (*link).lost) { // it was our choice, so I/O does not fail before the next link had its chance
 			timeout = max(timeout, attemptTimeout, d.cfg.LoginTimeout)
 		}
 		deadline := time.After(timeout)
-		d.leave(ctx, l, orderly, cause)
+		var last *link
+		if links, last = d.leaveEnded(ctx, links); len(links) > 0 {
+			d.goOn(links, last != nil, false)
+			continue
+		}
 		if d.recoveryStopped.Load() {
-			d.giveUp(cause)
+			d.giveUp(last.cause())
 			return
 		}
-		if !orderly {
-			d.sessionLost(l.path, born)
+		if last.wasLost {
+			d.sessionLost(last.path, born)
 		}
 		if d.Stats().served() == before && time.Since(born) < time.Second {
-			futile.wait(ctx, cause, nil)
+			futile.wait(ctx, last.cause(), nil)
 		} else {
 			futile = backoff{}
 		}
-		l = d.recover(ctx, l.path, cause, deadline)
+		if l := d.recover(ctx, last, deadline); l != nil {
+			links = []*link{l}
+			d.goOn(links, true, true)
+		}
 	}
 }
 
-// awaitEnd waits until l has ended, or until it should be left in order.
-func (d *Disk) awaitEnd(ctx context.Context, l *link) (orderly bool, cause error) {
-	alive, stop := l.anyEnd(ctx)
-	defer stop()
+// goOn sends the I/O over links again.
+func (d *Disk) goOn(links []*link, interrupted, probed bool) {
+	if interrupted {
+		d.reconnects.Add(1)
+	}
+	d.use(links, probed)
+	if interrupted {
+		d.events.report(Event{Kind: EventReconnected, Portal: links[0].path.Portal})
+	}
+}
+
+// awaitEnd waits until one of the links has ended or should be left, or the I/O has stopped for
+// another reason. Meanwhile it adds the links that the policy wants, and it returns them all.
+func (d *Disk) awaitEnd(ctx context.Context, links []*link) []*link {
 	for {
-		var steady <-chan time.Time
-		if wait, ok := d.betterPath(l.path); ok && wait <= 0 {
-			return true, errBetterPath
-		} else if ok {
-			steady = time.After(wait)
+		alive, stop := anyEnd(ctx, links...)
+		var added *link
+		for added == nil && alive.Err() == nil && d.health.usable() {
+			p, review := d.review(links)
+			if p != nil {
+				added = d.linkBeside(alive, p)
+				continue
+			}
+			select {
+			case <-alive.Done():
+			case <-d.pathNews:
+			case <-review:
+			}
 		}
-		select {
-		case <-alive.Done():
-			return false, context.Cause(alive)
-		case <-l.askedToLeave:
-			return true, iscsi.ErrAskedToLeave
-		case cause = <-d.health.leaveDue:
-			return true, cause
-		case <-d.pathNews:
-		case <-steady:
+		if stop(); added == nil {
+			return links
 		}
-	}
-}
-
-// betterPath reports whether the best path is another than active, and how long
-// it is until that one is steady.
-func (d *Disk) betterPath(active *path) (wait time.Duration, ok bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	best := d.bestPath(nil)
-	if best == nil || best == active || !best.better(active) {
-		return 0, false
-	}
-	return time.Until(best.trusted), true
-}
-
-// bestPath returns the best ready path that is not in skip, or nil. The caller holds d.mu.
-func (d *Disk) bestPath(skip map[*path]bool) (best *path) {
-	for _, p := range d.paths {
-		if p.State == PathReady && !skip[p] && (best == nil || p.better(best)) {
-			best = p
-		}
-	}
-	return best
-}
-
-// leave ends l. When it returns, every command is back in its queue.
-func (d *Disk) leave(ctx context.Context, l *link, orderly bool, cause error) {
-	d.setLink(nil, Recovering)
-	for _, q := range d.queues {
-		q.stop()
-	}
-	d.events.report(Event{Kind: EventConnectionLost, Portal: l.path.Portal, Err: cause})
-	if orderly {
-		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-		defer cancel()
-		d.flushBeforeLeaving(ctx, l)
-		l.logOut(ctx)
-	} else {
-		l.reset(cause)
-	}
-	d.directs.Wait()
-	if d.health.linkEnded() {
-		d.recovery.unfenced[l.group] = true
-	}
-	for _, p := range d.paths {
-		p.poll.send()
-	}
-}
-
-// flushBeforeLeaving empties the target's cache while the queues are stopped. The
-// next session often hears of a power-on, which then costs nothing. If this fails,
-// that is all that happens.
-func (d *Disk) flushBeforeLeaving(ctx context.Context, l *link) {
-	for slices.ContainsFunc(d.queues, (*queue).sending) && ctx.Err() == nil {
-		time.Sleep(time.Millisecond)
-	}
-	if !d.cache.dirty() {
-		return
-	}
-	u, covers := unit{session: l.sessions[0], address: l.found.address, notice: d.persistLoss}, d.cache.written.Load()
-	if !d.health.trusted() { // a flush of another volume would vouch for nothing
-		if f := new(findings); f.probe(ctx, u, d.cfg.LUN) != nil || d.recognize(f) != nil {
-			return
-		}
-	}
-	if u.do(ctx, &iscsi.Task{CDB: scsi.SynchronizeCache(), Slow: true}) == nil {
-		d.cache.synced(covers)
+		links = append(slices.Clip(links), added)
+		d.use(links, false)
+		d.events.report(Event{Kind: EventPathChanged, Portal: added.path.Portal})
 	}
 }
 
 // recover returns the next link, or nil if ctx ends first. From the deadline
 // until then, I/O fails.
-func (d *Disk) recover(ctx context.Context, last *path, cause error, deadline <-chan time.Time) *link {
+func (d *Disk) recover(ctx context.Context, last *link, deadline <-chan time.Time) *link {
+	first := last.path
+	if cause := last.cause(); errors.Is(cause, errBetterPath) || errors.As(cause, new(cannotServeError)) {
+		first = nil
+	}
 	found := make(chan *link)
-	go func() { found <- d.search(ctx, last, errors.Is(cause, errBetterPath)) }()
-	var l *link
+	go func() { found <- d.search(ctx, first) }()
 	select {
-	case l = <-found:
+	case l := <-found:
+		return l
 	case <-deadline:
-		d.giveUp(cause)
-		l = <-found
+		d.giveUp(last.cause())
+		return <-found
 	}
-	if l != nil {
-		d.reconnects.Add(1)
-		d.use(l)
-		d.events.report(Event{Kind: EventReconnected, Portal: l.path.Portal})
-	}
-	return l
 }

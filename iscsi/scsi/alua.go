@@ -50,6 +50,17 @@ func ReportTargetPortGroups(n uint32) CDB {
 	return c
 }
 
+// SetTargetPortGroup builds a SET TARGET PORT GROUPS that asks for one group to
+// enter state, and its parameter list. The target decides about the other groups.
+func SetTargetPortGroup(id uint16, state AccessState) (CDB, []byte) {
+	const maintenanceOut = 0xa4
+	list := be.AppendUint16([]byte{4: byte(state), 5: 0}, id)
+	c := newCDB(maintenanceOut)
+	c.b[1] = 0x0a
+	be.PutUint32(c.b[6:], uint32(len(list)))
+	return c, list
+}
+
 // ParsePortGroups decodes the answer to ReportTargetPortGroups.
 func ParsePortGroups(b []byte) ([]PortGroup, error) {
 	const groupLen, portLen = 8, 4

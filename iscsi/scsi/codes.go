@@ -12,6 +12,7 @@ type SenseKey uint8
 // The sense keys that callers act on.
 const (
 	KeyRecoveredError SenseKey = 0x1 // the command succeeded
+	KeyNotReady       SenseKey = 0x2
 	KeyMediumError    SenseKey = 0x3
 	KeyHardwareError  SenseKey = 0x4
 	KeyIllegalRequest SenseKey = 0x5

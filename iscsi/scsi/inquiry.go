@@ -18,6 +18,8 @@ type InquiryData struct {
 	Version    uint8 // 5 is SPC-3, 6 is SPC-4
 	Protect    bool  // the device knows PI; Capacity says whether it is on
 	ALUA       bool  // paths can differ in their access state
+	// ExplicitALUA says that an initiator may change that state, with SetTargetPortGroup.
+	ExplicitALUA bool
 
 	Vendor, Product, Revision string
 }
@@ -39,13 +41,14 @@ func ParseInquiry(b []byte) (InquiryData, error) {
 	var f [InquiryLen]byte
 	copy(f[:], b[:min(len(b), headerLen+int(b[4]))])
 	return InquiryData{
-		Qualifier:  f[0] >> 5,
-		DeviceType: f[0] & 0x1f,
-		Version:    f[2],
-		Protect:    f[5]&0x01 != 0,
-		ALUA:       f[5]&0x30 != 0,
-		Vendor:     printable(f[8:16]),
-		Product:    printable(f[16:32]),
-		Revision:   printable(f[32:36]),
+		Qualifier:    f[0] >> 5,
+		DeviceType:   f[0] & 0x1f,
+		Version:      f[2],
+		Protect:      f[5]&0x01 != 0,
+		ALUA:         f[5]&0x30 != 0,
+		ExplicitALUA: f[5]&0x20 != 0,
+		Vendor:       printable(f[8:16]),
+		Product:      printable(f[16:32]),
+		Revision:     printable(f[32:36]),
 	}, nil
 }

@@ -67,6 +67,8 @@ func (a *attachment) logEvent(e lun.Event) {
 			"give one of the two its own --isid or --initiator-name")
 	case e.Kind == lun.EventFencedByReset:
 		a.log.WithError(e.Err).Warn("a login could not end the sessions of an earlier attachment, so the LUN is reset")
+	case e.Kind == lun.EventPathActivated:
+		a.log.WithField("portal", e.Portal).Warn("no path was ready, so the target was asked to make this one active")
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
 	case e.Kind == lun.EventPathChanged && e.Err != nil:

@@ -3,7 +3,10 @@
 // were set up alike share it, and it does not show that two LUNs are one volume.
 package stockid
 
-import "regexp"
+import (
+	"regexp"
+	"slices"
+)
 
 // Scheme is one target's way to make up identities.
 type Scheme struct {
@@ -38,7 +41,6 @@ var schemes = []Scheme{
 
 // Of returns the scheme that made up the LUN's identity, or nil if that is the volume's own as far as is known.
 func Of(vendor, designator, serial string) *Scheme {
-	matches := func(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
 	for _, s := range schemes {
 		if matches(s.vendor, vendor) && matches(s.designator, designator) && matches(s.serial, serial) {
 			return &s
@@ -46,3 +48,10 @@ func Of(vendor, designator, serial string) *Scheme {
 	}
 	return nil
 }
+
+// MayBeStock reports whether a scheme may have made up the designator, whatever the serial number is.
+func MayBeStock(vendor, designator string) bool {
+	return slices.ContainsFunc(schemes, func(s Scheme) bool { return matches(s.vendor, vendor) && matches(s.designator, designator) })
+}
+
+func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }

@@ -64,7 +64,14 @@ func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 		return
 	}
 	s.lease.Posted()
-	c.post(append(c.chain[:0], register, c.message(uint64(itt), &buffers, h, ahs, nil, 0)))
+	send := c.message(uint64(itt), &buffers, h, ahs, nil, 0)
+	if s.lease.Window().Key == 0 { // the provider has yet to make it, and holds the Send until then
+		send.Region, send.KeyAt = s.lease.Region(), iserwire.ReadSTagAt
+		if t.Write {
+			send.KeyAt = iserwire.WriteSTagAt
+		}
+	}
+	c.post(append(c.chain[:0], register, send))
 }
 
 // immediate reports whether all of a write goes in the command's own Send.
@@ -85,6 +92,7 @@ func (c *conn) expose(s *slot, t *iscsi.Transfer, data [][]byte, size int, buffe
 	c.mapping = verbs.Mapping{
 		Data: data, Offset: t.Offset, Access: access,
 		Signature: t.Signature, Tuples: t.Tuples, MoreTuples: t.MoreTuples,
+		Late: c.watcher == nil, // a watcher is told the key before the command leaves
 	}
 	if register, err = s.lease.Map(&c.mapping, uint64(s.itt)); err != nil {
 		return register, err

@@ -16,7 +16,8 @@
 //
 // One mutex guards a connection's slots. It is taken after the session's and before
 // the provider's. It is held while work is posted, which keeps a registration in
-// front of its Send, and never while the Receiver runs.
+// front of its Send, and never while the Receiver runs. Mappings are late, so a key
+// that is slow to make or to kill costs no time under it.
 //
 // # Deadlocks
 //

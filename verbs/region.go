@@ -29,11 +29,17 @@ type Mapping struct {
 	Access     Access
 	// Tag becomes the low byte of the key, where the device lets us choose.
 	Tag uint8
+	// Late lets a provider whose keys are slow to make do that in the background, once
+	// OpRegister is posted. Window.Key is then 0, and a Send gets the key by WR.KeyAt.
+	// Later requests still start in order. But they do not wait for the Region's
+	// OpInvalidate, and if that is signalled, it completes whenever the key is dead:
+	// it vouches only for the Region's own requests, and no later one vouches for it.
+	Late bool
 }
 
 // Window is what a peer needs to reach a mapped Region.
 type Window struct {
-	Key  Key
+	Key  Key    // 0 if it comes late; see Mapping.Late
 	Base uint64 // the address of the first byte; unrelated to any pointer
 	Len  int    // wire bytes, so with tuples if the wire has them
 	// Mapped counts the bytes of Mapping.Data that the window covers. It falls

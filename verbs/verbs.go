@@ -132,7 +132,8 @@ type Handler interface {
 	// invalidated, or 0. An error ends the link.
 	Received(msg []byte, invalidated Key) error
 	// Completed reports that a signalled work request and all before it have
-	// succeeded. It may run on any goroutine, also beside Received.
+	// succeeded; Mapping.Late has the one exception. It may run on any goroutine,
+	// also beside Received.
 	Completed(id uint64)
 	// BatchEnd follows one or more calls of the two methods above on the same
 	// goroutine. It is the moment to kick.

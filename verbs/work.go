@@ -33,4 +33,7 @@ type WR struct {
 	Local      [][]byte
 	RemoteKey  Key
 	RemoteAddr uint64
+	// KeyAt, if not 0, is for a Send that advertises a registered Region whose Window.Key
+	// is 0. The provider stores the key at that offset of the message, in network byte order.
+	KeyAt int
 }

@@ -49,7 +49,10 @@ func (c *conn) allocate() (err error) {
 	for i := range c.receives {
 		c.gatherReceive(i)
 	}
-	return c.qp.PostReceives()
+	if err := c.qp.PostReceives(); err != nil {
+		return err
+	}
+	return c.startRegistrars()
 }
 
 func (c *conn) open() (*ibv.Context, error) {
@@ -101,7 +104,7 @@ func (c *conn) reserveMemory() error {
 func (c *conn) makeRegions() error {
 	stride := roundUp(c.cfg.RegionLen, pageSize)
 	for i := range c.cfg.Regions {
-		r := &region{conn: c, buffer: c.buffers.mem[i*stride:][:c.cfg.RegionLen]}
+		r := &region{conn: c, index: i, buffer: c.buffers.mem[i*stride:][:c.cfg.RegionLen]}
 		if err := r.makeKey(); err != nil {
 			return fmt.Errorf("make key %d of %d: %w", i+1, c.cfg.Regions, err)
 		}
@@ -123,6 +126,7 @@ func (c *conn) sendBuffer(n uint64) []byte {
 // away from the regions. Windows go before their memory and their queue pair,
 // which rxe refuses to destroy while one is bound.
 func (c *conn) releaseKeys() {
+	c.registrars.stop()
 	for _, r := range c.regions {
 		r.(*region).release()
 	}

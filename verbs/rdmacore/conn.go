@@ -38,9 +38,11 @@ type conn struct {
 	cancel   context.CancelCauseFunc
 	watchers sync.WaitGroup
 
+	registrars registrars
+
 	completed []uint64 // scratch for run
 
-	// mu guards the rest. Once ended is set, no method touches the device.
+	// mu guards the rest. Once ended is set, no method starts work on the device.
 	mu           sync.Mutex
 	queue        sendQueue
 	keyed        map[uint32]*region // by the index in their key, if a peer may invalidate it

@@ -38,7 +38,7 @@ const (
 	diskSize   = 4 << 20
 )
 
-func startTarget(t *testing.T, p Provider, addr string) *target.Target {
+func startTarget(t testing.TB, p Provider, addr string) *target.Target {
 	t.Helper()
 	unit, err := store.Open(filepath.Join(t.TempDir(), "disk.img"), store.Options{Size: diskSize})
 	must(t, err)
@@ -52,7 +52,7 @@ func startTarget(t *testing.T, p Provider, addr string) *target.Target {
 var sessions atomic.Uint32
 
 // openDisk logs in. The disk gives up soon after it has lost its link.
-func openDisk(t *testing.T, p Provider, tgt *target.Target, mode lun.PIMode) (*lun.Disk, error) {
+func openDisk(t testing.TB, p Provider, tgt *target.Target, mode lun.PIMode) (*lun.Disk, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), verbstest.Patience)
 	defer cancel()
 	disk, err := lun.Open(ctx, lun.Config{
@@ -68,7 +68,7 @@ func openDisk(t *testing.T, p Provider, tgt *target.Target, mode lun.PIMode) (*l
 	return disk, err
 }
 
-func mustOpenDisk(t *testing.T, p Provider, tgt *target.Target, mode lun.PIMode) *lun.Disk {
+func mustOpenDisk(t testing.TB, p Provider, tgt *target.Target, mode lun.PIMode) *lun.Disk {
 	t.Helper()
 	disk, err := openDisk(t, p, tgt, mode)
 	must(t, err)

@@ -22,7 +22,7 @@ func (c *conn) flush() {
 	}
 	for ; q.started < q.Len() && q.onDevice < c.cfg.SendQueue; q.started++ {
 		req, number := q.At(q.started), q.first+uint64(q.started)
-		if req.spilled && !c.moveToPinned(req) {
+		if req.waiting || req.spilled && !c.moveToPinned(req) {
 			break
 		}
 		if err := c.start(req, number); err != nil {
@@ -92,19 +92,28 @@ func (q *sendQueue) succeeded(number uint64) {
 	}
 }
 
-// canRetire reports whether the oldest request has succeeded.
-func (q *sendQueue) canRetire() bool {
-	return q.started > 0 && !q.At(0).reading && (q.first < q.finished || !q.At(0).onDevice)
+// canSettle reports whether the device is done with the oldest request that is not settled.
+func (q *sendQueue) canSettle() bool {
+	if q.settled == q.started {
+		return false
+	}
+	req := q.At(q.settled)
+	return !req.reading && (q.first+uint64(q.settled) < q.finished || !req.onDevice)
 }
 
+// canPop reports whether the oldest request has succeeded.
+func (q *sendQueue) canPop() bool { return q.settled > 0 && !q.At(0).waiting }
+
+// canRetire reports whether retire has work in the queue.
+func (q *sendQueue) canRetire() bool { return q.canSettle() || q.canPop() }
+
 // retire takes out the requests that have succeeded, and appends the IDs of the
-// signalled ones to ids. The caller holds mu.
+// signalled ones to ids. It goes in two passes, so that a key which is slow to die
+// holds back neither credits nor the death of later keys. The caller holds mu.
 func (c *conn) retire(ids []uint64) []uint64 {
 	q := &c.queue
-	for !c.ended && q.canRetire() {
-		req := q.Pop()
-		q.first++
-		q.started--
+	for ; !c.ended && q.canSettle(); q.settled++ {
+		req := q.At(q.settled)
 		if req.onDevice {
 			q.onDevice--
 		}
@@ -112,15 +121,22 @@ func (c *conn) retire(ids []uint64) []uint64 {
 		case verbs.OpSend:
 			q.sendsDone++
 		case verbs.OpInvalidate:
-			if err := req.region.invalidated(req.onDevice); err != nil {
+			if err := req.region.invalidated(req, q.first+uint64(q.settled)); err != nil {
 				c.end(fmt.Errorf("work request %d: %w", req.id, err))
 				return ids
 			}
 		}
-		if req.signal {
+	}
+	for !c.ended && q.canPop() {
+		if req := q.Pop(); req.signal {
 			ids = append(ids, req.id)
 		}
+		q.first++
+		q.started--
+		q.settled--
 	}
+	ids = append(ids, c.registrars.killed...)
+	c.registrars.killed = c.registrars.killed[:0]
 	return ids
 }
 

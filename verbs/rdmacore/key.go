@@ -7,14 +7,14 @@ import (
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
 
-const tagBits = 8
+const keyLen, tagBits = 4, 8
 
 func withTag(key uint32, tag uint8) verbs.Key { return verbs.Key(key>>tagBits<<tagBits | uint32(tag)) }
 
 // key is one way to give a region's memory a key. The caller holds the region's lock.
 type key interface {
 	// prepare sets the key, the base and the local range of r.use.
-	prepare(r *region, tag uint8) error
+	prepare(r *region, m *verbs.Mapping) error
 	// register and invalidate gather a request for the device, if one is needed.
 	register(r *region, number uint64) (onDevice bool)
 	invalidate(r *region, number uint64) (onDevice bool)
@@ -30,7 +30,7 @@ func (r *region) makeKey() (err error) {
 		k := new(windowKey)
 		r.key, err = k, k.allocate(r)
 	case PerIO:
-		r.key = new(perIOKey)
+		r.key = perIOKey{Job: r.conn.context.NewJob(r.index)}
 	case Standing:
 		r.key = standingKey{}
 	case signatureKeys:
@@ -54,7 +54,7 @@ func (hostKey) invalidate(*region, uint64) bool { return false }
 // standingKey is the one key of all the connection's buffers.
 type standingKey struct{ hostKey }
 
-func (standingKey) prepare(r *region, _ uint8) error {
+func (standingKey) prepare(r *region, _ *verbs.Mapping) error {
 	r.use.lieIn(r.use.span.mr)
 	r.use.window.Standing = true
 	return nil
@@ -66,27 +66,34 @@ func (standingKey) free()                    {}
 // perIOKey registers memory for one use.
 type perIOKey struct {
 	hostKey
-	mr *ibv.MR
+	*ibv.Job
 }
 
-func (k *perIOKey) prepare(r *region, _ uint8) (err error) {
+func (k perIOKey) prepare(r *region, m *verbs.Mapping) error {
 	u := &r.use
 	if u.remote() == 0 && within(u.span.mem, u.mem) && u.span.pinned(r.conn) != nil {
 		u.lieIn(u.span.mr)
-	} else if k.mr, err = r.conn.context.Register(u.mem, u.rights()); err == nil {
-		u.lieIn(k.mr)
+		return nil
+	}
+	u.late, u.window.Base = m.Late, r.conn.baseOf(u.mem)
+	if k.Aim(u.mem, u.window.Base, u.rights()); u.late {
+		return nil
+	}
+	err := k.Do()
+	if err == nil {
+		u.lieIn(k.MR())
 	}
 	return err
 }
 
-func (k *perIOKey) kill(*region, bool) (err error) {
-	if k.mr != nil {
-		err, k.mr = k.mr.Close(), nil
+func (k perIOKey) kill(*region, bool) error {
+	if k.MR() == nil {
+		return nil
 	}
-	return err
+	return k.Do()
 }
 
-func (k *perIOKey) free() { _ = k.kill(nil, false) } // closing the context frees it at the latest
+func (k perIOKey) free() { k.Close() }
 
 // windowKey binds a window for each use that a peer has a part in.
 type windowKey struct{ window *ibv.Window }
@@ -98,12 +105,12 @@ func (k *windowKey) allocate(r *region) (err error) {
 	return err
 }
 
-func (k *windowKey) prepare(r *region, tag uint8) error {
+func (k *windowKey) prepare(r *region, m *verbs.Mapping) error {
 	if k.window == nil {
 		return errClosed // its replacement failed, which ended the link
 	}
 	if r.use.lieIn(r.use.span.mr); r.use.remote() != 0 {
-		r.use.window.Key = withTag(k.window.Key(), tag)
+		r.use.window.Key = withTag(k.window.Key(), m.Tag)
 	}
 	return nil
 }

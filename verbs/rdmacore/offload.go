@@ -104,10 +104,10 @@ func newSignatureKey(r *region) (*signatureKey, error) {
 
 func (*signatureKey) needed(r *region) bool { return r.use.remote() != 0 || r.stage.kind == offloaded }
 
-func (k *signatureKey) prepare(r *region, tag uint8) error {
+func (k *signatureKey) prepare(r *region, m *verbs.Mapping) error {
 	u := &r.use
 	if u.lieIn(u.span.mr); k.needed(r) {
-		u.window.Key, u.window.Base = withTag(k.Key(), tag), 0
+		u.window.Key, u.window.Base = withTag(k.Key(), m.Tag), 0
 		u.local = ibv.Range{Len: u.window.Len, Key: uint32(u.window.Key)}
 	}
 	return nil

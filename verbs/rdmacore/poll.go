@@ -51,7 +51,7 @@ func (c *conn) settle(hangup error) bool {
 	if hangup != nil || c.closing != nil && c.queue.Len() == 0 {
 		c.end(hangup)
 	}
-	c.asleep = !c.ended && c.hangup == nil && !c.queue.canRetire()
+	c.asleep = !c.ended && c.hangup == nil && !c.queue.canRetire() && len(c.registrars.killed) == 0
 	return c.asleep
 }
 

@@ -16,6 +16,7 @@ type sendQueue struct {
 	fifo.Queue[request]
 	first    uint64 // the number of the oldest
 	started  int    // how many, from the oldest, have been started
+	settled  int    // how many of those the device is done with
 	finished uint64 // the device is done with all below this number but Reads
 	fenced   bool   // a request that we did ourselves had a fence
 	onDevice int    // entries of the device's queue that are taken
@@ -31,6 +32,7 @@ type request struct {
 	signal, fence bool
 	onDevice      bool // it was started as a request to the device, not done by us
 	reading       bool // it is a Read that has not completed
+	waiting       bool // a registrar has yet to do it
 	id            uint64
 	region        *region
 	remoteKey     uint32
@@ -38,6 +40,7 @@ type request struct {
 
 	send    uint64 // the number of a Send
 	message []byte
+	keyAt   int  // where the key of region goes in message
 	spilled bool // message is a spare buffer, not yet the pinned one
 }
 
@@ -56,7 +59,7 @@ func (c *conn) Post(chain []verbs.WR) error {
 	return nil
 }
 
-func (c *conn) enqueue(wr *verbs.WR) (err error) {
+func (c *conn) enqueue(wr *verbs.WR) error {
 	q := &c.queue
 	// What has not been started cannot have been answered. One more is for a Nudge.
 	if q.Len()-q.started > c.cfg.SendQueue {
@@ -65,16 +68,24 @@ func (c *conn) enqueue(wr *verbs.WR) (err error) {
 	req := request{op: wr.Op, signal: wr.Signal, fence: wr.Fence, id: wr.ID, remoteKey: uint32(wr.RemoteKey), remoteAddr: wr.RemoteAddr}
 	switch wr.Op {
 	case verbs.OpSend:
-		err = c.copyMessage(&req, wr.Local)
-	case verbs.OpWrite, verbs.OpRead, verbs.OpRegister, verbs.OpInvalidate:
-		if req.region, _ = wr.Region.(*region); req.region == nil || req.region.conn != c {
-			return fmt.Errorf("operation %d needs a region of this connection", wr.Op)
+		if err := c.copyMessage(&req, wr.Local); err != nil {
+			return err
+		} else if wr.KeyAt == 0 {
+			q.Push(req)
+			return nil
 		}
-		err = req.region.admit(wr.Op)
+		if req.keyAt = wr.KeyAt; req.keyAt < 0 || req.keyAt > len(req.message)-keyLen {
+			return fmt.Errorf("a Send of %d bytes has no room for a key at %d", len(req.message), req.keyAt)
+		}
+	case verbs.OpWrite, verbs.OpRead, verbs.OpRegister, verbs.OpInvalidate:
 	default:
-		err = fmt.Errorf("the rdma-core provider has no operation %d", wr.Op)
+		return fmt.Errorf("the rdma-core provider has no operation %d", wr.Op)
 	}
-	if err == nil {
+	if req.region, _ = wr.Region.(*region); req.region == nil || req.region.conn != c {
+		return fmt.Errorf("operation %d needs a region of this connection", wr.Op)
+	}
+	queued, err := req.region.admit(&req, q.first+uint64(q.Len()))
+	if queued {
 		q.Push(req)
 	}
 	return err

@@ -3,6 +3,7 @@
 package rdmacore
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
@@ -27,6 +28,7 @@ const (
 // refuses a misuse, because invalidating a free window crashes a kernel with rxe.
 type region struct {
 	conn   *conn
+	index  int
 	buffer []byte
 
 	// mu is taken after conn.mu. It is held while buffer or the caller's memory is
@@ -48,6 +50,11 @@ type use struct {
 	// busyUntil is the number behind that of the last device request that needs the key.
 	busyUntil uint64
 	fetched   bool // a Read of ours fills all of it
+
+	late  bool // a registrar makes and kills the key
+	moved bool // a Read or a Write of ours has been posted
+	// postedUntil is the number behind that of the last request that names the region.
+	postedUntil uint64
 }
 
 func (u *use) inbound() bool { return u.access&verbs.LocalWrite != 0 }
@@ -87,7 +94,7 @@ func (r *region) Map(m *verbs.Mapping) (verbs.Window, error) {
 	r.phase, r.use = free, use{access: m.Access}
 	err := r.lay(m)
 	if err == nil {
-		err = r.key.prepare(r, m.Tag)
+		err = r.key.prepare(r, m)
 	}
 	if err != nil {
 		r.stage.drop()
@@ -133,10 +140,31 @@ func (r *region) release() {
 	r.phase, r.use = released, use{}
 }
 
-// admit checks an operation as it is posted. The caller holds conn.mu, as for the methods below.
-func (r *region) admit(op verbs.Op) error {
+// admit takes in a request as it is posted, and reports whether that needs a place in
+// the send queue. The caller holds conn.mu, as for the methods below.
+func (r *region) admit(req *request, number uint64) (queued bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err := r.advance(req.op); err != nil {
+		return false, err
+	}
+	c, u := r.conn, &r.use
+	switch {
+	case !u.late:
+	case req.op == verbs.OpRegister:
+		req.waiting = true
+		c.assign(r, job{id: req.id, queued: true, number: number})
+	case req.op == verbs.OpInvalidate && req.signal && !u.moved && u.postedUntil <= c.queue.first+uint64(c.queue.started):
+		// In the queue it would wait for the registrations of later commands.
+		c.assign(r, job{kill: true, id: req.id})
+		return false, nil
+	}
+	u.moved, u.postedUntil = u.moved || req.op == verbs.OpRead || req.op == verbs.OpWrite, number+1
+	return true, nil
+}
+
+// advance moves the phase for an operation, if that is allowed.
+func (r *region) advance(op verbs.Op) error {
 	switch u := &r.use; {
 	case op == verbs.OpRegister && r.phase != mapped:
 		return errors.New("the region is not mapped, or is registered already")
@@ -172,7 +200,7 @@ func (r *region) start(req *request, number uint64) (onDevice bool, err error) {
 			return true, nil
 		}
 		// Kill the key before later requests start, unless the device still needs it.
-		if u.busyUntil <= c.queue.first {
+		if !u.late && u.busyUntil <= c.queue.first+uint64(c.queue.settled) {
 			r.phase, err = dead, r.key.kill(r, true)
 		}
 		return false, err
@@ -180,6 +208,10 @@ func (r *region) start(req *request, number uint64) (onDevice bool, err error) {
 		if !r.key.register(r, number) {
 			return false, nil
 		}
+	case req.op == verbs.OpSend:
+		binary.BigEndian.PutUint32(req.message[req.keyAt:], uint32(u.window.Key))
+		c.qp.Send(number, c.messages.mr.Range(req.message), req.remoteKey)
+		return true, nil
 	case req.op == verbs.OpWrite:
 		c.qp.Write(number, u.local, req.remoteKey, req.remoteAddr)
 	default:
@@ -190,14 +222,19 @@ func (r *region) start(req *request, number uint64) (onDevice bool, err error) {
 	return true, nil
 }
 
-// invalidated ends an invalidation, once all requests before it have succeeded.
-func (r *region) invalidated(byDevice bool) (err error) {
+// invalidated ends an invalidation, or has a registrar end it, once the device is done
+// with all requests before it.
+func (r *region) invalidated(req *request, number uint64) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.phase != dying {
+	switch {
+	case r.phase != dying:
 		return nil
-	}
-	if !byDevice {
+	case r.use.late:
+		r.conn.assign(r, job{kill: true, id: req.id, queued: !req.signal, number: number})
+		req.waiting, req.signal = !req.signal, false
+		return nil
+	case !req.onDevice:
 		err = r.key.kill(r, true)
 	}
 	r.phase = dead

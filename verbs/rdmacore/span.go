@@ -40,7 +40,7 @@ func (s *span) create(size int) (err error) {
 // pin registers s, which the connection has an account for.
 func (s *span) pin(c *conn) (err error) {
 	if len(s.mem) > 0 {
-		s.once.Do(func() { s.mr, err = c.context.Register(s.mem, s.access) })
+		s.once.Do(func() { s.mr, err = c.context.Register(s.mem, c.baseOf(s.mem), s.access) })
 	}
 	if limit := lockLimit(); errors.Is(err, unix.ENOMEM) && limit != unlimited {
 		// Something that the ledger does not know of has pinned memory too.
@@ -54,7 +54,7 @@ func (s *span) pin(c *conn) (err error) {
 func (s *span) pinned(c *conn) *ibv.MR {
 	s.once.Do(func() {
 		if c.locked.takeSpare(len(s.mem) + pageSize) {
-			s.mr, _ = c.context.Register(s.mem, s.access) // the caller has a slower way
+			s.mr, _ = c.context.Register(s.mem, c.baseOf(s.mem), s.access) // the caller has a slower way
 		}
 	})
 	return s.mr
@@ -74,6 +74,9 @@ func (s *span) destroy() {
 		_ = unix.Munmap(s.mem) // it fails only for memory that Mmap did not return
 	}
 }
+
+// baseOf returns the address by which the device is to know b, if that is registered by itself.
+func (*conn) baseOf(b []byte) uint64 { return ibv.Address(b) }
 
 // within reports whether all of part lies in whole.
 func within(whole, part []byte) bool {

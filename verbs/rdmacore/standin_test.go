@@ -72,13 +72,13 @@ func via(profile, listener string) string {
 
 // standIn is the stand-in's log for one test.
 type standIn struct {
-	t       *testing.T
+	t       testing.TB
 	path    string
 	sockets *[]int // the stand-in's ends of the gates
 }
 
 // useStandIn fails the test if, at its end, a rule was broken or anything is left.
-func useStandIn(t *testing.T) standIn {
+func useStandIn(t testing.TB) standIn {
 	t.Helper()
 	if _, err := exec.LookPath("gcc"); err != nil {
 		t.Skip("the stand-in library needs gcc")
@@ -113,7 +113,7 @@ func (s standIn) inject(fault string) { s.t.Setenv("STANDIN_FAULT", fault) }
 
 // gate holds calls of the stand-in, as slow firmware would.
 type gate struct {
-	t    *testing.T
+	t    testing.TB
 	file *os.File
 }
 

@@ -99,6 +99,7 @@ func (m *Mover) planRegion(c *Context, id uint64) error {
 			m.mapping.Access |= verbs.RemoteWrite
 		}
 	}
+	m.mapping.Late = true // nobody is told the key, and each turn has a completion of its own
 	register, err := c.lease.Map(&m.mapping, id)
 	if err != nil {
 		return err

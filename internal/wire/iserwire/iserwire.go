@@ -19,6 +19,9 @@ const (
 	// MaxMessage is the size of the largest Send.
 	MaxMessage = HeaderLen + pdu.HeaderLen + pdu.MaxAHSLen + MaxData
 
+	// WriteSTagAt and ReadSTagAt are where the header has each buffer, whose STag comes first.
+	WriteSTagAt, ReadSTagAt = 4, 16
+
 	opControl  = 0x10
 	writeValid = 0x08
 	readValid  = 0x04
@@ -42,11 +45,11 @@ func (h *Header) Encode(b *[HeaderLen]byte) {
 	*b = [HeaderLen]byte{0: opControl}
 	if h.Write.Valid {
 		b[0] |= writeValid
-		h.Write.encode(b[4:])
+		h.Write.encode(b[WriteSTagAt:])
 	}
 	if h.Read.Valid {
 		b[0] |= readValid
-		h.Read.encode(b[16:])
+		h.Read.encode(b[ReadSTagAt:])
 	}
 }
 
@@ -58,8 +61,8 @@ func (h *Header) Decode(msg []byte) (rest []byte, err error) {
 	if msg[0]&0xf0 != opControl {
 		return nil, fmt.Errorf("iSER opcode %d is not an iSCSI PDU", msg[0]>>4)
 	}
-	h.Write.decode(msg[4:], msg[0]&writeValid != 0)
-	h.Read.decode(msg[16:], msg[0]&readValid != 0)
+	h.Write.decode(msg[WriteSTagAt:], msg[0]&writeValid != 0)
+	h.Read.decode(msg[ReadSTagAt:], msg[0]&readValid != 0)
 	return msg[HeaderLen:], nil
 }
 

@@ -1,6 +1,6 @@
 package ibv
 
-// #cgo LDFLAGS: -ldl
+// #cgo LDFLAGS: -ldl -lpthread
 // #include "shim.h"
 import "C"
 

@@ -16,7 +16,7 @@ const (
 	BindWindows Access = C.IBV_ACCESS_MW_BIND
 )
 
-// Address returns the address by which a device knows the first byte of b.
+// Address returns the address of the first byte of b in this process.
 func Address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
 // Range is memory as a request names it.
@@ -31,26 +31,30 @@ func (r Range) sge() C.struct_ibv_sge {
 }
 
 // MR is a memory region.
-type MR C.struct_ibv_mr
+type MR struct {
+	mr    *C.struct_ibv_mr
+	shift uint64 // from an Address to the one by which the device knows the byte
+}
 
-// Register pins b. The caller keeps b mapped, and off any stack, until Close.
-func (c *Context) Register(b []byte, access Access) (*MR, error) {
-	mr, errno := C.shim_reg_mr(c.pd, C.uintptr_t(Address(b)), C.size_t(len(b)), C.int(access))
+// Register pins b, whose first byte the device then knows as base. That has the same offset
+// in a page as its Address. The caller keeps b mapped, and off any stack, until Close.
+func (c *Context) Register(b []byte, base uint64, access Access) (*MR, error) {
+	mr, errno := C.shim_reg_mr(c.pd, C.uintptr_t(Address(b)), C.size_t(len(b)), C.uint64_t(base), C.int(access))
 	if mr == nil {
 		return nil, failed("ibv_reg_mr", errno)
 	}
-	return (*MR)(mr), nil
+	return &MR{mr, base - Address(b)}, nil
 }
 
 // Range names b, which lies in mr.
-func (mr *MR) Range(b []byte) Range { return Range{Address(b), len(b), uint32(mr.lkey)} }
+func (mr *MR) Range(b []byte) Range { return Range{Address(b) + mr.shift, len(b), uint32(mr.mr.lkey)} }
 
 // RemoteKey returns the key for a peer.
-func (mr *MR) RemoteKey() uint32 { return uint32(mr.rkey) }
+func (mr *MR) RemoteKey() uint32 { return uint32(mr.mr.rkey) }
 
 // Close kills the keys of mr, and unpins its memory.
 func (mr *MR) Close() error {
-	result, errno := C.call_ibv_dereg_mr((*C.struct_ibv_mr)(mr))
+	result, errno := C.call_ibv_dereg_mr(mr.mr)
 	return check("ibv_dereg_mr", result, errno)
 }
 

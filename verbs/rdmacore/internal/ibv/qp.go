@@ -128,8 +128,8 @@ func (q *QP) Read(id uint64, into Range, key uint32, addr uint64) {
 // Bind gathers a request that points a free window at b, which lies in mr.
 func (q *QP) Bind(id uint64, w *Window, key uint32, mr *MR, b []byte, access Access) {
 	wr := &q.gather(id, C.IBV_WR_BIND_MW, Range{}).wr
-	wr.mw, wr.mw_rkey, wr.mw_mr = (*C.struct_ibv_mw)(w), C.uint32_t(key), (*C.struct_ibv_mr)(mr)
-	wr.mw_addr, wr.mw_length, wr.mw_access_flags = C.uint64_t(Address(b)), C.uint64_t(len(b)), C.uint(access)
+	wr.mw, wr.mw_rkey, wr.mw_mr = (*C.struct_ibv_mw)(w), C.uint32_t(key), mr.mr
+	wr.mw_addr, wr.mw_length, wr.mw_access_flags = C.uint64_t(mr.Range(b).Addr), C.uint64_t(len(b)), C.uint(access)
 }
 
 // Invalidate gathers a request that kills a valid key of a Window or a SignatureKey.

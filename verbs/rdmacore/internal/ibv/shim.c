@@ -49,8 +49,10 @@ int shim_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
 	return result;
 }
 
-struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, int access)
+struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, uint64_t base, int access)
 {
+	if (base != addr)
+		return call_ibv_reg_mr_iova(pd, (void *)addr, length, base, access);
 	return call_ibv_reg_mr(pd, (void *)addr, length, access);
 }
 

@@ -29,9 +29,31 @@ void shim_find_devices(void);
 // that it has not yet accepted for its own: it refuses all others, and is later freed twice.
 int shim_connect(struct rdma_cm_id *id, struct rdma_conn_param *param);
 
-struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, int access);
+struct ibv_mr *shim_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, uint64_t base, int access);
 struct ibv_mw *shim_alloc_mw(struct ibv_pd *pd);
 int shim_dealloc_mw(struct ibv_mw *mw);
+
+// A job frees its memory region if it has one, and else makes it.
+struct job {
+	struct job *next;
+	int tag;
+	struct ibv_pd *pd;
+	uintptr_t addr;
+	size_t length;
+	uint64_t base;
+	int access;
+	struct ibv_mr *mr;
+	int error; // 0 or an errno
+};
+
+void shim_do_job(struct job *job);
+
+// A crew is up to most threads that do jobs. It writes to the eventfd fd when there is
+// something new for shim_collect, which returns the list of the jobs that are done.
+struct crew *shim_new_crew(int most, int fd);
+void shim_assign(struct crew *crew, struct job *job);
+struct job *shim_collect(struct crew *crew);
+void shim_free_crew(struct crew *crew);
 
 enum { POLL_BATCH = 32 };
 

@@ -18,6 +18,7 @@ struct _compat_ibv_port_attr;
 	X(struct ibv_pd *, ibv_alloc_pd, (struct ibv_context *a), (a)) \
 	X(int, ibv_dealloc_pd, (struct ibv_pd *a), (a)) \
 	X(struct ibv_mr *, ibv_reg_mr, (struct ibv_pd *a, void *b, size_t c, int d), (a, b, c, d)) \
+	X(struct ibv_mr *, ibv_reg_mr_iova, (struct ibv_pd *a, void *b, size_t c, uint64_t d, int e), (a, b, c, d, e)) \
 	X(int, ibv_dereg_mr, (struct ibv_mr *a), (a)) \
 	X(struct ibv_comp_channel *, ibv_create_comp_channel, (struct ibv_context *a), (a)) \
 	X(int, ibv_destroy_comp_channel, (struct ibv_comp_channel *a), (a)) \

@@ -48,8 +48,9 @@ static void await_firmware(struct ibv_context *context, const char *function)
 	if (hold && sscanf(hold, "%31s %d", held, &socket) == 2 && !strcmp(held, function) && send(socket, &byte, 1, MSG_NOSIGNAL) == 1)
 		while (recv(socket, &byte, 1, 0) < 0 && errno == EINTR)
 			;
+	const char *microseconds = getenv("STANDIN_FIRMWARE_US");
 	if (PROFILE(context)->sleeps)
-		usleep(20);
+		usleep(microseconds ? atoi(microseconds) : 20);
 }
 
 // All three ways to register count as ibv_reg_mr.

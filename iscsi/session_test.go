@@ -403,3 +403,13 @@ func TestDropOfAnotherConnectionIsIgnored(t *testing.T) {
 		wantQuiet(t, s, c)
 	})
 }
+
+// gotgt's residual is the length of the data that it sent (dataInBytes, SPCInquiry).
+func TestResidualThatCountsWhatArrivedCutsNothingOff(t *testing.T) {
+	s, c := scripted(t, names, 8)
+	go func() { c.Respond(c.Next(), iscsitest.Answer{Data: make([]byte, 74), Residual: 74}) }()
+	task := iscsi.Task{CDB: scsi.Inquiry(96), Transfer: iscsi.Transfer{Data: make([]byte, 96)}}
+	if err := s.Do(t.Context(), &task); err != nil || task.Moved != 74 {
+		t.Errorf("error %v, moved %d", err, task.Moved)
+	}
+}

@@ -90,7 +90,9 @@ func (t *Task) settle(h *pdu.Header, sense []byte, p Placement) {
 	t.PI, t.Direct, t.Invalidation = p.PI, p.Direct, p.Invalidation
 	t.Overflow = h.Flags()&pdu.FlagOverflow != 0
 	t.Moved = t.WireLen()
-	if h.Flags()&pdu.FlagUnderflow != 0 {
+	// gotgt gives the length of a short reply where the length of the rest belongs.
+	backwards := !t.Write && p.Filled > 0 && p.Filled < t.Moved && h.Get(pdu.Residual) == uint32(p.Filled)
+	if h.Flags()&pdu.FlagUnderflow != 0 && !backwards {
 		t.Moved -= int(min(h.Get(pdu.Residual), uint32(t.Moved)))
 	}
 	if p.Filled >= 0 {

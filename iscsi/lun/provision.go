@@ -3,6 +3,7 @@ package lun
 import (
 	"cmp"
 	"math"
+	"strings"
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
@@ -15,8 +16,9 @@ const maxUnmap, maxWriteSame = 1 << 30, 32 << 20
 
 // provisioning says how blocks are discarded and zeroed.
 type provisioning struct {
-	unmapBlocks int // in one UNMAP; 0 if there is none
-	sameBlocks  int // in one WRITE SAME
+	unmapBlocks int  // in one UNMAP; 0 if there is none
+	sameBlocks  int  // in one WRITE SAME
+	fakesSame   bool // that command succeeds and does nothing
 
 	thin          bool // blocks can be unmapped
 	holesAreZeros bool // an unmapped block reads as zeros
@@ -24,6 +26,11 @@ type provisioning struct {
 
 	// It may do so only for whole units of holeUnit blocks, one of which starts at holeStart.
 	holeUnit, holeStart uint64
+}
+
+// fakesWriteSame knows gotgt, also in programs that give it another vendor.
+func fakesWriteSame(f *findings) bool {
+	return f.inquiry.Vendor == "GOSTOR" || strings.HasPrefix(f.serial, "gotgt-")
 }
 
 // skipsPartsOfUnits knows LIO, which passes WRITE SAME with the UNMAP bit on as a discard.
@@ -37,7 +44,7 @@ func newProvisioning(f *findings) provisioning {
 	if f.only10 {
 		p.sameBlocks = min(p.sameBlocks, math.MaxUint16)
 	}
-	if !f.capacity.Unmaps {
+	if p.fakesSame = fakesWriteSame(f); !f.capacity.Unmaps {
 		return p
 	}
 	// The LUN says it in two places, unless it lacks the page.

@@ -50,7 +50,7 @@ func writeSameFailed(err error) bool {
 // of units. Unlike the UNMAP command, which a target may ignore, that has to leave zeros.
 func (d *Disk) zeroesByUnmapping(r *block.Request) bool {
 	f := &d.format
-	if !f.sameUnmaps || r.NoHole || d.writeSame.unmapping.givenUp.Load() {
+	if !f.sameUnmaps || f.fakesSame || r.NoHole || d.writeSame.unmapping.givenUp.Load() {
 		return false
 	}
 	_, whole := f.wholeUnits(uint64(r.Off)/uint64(f.blockSize), uint64(r.Size)/uint64(f.blockSize))
@@ -74,7 +74,7 @@ func (d *Disk) zero(c *command, n int) {
 		c.same = &d.writeSame.unmapping
 	}
 	// Hardly a target has WRITE SAME(32), so type 2 tries it only for the sake of a hole.
-	if c.same.givenUp.Load() || f.piType == pi.Type2 && !unmap {
+	if c.same.givenUp.Load() || f.fakesSame || f.piType == pi.Type2 && !unmap {
 		f.writeZeros(c, min(n, f.maxBlocks))
 		return
 	}

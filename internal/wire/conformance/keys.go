@@ -1,15 +1,14 @@
-package verbstest
+package conformance
 
 import (
 	"bytes"
 	"slices"
 	"strings"
-	"testing"
 
 	"github.com/iserctl/iserctl/verbs"
 )
 
-func (s *suite) mapTakesTheTag(t *testing.T) {
+func (s *suite) mapTakesTheTag(t T) {
 	client, _ := s.pair(t)
 	for _, tag := range []uint8{1, 255, 0} {
 		m := Source(Pattern(8))
@@ -22,7 +21,7 @@ func (s *suite) mapTakesTheTag(t *testing.T) {
 	}
 }
 
-func (s *suite) mapFromOffset(t *testing.T) {
+func (s *suite) mapFromOffset(t T) {
 	const offset = 33
 	client, server := s.pair(t)
 	list := [][]byte{Pattern(100), Pattern(1), Pattern(70001)}
@@ -38,7 +37,7 @@ func (s *suite) mapFromOffset(t *testing.T) {
 }
 
 // A provider may take another path for Config.Memory, without a copy.
-func (s *suite) buffersInTheArenaMoveBothWays(t *testing.T) {
+func (s *suite) buffersInTheArenaMoveBothWays(t T) {
 	const n = 70001
 	a, b := side(), side()
 	a.Config.Memory, b.Config.Memory = make([]byte, 3*n), make([]byte, 3*n)
@@ -58,7 +57,7 @@ func (s *suite) buffersInTheArenaMoveBothWays(t *testing.T) {
 	wantBytes(t, "the arena that was read into", b.Config.Memory, want)
 }
 
-func (s *suite) mapStopsAtTheLimit(t *testing.T) {
+func (s *suite) mapStopsAtTheLimit(t T) {
 	client, server := s.pair(t)
 	m := Source(Pattern(2 * regionLen))
 	m.Offset = 512
@@ -69,7 +68,7 @@ func (s *suite) mapStopsAtTheLimit(t *testing.T) {
 	wantBytes(t, "the window", pull(server, w), m.Data[0][512:][:regionLen])
 }
 
-func (s *suite) unpostedRegionIsReusable(t *testing.T) {
+func (s *suite) unpostedRegionIsReusable(t T) {
 	client, server := s.pair(t)
 	r, _ := client.Map(0, Source(Pattern(10)))
 	r.Finish()
@@ -77,7 +76,7 @@ func (s *suite) unpostedRegionIsReusable(t *testing.T) {
 	wantBytes(t, "the window", pull(server, w), Pattern(20))
 }
 
-func (s *suite) filledStopsAtAHole(t *testing.T) {
+func (s *suite) filledStopsAtAHole(t T) {
 	client, server := s.pair(t)
 	r, w := client.Register(0, Sink(make([]byte, 300)))
 	for _, off := range []uint64{0, 200, 0} { // as many bytes as the window has
@@ -86,7 +85,7 @@ func (s *suite) filledStopsAtAHole(t *testing.T) {
 	s.wantFilled(t, client.Invalidate(r), 100)
 }
 
-func (s *suite) sendInvalidates(t *testing.T) {
+func (s *suite) sendInvalidates(t T) {
 	client, server := s.pair(t)
 	buf := make([]byte, 100)
 	r, w := client.Register(0, Sink(buf))
@@ -103,28 +102,42 @@ func (s *suite) sendInvalidates(t *testing.T) {
 	wantBytes(t, "memory", buf, Pattern(100))
 }
 
+// wantRefusal checks that what from has posted ends the link. A Send behind it
+// shows without a long wait that it did not.
+func wantRefusal(t T, from, to *End) {
+	t.Helper()
+	wr := Send(nil)
+	wr.Fence = true
+	_ = from.Post([]verbs.WR{wr}) // the link may have ended
+	from.Kick()
+	if to.outlived() {
+		t.Fatal("the access was allowed")
+	}
+	wantFailure(t, from, to)
+}
+
 // refuse checks that a Write, and then a Read, of 100 bytes ends the link and
 // moves no byte. aim prepares the owner of buf, and says where to go.
-func (s *suite) refuse(t *testing.T, aim func(owner *End, buf []byte, allowed verbs.Mapping) (verbs.Key, uint64)) {
-	t.Run("Write", func(t *testing.T) {
+func (s *suite) refuse(t T, aim func(owner *End, buf []byte, allowed verbs.Mapping) (verbs.Key, uint64)) {
+	t.Run("Write", func(t T) {
 		client, server := s.pair(t)
 		buf := make([]byte, 300)
 		key, addr := aim(client, buf[100:200], Sink(buf[100:200]))
 		write(server, Pattern(100), key, addr)
-		wantFailure(t, client, server)
+		wantRefusal(t, server, client)
 		wantBytes(t, "the owner's memory", buf, make([]byte, 300))
 	})
-	t.Run("Read", func(t *testing.T) {
+	t.Run("Read", func(t T) {
 		client, server := s.pair(t)
 		data, buf := Pattern(300), make([]byte, 100)
 		key, addr := aim(client, data[100:200], Source(data[100:200]))
 		read(server, buf, key, addr)
-		wantFailure(t, client, server)
+		wantRefusal(t, server, client)
 		wantBytes(t, "the reader's memory", buf, make([]byte, 100))
 	})
 }
 
-func (s *suite) deadKeyIsRefused(t *testing.T) {
+func (s *suite) deadKeyIsRefused(t T) {
 	s.refuse(t, func(owner *End, _ []byte, m verbs.Mapping) (verbs.Key, uint64) {
 		r, w := owner.Register(0, m)
 		owner.Invalidate(r)
@@ -136,7 +149,7 @@ func (s *suite) deadKeyIsRefused(t *testing.T) {
 	})
 }
 
-func (s *suite) rightsAreEnforced(t *testing.T) {
+func (s *suite) rightsAreEnforced(t T) {
 	s.refuse(t, func(owner *End, buf []byte, allowed verbs.Mapping) (verbs.Key, uint64) {
 		other := Source(buf)
 		if allowed.Access == other.Access {
@@ -147,9 +160,9 @@ func (s *suite) rightsAreEnforced(t *testing.T) {
 	})
 }
 
-func (s *suite) boundsAreEnforced(t *testing.T) {
+func (s *suite) boundsAreEnforced(t T) {
 	for name, shift := range map[string]int64{"before": -1, "behind": 1} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(name, func(t T) {
 			s.refuse(t, func(owner *End, _ []byte, m verbs.Mapping) (verbs.Key, uint64) {
 				_, w := owner.Register(0, m)
 				return w.Key, w.Base + uint64(shift)
@@ -158,27 +171,26 @@ func (s *suite) boundsAreEnforced(t *testing.T) {
 	}
 }
 
-func (s *suite) misuseEndsTheLink(t *testing.T) {
-	for name, ops := range map[string][]verbs.Op{
-		"register twice":   {verbs.OpRegister, verbs.OpRegister},
-		"invalidate twice": {verbs.OpRegister, verbs.OpInvalidate, verbs.OpInvalidate},
-	} {
-		t.Run(name, func(t *testing.T) {
-			client, server := s.pair(t)
-			r, _ := client.Map(0, Source(Pattern(8)))
-			var chain []verbs.WR
-			for _, op := range ops {
-				chain = append(chain, verbs.WR{Op: op, Region: r})
-			}
-			chain[len(chain)-1].ID = 4711
-			// A provider may notice in Post or later.
-			_ = client.Post(slices.Concat(chain, []verbs.WR{Send(nil)}))
-			client.Kick()
-			if err := client.Cause(); err == nil || !strings.Contains(err.Error(), "4711") {
-				t.Errorf("cause = %v, want one that names request 4711", err)
-			}
-			wantFailure(t, server)
-			server.WantNothing()
-		})
+func (s *suite) secondRegistrationEndsTheLink(t T) { s.misuse(t, verbs.OpRegister, verbs.OpRegister) }
+
+func (s *suite) secondInvalidationEndsTheLink(t T) {
+	s.misuse(t, verbs.OpRegister, verbs.OpInvalidate, verbs.OpInvalidate)
+}
+
+func (s *suite) misuse(t T, ops ...verbs.Op) {
+	client, server := s.pair(t)
+	r, _ := client.Map(0, Source(Pattern(8)))
+	var chain []verbs.WR
+	for _, op := range ops {
+		chain = append(chain, verbs.WR{Op: op, Region: r})
 	}
+	chain[len(chain)-1].ID = 4711
+	// A provider may notice in Post or later.
+	_ = client.Post(slices.Concat(chain, []verbs.WR{Send(nil)}))
+	client.Kick()
+	if err := client.Cause(); err == nil || !strings.Contains(err.Error(), "4711") {
+		t.Errorf("cause = %v, want one that names request 4711", err)
+	}
+	wantFailure(t, server)
+	server.WantNothing()
 }

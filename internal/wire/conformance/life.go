@@ -1,58 +1,87 @@
-package verbstest
+package conformance
 
 import (
 	"bytes"
 	"errors"
 	"net"
 	"sync/atomic"
-	"testing"
+	"syscall"
 
 	"github.com/iserctl/iserctl/verbs"
 )
 
 // dial starts a client, and returns its request as the listener sees it.
-func (s *suite) dial(t *testing.T, p verbs.Params) (client *End, wait func() error, request verbs.Endpoint) {
+func (s *suite) dial(t T, p verbs.Params) (client *End, wait func() error, request verbs.Endpoint) {
 	t.Helper()
 	l := Listen(t, s.provider, s.addr)
 	client = Open(t, Resolve(t, s.provider, l.Addr().String()), side())
-	wait = client.Start(p)
-	request = Accept(t, l)
+	request, wait = client.reach(l, p)
 	if got, want := request.LocalAddr().String(), l.Addr().String(); got != want {
 		t.Errorf("LocalAddr() = %s, want %s", got, want)
 	}
 	return client, wait, request
 }
 
-func wantParams(t *testing.T, what string, got, want verbs.Params) {
+// handshake returns what the request, the accepting end and the connecting end learned.
+func (s *suite) handshake(t T, ask, answer verbs.Params) (requested, asked, answered verbs.Params) {
 	t.Helper()
-	if got.IRD != want.IRD || got.ORD != want.ORD || !bytes.Equal(bytes.TrimRight(got.Private, "\x00"), want.Private) {
-		t.Errorf("%s = %+v, want %+v", what, got, want)
-	}
-}
-
-func (s *suite) handshakeCarriesParams(t *testing.T) {
-	asked := verbs.Params{IRD: 2, ORD: 1, Private: []byte("ask")}
-	client, connected, request := s.dial(t, asked)
-	wantParams(t, "Request()", request.Request(), asked)
+	client, connected, request := s.dial(t, ask)
+	requested = request.Request()
 	server := Open(t, request, side())
-	accepted := server.Start(verbs.Params{IRD: 1, ORD: 4, Private: []byte("answer")})
-	if err := errors.Join(accepted(), connected()); err != nil {
+	if err := errors.Join(server.Start(answer)(), connected()); err != nil {
 		t.Fatal(err)
 	}
-	wantParams(t, "the client's Params", server.Peer, asked)
-	wantParams(t, "the server's Params", client.Peer, verbs.Params{IRD: 1, ORD: 2, Private: []byte("answer")})
+	return requested, server.Peer, client.Peer
 }
 
-func (s *suite) rejectReachesThePeer(t *testing.T) {
+func (s *suite) handshakeCarriesPrivateData(t T) {
+	requested, asked, answered := s.handshake(t,
+		verbs.Params{IRD: 1, ORD: 1, Private: []byte("ask")}, verbs.Params{IRD: 1, ORD: 1, Private: []byte("answer")})
+	want := func(what string, got verbs.Params, text string) {
+		t.Helper()
+		wantBytes(t, what, bytes.TrimRight(got.Private, "\x00"), []byte(text))
+	}
+	want("Request()", requested, "ask")
+	want("the client's private data", asked, "ask")
+	want("the server's private data", answered, "answer")
+}
+
+func (s *suite) handshakeCarriesReadLimits(t T) {
+	requested, asked, answered := s.handshake(t, verbs.Params{IRD: 2, ORD: 1}, verbs.Params{IRD: 1, ORD: 4})
+	want := func(what string, got verbs.Params, ird, ord int) {
+		t.Helper()
+		if got.IRD != ird || got.ORD != ord {
+			t.Errorf("%s has IRD %d and ORD %d, want %d and %d", what, got.IRD, got.ORD, ird, ord)
+		}
+	}
+	want("the request", requested, 2, 1)
+	want("the client", asked, 2, 1)
+	want("the server", answered, 1, 2)
+}
+
+// rejected returns the error of a client that is turned away.
+func (s *suite) rejected(t T) error {
+	t.Helper()
 	client, connected, request := s.dial(t, side().Params)
 	request.Reject()
-	if err := connected(); !errors.Is(err, verbs.ErrRejected) {
-		t.Errorf("Establish: %v, want ErrRejected", err)
-	}
+	err := connected()
 	wantFailure(t, client)
+	return err
 }
 
-func (s *suite) closedListenerStopsAccept(t *testing.T) {
+func (s *suite) rejectReachesThePeer(t T) {
+	if err := s.rejected(t); !errors.Is(err, verbs.ErrRejected) && !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("Establish: %v, want a refusal", err)
+	}
+}
+
+func (s *suite) rejectIsNoClosedPort(t T) {
+	if err := s.rejected(t); !errors.Is(err, verbs.ErrRejected) {
+		t.Errorf("Establish: %v, want ErrRejected", err)
+	}
+}
+
+func (s *suite) closedListenerStopsAccept(t T) {
 	l := Listen(t, s.provider, s.addr)
 	go l.Close()
 	for range 2 {
@@ -62,7 +91,7 @@ func (s *suite) closedListenerStopsAccept(t *testing.T) {
 	}
 }
 
-func (s *suite) closedFollowsOpen(t *testing.T) {
+func (s *suite) closedFollowsOpen(t T) {
 	l := Listen(t, s.provider, s.addr)
 	e := Open(t, Resolve(t, s.provider, l.Addr().String()), side())
 	e.Close(nil)
@@ -74,7 +103,7 @@ func (s *suite) closedFollowsOpen(t *testing.T) {
 	}
 }
 
-func (s *suite) openRefusesWhatCapsExclude(t *testing.T) {
+func (s *suite) openRefusesWhatCapsExclude(t T) {
 	deep, long := side().Config, side().Config
 	deep.SendQueue, long.RegionLen = s.caps.MaxSendQueue+1, s.caps.MaxRegionLen+1
 	l := Listen(t, s.provider, s.addr)
@@ -86,7 +115,7 @@ func (s *suite) openRefusesWhatCapsExclude(t *testing.T) {
 	}
 }
 
-func (s *suite) orderlyCloseLetsWorkLeave(t *testing.T) {
+func (s *suite) orderlyCloseLetsWorkLeave(t T) {
 	client, server := s.pair(t)
 	if err := client.Post([]verbs.WR{Send([]byte("last"))}); err != nil {
 		t.Fatal(err)
@@ -99,7 +128,7 @@ func (s *suite) orderlyCloseLetsWorkLeave(t *testing.T) {
 	wantFailure(t, server)
 }
 
-func (s *suite) closeKeepsTheFirstCause(t *testing.T) {
+func (s *suite) closeKeepsTheFirstCause(t T) {
 	client, server := s.pair(t)
 	first := errors.New("first")
 	client.Close(first)
@@ -118,7 +147,7 @@ func (s *suite) closeKeepsTheFirstCause(t *testing.T) {
 }
 
 // Another goroutine may be about to issue a command while the link ends.
-func (s *suite) callsAfterTheEndAreHarmless(t *testing.T) {
+func (s *suite) callsAfterTheEndAreHarmless(t T) {
 	client, server := s.pair(t)
 	server.Close(errTestOver)
 	wantFailure(t, client)
@@ -132,7 +161,7 @@ func (s *suite) callsAfterTheEndAreHarmless(t *testing.T) {
 	client.Close(nil)
 }
 
-func (s *suite) handlerErrorEndsTheLink(t *testing.T) {
+func (s *suite) handlerErrorEndsTheLink(t T) {
 	refusal := errors.New("refusal")
 	var calls atomic.Int32
 	h, picky := NewRecorder(t), side()
@@ -149,7 +178,7 @@ func (s *suite) handlerErrorEndsTheLink(t *testing.T) {
 	wantFailure(t, client)
 }
 
-func (s *suite) handlerMayPostAndKick(t *testing.T) {
+func (s *suite) handlerMayPostAndKick(t T) {
 	var self atomic.Pointer[End]
 	h, echo := NewRecorder(t), side()
 	echo.Handler = h

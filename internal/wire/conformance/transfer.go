@@ -1,9 +1,8 @@
-package verbstest
+package conformance
 
 import (
 	"bytes"
 	"slices"
-	"testing"
 
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -11,7 +10,7 @@ import (
 // transferSizes has every pad, and sizes around one and two of the largest segments.
 var transferSizes = []int{1, 2, 3, 4, 4096, 64751, 64752, 64753, 65537, 129505, regionLen}
 
-func (s *suite) sendsArriveInOrder(t *testing.T) {
+func (s *suite) sendsArriveInOrder(t T) {
 	client, server := s.pair(t)
 	sizes := []int{0, 1, 2, 3, 4, 76, 4097, messageLen}
 	for _, ends := range [][2]*End{{client, server}, {server, client}} {
@@ -32,7 +31,7 @@ func (s *suite) sendsArriveInOrder(t *testing.T) {
 	server.WantNothing()
 }
 
-func (s *suite) postCopiesSends(t *testing.T) {
+func (s *suite) postCopiesSends(t T) {
 	client, server := s.pair(t)
 	msg := Pattern(100)
 	chain := []verbs.WR{Send(msg)}
@@ -46,15 +45,15 @@ func (s *suite) postCopiesSends(t *testing.T) {
 	wantBytes(t, "the message", server.NextMessage().Data, Pattern(100))
 }
 
-func (s *suite) overlongSendEndsTheLink(t *testing.T) {
-	t.Run("for the sender", func(t *testing.T) {
+func (s *suite) overlongSendEndsTheLink(t T) {
+	t.Run("for the sender", func(t T) {
 		client, server := s.pair(t)
 		if client.Post([]verbs.WR{Send(Pattern(messageLen + 1))}) == nil {
 			t.Error("Post took it")
 		}
 		wantFailure(t, client, server)
 	})
-	t.Run("for the receiver", func(t *testing.T) {
+	t.Run("for the receiver", func(t T) {
 		short := side()
 		short.Config.ReceiveLen = 128
 		client, server := s.connect(t, side(), short)
@@ -64,7 +63,7 @@ func (s *suite) overlongSendEndsTheLink(t *testing.T) {
 	})
 }
 
-func (s *suite) unsignalledWorkGivesCreditsBack(t *testing.T) {
+func (s *suite) unsignalledWorkGivesCreditsBack(t T) {
 	client, server := s.pair(t)
 	for range 10 {
 		client.Do(slices.Repeat([]verbs.WR{Send([]byte("x"))}, queueLen)...)
@@ -76,7 +75,7 @@ func (s *suite) unsignalledWorkGivesCreditsBack(t *testing.T) {
 	client.WantNothing()
 }
 
-func (s *suite) writeFillsTheWindow(t *testing.T) {
+func (s *suite) writeFillsTheWindow(t T) {
 	client, server := s.pair(t)
 	for i, n := range transferSizes {
 		buf := make([]byte, 1+n+1)
@@ -97,7 +96,7 @@ func (s *suite) cut(b []byte) [][]byte {
 	return slices.Collect(slices.Chunk(b, len(b)/s.caps.MaxSGE+1))
 }
 
-func (s *suite) writeFromLocalList(t *testing.T) {
+func (s *suite) writeFromLocalList(t T) {
 	client, server := s.pair(t)
 	buf := make([]byte, regionLen)
 	r, w := client.Register(0, Sink(buf))
@@ -114,7 +113,7 @@ func (s *suite) writeFromLocalList(t *testing.T) {
 	wantBytes(t, "memory", buf, Pattern(len(buf)))
 }
 
-func (s *suite) readFillsTheRegion(t *testing.T) {
+func (s *suite) readFillsTheRegion(t T) {
 	client, server := s.pair(t)
 	data := Pattern(regionLen)
 	_, w := client.Register(0, Source(data))
@@ -125,7 +124,7 @@ func (s *suite) readFillsTheRegion(t *testing.T) {
 	}
 }
 
-func (s *suite) readIntoLocalList(t *testing.T) {
+func (s *suite) readIntoLocalList(t T) {
 	client, server := s.pair(t)
 	_, w := client.Register(0, Source(Pattern(regionLen)))
 	buf := make([]byte, w.Len)
@@ -134,7 +133,7 @@ func (s *suite) readIntoLocalList(t *testing.T) {
 	wantBytes(t, "memory", buf, Pattern(regionLen))
 }
 
-func (s *suite) readWithInvalidate(t *testing.T) {
+func (s *suite) readWithInvalidate(t T) {
 	client, server := s.pair(t)
 	_, w := client.Register(0, Source(Pattern(regionLen)))
 	for tag := range uint8(2) { // the second registration works only if the first is gone
@@ -150,10 +149,14 @@ func (s *suite) readWithInvalidate(t *testing.T) {
 	}
 }
 
-func (s *suite) readsBeyondORDWait(t *testing.T) {
+func (s *suite) readsBeyondORDWait(t T) {
 	narrow := side()
 	narrow.Params = verbs.Params{IRD: 1, ORD: 1}
-	client, server := s.connect(t, narrow, side())
+	wide := side()
+	if s.VagueHandshake { // nothing would lower its ORD
+		wide = narrow
+	}
+	client, server := s.connect(t, narrow, wide)
 	_, w := client.Register(0, Source(Pattern(regionLen)))
 	var chain []verbs.WR
 	var bufs [][]byte
@@ -170,7 +173,7 @@ func (s *suite) readsBeyondORDWait(t *testing.T) {
 	wantBytes(t, "memory", bytes.Join(bufs, nil), Pattern(regionLen))
 }
 
-func (s *suite) completionsKeepTheirOrder(t *testing.T) {
+func (s *suite) completionsKeepTheirOrder(t T) {
 	client, server := s.pair(t)
 	_, w := client.Register(0, Source(Pattern(regionLen)))
 	sink, _ := server.Map(0, Sink(make([]byte, w.Len)))

@@ -1,12 +1,10 @@
-// Package verbstest holds the conformance suite of the verbs seam, and helpers
-// for tests that need connected ends.
-package verbstest
+package conformance
 
 import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"testing"
+	"sync"
 	"time"
 
 	"github.com/iserctl/iserctl/verbs"
@@ -26,7 +24,7 @@ type End struct {
 	Caps      verbs.Caps
 	Peer      verbs.Params // what Establish returned
 
-	t testing.TB
+	t TB
 }
 
 var errTestOver = errors.New("the test is over")
@@ -44,7 +42,7 @@ func (w closeWatcher) Closed(cause error) {
 
 // Open opens e but does not establish it. When the test ends, the connection is
 // reset and its Closed is awaited.
-func Open(t testing.TB, e verbs.Endpoint, side Side) *End {
+func Open(t TB, e verbs.Endpoint, side Side) *End {
 	t.Helper()
 	if side.Handler == nil {
 		side.Handler = NewRecorder(t)
@@ -60,7 +58,7 @@ func Open(t testing.TB, e verbs.Endpoint, side Side) *End {
 		end.Close(errTestOver)
 		select {
 		case <-watcher.done:
-		case <-time.After(Patience):
+		case <-time.After(patience(t)):
 			t.Error("Closed did not follow Close")
 		}
 	})
@@ -71,7 +69,7 @@ func Open(t testing.TB, e verbs.Endpoint, side Side) *End {
 // for the outcome.
 func (e *End) Start(p verbs.Params) (wait func() error) {
 	done := make(chan error, 1)
-	ctx, cancel := context.WithTimeout(e.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(e.t.Context(), patience(e.t))
 	go func() {
 		defer cancel()
 		var err error
@@ -82,7 +80,7 @@ func (e *End) Start(p verbs.Params) (wait func() error) {
 }
 
 // Listen returns a listener that is closed when the test ends.
-func Listen(t testing.TB, p verbs.Provider, addr string) verbs.Listener {
+func Listen(t TB, p verbs.Provider, addr string) verbs.Listener {
 	t.Helper()
 	l, err := p.Listen(addr)
 	if err != nil {
@@ -93,9 +91,9 @@ func Listen(t testing.TB, p verbs.Provider, addr string) verbs.Listener {
 }
 
 // Resolve returns an Endpoint for addr.
-func Resolve(t testing.TB, p verbs.Provider, addr string) verbs.Endpoint {
+func Resolve(t TB, p verbs.Provider, addr string) verbs.Endpoint {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), patience(t))
 	defer cancel()
 	e, err := p.Resolve(ctx, addr)
 	if err != nil {
@@ -105,9 +103,9 @@ func Resolve(t testing.TB, p verbs.Provider, addr string) verbs.Endpoint {
 }
 
 // Accept returns the next request.
-func Accept(t testing.TB, l verbs.Listener) verbs.Endpoint {
+func Accept(t TB, l verbs.Listener) verbs.Endpoint {
 	t.Helper()
-	defer time.AfterFunc(Patience, func() { l.Close() }).Stop()
+	defer time.AfterFunc(patience(t), func() { l.Close() }).Stop()
 	e, err := l.Accept()
 	if err != nil {
 		t.Fatalf("Accept: %v", err)
@@ -117,22 +115,40 @@ func Accept(t testing.TB, l verbs.Listener) verbs.Endpoint {
 
 // Connect returns the two ends of a new connection, which lasts as long as the
 // test. As iWARP requires, the client must be the first to send.
-func Connect(t testing.TB, p verbs.Provider, listenAddr string, client, server Side) (c, s *End) {
+func Connect(t TB, p verbs.Provider, listenAddr string, client, server Side) (c, s *End) {
 	t.Helper()
 	l := Listen(t, p, listenAddr)
 	return Join(t, Resolve(t, p, l.Addr().String()), l, client, server)
 }
 
 // Join is Connect for an Endpoint that leads to l.
-func Join(t testing.TB, e verbs.Endpoint, l verbs.Listener, client, server Side) (c, s *End) {
+func Join(t TB, e verbs.Endpoint, l verbs.Listener, client, server Side) (c, s *End) {
 	t.Helper()
 	c = Open(t, e, client)
-	connected := c.Start(client.Params)
-	s = Open(t, Accept(t, l), server)
+	request, connected := c.reach(l, client.Params)
+	s = Open(t, request, server)
 	if err := errors.Join(s.Start(server.Params)(), connected()); err != nil {
 		t.Fatalf("Establish: %v", err)
 	}
 	return c, s
+}
+
+// reach starts the handshake, and returns its request as l sees it. If the
+// handshake fails before that, so does the test, at once and with its cause.
+func (e *End) reach(l verbs.Listener, p verbs.Params) (request verbs.Endpoint, wait func() error) {
+	e.t.Helper()
+	wait = sync.OnceValue(e.Start(p))
+	go func() {
+		if wait() != nil {
+			l.Close()
+		}
+	}()
+	defer time.AfterFunc(patience(e.t), func() { l.Close() }).Stop()
+	request, err := l.Accept()
+	if err != nil {
+		e.t.Fatalf("Establish: %v; Accept: %v", wait(), err)
+	}
+	return request, wait
 }
 
 // Do posts a chain and kicks.

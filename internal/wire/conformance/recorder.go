@@ -1,16 +1,12 @@
-package verbstest
+package conformance
 
 import (
 	"bytes"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/iserctl/iserctl/verbs"
 )
-
-// Patience is how long a test waits for an event. It allows for an emulated CPU.
-const Patience = 30 * time.Second
 
 // Message is a Send that arrived.
 type Message struct {
@@ -28,7 +24,7 @@ type Recorder struct {
 	OnCompleted func(id uint64)
 	OnBatchEnd  func()
 
-	t       testing.TB
+	t       TB
 	changed chan struct{}
 
 	mu          sync.Mutex
@@ -41,7 +37,7 @@ type Recorder struct {
 }
 
 // NewRecorder returns a Recorder that reports to t.
-func NewRecorder(t testing.TB) *Recorder {
+func NewRecorder(t TB) *Recorder {
 	return &Recorder{t: t, changed: make(chan struct{}, 1)}
 }
 
@@ -114,7 +110,7 @@ func (r *Recorder) Closed(cause error) {
 // await runs take under the lock until it succeeds.
 func (r *Recorder) await(what string, take func() bool) {
 	r.t.Helper()
-	timeout := time.NewTimer(Patience)
+	timeout := time.NewTimer(patience(r.t))
 	defer timeout.Stop()
 	for {
 		r.mu.Lock()
@@ -129,7 +125,7 @@ func (r *Recorder) await(what string, take func() bool) {
 		select {
 		case <-r.changed:
 		case <-timeout.C:
-			r.t.Fatalf("waited %v for %s", Patience, what)
+			r.t.Fatalf("waited %v for %s", patience(r.t), what)
 		}
 	}
 }
@@ -169,6 +165,16 @@ func (r *Recorder) WantNothing() {
 	if len(r.messages) > 0 || len(r.completions) > 0 {
 		r.t.Errorf("got %d Sends and the completions %v, want none", len(r.messages), r.completions)
 	}
+}
+
+// outlived waits for Closed or a Send, and reports whether a Send came.
+func (r *Recorder) outlived() (alive bool) {
+	r.t.Helper()
+	r.await("the end of the link", func() bool {
+		alive = len(r.messages) > 0
+		return alive || r.closed
+	})
+	return alive
 }
 
 // Cause waits for Closed and returns its argument.

@@ -1,11 +1,10 @@
-package verbstest
+package conformance
 
 import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"testing"
 
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
@@ -55,7 +54,7 @@ func emptied(m verbs.Mapping) verbs.Mapping {
 }
 
 // eachSignature runs f for each block size and pair of domains.
-func eachSignature(t *testing.T, f func(t *testing.T, b *blocks, m verbs.Mapping, wire []byte)) {
+func eachSignature(t T, f func(t T, b *blocks, m verbs.Mapping, wire []byte)) {
 	for _, size := range []int{512, 4096} {
 		b := newBlocks(size)
 		for name, m := range map[string]verbs.Mapping{
@@ -69,20 +68,20 @@ func eachSignature(t *testing.T, f func(t *testing.T, b *blocks, m verbs.Mapping
 			if m.Signature.Wire {
 				wire = b.interleaved
 			}
-			t.Run(fmt.Sprintf("%d/%s", size, name), func(t *testing.T) { f(t, b, m, wire) })
+			t.Run(fmt.Sprintf("%d/%s", size, name), func(t T) { f(t, b, m, wire) })
 		}
 	}
 }
 
-func (b *blocks) wantVerified(t *testing.T, got pi.Result, sourceHasTuples bool) {
+func (b *blocks) wantVerified(t T, got pi.Result, sourceHasTuples bool) {
 	t.Helper()
 	if !got.OK() || sourceHasTuples && got.Verified != b.count {
 		t.Errorf("result %+v for %d good blocks", got, b.count)
 	}
 }
 
-func (s *suite) signatureOutbound(t *testing.T) {
-	eachSignature(t, func(t *testing.T, b *blocks, m verbs.Mapping, wire []byte) {
+func (s *suite) signatureOutbound(t T) {
+	eachSignature(t, func(t T, b *blocks, m verbs.Mapping, wire []byte) {
 		client, server := s.pair(t)
 		r, w := client.Register(0, m)
 		if w.Len != len(wire) || w.Mapped != len(m.Data[0]) {
@@ -103,8 +102,8 @@ func (s *suite) signatureOutbound(t *testing.T) {
 	})
 }
 
-func (s *suite) signatureInbound(t *testing.T) {
-	eachSignature(t, func(t *testing.T, b *blocks, want verbs.Mapping, wire []byte) {
+func (s *suite) signatureInbound(t T) {
+	eachSignature(t, func(t T, b *blocks, want verbs.Mapping, wire []byte) {
 		client, server := s.pair(t)
 		check := func(r verbs.Region, got verbs.Mapping) {
 			t.Helper()
@@ -132,7 +131,7 @@ func (s *suite) signatureInbound(t *testing.T) {
 	})
 }
 
-func (s *suite) signatureFindsDamage(t *testing.T) {
+func (s *suite) signatureFindsDamage(t T) {
 	const bad = 130
 	b := newBlocks(512)
 	client, server := s.pair(t)
@@ -153,7 +152,7 @@ func (s *suite) signatureFindsDamage(t *testing.T) {
 }
 
 // A buffer that held the same blocks a moment ago must not pass for a full transfer.
-func (s *suite) signatureNoticesShortTransfer(t *testing.T) {
+func (s *suite) signatureNoticesShortTransfer(t T) {
 	b := newBlocks(512)
 	client, server := s.pair(t)
 	m := emptied(b.mapping(pi.DataOnly, true))
@@ -168,7 +167,7 @@ func (s *suite) signatureNoticesShortTransfer(t *testing.T) {
 	}
 }
 
-func (s *suite) signatureIsAllOrNothing(t *testing.T) {
+func (s *suite) signatureIsAllOrNothing(t T) {
 	client, _ := s.pair(t)
 	m := newBlocks(512).mapping(pi.DataOnly, true)
 	for _, n := range []int{regionLen, 513} { // too long with its tuples; not whole blocks

@@ -53,6 +53,9 @@ func (c *conn) failLocked(err error) {
 	}
 	c.phase = ended
 	c.dead.Store(true)
+	if c.stopHandshake != nil {
+		c.stopHandshake()
+	}
 	if c.token == tokenWriter {
 		_ = c.tcp.SetWriteDeadline(longAgo) // it may be waiting for the socket
 	}

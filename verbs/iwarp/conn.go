@@ -1,6 +1,8 @@
 package iwarp
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -27,7 +29,8 @@ const (
 
 // conn is one iWARP connection.
 type conn struct {
-	*endpoint
+	// endpoint, raw and sock change under mu if the handshake connects again.
+	endpoint
 	raw       syscall.RawConn
 	sock      *sock.Conn // on raw
 	handler   verbs.Handler
@@ -51,12 +54,13 @@ type conn struct {
 	spoke bool  // we have begun our part of MPA
 	cause error // for Handler.Closed
 	// fault is set if the receiver or the handshake ended the link.
-	fault      error
-	drainTimer *time.Timer
+	fault         error
+	drainTimer    *time.Timer
+	stopHandshake context.CancelFunc
 
 	token token
-	dirty bool // there may be something to stage
-	nudge bool // an empty Write is wanted
+	dirty bool  // there may be something to stage
+	empty ready // the empty message that is to go before all work
 	// mayTransmit is false until the accepting side has had an FPDU (RFC 5044, 7.1.2).
 	mayTransmit bool
 	ird, ord    int
@@ -65,6 +69,7 @@ type conn struct {
 	spareSends  [][]byte      // a stack, so that the same few stay in the cache
 	responses   ring[message] // to the peer's Reads
 	reads       ring[read]    // of ours that await their data
+	readyReads  int           // 1 while our ready message awaits its Read Response, which comes before theirs
 	readsDone   uint64
 	completions ring[completion]
 	delivering  bool // a goroutine is calling Handler.Completed
@@ -103,7 +108,7 @@ func newConn(e *endpoint, cfg verbs.Config, h verbs.Handler) (*conn, error) {
 		return nil, err
 	}
 	c := &conn{
-		endpoint: e, raw: raw, sock: sock.Wrap(raw, e.tcp.RemoteAddr()), handler: h,
+		endpoint: *e, raw: raw, sock: sock.Wrap(raw, e.tcp.RemoteAddr()), handler: h,
 		regionLen: cfg.RegionLen, sendLen: cfg.SendLen,
 		wake:        make(chan struct{}, 1),
 		work:        newRing[work](cfg.SendQueue),
@@ -205,7 +210,7 @@ func listLen(list [][]byte) int {
 func (c *conn) Nudge() {
 	c.mu.Lock()
 	if c.request == nil && c.phase == running {
-		c.nudge, c.dirty = true, true
+		c.empty, c.dirty = cmp.Or(c.empty, readyWrite), true
 	}
 	c.mu.Unlock()
 	c.Kick()

@@ -61,6 +61,11 @@ func (r *receiver) send(h *header, payload []byte) error {
 	if err := r.expect(h, queueSend, len(r.assembly)); err != nil {
 		return err
 	}
+	if r.readyBySend {
+		if r.readyBySend = false; h.last && len(payload) == 0 {
+			return nil // it is MPA's, not the consumer's
+		}
+	}
 	if n := len(r.assembly) + len(payload); n > cap(r.assembly) {
 		return violate(termTooLong, "a Send reached %d bytes, and the limit is %d", n, cap(r.assembly))
 	}
@@ -132,9 +137,11 @@ func (r *receiver) readRequest(h *header, payload []byte) error {
 // readResponse places the next segment of our oldest Read.
 func (r *receiver) readResponse(h *header, payload []byte) error {
 	r.mu.Lock()
-	due := *r.reads.front() // zero if there is none
+	due, ready := *r.reads.front(), r.readyReads > 0 // due is zero if there is none
 	r.mu.Unlock()
 	switch w, end := due.window, r.readFilled+len(payload); {
+	case ready:
+		return r.readyResponse(h, payload)
 	case due.region == nil:
 		return violate(termOpcode, "a Read Response to no Read")
 	case h.stag != w.Key:

@@ -77,17 +77,16 @@ func TestRepliesThatFail(t *testing.T) {
 		text      string
 		terminate string
 	}{
-		"closed":         {hangUp: true, is: verbs.ErrNotRDMA, text: "closed"},
-		"closed halfway": {reply: unhex(repHex + "50 02 0008 0001"), hangUp: true, is: verbs.ErrNotRDMA},
-		"other protocol": {reply: []byte("\x1b[2J\n"), is: verbs.ErrNotRDMA, text: `"\x1b[2J\n"`},
-		"echo":           {reply: unhex(reqHex + "50 02 0004 0001 0001"), is: verbs.ErrNotRDMA},
-		"revision 3":     {reply: unhex(repHex + "50 03 0000"), is: verbs.ErrNotRDMA, text: "revision 3"},
-		"too much data":  {reply: unhex(repHex + "50 02 0201"), is: verbs.ErrNotRDMA, text: "513"},
-		"no depths":      {reply: unhex(repHex + "50 02 0003"), is: verbs.ErrNotRDMA},
-		"rejected":       {reply: unhex(repHex + "70 02 0004 0000 0000"), is: verbs.ErrRejected},
-		"markers":        {reply: unhex(repHex + "d0 02 0004 0001 0001"), text: "markers"},
-		"ORD above IRD":  {reply: unhex(repHex + "50 02 0004 0001 0005"), text: "5 RDMA Reads", terminate: "2006"},
-		"ready by Read":  {reply: unhex(repHex + "50 02 0004 8001 4001"), text: "ready", terminate: "2007"},
+		"closed":           {hangUp: true, is: verbs.ErrNotRDMA, text: "closed"},
+		"closed halfway":   {reply: unhex(repHex + "50 02 0008 0001"), hangUp: true, is: verbs.ErrNotRDMA},
+		"other protocol":   {reply: []byte("\x1b[2J\n"), is: verbs.ErrNotRDMA, text: `"\x1b[2J\n"`},
+		"echo":             {reply: unhex(reqHex + "50 02 0004 0001 0001"), is: verbs.ErrNotRDMA},
+		"revision 3":       {reply: unhex(repHex + "50 03 0000"), is: verbs.ErrNotRDMA, text: "revision 3"},
+		"too much data":    {reply: unhex(repHex + "50 02 0201"), is: verbs.ErrNotRDMA, text: "513"},
+		"no depths":        {reply: unhex(repHex + "50 02 0003"), is: verbs.ErrNotRDMA},
+		"rejected":         {reply: unhex(repHex + "70 02 0004 0000 0000"), is: verbs.ErrRejected},
+		"ORD above IRD":    {reply: unhex(repHex + "50 02 0004 0001 0005"), text: "5 RDMA Reads", terminate: "2006"},
+		"no ready message": {reply: unhex(repHex + "50 02 0004 8001 0001"), text: "ready", terminate: "2007"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e, p := resolved(t, testSide())
@@ -166,6 +165,11 @@ func TestReplyHasTheFormOfTheRequest(t *testing.T) {
 		"unstated IRD":          {"50 02 0004 3fff 0001", "50 02 0006 0002 3fff c0de", 128, 1},
 		"unstated ORD":          {"50 02 0004 0004 3fff", "50 02 0006 3fff 0004 c0de", 4, 128},
 		"peer-to-peer":          {"50 02 0004 c004 c001", "50 02 0006 8002 8004 c0de", 4, 1},
+		"ready by Read":         {"50 02 0004 8004 4001", "50 02 0006 8002 4004 c0de", 4, 1},
+		"ready by Send":         {"50 02 0004 c004 0001", "50 02 0006 c002 0004 c0de", 4, 1},
+		"ready by nothing":      {"50 02 0004 8004 0001", "50 02 0006 8002 8004 c0de", 4, 1},
+		"markers":               {"d0 02 0004 0004 0001", "50 02 0006 0002 0004 c0de", 4, 1},
+		"long FPDUs":            {"58 02 0004 0004 0001", "58 02 0006 0002 0004 c0de", 4, 1},
 		"ready flags unasked":   {"50 02 0004 4004 c001", "50 02 0006 0002 0004 c0de", 4, 1},
 		"plain revision 2":      {"00 02 0004 80000000", "40 02 0002 c0de", 1, 128},
 		"revision 1":            {"00 01 0000", "40 01 0002 c0de", 1, 128},

@@ -1,10 +1,6 @@
 package iwarp
 
-import (
-	"fmt"
-
-	"github.com/iserctl/iserctl/internal/wire/sock"
-)
+import "fmt"
 
 // token says who may stage and write. It lets anyone transmit without a
 // hand-over, and nobody but the writer wait for the socket.
@@ -82,41 +78,4 @@ func (c *conn) wakeWriter() {
 	case c.wake <- struct{}{}:
 	default:
 	}
-}
-
-// socketWriter is the staging buffer and its way to the socket.
-type socketWriter struct {
-	buf     []byte
-	staged  int  // buf[:staged] is whole FPDUs
-	written int  // the socket has taken buf[:written]
-	blocked bool // it would not take more
-	list    [1][]byte
-}
-
-// write sends what is staged. Without wait, it leaves what the socket does not
-// take at once.
-func (w *socketWriter) write(to *sock.Conn, wait bool) (err error) {
-	w.list[0] = w.buf[:w.staged]
-	for more := true; more; more = wait && err == nil && w.written < w.staged {
-		var n int
-		if wait {
-			n, err = to.WriteSome(w.list[:], w.written)
-		} else {
-			n, err = to.TryWrite(w.list[:], w.written)
-		}
-		w.written += n
-	}
-	if w.blocked = w.written < w.staged; !w.blocked {
-		w.staged, w.written = 0, 0
-	}
-	return err
-}
-
-// abandon drops what is staged, except for the rest of an FPDU that is partly sent.
-func (w *socketWriter) abandon() {
-	end := 0
-	for end < w.written {
-		end += fpduLen(segmentLen(w.buf[end:]))
-	}
-	w.staged, w.written = copy(w.buf, w.buf[w.written:end]), 0
 }

@@ -16,11 +16,6 @@ const (
 	// the longest FPDU that a peer can.
 	maxSegment = 64768
 	maxFPDU    = lengthLen + 0xffff + 3 + crcLen
-
-	// The most payload in a segment. They are multiples of 4, so that only the
-	// last FPDU of a message has a pad: siw mistakes a split pad for a bad CRC.
-	maxTaggedPayload   = (maxSegment - taggedLen) &^ 3
-	maxUntaggedPayload = (maxSegment - untaggedLen) &^ 3
 )
 
 // The DDP and RDMAP headers (RFC 5041, 4; RFC 5040, 4).
@@ -67,11 +62,15 @@ func fpduLen(n int) int { return (lengthLen+n+3)&^3 + crcLen }
 // segmentLen returns the length that the FPDU at the start of b declares.
 func segmentLen(b []byte) int { return int(binary.BigEndian.Uint16(b)) }
 
-// seal completes an FPDU whose segment of n bytes is in place.
-func seal(fpdu []byte, n int) {
+// enclose puts the length in front of a segment of n bytes that is in place, and the pad behind it.
+func enclose(fpdu []byte, n int) {
 	binary.BigEndian.PutUint16(fpdu, uint16(n))
+	clear(fpdu[lengthLen+n : len(fpdu)-crcLen])
+}
+
+// seal gives an FPDU its CRC, which covers its markers too.
+func seal(fpdu []byte) {
 	body := fpdu[:len(fpdu)-crcLen]
-	clear(body[lengthLen+n:])
 	binary.LittleEndian.PutUint32(fpdu[len(body):], crc32.Checksum(body, castagnoli))
 }
 

@@ -114,10 +114,6 @@ func (l *listener) greet(ctx context.Context, tcp *net.TCPConn) {
 		tcp.Close() // without a Reply (RFC 5044, 7.1.2)
 		return
 	}
-	if e.request.markers {
-		e.Reject()
-		return
-	}
 	select {
 	case l.ready <- e:
 	case <-ctx.Done():

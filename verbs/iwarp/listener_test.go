@@ -39,14 +39,6 @@ func TestBadRequestIsDroppedWithoutAReply(t *testing.T) {
 	wantServed(t, l)
 }
 
-func TestMarkersAreRejected(t *testing.T) {
-	l := verbstest.Listen(t, Provider{}, loopback)
-	p := calling(t, l, unhex(reqHex+"d0 02 0004 0001 0001"))
-	p.expect(unhex(rejectionHex))
-	_ = p.expectEnd()
-	wantServed(t, l)
-}
-
 func TestUnestablishedRequestIsRejected(t *testing.T) {
 	for name, giveUp := range map[string]func(*testing.T, verbs.Endpoint){
 		"Reject": func(_ *testing.T, e verbs.Endpoint) { e.Reject() },

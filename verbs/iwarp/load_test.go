@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -36,6 +35,7 @@ type node struct {
 	t      testing.TB
 	signed bool
 	verify bool
+	packed bool   // it takes its peer for an adapter
 	want   []byte // every transfer is a prefix of it
 	ready  chan struct{}
 	closed chan struct{}
@@ -80,7 +80,7 @@ func (n *node) side() verbstest.Side {
 }
 
 // join connects two nodes, over sockets that control has adjusted.
-func join(t testing.TB, a, b *node, control func(string, string, syscall.RawConn) error) {
+func join(t testing.TB, a, b *node, control control) {
 	config, dialer := net.ListenConfig{Control: control}, net.Dialer{Control: control}
 	config.SetMultipathTCP(false)
 	l := newListener(must(config.Listen(t.Context(), "tcp", loopback)), verbstest.Patience)
@@ -88,6 +88,13 @@ func join(t testing.TB, a, b *node, control func(string, string, syscall.RawConn
 	e := &endpoint{tcp: must(dialer.Dial("tcp", l.Addr().String())).(*net.TCPConn)}
 	client, server := verbstest.Join(t, e, l, a.side(), b.side())
 	a.Conn, b.Conn = client.Conn, server.Conn
+	for _, n := range []*node{a, b} {
+		if c := n.Conn.(*conn); n.packed {
+			c.mu.Lock()
+			c.tx.packer = newPacker(c.sock)
+			c.mu.Unlock()
+		}
+	}
 	close(a.ready)
 	close(b.ready)
 }
@@ -194,14 +201,16 @@ func (n *node) round(depth int, kind byte, size int) {
 
 func TestMixedLoadBothWays(t *testing.T) {
 	for name, tc := range map[string]struct {
-		control func(string, string, syscall.RawConn) error
-		signed  bool
+		control        control
+		signed, packed bool
 	}{
 		"4 KiB socket buffers": {control: smallBuffers},
 		"with signatures":      {signed: true},
+		"in small segments":    {control: smallBuffers, signed: true, packed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := newNode(t, tc.signed, true), newNode(t, tc.signed, true)
+			a.packed, b.packed = tc.packed, tc.packed
 			join(t, a, b, tc.control)
 			defer time.AfterFunc(verbstest.Patience, func() { a.Close(context.DeadlineExceeded) }).Stop()
 			var workers sync.WaitGroup
@@ -229,7 +238,8 @@ func TestMixedLoadBothWays(t *testing.T) {
 func TestSteadyPathAllocatesNothing(t *testing.T) {
 	for _, signed := range []bool{false, true} {
 		a, b := newNode(t, signed, true), newNode(t, signed, true)
-		join(t, a, b, nil)
+		b.packed = true
+		join(t, a, b, withMSS(1460))
 		allocs := testing.AllocsPerRun(10, func() {
 			a.round(loadDepth, kindGet, 4096)
 			a.round(loadDepth, kindPut, 4096)
@@ -243,18 +253,31 @@ func TestSteadyPathAllocatesNothing(t *testing.T) {
 }
 
 func BenchmarkCommands(b *testing.B) {
-	for _, load := range [][2]int{{4096, 1}, {4096, loadDepth}, {loadMaxLen, loadDepth}} {
-		size, depth := load[0], load[1]
-		for kind, name := range []string{"get", "put"} {
-			b.Run(fmt.Sprintf("%s/size=%d/depth=%d", name, size, depth), func(b *testing.B) {
-				client, server := newNode(b, false, false), newNode(b, false, false)
-				join(b, client, server, nil)
-				b.SetBytes(int64(size * depth))
-				b.ReportAllocs()
-				for b.Loop() {
-					client.round(depth, byte(kind), size)
-				}
-			})
+	for _, way := range []struct {
+		name           string
+		control        control
+		packed, signed bool
+	}{
+		{"loopback", nil, false, false},
+		{"software", withMSS(1460), false, false},
+		{"adapter", withMSS(1460), true, false},
+		{"software-pi", withMSS(1460), false, true},
+		{"adapter-pi", withMSS(1460), true, true},
+	} {
+		for _, load := range [][2]int{{4096, 1}, {4096, loadDepth}, {loadMaxLen, loadDepth}} {
+			size, depth := load[0], load[1]
+			for kind, name := range []string{"get", "put"} {
+				b.Run(fmt.Sprintf("%s/%s/size=%d/depth=%d", way.name, name, size, depth), func(b *testing.B) {
+					client, server := newNode(b, way.signed, false), newNode(b, way.signed, false)
+					client.packed, server.packed = way.packed, way.packed
+					join(b, client, server, way.control)
+					b.SetBytes(int64(size * depth))
+					b.ReportAllocs()
+					for b.Loop() {
+						client.round(depth, byte(kind), size)
+					}
+				})
+			}
 		}
 	}
 }

@@ -16,27 +16,23 @@ type message struct {
 // encode stages segments of m until its end, or until the next does not fit.
 // The CRC is taken over the staged copy, so it holds even if the memory changes.
 func (t *transmitter) encode(m *message) (done bool, err error) {
-	headerLen, most := m.size(), maxUntaggedPayload
-	if m.tagged {
-		most = maxTaggedPayload
-	}
+	headerLen := m.size()
 	for !m.last {
-		n := min(m.left, most)
+		room := t.room(fpduLen(headerLen + m.left))
+		n := min(m.left, room-lengthLen-headerLen-crcLen)
 		free := t.buf[t.staged:]
-		if len(free) < fpduLen(headerLen+n) {
+		if room == 0 || len(free) < t.marked(t.staged, fpduLen(headerLen+n)) {
 			return false, nil
 		}
 		payload := free[lengthLen+headerLen:][:n]
 		if m.region == nil {
 			m.takeFromList(payload)
-		} else if n, err = m.region.gather(payload, m); err != nil {
+		} else if n, err = m.region.gather(payload, m, t.packer == nil); err != nil {
 			return false, err
 		}
 		m.last = n == m.left
 		m.encode(free[lengthLen:])
-		fpdu := free[:fpduLen(headerLen+n)]
-		seal(fpdu, headerLen+n)
-		t.staged += len(fpdu)
+		t.commit(headerLen + n)
 		m.left -= n
 		m.addr, m.offset = m.addr+uint64(n), m.offset+uint32(n)
 	}

@@ -1,6 +1,7 @@
 package iwarp
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -24,9 +25,15 @@ const (
 	flagCRC      = 0x40
 	flagRejected = 0x20
 	flagEnhanced = 0x10
+	// flagLongFPDUs says that the sender takes FPDUs of any length. It is siw's MPA_RR_FLAG_GSO_EXP,
+	// and siw repeats it in its Reply. To an adapter it is a reserved bit, which RFC 5044, 7.1.1
+	// has it ignore, and clear in its own frame.
+	flagLongFPDUs = 0x08
 
 	flagPeerToPeer = 0x8000 // beside the IRD
+	flagReadySend  = 0x4000
 	flagReadyWrite = 0x8000 // beside the ORD
+	flagReadyRead  = 0x4000
 	depthMask      = 0x3fff
 	depthUnstated  = 0x3fff // the consumers settle it
 )
@@ -39,14 +46,16 @@ var errBadFrame = errors.New("bad MPA frame")
 type mpaFrame struct {
 	revision          uint8
 	markers, rejected bool
+	longFPDUs         bool
 	private           []byte
 
-	enhanced               bool // the fields below are on the wire
-	peerToPeer, readyWrite bool
-	ird, ord               int
+	enhanced   bool // the fields below are on the wire
+	peerToPeer bool
+	ready      ready // none without peerToPeer
+	ird, ord   int
 }
 
-func bit[T uint8 | uint16](set bool, value T) T {
+func bit[T ~uint8 | uint16](set bool, value T) T {
 	if set {
 		return value
 	}
@@ -54,12 +63,14 @@ func bit[T uint8 | uint16](set bool, value T) T {
 }
 
 func (f *mpaFrame) encode(key string) []byte {
-	flags := flagCRC | bit[uint8](f.markers, flagMarkers) |
+	flags := flagCRC | bit[uint8](f.markers, flagMarkers) | bit[uint8](f.longFPDUs, flagLongFPDUs) |
 		bit[uint8](f.rejected, flagRejected) | bit[uint8](f.enhanced, flagEnhanced)
 	b := append([]byte(key), flags, f.revision, 0, 0)
 	if f.enhanced {
-		b = binary.BigEndian.AppendUint16(b, uint16(f.ird)|bit[uint16](f.peerToPeer, flagPeerToPeer))
-		b = binary.BigEndian.AppendUint16(b, uint16(f.ord)|bit[uint16](f.readyWrite, flagReadyWrite))
+		b = binary.BigEndian.AppendUint16(b, uint16(f.ird)|bit[uint16](f.peerToPeer, flagPeerToPeer)|
+			bit[uint16](f.ready&readySend != 0, flagReadySend))
+		b = binary.BigEndian.AppendUint16(b, uint16(f.ord)|bit[uint16](f.ready&readyWrite != 0, flagReadyWrite)|
+			bit[uint16](f.ready&readyRead != 0, flagReadyRead))
 	}
 	b = append(b, f.private...)
 	binary.BigEndian.PutUint16(b[18:], uint16(len(b)-frameHeaderLen))
@@ -82,10 +93,11 @@ func readFrame(r io.Reader, key string) (*mpaFrame, error) {
 	}
 	flags, length := h[16], int(binary.BigEndian.Uint16(h[18:]))
 	f := &mpaFrame{
-		revision: h[17],
-		markers:  flags&flagMarkers != 0,
-		rejected: flags&flagRejected != 0,
-		enhanced: flags&flagEnhanced != 0 && h[17] == 2, // revision 1 reserves the bit
+		revision:  h[17],
+		markers:   flags&flagMarkers != 0,
+		longFPDUs: flags&flagLongFPDUs != 0,
+		rejected:  flags&flagRejected != 0,
+		enhanced:  flags&flagEnhanced != 0 && h[17] == 2, // revision 1 reserves the bit
 	}
 	if f.revision != 1 && f.revision != 2 {
 		return nil, fmt.Errorf("%w: revision %d", errBadFrame, f.revision)
@@ -99,8 +111,11 @@ func readFrame(r io.Reader, key string) (*mpaFrame, error) {
 	}
 	if f.enhanced {
 		ird, ord := binary.BigEndian.Uint16(f.private), binary.BigEndian.Uint16(f.private[2:])
-		f.peerToPeer, f.ird = ird&flagPeerToPeer != 0, int(ird&depthMask)
-		f.readyWrite, f.ord = ord&flagReadyWrite != 0, int(ord&depthMask)
+		f.ird, f.ord = int(ird&depthMask), int(ord&depthMask)
+		if f.peerToPeer = ird&flagPeerToPeer != 0; f.peerToPeer {
+			f.ready = bit(ird&flagReadySend != 0, readySend) |
+				bit(ord&flagReadyWrite != 0, readyWrite) | bit(ord&flagReadyRead != 0, readyRead)
+		}
 		f.private = f.private[enhancedLen:]
 	}
 	return f, nil
@@ -131,7 +146,13 @@ func (f *mpaFrame) answer(ird, ord int, private []byte) *mpaFrame {
 		ord = depthUnstated
 	}
 	return &mpaFrame{
-		revision: f.revision, enhanced: f.enhanced, private: private,
-		peerToPeer: f.peerToPeer, readyWrite: f.peerToPeer, ird: ird, ord: ord,
+		revision: f.revision, enhanced: f.enhanced, longFPDUs: f.longFPDUs, private: private,
+		peerToPeer: f.peerToPeer, ready: f.readyAnswer(), ird: ird, ord: ord,
 	}
+}
+
+// readyAnswer returns the ready message for the Reply to f. It is a single one of those
+// offered, since cxgb4 takes a Write if it sees one and then finds that it cannot send it.
+func (f *mpaFrame) readyAnswer() ready {
+	return bit(f.peerToPeer, cmp.Or(f.ready.choose(), readyWrite))
 }

@@ -87,6 +87,10 @@ func framed(segs ...[]byte) (stream []byte) {
 type peer struct {
 	*net.TCPConn
 	t testing.TB
+
+	markers bool // we have required them
+	at      int  // the bytes of FPDUs so far, if so
+	longest int  // FPDU
 }
 
 func must[T any](v T, err error) T {
@@ -101,7 +105,19 @@ func newPeer(t testing.TB, c net.Conn) *peer {
 	if err := c.SetDeadline(time.Now().Add(verbstest.Patience)); err != nil {
 		t.Fatal(err)
 	}
-	return &peer{c.(*net.TCPConn), t}
+	return &peer{TCPConn: c.(*net.TCPConn), t: t}
+}
+
+// control adjusts a new socket.
+type control = func(network, address string, raw syscall.RawConn) error
+
+// withMSS has a socket announce that MSS, as on a network.
+func withMSS(mss int) control {
+	return func(_, _ string, raw syscall.RawConn) (err error) {
+		return errors.Join(raw.Control(func(fd uintptr) {
+			err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, mss)
+		}), err)
+	}
 }
 
 // smallBuffers gives a socket 4 KiB each way, and segments that fit them.
@@ -185,16 +201,38 @@ func (p *peer) expect(want []byte) {
 	}
 }
 
-// segment returns the next segment, whose length, pad and CRC must be right.
+// segment returns the next segment, whose length, pad, markers and CRC must be right.
 func (p *peer) segment() []byte {
 	p.t.Helper()
-	fpdu := p.take(2)
-	n := int(binary.BigEndian.Uint16(fpdu))
-	fpdu = append(fpdu, p.take(n+(4-(2+n)%4)%4+4)...)
-	seg := fpdu[2 : 2+n]
-	if n > 64768 || !bytes.Equal(fpdu, framed(seg)) {
-		p.t.Fatalf("bad FPDU %.40x", fpdu)
+	var wire, fpdu []byte
+	lengthAt := 0
+	take := func(n int) { // a multiple of 4
+		for n > 0 {
+			part := n
+			if p.markers {
+				if p.at%512 == 0 {
+					if len(wire) == 0 {
+						lengthAt = 4
+					}
+					marker := unhex("0000 %04x", max(len(wire)-lengthAt, 0))
+					p.expect(marker)
+					wire, p.at = append(wire, marker...), p.at+4
+				}
+				part = min(n, 512-p.at%512)
+			}
+			b := p.take(part)
+			wire, fpdu, p.at, n = append(wire, b...), append(fpdu, b...), p.at+part, n-part
+		}
 	}
+	take(4)
+	n := int(binary.BigEndian.Uint16(fpdu))
+	take((2 + n + 3) &^ 3)
+	seg, crc := fpdu[2:2+n], len(wire)-4
+	if n > 64768 || !bytes.HasPrefix(framed(seg), fpdu[:len(fpdu)-4]) ||
+		binary.LittleEndian.Uint32(wire[crc:]) != crc32.Checksum(wire[:crc], crc32.MakeTable(crc32.Castagnoli)) {
+		p.t.Fatalf("bad FPDU %.40x", wire)
+	}
+	p.longest = max(p.longest, len(wire))
 	return seg
 }
 

@@ -1,7 +1,8 @@
 // Package iwarp is an RDMA provider that speaks iWARP on an ordinary TCP
 // socket: MPA (RFC 5044, RFC 6581), DDP (RFC 5041) and RDMAP (RFC 5040). It
 // needs no adapter and no privilege, and it checks keys, rights and bounds as
-// an adapter does. It always uses the MPA CRC, and it has no markers.
+// an adapter does. It always uses the MPA CRC. It sends markers to a peer that
+// requires them, and sizes its frames by the TCP segment unless the peer is software.
 //
 // A connection has two goroutines. The receiver checks and places what arrives,
 // and never waits for the socket to take bytes. The writer does that waiting,
@@ -48,7 +49,7 @@ func (p Provider) Resolve(ctx context.Context, addr string) (verbs.Endpoint, err
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", verbs.ErrUnreachable, err)
 	}
-	return &endpoint{tcp: tcp.(*net.TCPConn)}, nil
+	return &endpoint{tcp: tcp.(*net.TCPConn), bind: p.Bind}, nil
 }
 
 // Listen waits for connections at addr.
@@ -67,6 +68,7 @@ func (Provider) Listen(addr string) (verbs.Listener, error) {
 type endpoint struct {
 	tcp     *net.TCPConn
 	request *mpaFrame // nil on the connecting side
+	bind    string    // of the connecting side
 }
 
 func (e *endpoint) Caps() verbs.Caps {

@@ -20,10 +20,11 @@ type receiver struct {
 	buf        []byte
 	start, end int // buf[start:end] is a partial FPDU
 
-	msn        [numQueues]uint32 // of the last whole message
-	assembly   []byte            // of a Send in several segments; its capacity is the limit
-	readFilled int               // bytes of the Read Response that is due
-	heard      bool              // an FPDU has arrived
+	msn         [numQueues]uint32 // of the last whole message
+	assembly    []byte            // of a Send in several segments; its capacity is the limit
+	readFilled  int               // bytes of the Read Response that is due
+	heard       bool              // an FPDU has arrived
+	readyBySend bool              // the first Send is the ready message
 
 	called bool // the Handler is owed a BatchEnd
 	queued bool // the transmitter has something new

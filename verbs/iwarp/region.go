@@ -82,6 +82,7 @@ func (r *region) Map(m *verbs.Mapping) (verbs.Window, error) {
 		}
 	} else {
 		// The key in the address ties the offsets in a trace to their command.
+		// Neither has anything to do with where the memory is.
 		w.Base, w.Mapped = uint64(w.Key)<<32, w.Len
 	}
 	r.window = w
@@ -190,15 +191,16 @@ func (r *region) beginRead() (verbs.Window, error) {
 	return r.window, nil
 }
 
-// gather copies the next bytes of m to dst, and returns how many.
-func (r *region) gather(dst []byte, m *message) (int, error) {
+// gather copies the next bytes of m to dst, and returns how many. Unless it may
+// stop at the end of a block, it fills dst.
+func (r *region) gather(dst []byte, m *message, mayStop bool) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.live(m.source) {
 		return 0, fmt.Errorf("key %#x was invalidated during a transfer", m.source)
 	}
 	n := len(dst)
-	if n < m.left && r.stride != 0 {
+	if mayStop && n < m.left && r.stride != 0 {
 		n -= n % r.stride // whole blocks take the fast path at both ends
 	}
 	r.view.Gather(dst[:n], m.off)

@@ -10,9 +10,6 @@ import (
 // it, it fits a core's second-level cache.
 const stageLen = 256 << 10
 
-// nudgeSTag goes in the empty Write. Nobody checks it (RFC 5041, 5.2).
-const nudgeSTag = 1
-
 // transmitter turns messages into FPDUs. It belongs to the token's holder.
 type transmitter struct {
 	socketWriter
@@ -40,10 +37,10 @@ func (c *conn) stage() {
 		case !room:
 			c.dirty = true
 			return
-		case c.nudge && !t.working && !t.responding:
-			m := message{header: header{tagged: true, opcode: opWrite, stag: nudgeSTag}}
-			room, err = c.stageMessage(&m)
-			c.nudge = !room
+		case c.empty != 0 && !t.working && !t.responding:
+			if room, err = c.stageEmpty(c.empty); room {
+				c.empty = 0
+			}
 		case c.workReady():
 			w := c.work.front()
 			id := w.id
@@ -81,7 +78,7 @@ func (c *conn) workReady() bool {
 	case c.tx.responding, !c.mayTransmit:
 		return false
 	case w.op == verbs.OpRead, w.op == verbs.OpReadInvalidate:
-		return c.reads.Len() < max(c.ord, 1) // with an ORD of 0 it runs, and fails
+		return c.reads.Len()+c.readyReads < max(c.ord, 1) // with an ORD of 0 it runs, and fails
 	}
 	return true
 }

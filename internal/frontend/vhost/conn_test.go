@@ -234,6 +234,10 @@ func TestAGuestIsNotLetOntoAnotherVolume(t *testing.T) {
 	expectUsed(t, m.Rings[0], 9, 2, 1)
 }
 
+func TestAGuestIsLetOntoItsVolumeUnderANewName(t *testing.T) {
+	must(t, die(t).Reconnect(start(t, "renamed a", true).path))
+}
+
 // A later version must find the trailer as this one has left it.
 func TestTheTrailerKeepsItsLayout(t *testing.T) {
 	m, b := die(t), start(t, "a", true)

@@ -80,7 +80,7 @@ func start(t testing.TB, volume string, echoes bool) *backend {
 	listener, err := net.Listen("unix", b.path)
 	must(t, err)
 	before := vhostclient.Shared()
-	b.Server = vhost.NewServer(vhost.Device{Queues: 3, Volume: volume, Size: b.size.Load, Connect: func() vhost.Session {
+	b.Server = vhost.NewServer(vhost.Device{Queues: 3, Volume: volume, FormerVolume: strings.TrimPrefix(volume, "renamed "), Size: b.size.Load, Connect: func() vhost.Session {
 		offer(b.sessions, true)
 		return session{b}
 	}}, func(err error) { offer(b.dropped, err) })

@@ -16,7 +16,9 @@ type Device struct {
 	Queues   int    // the most that a front end may use
 	// Volume names the storage. A guest that ran on another, or on a larger one, is not let back in.
 	Volume string
-	Size   func() int64
+	// FormerVolume, if set, is what earlier versions called the same storage.
+	FormerVolume string
+	Size         func() int64
 	// Connect is called for each front end, after the last one's Session has closed.
 	Connect func() Session
 }

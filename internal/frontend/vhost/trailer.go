@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"cmp"
 	"errors"
 	"hash/fnv"
 	"runtime/debug"
@@ -20,16 +21,22 @@ var errOtherVolume = errors.New("the guest was running on another volume, or wit
 // trailer returns nil if there is no region.
 func (r *inflightRegion) trailer() []byte { return r.bytes[max(len(r.bytes)-trailerLen, 0):] }
 
+func hashOf(volume string) uint64 {
+	hash := fnv.New64a()
+	hash.Write([]byte(volume))
+	return hash.Sum64()
+}
+
 // claimVolume keeps a guest's writes off a LUN that has taken the place of its own.
 func (c *conn) claimVolume() (err error) {
 	err = errFault
 	defer c.survive(debug.SetPanicOnFault(true))
-	trailer, hash, size := c.inflight.trailer(), fnv.New64a(), uint64(c.device.Size())
-	hash.Write([]byte(c.device.Volume))
-	if was := le.Uint64(trailer[volumeAt:]); was != 0 && was != hash.Sum64() || size < le.Uint64(trailer[sizeAt:]) {
+	trailer, hash, size := c.inflight.trailer(), hashOf(c.device.Volume), uint64(c.device.Size())
+	was := le.Uint64(trailer[volumeAt:])
+	if was != 0 && was != hash && was != hashOf(cmp.Or(c.device.FormerVolume, c.device.Volume)) || size < le.Uint64(trailer[sizeAt:]) {
 		return errOtherVolume
 	}
-	le.PutUint64(trailer[volumeAt:], hash.Sum64())
+	le.PutUint64(trailer[volumeAt:], hash)
 	le.PutUint64(trailer[sizeAt:], size)
 	c.lostWrites.Store(trailer[lostWritesAt] != 0)
 	return nil

@@ -86,12 +86,20 @@ func (d *Device) Vhost(url string) vhost.Device {
 	if info.Identity != "" && stockid.Of(info.Vendor, info.Identity, info.Serial) == nil {
 		url = "" // it is known under any
 	}
+	name := func(serial string) string {
+		return fmt.Sprintf("%q %q %q %d %d %d", url, info.Identity, serial, info.BlockSize, info.FormattedPI, info.PIType)
+	}
+	volume := name(info.Serial)
+	if stockid.SerialMayDiffer(info.Vendor, info.Identity) { // the next login may go through another controller
+		volume = name("")
+	}
 	return vhost.Device{
-		Features: featureHotplug | featureChange | featureT10PI,
-		Queues:   firstRequestQueue + maxRequestQueues,
-		Volume:   fmt.Sprintf("%q %q %q %d %d %d", url, info.Identity, info.Serial, info.BlockSize, info.FormattedPI, info.PIType),
-		Size:     func() int64 { return d.disk.Geometry().Size },
-		Connect:  d.connect,
+		Features:     featureHotplug | featureChange | featureT10PI,
+		Queues:       firstRequestQueue + maxRequestQueues,
+		Volume:       volume,
+		FormerVolume: name(info.Serial),
+		Size:         func() int64 { return d.disk.Geometry().Size },
+		Connect:      d.connect,
 	}
 }
 

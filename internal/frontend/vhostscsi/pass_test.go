@@ -202,6 +202,20 @@ func TestOnlyAnIdentityOfItsOwnNamesAVolumeUnderAnyURL(t *testing.T) {
 	}
 }
 
+func TestAGuestMayComeBackThroughAControllerWithAnotherSerialNumber(t *testing.T) {
+	r := start(t, setup{})
+	for identity, want := range map[string]bool{"naa.6001405000000001": true, "t10.ARRAY 1": false} {
+		at := func(serial string) (volume, former string) {
+			r.amendInfo.Store(new(func(i *lun.Info) { i.Identity, i.Serial = identity, serial }))
+			return r.device.Vhost("").Volume, r.device.Vhost("").FormerVolume
+		}
+		a, former := at("A")
+		if b, _ := at("B"); (a == b) != want || !strings.HasPrefix(former, `"" "`+identity+`" "A" `) {
+			t.Errorf("%s is %s and %s, and was %s", identity, a, b, former)
+		}
+	}
+}
+
 func TestOnlyTheAllowListReachesTheLUN(t *testing.T) {
 	r, g := usual(t)
 	known := []byte{0x00, 0x03, 0x08, 0x0a, 0x12, 0x1a, 0x25, 0x28, 0x2a, 0x35, 0x41, 0x42, 0x5a, 0x5e, 0x5f, 0x88, 0x8a, 0x91, 0x93, 0xa0, 0xa8, 0xaa}

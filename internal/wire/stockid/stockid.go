@@ -6,6 +6,7 @@ package stockid
 import (
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Scheme is one target's way to make up identities.
@@ -52,6 +53,18 @@ func Of(vendor, designator, serial string) *Scheme {
 // MayBeStock reports whether a scheme may have made up the designator, whatever the serial number is.
 func MayBeStock(vendor, designator string) bool {
 	return slices.ContainsFunc(schemes, func(s Scheme) bool { return matches(s.vendor, vendor) && matches(s.designator, designator) })
+}
+
+// SerialMayDiffer reports whether the designator is an NAA, EUI or UUID that is the volume's own.
+// Beside such a one, some arrays give a volume a serial number for each controller.
+func SerialMayDiffer(vendor, designator string) bool {
+	kind, _, _ := strings.Cut(designator, ".")
+	return (kind == "naa" || kind == "eui" || kind == "uuid") && !MayBeStock(vendor, designator)
+}
+
+// OneVolume reports whether two LUNs have the identity of one volume.
+func OneVolume(vendor, designator, serial, otherDesignator, otherSerial string) bool {
+	return designator == otherDesignator && (serial == otherSerial || SerialMayDiffer(vendor, designator))
 }
 
 func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }

@@ -46,12 +46,7 @@ func Open(ctx context.Context, url string, o *Options) (*Disk, error) {
 // login alone does not: it ends only as many sessions as l has queues, and only on its
 // own portal group, and tgt lets the writes that it has begun run on.
 func fence(ctx context.Context, c connect.Options, l *lun.Disk) error {
-	earlier := connect.Earlier{
-		Earlier: lun.Earlier{Sessions: l.Info().Sessions}, Scheme: c.URL.Scheme, Provider: c.Provider,
-		Portals: append([]string{c.URL.Portal}, c.Portals...),
-	}
-	earlier.Queues = lun.MaxQueues
-	return c.Fence(ctx, l, earlier)
+	return c.Fence(ctx, l, c.Unknown(l.Info().Sessions)...)
 }
 
 // Discover returns the URLs of the disks behind a portal, such as "iser://host", for

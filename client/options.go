@@ -16,7 +16,7 @@ import (
 const NoRecovery time.Duration = -1
 
 // Options changes how a LUN is opened. Its zero value has the defaults. Printing it
-// shows no secret.
+// shows no secret of CHAP or TargetCHAP.
 type Options struct {
 	// InitiatorName is the name that the target's access list must have. By default it
 	// is open-iscsi's, or else one that is derived from the machine's identity.
@@ -30,7 +30,7 @@ type Options struct {
 	// can still be on its way, and can land after a write of this one.
 	//
 	// To rule that out, give every run the same ISID, InitiatorName and portals. Open then
-	// ends the earlier run's sessions, however many Queues it had, and waits for their
+	// ends the earlier run's sessions, whatever its Queues and Spread, and waits for their
 	// writes. If one of several portals is down or refuses a login, it resets the LUN
 	// instead, which also aborts other hosts' commands. docs/recovery.md has the gaps of both.
 	//
@@ -49,8 +49,14 @@ type Options struct {
 	// Provider is "iwarp" or "rdma-core", for an iser:// URL. By default it is rdma-core
 	// if an RDMA device leads to the portal, and else iwarp, which needs none.
 	Provider string
-	// Portals are further paths to the target, as host[:port], for when the URL's fails.
+	// Portals are further paths to the volume. Each is host[:port] or a whole URL of the same
+	// transport, and may end in ?bind= with a local address or interface. A path takes from
+	// the first URL whatever else it leaves out, credentials too. These strings print as they
+	// are, with any secret in them.
 	Portals []string
+	// Spread sends I/O over all the best paths at once. By default one carries it, and
+	// the others wait for that to fail.
+	Spread bool
 	// Queues is how many sessions share the I/O: 1 by default, and at most lun.MaxQueues.
 	Queues int
 
@@ -60,6 +66,10 @@ type Options struct {
 	// and not at all if it is negative, like NoRecovery. After that I/O fails with
 	// block.ErrTransport, until the Disk has logged in again.
 	RecoveryTimeout time.Duration
+
+	// NoPing is for a target that answers no ping during a long command. Without pings, a
+	// dead connection shows only when a command times out.
+	NoPing bool
 
 	// Events, if set, is told of what is worth logging, such as a lost connection. It is
 	// called on a goroutine of its own, and events are dropped while it is slow.
@@ -105,6 +115,12 @@ func (o *Options) forURL(url string) (connect.Options, error) {
 		URL: u, InitiatorName: o.InitiatorName, PI: piModes[o.PI], ReadOnly: o.ReadOnly,
 		Provider: o.Provider, Portals: o.Portals, Queues: o.Queues, LoginTimeout: o.LoginTimeout,
 		RecoveryTimeout: max(cmp.Or(o.RecoveryTimeout, connect.DefaultRecoveryTimeout), 0),
+	}
+	if o.Spread {
+		c.PathPolicy = connect.PathSpread
+	}
+	if o.NoPing {
+		c.PingInterval = connect.PingOff
 	}
 	if o.ISID != [6]byte{} {
 		c.ISID = hex.EncodeToString(o.ISID[:])

@@ -19,8 +19,12 @@ const loginsAtOnce = 8
 
 // loginAll attaches each disk of the target that opts names. One that is attached in another way stays so.
 func loginAll(ctx context.Context, opts option.Login, persist, asJSON bool, login func(context.Context, option.Login) (record.Status, error)) error {
-	if opts.URL.Serial != "" {
-		return usagef("force_usn names one LUN, so it cannot go with --all-luns")
+	for _, p := range opts.Paths() {
+		if p.Serial != "" {
+			return usagef("force_usn names one LUN, so it cannot go with --all-luns")
+		} else if p.LUN != opts.URL.LUN {
+			return usagef("with --all-luns, each LUN has one number on all paths; leave the number out of the URL of --portal")
+		}
 	}
 	if flag, folder := opts.Frontend(); opts.SocketPath() != nil {
 		if info, err := os.Stat(folder); errors.Is(err, fs.ErrNotExist) {
@@ -41,7 +45,7 @@ func loginAll(ctx context.Context, opts option.Login, persist, asJSON bool, logi
 	}
 	attached, failures := attachAll(ctx, loginsAtOnce, disks, func(ctx context.Context, u connect.URL) (record.Status, error) {
 		one := opts
-		one.URL = u
+		one.Options = opts.ForLUN(u.LUN)
 		if socket := one.SocketPath(); socket != nil {
 			*socket = filepath.Join(*socket, fmt.Sprintf("lun%d.sock", u.LUN))
 		}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/attach"
@@ -18,9 +17,9 @@ type route struct {
 	lun            int
 }
 
-func routesTo(u connect.URL, portals []string) (routes []route) {
-	for _, portal := range slices.Concat([]string{u.Portal}, portals) {
-		routes = append(routes, route{portal, strings.ToLower(u.Target), u.LUN})
+func routesOf(paths []connect.URL) (routes []route) {
+	for _, u := range paths {
+		routes = append(routes, route{u.Portal, strings.ToLower(u.Target), u.LUN})
 	}
 	return routes
 }
@@ -32,8 +31,8 @@ func findAttachedLUNs(ctx context.Context) attachedLUNs {
 	entries, _ := listAttachments(ctx) // each login reports a bad runtime folder
 	luns := attachedLUNs{}
 	for _, e := range entries {
-		if u, err := option.ParseURL(e.URL); err == nil && (e.State == record.Running || e.State == record.Recovering) {
-			for _, r := range routesTo(u, e.Attached().Login(u).Portals) {
+		if e.State == record.Running || e.State == record.Recovering {
+			for _, r := range routesOf(e.Routes()) {
 				luns[r] = append(luns[r], e)
 			}
 		}
@@ -43,7 +42,7 @@ func findAttachedLUNs(ctx context.Context) attachedLUNs {
 
 // otherwise returns the attachment that the LUN of l has, if l would not just repeat that one, and how they differ.
 func (luns attachedLUNs) otherwise(l *option.Login) (other attach.Entry, how string) {
-	for _, r := range routesTo(l.URL, l.Portals) {
+	for _, r := range routesOf(l.Paths()) {
 		for _, e := range luns[r] {
 			switch differences := l.Differences(e.Attached()); {
 			case !e.Is(l.URL):

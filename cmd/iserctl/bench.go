@@ -32,6 +32,8 @@ or an interrupt ends the run early: it prints what it measured, and exits 1.`,
 	load := bench.Load{BlockSize: 4 << 10}
 	flags := cmd.Flags()
 	conn.add("pi", "")
+	conn.add("portal", "")
+	conn.add("path-policy", "")
 	flags.StringVar(&load.Pattern, "pattern", "randread", "the `NAME` of the load, as in fio: "+bench.Patterns)
 	flags.IntVar(&load.MixReads, "read-percent", 50, "make `N` percent of rw or randrw reads")
 	flags.Var(&load.BlockSize, "block-size", "the data in one request")

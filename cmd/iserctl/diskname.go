@@ -97,7 +97,7 @@ func (c *connection) unknownDisk(name string) error {
 
 // lacksSecrets returns advice if the disk needs credentials that nothing has given.
 func (c *connection) lacksSecrets() (advice string) {
-	if e := c.named; e == nil || e.disk.Attached == nil || !e.disk.Attached.Attached().UsesCHAP() || c.opts.URL.CHAP.IsSet() {
+	if e := c.named; e == nil || e.disk.Attached == nil || !e.disk.Attached.Attached().LacksSecrets(c.opts) {
 		return ""
 	}
 	return c.name + " was attached with CHAP, and only a saved attachment keeps its secrets; give them with --chap-file"

@@ -39,6 +39,7 @@ that is attached or saved brings its options, unless flags give others.`,
 		Example: `  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --pi require
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks --all-luns --persist
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock
+  sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --portal 192.0.2.8 --path-policy spread
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --ublk
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --vhost-scsi vm.sock`,
 		Args: operands("URL"),
@@ -185,19 +186,19 @@ func warnOfTwins(attached ...record.Status) {
 	if err != nil {
 		return
 	}
-	byVolume := map[[2]string][]record.Status{}
+	byVolume := map[string][]record.Status{}
 	for _, s := range attached {
-		key := [2]string{s.Identity, s.Serial}
-		byVolume[key] = append(byVolume[key], s)
+		byVolume[s.Identity] = append(byVolume[s.Identity], s)
 	}
 	others, _ := dir.Records()
 	for _, other := range others {
-		for _, s := range byVolume[[2]string{other.Identity, other.Serial}] {
-			if s.Identity == "" || other.Device == s.Device || stockid.Of("", s.Identity, s.Serial) != nil && other.Size != s.Size {
+		for _, s := range byVolume[other.Identity] {
+			if s.Identity == "" || other.Device == s.Device || !stockid.OneVolume(s.Vendor, s.Identity, s.Serial, other.Identity, other.Serial) ||
+				stockid.Of("", s.Identity, s.Serial) != nil && other.Size != s.Size {
 				continue
 			}
 			note("warning: %s has the same identity as %s, and writing to one volume through both can destroy data; "+
-				"if they are one, a second portal belongs in --portal", s.Device, other.Name())
+				"if they are one, a second portal or URL belongs in --portal", s.Device, other.Name())
 		}
 	}
 }

@@ -37,6 +37,9 @@ func optionFlag(cmd *cobra.Command, o *option.Option, options any) *pflag.Flag {
 		flags.IntVar(p, o.Flag, *p, o.Usage)
 	case *time.Duration:
 		flags.DurationVar(p, o.Flag, *p, o.Usage)
+		if f := flags.Lookup(o.Flag); o.Off != 0 {
+			f.Value = switchable{f.Value, o, p}
+		}
 	case pflag.Value:
 		flags.Var(p, o.Flag, o.Usage)
 	}
@@ -137,7 +140,7 @@ func (c *connection) open(ctx context.Context, name string, events func(lun.Even
 	if err != nil || c.named == nil {
 		return disk, err
 	}
-	if err := c.named.volume.CheckSame(name, disk.Info()); err != nil {
+	if err := c.named.volume.CheckSame(name, c.opts, disk.Info()); err != nil {
 		closeAfter(ctx, disk)()
 		return nil, err
 	}

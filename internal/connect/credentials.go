@@ -12,6 +12,14 @@ import (
 // Secrets are the credentials of the initiator, and for mutual CHAP those of the target.
 type Secrets struct{ CHAP, TargetCHAP chap.Credentials }
 
+// IsSet reports whether s has any user or secret.
+func (s Secrets) IsSet() bool { return s.CHAP.IsSet() || s.TargetCHAP.IsSet() }
+
+func (s Secrets) equal(other Secrets) bool {
+	same := func(a, b chap.Credentials) bool { return a.User == b.User && a.Secret.Reveal() == b.Secret.Reveal() }
+	return same(s.CHAP, other.CHAP) && same(s.TargetCHAP, other.TargetCHAP)
+}
+
 // parseCredentials reads "user", "user%secret" or "user:secret". The colon
 // divides only if there is no %, because user names are often iSCSI names.
 func parseCredentials(text string) chap.Credentials {
@@ -88,4 +96,15 @@ func (u URL) Fingerprint(c chap.Credentials) string {
 		return ""
 	}
 	return fmt.Sprintf("%x", machineHash("CHAP", u.Key(), c.User, c.Secret.Reveal())[:8])
+}
+
+// PortalFingerprint is Fingerprint for all the credentials that further paths have of their own.
+func (o *Options) PortalFingerprint() string {
+	var parts []string
+	for _, p := range o.Paths()[1:] {
+		if !p.secrets().equal(o.URL.secrets()) {
+			parts = append(parts, p.Fingerprint(p.CHAP)+"/"+p.Fingerprint(p.TargetCHAP))
+		}
+	}
+	return strings.Join(parts, " ")
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/verbs"
@@ -27,11 +28,11 @@ var errPlainISCSI = errors.New("the portal speaks plain iSCSI over TCP, not iSER
 // such a portal waits for the rest and looks like a dead one.
 type diagnosingDialer struct {
 	iscsi.Dialer
-	initiator string
+	initiator, bind string
 }
 
 func (d diagnosingDialer) At(addr string) iscsi.Dialer {
-	return diagnosingDialer{d.Dialer.At(addr), d.initiator}
+	return diagnosingDialer{d.Dialer.At(addr), d.initiator, d.bind}
 }
 
 func (d diagnosingDialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.Receiver) (iscsi.Datamover, error) {
@@ -50,7 +51,7 @@ func (d diagnosingDialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.
 		case <-time.After(probeDelay):
 		}
 		// The probe outlasts a dial that succeeds: soft iWARP loses its listener to a peer that hangs up before it is accepted.
-		if speaksISCSI(caller, d.String(), d.initiator) {
+		if speaksISCSI(caller, d.String(), d.initiator, d.bind) {
 			cancel(errPlainISCSI)
 		}
 	})
@@ -68,10 +69,10 @@ func (d diagnosingDialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.
 
 // speaksISCSI reports whether addr answers the first PDU of a discovery login.
 // The login goes no further, so it makes no session and ends none.
-func speaksISCSI(ctx context.Context, addr, initiator string) bool {
+func speaksISCSI(ctx context.Context, addr, initiator, bind string) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	conn, err := sock.Dial(ctx, net.Dialer{}, "tcp", addr, bind)
 	if err != nil {
 		return false
 	}

@@ -35,7 +35,7 @@ func TestProbeLeavesTheHangUpToThePortal(t *testing.T) {
 	defer listener.Close()
 	late, dialed := lateDialer{addr: listener.Addr().String(), probed: make(chan struct{})}, make(chan error)
 	go func() {
-		_, err := diagnosingDialer{late, "iqn.2026-01.test:i"}.Dial(t.Context(), iscsi.Limits{}, nil)
+		_, err := diagnosingDialer{late, "iqn.2026-01.test:i", ""}.Dial(t.Context(), iscsi.Limits{}, nil)
 		dialed <- err
 	}()
 	probe, err := listener.Accept()

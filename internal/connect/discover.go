@@ -87,7 +87,7 @@ func (d *Discovery) Discover(ctx context.Context) (disks []URL, problems []error
 
 func (d *Discovery) sendTargets(ctx context.Context) ([]iscsi.Target, error) {
 	o := d.Options
-	o.URL, o.Provider = d.sessionURL, o.providerFor(ctx, o.URL.Portal)
+	o.URL, o.Provider = d.sessionURL, o.PortalProvider(ctx)
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
 	targets, err := iscsi.Discover(ctx, o.dialer(o.URL.Portal), o.session(iscsi.RandomISID()))

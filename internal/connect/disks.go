@@ -15,12 +15,12 @@ import (
 var listLimits = iscsi.Limits{Depth: 1, MaxTransfer: 256 << 10}
 
 // Disks returns o.URL once for each disk of its target, by rising LUN and whatever
-// LUN it has itself. It asks the first of the portals that answers, on a session
+// LUN it has itself. It asks the first of the paths that answers, on a session
 // that disturbs no attachment. Disks that come with an error are all but the one it names.
 func (o Options) Disks(ctx context.Context) ([]URL, error) {
 	var failures []error
-	for _, portal := range slices.Concat([]string{o.URL.Portal}, o.Portals) {
-		disks, err := o.disksAt(ctx, portal)
+	for _, p := range o.Paths() {
+		disks, err := o.on(p).disksLike(ctx, o.URL)
 		if err == nil || len(disks) > 0 || ctx.Err() != nil {
 			return disks, err
 		}
@@ -29,19 +29,19 @@ func (o Options) Disks(ctx context.Context) ([]URL, error) {
 	return nil, errors.Join(failures...)
 }
 
-func (o *Options) disksAt(ctx context.Context, portal string) (disks []URL, err error) {
+func (o *Options) disksLike(ctx context.Context, u URL) (disks []URL, err error) {
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
 	cfg := o.session(iscsi.RandomISID())
 	cfg.Limits = listLimits
-	session, err := iscsi.Login(ctx, o.dialer(portal), cfg)
+	session, err := iscsi.Login(ctx, o.dialer(o.URL.Portal), cfg)
 	if err != nil {
 		return nil, o.loginFailed(ctx, err)
 	}
 	addresses, err := lun.List(ctx, session)
 	_ = session.Logout(ctx) // nothing was written
 	for _, address := range addresses {
-		disk, ok := o.URL, false
+		disk, ok := u, false
 		if disk.LUN, ok = address.Number(); ok {
 			disks = append(disks, disk)
 		} else {

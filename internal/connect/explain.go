@@ -2,8 +2,10 @@ package connect
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -42,6 +44,8 @@ func explain(err error, o Options, timedOut bool) error {
 		return orOtherProvider(Unreachable, err, "use iscsi://, or turn on iSER for that portal; ", ProviderIWARP)
 	case timedOut:
 		return orOtherProvider(TimedOut, err, "check the address, any firewall and the target's log; ", o.Provider)
+	case errors.Is(err, sock.ErrBind):
+		return errorf(Unreachable, `%w; "ip -brief address" lists what bind can name`, err)
 	case errors.Is(err, tcp.ErrUnreachable):
 		return errorf(Unreachable, "%w; check the address and that the target is running", err)
 	case errors.Is(err, tcp.ErrNotISCSI):
@@ -78,6 +82,8 @@ func explainRefusal(err error, status pdu.LoginStatus, o Options) error {
 			err, CHAPSource, o.InitiatorName)
 	case status == pdu.LoginAuthFailed, status == pdu.LoginForbidden:
 		return errorf(NotAllowed, "%w; check that the target admits %s, or give another %s", err, o.InitiatorName, termInitiatorName)
+	case status == pdu.LoginNotFound && slices.ContainsFunc(o.Paths(), func(p URL) bool { return p.Target != o.URL.Target }):
+		return errorf(Refused, "%w; check that each portal has the target that its URL names, and that it admits %s", err, o.InitiatorName)
 	case status == pdu.LoginNotFound && o.URL.Target != "":
 		// Some targets also say this to an initiator that is not on their list.
 		return errorf(Refused, "%w; check that the portal has a target named %s, and that it admits %s", err, o.URL.Target, o.InitiatorName)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -30,14 +31,16 @@ type Hooks struct {
 // Open logs in and opens the LUN. ctx bounds only the opening.
 func Open(ctx context.Context, o Options, hooks Hooks) (*lun.Disk, error) {
 	isid, _ := ParseISID(o.ISID) // Resolve has checked it, and without one it is zero
-	paths := []iscsi.Dialer{o.dialer(o.URL.Portal)}
-	for _, portal := range o.Portals {
-		paths = append(paths, o.dialer(portal))
+	paths := o.Paths()
+	names, routes := pathNames(paths), make([]iscsi.Dialer, len(paths))
+	for i, p := range paths {
+		routes[i] = o.route(p, names[i])
 	}
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
 	disk, err := lun.Open(ctx, lun.Config{
-		Paths:    paths,
+		Paths:    routes,
+		Spread:   o.PathPolicy == PathSpread,
 		Session:  o.session(isid),
 		LUN:      o.URL.LUN,
 		PI:       piModes[o.PI],
@@ -49,9 +52,10 @@ func Open(ctx context.Context, o Options, hooks Hooks) (*lun.Disk, error) {
 	if err != nil {
 		return nil, o.loginFailed(ctx, err)
 	}
-	if serial := disk.Info().Serial; o.URL.Serial != "" && serial != o.URL.Serial {
+	info := disk.Info()
+	if want := paths[max(slices.Index(names, info.Portal), 0)].Serial; want != "" && info.Serial != want {
 		_ = disk.Close(ctx) // nothing was written
-		return nil, errorf(Refused, "the LUN's serial number is %q, but force_usn asks for %q", serial, o.URL.Serial)
+		return nil, errorf(Refused, "the LUN's serial number is %q, but force_usn asks for %q", info.Serial, want)
 	}
 	return disk, nil
 }

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"math/bits"
 	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/size"
-	"github.com/iserctl/iserctl/internal/wire/portal"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
@@ -20,6 +20,12 @@ const (
 	PIAuto    = "auto"
 	PIRequire = "require"
 	PIOff     = "off"
+)
+
+// The values of Options.PathPolicy.
+const (
+	PathFailover = "failover"
+	PathSpread   = "spread"
 )
 
 var piModes = map[string]lun.PIMode{PIAuto: lun.PIAuto, PIRequire: lun.PIRequire, PIOff: lun.PIOff}
@@ -42,11 +48,16 @@ type Options struct {
 	PI       string // empty is auto
 	ReadOnly bool
 
-	Portals         []string // further paths, after the URL's
-	Queues          int      // 0 is 1
+	// Portals are further paths, after the URL's, as ParsePath reads them. Resolve moves their
+	// credentials to PortalSecrets, which has them by PathKey.
+	Portals       []string
+	PortalSecrets map[string]Secrets
+	PathPolicy    string // empty is failover
+
+	Queues          int // 0 is 1
 	RecoveryTimeout time.Duration
 
-	// Zero is the default for each of these.
+	// Zero is the default for each of these, and PingInterval may be PingOff.
 	Depth                                   int // commands in flight on each queue
 	LoginTimeout, PingInterval, PingTimeout time.Duration
 
@@ -60,6 +71,8 @@ const (
 	MaxDepth = 119
 	// DefaultPing is the default of both Options.PingInterval and Options.PingTimeout.
 	DefaultPing = 5 * time.Second
+	// PingOff is the Options.PingInterval with which no ping is sent.
+	PingOff time.Duration = math.MinInt64
 )
 
 // Resolve checks o without contacting the portal, and fills in what comes from the
@@ -74,29 +87,23 @@ func (o *Options) Resolve(ctx context.Context, spare Secrets) (warnings []error,
 	if _, ok := piModes[o.PI]; !ok {
 		return nil, errorf(BadInput, "%s %q: want %s, %s or %s", termPI, o.PI, PIAuto, PIRequire, PIOff)
 	}
-	if err := cmp.Or(o.resolvePortals(), o.resolveISID()); err != nil {
+	if err := o.resolveISID(); err != nil {
 		return nil, err
 	}
 	if warnings, err = o.resolveConnection(spare); err != nil {
 		return nil, err
 	}
-	o.Provider = o.providerFor(ctx, o.URL.Portal)
-	return append(warnings, asErrors(NameWarnings("target", o.URL.Target))...), nil
-}
-
-func (o *Options) resolvePortals() error {
-	all := []string{o.URL.Portal}
-	for _, text := range o.Portals {
-		addr, err := portal.Parse(text)
-		if err != nil {
-			return errorf(BadInput, "%s: %w; the form is host[:port]", termPortals, err)
-		}
-		if !slices.Contains(all, addr) { // people list all of a target's portals, the URL's too
-			all = append(all, addr)
+	remarks, err := o.resolvePaths(spare)
+	if err != nil {
+		return nil, err
+	}
+	for _, remark := range slices.Concat(NameWarnings("target", o.URL.Target), remarks) {
+		if !slices.ContainsFunc(warnings, func(given error) bool { return given.Error() == remark }) {
+			warnings = append(warnings, errors.New(remark))
 		}
 	}
-	o.Portals = all[1:]
-	return nil
+	o.Provider = o.providerFor(ctx, o.Paths()...)
+	return warnings, nil
 }
 
 // resolveConnection is the part of Resolve that holds for any target and portal.
@@ -136,7 +143,7 @@ func (o *Options) session(isid [6]byte) iscsi.Config {
 		CHAPHash:   o.URL.Auth.Hash(),
 		Moves:      new(iscsi.Moves),
 
-		PingInterval: o.PingInterval, PingTimeout: o.PingTimeout,
+		PingInterval: max(o.PingInterval, 0), PingTimeout: o.PingTimeout, NoPing: o.PingInterval == PingOff,
 		// Without PI the room for tuples goes unused, since transfers are a power of two.
 		Limits: iscsi.Limits{Depth: depth, MaxTransfer: data + data/minBlockSize*pi.TupleLen},
 	}

@@ -19,7 +19,7 @@ type Rehearsal struct {
 }
 
 // PortalProvider returns the provider for the URL's portal, which Discovery.Resolve leaves open.
-func (o *Options) PortalProvider(ctx context.Context) string { return o.providerFor(ctx, o.URL.Portal) }
+func (o *Options) PortalProvider(ctx context.Context) string { return o.providerFor(ctx, o.URL) }
 
 // Rehearse logs in and out again, on a session that disturbs no attachment: to
 // the URL's target if it has one, and else for discovery. It sends no command.

@@ -29,7 +29,7 @@ type survey struct {
 // run makes the visits, and fails only if ctx ends. A portal that answers none
 // of the first few is given up, or each of its targets would cost a timeout.
 func (s *survey) run(ctx context.Context) error {
-	s.options.Provider = s.options.providerFor(ctx, s.portal)
+	s.options.Provider = s.options.providerFor(ctx, s.visits[0].url)
 	first := s.visits[:min(len(s.visits), loginsAtOnce)]
 	if err := s.visitAll(ctx, first); err != nil {
 		return err

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/connect/trace"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/tcp"
 	"github.com/iserctl/iserctl/iser"
 	"github.com/iserctl/iserctl/verbs"
@@ -32,6 +34,8 @@ const RegistrationAuto = "auto"
 // routeTimeout bounds the search for the device that leads to a portal.
 const routeTimeout = 3 * time.Second
 
+var errNoDigests = errorf(BadInput, "iSER has no header and data digests, since RDMA has a CRC of its own; leave them out, or use an iscsi:// URL")
+
 // Provider returns the RDMA provider that name stands for, where there is
 // no portal to choose by.
 func Provider(name string) (verbs.Provider, error) {
@@ -45,7 +49,12 @@ func Provider(name string) (verbs.Provider, error) {
 }
 
 // CheckTransport is the part of Resolve that refuses options which do not go together.
-func (o Options) CheckTransport() error { return o.resolveTransport() }
+func (o Options) CheckTransport() (err error) {
+	for _, p := range o.Paths() {
+		err = cmp.Or(err, o.on(p).resolveTransport())
+	}
+	return err
+}
 
 // resolveTransport refuses what the transport cannot do: to carry on without it
 // would be a silent downgrade. It leaves ProviderAuto if the portal decides.
@@ -69,7 +78,7 @@ func (o *Options) resolveTransport() error {
 	case err != nil:
 		return err
 	case o.URL.HeaderDigest || o.URL.DataDigest:
-		return errorf(BadInput, "iSER has no header and data digests, since RDMA has a CRC of its own; leave them out, or use an iscsi:// URL")
+		return errNoDigests
 	case o.PIOffload && registration != rdmacore.Auto:
 		return errorf(BadInput, "%s has its own way to register memory; leave %s out", termPIOffload, termRegistration)
 	case needsDevice && o.Provider == ProviderIWARP:
@@ -84,22 +93,46 @@ func (o *Options) registration() (rdmacore.Registration, error) {
 	return rdmacore.ParseRegistration(cmp.Or(o.Registration, RegistrationAuto))
 }
 
-// providerFor decides ProviderAuto for a portal.
-func (o *Options) providerFor(ctx context.Context, portal string) string {
+// providerFor decides ProviderAuto by the first path that has a route. One whose port is
+// missing for now must not keep the others from their device.
+func (o *Options) providerFor(ctx context.Context, paths ...URL) string {
 	if o.Provider != ProviderAuto {
 		return o.Provider
 	}
 	ctx, cancel := context.WithTimeout(ctx, routeTimeout)
 	defer cancel()
-	host, _, _ := net.SplitHostPort(portal)
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the dial reports a failure
-	if err == nil && !slices.ContainsFunc(addrs, netip.Addr.IsLoopback) && rdmacore.Serves(ctx, portal) {
-		return ProviderRDMACore
+	for _, p := range paths {
+		host, _, _ := net.SplitHostPort(p.Portal)
+		addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the dial reports a failure
+		switch {
+		case len(addrs) == 0:
+		case slices.ContainsFunc(addrs, netip.Addr.IsLoopback):
+			return ProviderIWARP
+		case rdmacore.Provider{Bind: p.Bind}.Serves(ctx, p.Portal):
+			return ProviderRDMACore
+		case slices.ContainsFunc(addrs, func(to netip.Addr) bool { _, err := sock.Source(ctx, to, p.Bind); return err == nil }):
+			return ProviderIWARP
+		}
 	}
 	return ProviderIWARP
 }
 
-// dialer returns the way to a portal.
+// on returns o with p as its URL.
+func (o Options) on(p URL) *Options {
+	o.URL = p
+	return &o
+}
+
+// route returns p as package lun takes it.
+func (o *Options) route(p URL, name string) iscsi.Dialer {
+	login := o.on(p).session([6]byte{})
+	return lun.Route{
+		Dialer: o.on(p).dialer(p.Portal), Name: name, TargetName: p.Target, LUN: p.LUN,
+		CHAP: login.CHAP, TargetCHAP: login.TargetCHAP, CHAPHash: login.CHAPHash,
+	}
+}
+
+// dialer returns the way to a portal, with the options of o.URL.
 func (o *Options) dialer(portal string) iscsi.Dialer {
 	if o.Trace {
 		return trace.Dialer{Dialer: o.transport(portal)}
@@ -110,21 +143,21 @@ func (o *Options) dialer(portal string) iscsi.Dialer {
 func (o *Options) transport(portal string) iscsi.Dialer {
 	switch o.Provider {
 	case ProviderTCP:
-		return tcp.Dialer{Addr: portal, HeaderDigest: o.URL.HeaderDigest, DataDigest: o.URL.DataDigest}
+		return tcp.Dialer{Addr: portal, HeaderDigest: o.URL.HeaderDigest, DataDigest: o.URL.DataDigest, Bind: o.URL.Bind}
 	case ProviderRDMACore:
 		registration, _ := o.registration() // Resolve has checked it
-		return iser.Dialer{Provider: rdmacore.Provider{Registration: registration, PIOffload: o.PIOffload}, Addr: portal}
+		return iser.Dialer{Provider: rdmacore.Provider{Registration: registration, PIOffload: o.PIOffload, Bind: o.URL.Bind}, Addr: portal}
 	}
-	return diagnosingDialer{iser.Dialer{Provider: iwarp.Provider{}, Addr: portal}, o.InitiatorName}
+	return diagnosingDialer{iser.Dialer{Provider: iwarp.Provider{Bind: o.URL.Bind}, Addr: portal}, o.InitiatorName, o.URL.Bind}
 }
 
-// Adapter names the RDMA device that leads to a portal. It is empty unless
+// Adapter names the RDMA device that leads to u. It is empty unless
 // transport, which is a lun.Info.Transport, uses such devices.
-func Adapter(ctx context.Context, portal, transport string) string {
+func Adapter(ctx context.Context, u URL, transport string) string {
 	if !strings.HasPrefix(transport, "iSER on "+ProviderRDMACore) {
 		return ""
 	}
-	return rdmacore.DeviceFor(ctx, portal)
+	return rdmacore.Provider{Bind: u.Bind}.DeviceFor(ctx, u.Portal)
 }
 
 // Registration picks the kind of memory registration out of lun.Info.Transport.

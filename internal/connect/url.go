@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/internal/wire/portal"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
 // URLForm is the shape of a URL, for messages.
@@ -38,6 +40,7 @@ type URL struct {
 	HeaderDigest     bool
 	DataDigest       bool
 	Serial           string // if set, no LUN with another serial number will do
+	Bind             string // the local address or interface, if one was asked for
 }
 
 // IsURL reports whether text is meant as a URL rather than a path.
@@ -86,7 +89,13 @@ func (u *URL) parse(text, defaultLUN string) error {
 			return err
 		}
 	}
-	return u.parseOptions(query)
+	if err := u.parseOptions(query); err != nil {
+		return err
+	}
+	if to, err := netip.ParseAddrPort(u.Portal); err == nil {
+		return sock.CheckFamily(u.Bind, to.Addr())
+	}
+	return nil
 }
 
 func (u *URL) parsePath(path, defaultLUN string) error {
@@ -138,6 +147,10 @@ func (u *URL) setOption(key, value string) error {
 		u.TargetCHAP.User = value
 	case "target_password":
 		u.TargetCHAP.Secret = chap.NewSecret(value)
+	case "bind":
+		var err error
+		u.Bind, err = sock.ParseBind(value)
+		return err
 	case "force_usn":
 		u.Serial = value
 	case "auth":
@@ -151,7 +164,7 @@ func (u *URL) setOption(key, value string) error {
 	case "data_digest":
 		u.DataDigest, choices = value != "none", []string{"crc32c", "none"}
 	default:
-		return errors.New("it is none of iser, target_user, target_password, auth, header_digest, data_digest and force_usn")
+		return errors.New("it is none of iser, bind, target_user, target_password, auth, header_digest, data_digest and force_usn")
 	}
 	switch {
 	case choices != nil && !slices.Contains(choices, value):
@@ -173,21 +186,31 @@ func (u URL) String() string {
 }
 
 // Shareable is String with the options that a login needs and that are no secret.
-func (u URL) Shareable() string {
-	var options []string
-	if u.Auth != 0 {
+func (u URL) Shareable() string { return withOptions(u.String(), u.optionsBeyond(URL{})) }
+
+// optionsBeyond returns those of Shareable's options that u would not inherit from first.
+func (u URL) optionsBeyond(first URL) (options []string) {
+	if u.Auth != first.Auth && u.Auth != 0 {
 		options = append(options, "auth="+u.Auth.String())
 	}
-	if u.HeaderDigest {
-		options = append(options, "header_digest=crc32c")
+	digests := map[bool]string{true: "crc32c", false: "none"}
+	if u.HeaderDigest != first.HeaderDigest {
+		options = append(options, "header_digest="+digests[u.HeaderDigest])
 	}
-	if u.DataDigest {
-		options = append(options, "data_digest=crc32c")
+	if u.DataDigest != first.DataDigest {
+		options = append(options, "data_digest="+digests[u.DataDigest])
 	}
-	return strings.TrimSuffix(u.String()+"?"+strings.Join(options, "&"), "?")
+	if u.Bind != "" {
+		options = append(options, "bind="+u.Bind)
+	}
+	return options
 }
 
-// Key is the same for all spellings of one path to one LUN.
+func withOptions(text string, options []string) string {
+	return strings.TrimSuffix(text+"?"+strings.Join(options, "&"), "?")
+}
+
+// Key is the same for all spellings of one portal's LUN, whatever their options.
 func (u URL) Key() string {
 	u.Target = strings.ToLower(u.Target)
 	return u.String()

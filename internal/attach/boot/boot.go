@@ -44,7 +44,7 @@ func (s Site) Save(asked, resolved option.Login, status record.Status) (name str
 	// The secrets go into the saved attachment, since their file or variable may not be there at boot.
 	asked.URL, asked.CHAPFile = resolved.URL, ""
 	asked.Socket, asked.VhostSCSI = resolved.Socket, resolved.VhostSCSI
-	asked.Portals, asked.Volume = resolved.Portals, status.Volume()
+	asked.Portals, asked.PortalSecrets, asked.Volume = resolved.Portals, resolved.PortalSecrets, status.Volume()
 	r, earlier := saved.Attachment{Options: asked}, s.index.Find(asked.URL)
 	if name, err = s.index.Put(r); err != nil {
 		return "", fmt.Errorf("%s is attached, but not saved: %w", status.Device, err)

@@ -201,6 +201,7 @@ func (d Disk) Options() (option.Login, error) {
 		source = kept[0].Options
 	}
 	opts.URL.CHAP, opts.URL.TargetCHAP, opts.CHAPFile = source.URL.CHAP, source.URL.TargetCHAP, source.CHAPFile
+	opts.PortalSecrets = source.PortalSecrets
 	opts.Force, opts.LogFormat = source.Force, cmp.Or(source.LogFormat, opts.LogFormat) // a record has neither
 	if source.Device == d.Attached.Device {
 		opts.Device = source.Device

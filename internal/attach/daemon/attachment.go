@@ -11,6 +11,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/rundir"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -56,7 +57,7 @@ func newRecord(files rundir.Files, o *option.Login, isid [6]byte) record.Record 
 		Status: record.Status{
 			URL: o.URL.String(), Device: path, Frontend: frontend.Kind(kind), PID: os.Getpid(), State: record.Starting, Provider: o.Provider,
 			PIMode: o.PI, InitiatorName: o.InitiatorName, ISID: fmt.Sprintf("%x", isid), Log: files.LogPath(),
-			Queues: max(o.Queues, 1),
+			Queues: max(o.Queues, 1), PathPolicy: cmp.Or(o.PathPolicy, connect.PathFailover),
 		},
 		SavedAs:       o.SavedAs,
 		IsSocket:      o.SocketPath() != nil,

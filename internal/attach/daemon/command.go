@@ -51,7 +51,7 @@ func (a *attachment) status() control.Reply {
 	} else if now.State == record.Running && state == lun.Failed {
 		now.State = record.Failed
 	}
-	now.Paths, now.Goroutines = record.DescribePaths(disk.Paths()), runtime.NumGoroutine()
+	now.Paths, now.Goroutines = record.DescribePaths(disk.Paths(), a.opts.Paths()), runtime.NumGoroutine()
 	return control.Reply{Record: now, Stats: counter.Stats(disk.Stats())}
 }
 

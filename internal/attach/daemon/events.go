@@ -17,12 +17,16 @@ import (
 
 func (a *attachment) logAttached() {
 	r, _ := a.snapshot()
-	a.log.WithFields(logrus.Fields{
+	fields := logrus.Fields{
 		"url": r.URL, "device": r.Device, "pid": r.PID, "provider": r.Provider, "pi_type": r.PIType,
 		"size": r.Size, "block_size": r.BlockSize, "read_only": r.ReadOnly, "identity": r.Identity,
 		"initiator_name": r.InitiatorName, "isid": r.ISID,
 		"taken_over": a.predecessor != nil, "frontend": r.Frontend, "pi_from": r.PIFrom,
-	}).Info("attached")
+	}
+	if len(a.opts.Portals) > 0 {
+		fields["paths"], fields["path_policy"] = 1+len(a.opts.Portals), r.PathPolicy
+	}
+	a.log.WithFields(fields).Info("attached")
 	if err := r.CheckTakeover(); err != nil {
 		a.log.Warn(err)
 	}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/attach/record"
@@ -8,7 +9,6 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
-	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // identify returns the ISID for opts. A takeover keeps the ISID and the made-up
@@ -33,18 +33,21 @@ func identify(files rundir.Files, opts *option.Login, predecessor *record.Record
 
 // checkISID refuses an --isid with which two attachments would end each other's sessions.
 func checkISID(files rundir.Files, opts *option.Login, isid [6]byte) error {
-	ours := lun.Sessions{InitiatorName: opts.InitiatorName, ISID: isid, Queues: max(opts.Queues, 1)}
+	ours, paths := opts.Sessions(isid), opts.Paths()
 	others, _ := files.Dir().Records()
 	for _, other := range others {
-		u, urlErr := option.ParseURL(other.URL)
-		theirs, isidErr := connect.ParseISID(other.ISID)
-		if urlErr != nil || isidErr != nil || u.Key() == opts.URL.Key() || u.Portal != opts.URL.Portal || !strings.EqualFold(u.Target, opts.URL.Target) {
-			continue
-		}
-		if ours.Overlaps(lun.Sessions{InitiatorName: other.InitiatorName, ISID: theirs, Queues: max(other.Queues, 1)}) {
+		theirs, routes := other.Sessions(), other.Routes()
+		if routes != nil && routes[0].Key() != opts.URL.Key() && shareAPort(paths, routes) && ours.Overlaps(theirs) {
 			return exit.Errorf(exit.Busy, "--isid %x would end a session of %s, which has ISID %x; "+
-				"give each LUN one that differs in the first 8 digits", isid, other.Name(), theirs)
+				"give each LUN one that differs in the first 8 digits", isid, other.Name(), theirs.ISID)
 		}
 	}
 	return nil
+}
+
+// shareAPort reports whether two attachments reach one target at one portal.
+func shareAPort(these, those []connect.URL) bool {
+	return slices.ContainsFunc(these, func(a connect.URL) bool {
+		return slices.ContainsFunc(those, func(b connect.URL) bool { return a.Portal == b.Portal && strings.EqualFold(a.Target, b.Target) })
+	})
 }

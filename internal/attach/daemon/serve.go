@@ -51,8 +51,10 @@ func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Wr
 	defer a.watchForRelease()()
 
 	// Each queue keeps two goroutines busy: one takes requests, and one completions.
+	// Each further path in use has its own for completions.
 	// Only iWARP on a socket is quick enough to be worth a spin.
-	threads.Fit(2*max(opts.Queues, 1), opts.Provider == connect.ProviderIWARP)
+	sessions := opts.Sessions(a.isid)
+	threads.Fit((1+max(sessions.Paths, 1))*sessions.Queues, opts.Provider == connect.ProviderIWARP)
 	server, err := control.Serve(files, a.handle)
 	if err != nil {
 		return a.exit(err)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -25,7 +24,7 @@ const stateTimeout = 2 * time.Second
 // fenceEarlier ends the sessions that earlier attachments of the volume have left, and returns their files.
 func (a *attachment) fenceEarlier(ctx context.Context, disk *lun.Disk) (done []string, err error) {
 	read := make(chan map[string][]byte, 1)
-	go func() { read <- a.files.ReadSessionFiles(a.opts.URL) }()
+	go func() { read <- a.files.ReadSessionFiles(a.opts.Paths(), ownIdentity(disk.Info())) }()
 	var late <-chan time.Time
 	if a.predecessor != nil && a.predecessor.Frontend.IsDevice() {
 		late = time.After(stateTimeout)
@@ -36,17 +35,18 @@ func (a *attachment) fenceEarlier(ctx context.Context, disk *lun.Disk) (done []s
 	case <-late:
 	}
 	for path, text := range files {
-		ours := filepath.Base(path) == a.files.SessionsName(a.opts.URL)
+		ours := a.files.OwnsSessionFile(a.opts.URL, path)
 		if ours && a.predecessor != nil { // its record has served for the fence
 			done = append(done, path)
 			continue
 		}
-		old, applies := a.toFence(text, ours, disk.Info())
-		if !applies {
+		sets := a.toFence(text, ours, disk.Info())
+		if sets == nil {
 			continue
 		}
+		old := sets[0]
 		log := a.log.WithFields(logrus.Fields{"isid": fmt.Sprintf("%x", old.ISID), "queues": old.Queues, "file": path})
-		switch err := option.Explain(a.opts.Fence(ctx, disk, old)); {
+		switch err := option.Explain(a.opts.Fence(ctx, disk, sets...)); {
 		case err == nil:
 			log.Info("fenced the sessions of an earlier attachment")
 			done = append(done, path)
@@ -59,22 +59,31 @@ func (a *attachment) fenceEarlier(ctx context.Context, disk *lun.Disk) (done []s
 	return done, nil
 }
 
-// toFence reports whether a session file names sessions to this volume that no process has.
-func (a *attachment) toFence(text []byte, ours bool, info lun.Info) (old connect.Earlier, applies bool) {
+// toFence returns the sessions that a file names, if they lead to this volume and no process has them.
+func (a *attachment) toFence(text []byte, ours bool, info lun.Info) []connect.Earlier {
 	f, old, err := rundir.ParseSessions(text)
 	switch {
 	case err != nil && ours:
 		a.log.WithError(err).Warn("the session file is damaged, so every queue's session is fenced")
-		info.Sessions.Queues = lun.MaxQueues
-		return connect.Earlier{Earlier: lun.Earlier{Sessions: info.Sessions}, Scheme: a.opts.URL.Scheme, Portals: a.opts.Portals}, true
+		return a.opts.Unknown(info.Sessions)
 	case err != nil: // its process may be writing it
-		return old, false
+		return nil
 	case ours || f.Files == a.files:
-		return old, true
+		return []connect.Earlier{old}
+	case !stockid.OneVolume(info.Vendor, info.Identity, info.Serial, f.Identity, f.Serial) || f.Files.IsTaken():
+		return nil
 	}
 	// With an identity that others have too, a reset here may do nothing for the volume there.
-	old.NoReset = info.Identity == "" || stockid.Of(info.Vendor, info.Identity, info.Serial) != nil
-	return old, f.Identity == info.Identity && f.Serial == info.Serial && !f.Files.IsTaken()
+	old.NoReset = ownIdentity(info) == ""
+	return []connect.Earlier{old}
+}
+
+// ownIdentity returns the LUN's identity, unless other volumes may have it too.
+func ownIdentity(info lun.Info) string {
+	if stockid.Of(info.Vendor, info.Identity, info.Serial) != nil {
+		return ""
+	}
+	return info.Identity
 }
 
 // keepSessions writes the attachment's session file, in place of those that are done with.

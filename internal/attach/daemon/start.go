@@ -85,7 +85,7 @@ func (a *attachment) adapterPath(ctx context.Context, info lun.Info) string {
 	case a.predecessor != nil:
 		return a.predecessor.AdapterPath
 	}
-	return udev.AdapterPath("/sys", connect.Adapter(ctx, a.opts.URL.Portal, info.Transport))
+	return udev.AdapterPath("/sys", connect.Adapter(ctx, a.opts.URL, info.Transport))
 }
 
 // open lets I/O in, once no older write can land and the next login can tell the same.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -93,7 +94,7 @@ func Apply(ctx context.Context, d Disk, p Patch) (Result, error) {
 func (p *Patch) check(d Disk, info lun.Info) error {
 	blocks, total := len(p.Good)/info.BlockSize, uint64(info.Size)/uint64(info.BlockSize)
 	switch {
-	case p.Identity != info.Identity || p.Serial != info.Serial:
+	case !stockid.OneVolume(info.Vendor, info.Identity, info.Serial, p.Identity, p.Serial):
 		return exit.Errorf(exit.FatalLogin, "the LUN is no longer the volume that was scrubbed")
 	case info.ReadOnly:
 		return exit.Errorf(exit.Permission, "the LUN is write-protected")

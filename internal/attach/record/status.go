@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
 	"github.com/iserctl/iserctl/iscsi/lun"
@@ -34,19 +35,20 @@ const (
 	FromIserctl     = "iserctl"
 )
 
-// Path is the condition of one portal. Scripts rely on its JSON form.
+// Path is the condition of one path. Scripts rely on its JSON form.
 type Path struct {
-	Portal string `json:"portal"`
+	Portal string `json:"portal"` // with what sets the path apart, if another has that portal too
+	URL    string `json:"url,omitzero"`
 	State  string `json:"state"`
 	Access string `json:"access,omitzero"`
 	Error  string `json:"error,omitzero"`
 }
 
-// DescribePaths gives a Disk's paths the form that is printed.
-func DescribePaths(paths []lun.Path) []Path {
+// DescribePaths gives the paths of a Disk, which urls have led to, the form that is printed.
+func DescribePaths(paths []lun.Path, urls []connect.URL) []Path {
 	described := make([]Path, len(paths))
 	for i, p := range paths {
-		described[i] = Path{Portal: p.Portal, State: p.State.String()}
+		described[i] = Path{Portal: p.Portal, URL: urls[i].Shareable(), State: p.State.String()}
 		if p.Err != nil {
 			described[i].Error = p.Err.Error()
 		} else if len(paths) > 1 && p.State != lun.PathDown { // a lone path's is not asked for
@@ -86,6 +88,7 @@ type Status struct {
 	ISID          string        `json:"isid"`
 	Log           string        `json:"log"`
 	Queues        int           `json:"queues,omitzero"`
+	PathPolicy    string        `json:"path_policy,omitzero"`
 	// These come only from a process that answers.
 	Paths      []Path `json:"paths,omitzero"`
 	Goroutines int    `json:"goroutines,omitzero"`

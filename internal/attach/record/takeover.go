@@ -19,6 +19,24 @@ func (r *Record) Attached() option.Attached {
 	}
 }
 
+// Routes returns the URL of each of the attachment's paths, or nil if the record is lost.
+func (r *Record) Routes() []connect.URL {
+	u, err := connect.ParseURL(r.URL)
+	if err != nil {
+		return nil
+	}
+	l := r.Attached().Login(u)
+	return l.Paths()
+}
+
+// Sessions returns those that carry the attachment's I/O. Their ISID is zero if the record's is damaged.
+func (r *Record) Sessions() lun.Sessions {
+	isid, _ := connect.ParseISID(r.ISID)
+	l := r.Attached().Login(connect.URL{})
+	l.Queues = r.Queues
+	return l.Sessions(isid)
+}
+
 // Describe copies into the record what a listing or a takeover needs of info.
 func (r *Record) Describe(info lun.Info) {
 	r.PIType, r.PIFormat = info.PIType, info.FormattedPI
@@ -37,9 +55,8 @@ func (r *Record) Resume() *lun.Info {
 	if r == nil {
 		return nil
 	}
-	isid, _ := connect.ParseISID(r.ISID) // a takeover checks it first
 	return &lun.Info{
-		Sessions: lun.Sessions{InitiatorName: r.InitiatorName, ISID: isid, Queues: max(r.Queues, 1)},
+		Sessions: r.Sessions(),
 		PIType:   r.PIType, FormattedPI: r.PIFormat, Size: r.Size, BlockSize: r.BlockSize, ReadOnly: r.ReadOnly,
 		Identity: r.Identity, Serial: r.Serial,
 		WriteCache: r.WriteCache, WritesLost: r.WritesLost, Fenced: r.Fenced, Flushed: r.Flushed,

@@ -1,11 +1,8 @@
 package rundir
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,11 +28,13 @@ type SessionFile struct {
 	Version       int      `json:"version"`
 	Files         Files    `json:"attachment"`
 	URL           string   `json:"url"`
+	Bind          string   `json:"bind,omitzero"`    // the URL's
 	Portals       []string `json:"portals,omitzero"` // after the URL's
 	Provider      string   `json:"provider"`
 	InitiatorName string   `json:"initiator_name"`
 	ISID          string   `json:"isid"`
 	Queues        int      `json:"queues"`
+	Paths         int      `json:"paths,omitzero"` // as in lun.Sessions
 	Identity      string   `json:"identity"`
 	Serial        string   `json:"serial"`
 }
@@ -45,6 +44,7 @@ func (files Files) SessionsOf(r record.Record) SessionFile {
 	return SessionFile{
 		Version: sessionsVersion, Files: files, URL: r.URL, Portals: strings.Fields(r.Settings.Text("portals")), Provider: r.Provider,
 		InitiatorName: r.InitiatorName, ISID: r.ISID, Queues: max(r.Queues, 1), Identity: r.Identity, Serial: r.Serial,
+		Bind: r.Settings.Text("bind"), Paths: r.Sessions().Paths,
 	}
 }
 
@@ -58,12 +58,21 @@ func ParseSessions(text []byte) (f SessionFile, old connect.Earlier, err error) 
 	if err := errors.Join(urlErr, isidErr, connect.CheckName(f.InitiatorName)); err != nil {
 		return f, old, err
 	}
-	if f.Version != sessionsVersion || f.Queues < 1 || f.Queues > lun.MaxQueues || len(f.Portals) >= lun.MaxPaths {
+	if f.Version != sessionsVersion || f.Queues < 1 || f.Queues > lun.MaxQueues || len(f.Portals) >= lun.MaxPaths || f.Paths != 0 && f.Paths != 1+len(f.Portals) {
 		return f, old, errors.New("its version or its number of queues or portals is out of range")
 	}
+	portals := append([]string{u.Portal}, f.Portals...)
+	if f.Bind != "" {
+		portals[0] += "?bind=" + f.Bind
+	}
+	for _, text := range portals {
+		if _, err := u.ParsePath(text); err != nil {
+			return f, old, err
+		}
+	}
 	return f, connect.Earlier{
-		Earlier: lun.Earlier{Sessions: lun.Sessions{InitiatorName: f.InitiatorName, ISID: isid, Queues: f.Queues}},
-		Scheme:  u.Scheme, Provider: f.Provider, Portals: append([]string{u.Portal}, f.Portals...),
+		Earlier: lun.Earlier{Sessions: lun.Sessions{InitiatorName: f.InitiatorName, ISID: isid, Queues: f.Queues, Paths: f.Paths}},
+		Scheme:  u.Scheme, Provider: f.Provider, Portals: portals, Target: u.Target, LUN: u.LUN,
 	}, nil
 }
 
@@ -89,18 +98,6 @@ func (files Files) SessionDirs() []string {
 	return []string{string(files.Dir())}
 }
 
-// sessionsPrefix begins the names of the files for u's target and LUN, on whatever portal.
-func sessionsPrefix(u connect.URL) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", strings.ToLower(u.Target), u.LUN))
-	return fmt.Sprintf("%x-", sum[:8])
-}
-
-// SessionsName returns the name of the attachment's session file.
-func (files Files) SessionsName(u connect.URL) string {
-	sum := sha256.Sum256([]byte(files))
-	return fmt.Sprintf("%s%x.sessions", sessionsPrefix(u), sum[:8])
-}
-
 // Write needs no draft: the sessions of an older file have been fenced by now.
 func (f SessionFile) Write(dir string) (path string, err error) {
 	u, err := option.ParseURL(f.URL)
@@ -111,7 +108,7 @@ func (f SessionFile) Write(dir string) (path string, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, f.Files.SessionsName(u)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, f.name(u)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return "", err
 	}
@@ -131,20 +128,4 @@ func (files Files) rescueSessions(r record.Record) error {
 	}
 	_, err := files.SessionsOf(r).Write(string(files.Dir()))
 	return err
-}
-
-// ReadSessionFiles returns those for u's target and LUN, by path.
-func (files Files) ReadSessionFiles(u connect.URL) map[string][]byte {
-	texts, prefix := map[string][]byte{}, sessionsPrefix(u)
-	for _, dir := range files.SessionDirs() {
-		for _, name := range namesIn(dir) {
-			if strings.HasPrefix(name, prefix) {
-				path := filepath.Join(dir, name)
-				if text, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
-					texts[path] = text
-				}
-			}
-		}
-	}
-	return texts
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/attach/record"
@@ -26,12 +27,13 @@ func TestKeptSessionFileTellsWhatToFence(t *testing.T) {
 	want := connect.Earlier{
 		Earlier: lun.Earlier{Sessions: lun.Sessions{InitiatorName: "iqn.2003-01.com.example:host", ISID: [6]byte{0x80, 0xa1, 0xb2, 0xc3, 0xd4, 0xe5}, Queues: 2}},
 		Scheme:  connect.SchemeISER, Provider: connect.ProviderRDMACore, Portals: []string{"192.0.2.7:3260", "192.0.2.8:3260"},
+		Target: "iqn.2003-01.com.example:disks", LUN: 300,
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 	path, err := Files("/run/iserctl/0123456789abcdef").SessionsOf(keptRecord(t)).Write(t.TempDir())
-	if must(t, err); filepath.Base(path) != "480aed5c0c76d7c8-40452b00be7f6b67.sessions" || !bytes.Equal(readFile(t, path), kept) {
+	if must(t, err); !strings.HasPrefix(filepath.Base(path), "480aed5c0c76d7c8-40452b00be7f6b67.") || !bytes.Equal(readFile(t, path), kept) {
 		t.Errorf("wrote %s:\n%s", path, readFile(t, path))
 	}
 }
@@ -73,6 +75,29 @@ func TestLogoutKeepsTheSessionsOfAnOlderVersionsDeadProcess(t *testing.T) {
 		left, err := os.ReadDir(string(s.Dir()))
 		if must(t, err); (len(left) == 0) != fenced {
 			t.Errorf("fenced %v: %v is left", fenced, left)
+		}
+	}
+}
+
+func TestSessionFileIsFoundByAnyOfItsTargetsAndByItsVolume(t *testing.T) {
+	kept := readFile(t, "../testdata/sessions-v1-spread.json")
+	f, old, err := ParseSessions(kept)
+	if must(t, err); old.Sessions.Paths != 2 || len(old.Portals) != 2 || old.Portals[0] != "192.0.2.7:3260?bind=eth0" {
+		t.Errorf("got %+v", old)
+	}
+	dir := t.TempDir()
+	t.Setenv(StateDirEnv, dir)
+	path, err := f.Write(dir)
+	must(t, err)
+	const older = "480aed5c0c76d7c8-40452b00be7f6b67.sessions" // as named before there were tags
+	must(t, os.WriteFile(filepath.Join(dir, older), kept, 0o600))
+	for _, tc := range []struct{ lun, identity, want string }{
+		{"a/4", "", path}, {"B/5", "", path}, {"c/0", f.Identity, path}, {"b/4", "naa.6001405000000002", ""}, {"disks/300", "", filepath.Join(dir, older)},
+	} {
+		u, _ := connect.ParseURL("iscsi://h/iqn.2003-01.com.example:" + tc.lun)
+		got := Files(filepath.Join(t.TempDir(), "other")).ReadSessionFiles([]connect.URL{u}, tc.identity)
+		if tc.want == "" && len(got) > 0 || tc.want != "" && (len(got) != 1 || !bytes.Equal(got[tc.want], kept)) {
+			t.Errorf("%v: got %q", tc, got)
 		}
 	}
 }

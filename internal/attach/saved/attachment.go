@@ -16,7 +16,7 @@ type Attachment struct {
 	// Name is the file's without its suffix, and the instance of the systemd unit.
 	Name string
 	// Options are as a user gives them, so that what was left to the machine is
-	// decided anew at each boot. The credentials are in the URL, and paths are absolute.
+	// decided anew at each boot. The credentials are in the URL and in PortalSecrets, and paths are absolute.
 	Options option.Login
 	// Problem is the first value in the file that a login would refuse, with its line.
 	// Such an attachment can still be found, replaced and removed.

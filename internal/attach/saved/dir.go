@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/exit"
@@ -59,7 +60,7 @@ func (d Dir) Load(name string) (Attachment, error) {
 		return Attachment{}, err
 	}
 	r, err := decode(path, content)
-	r.Name, r.Exposed = name, mode&0o077 != 0 && r.Options.URL.CHAP.Secret.IsSet()
+	r.Name, r.Exposed = name, mode&0o077 != 0 && slices.ContainsFunc(r.Options.Paths(), func(p connect.URL) bool { return p.CHAP.Secret.IsSet() })
 	return r, exit.With(exit.BadArgument, err)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -36,7 +37,9 @@ type fixed struct {
 	URL     string  `toml:"url"`
 	Startup string  `toml:"startup"`
 	CHAP    secrets `toml:"chap,omitempty"`
-	Volume  volume  `toml:"volume,omitempty"`
+	// PortalCHAP has the credentials that further paths have of their own, by the element of portals.
+	PortalCHAP map[string]secrets `toml:"portal_chap,omitempty"`
+	Volume     volume             `toml:"volume,omitempty"`
 }
 
 type secrets struct {
@@ -44,6 +47,17 @@ type secrets struct {
 	Secret       string `toml:"secret,omitempty"`
 	TargetUser   string `toml:"target_user,omitempty"`
 	TargetSecret string `toml:"target_secret,omitempty"`
+}
+
+func storedSecrets(ours, theirs chap.Credentials) secrets {
+	return secrets{ours.User, ours.Secret.Reveal(), theirs.User, theirs.Secret.Reveal()}
+}
+
+func (s secrets) credentials() connect.Secrets {
+	return connect.Secrets{
+		CHAP:       chap.Credentials{User: s.User, Secret: chap.NewSecret(s.Secret)},
+		TargetCHAP: chap.Credentials{User: s.TargetUser, Secret: chap.NewSecret(s.TargetSecret)},
+	}
 }
 
 type volume struct {
@@ -77,10 +91,17 @@ func encode(a Attachment) ([]byte, error) {
 	file, f := newFile()
 	*f = fixed{
 		Version: version, URL: u.Shareable(), Startup: a.Startup(),
-		CHAP:   secrets{u.CHAP.User, u.CHAP.Secret.Reveal(), u.TargetCHAP.User, u.TargetCHAP.Secret.Reveal()},
+		CHAP: storedSecrets(u.CHAP, u.TargetCHAP), PortalCHAP: map[string]secrets{},
 		Volume: volume(a.Options.Volume),
 	}
 	f.Volume.Serial = cmp.Or(f.Volume.Serial, u.Serial) // force_usn
+	a.Options.LiftSecrets()
+	for _, text := range a.Options.Portals {
+		p, _ := u.ParsePath(text) // a malformed one has no secrets
+		if own, ok := a.Options.PortalSecrets[p.PathKey()]; ok {
+			f.PortalCHAP[text] = storedSecrets(own.CHAP, own.TargetCHAP)
+		}
+	}
 	for _, o := range keys {
 		value, stored := o.In(&a.Options), file.FieldByName(o.Field)
 		if value.IsZero() && !o.HasZero() {
@@ -88,7 +109,7 @@ func encode(a Attachment) ([]byte, error) {
 		}
 		switch v := value.Interface().(type) {
 		case time.Duration:
-			stored.Set(reflect.ValueOf(v.String()))
+			stored.Set(reflect.ValueOf(o.FormatDuration(v)))
 		case size.Bytes:
 			stored.SetString(fmt.Sprint(int64(v)))
 		default:
@@ -121,8 +142,8 @@ func decode(path string, content []byte) (Attachment, error) {
 		return Attachment{}, s.errorAt("startup", "must be %q or %q", automatic, manual)
 	}
 	// Those of the URL win, as they do on the command line.
-	u.CHAP = u.CHAP.Or(chap.Credentials{User: f.CHAP.User, Secret: chap.NewSecret(f.CHAP.Secret)})
-	u.TargetCHAP = u.TargetCHAP.Or(chap.Credentials{User: f.CHAP.TargetUser, Secret: chap.NewSecret(f.CHAP.TargetSecret)})
+	stored := f.CHAP.credentials()
+	u.CHAP, u.TargetCHAP = u.CHAP.Or(stored.CHAP), u.TargetCHAP.Or(stored.TargetCHAP)
 	a := Attachment{Options: option.Defaults(), Manual: f.Startup == manual}
 	a.Options.URL, a.Options.Volume = u, option.Volume(f.Volume)
 	for _, o := range keys {
@@ -133,7 +154,26 @@ func decode(path string, content []byte) (Attachment, error) {
 			a.Problem = exit.Errorf(exit.BadArgument, "%s: %w", s.place(o.TOML), err)
 		}
 	}
+	if !loadPortalSecrets(&a.Options.Options, f.PortalCHAP) && a.Problem == nil {
+		a.Problem = exit.Errorf(exit.BadArgument, "%s: a [portal_chap] table names none of portals; give it the same text as its path has there", s.place("portals"))
+	}
 	return a, nil
+}
+
+// loadPortalSecrets reports whether each of stored is that of a path. Those in the path's URL win.
+func loadPortalSecrets(o *connect.Options, stored map[string]secrets) (allUsed bool) {
+	o.LiftSecrets()
+	allUsed = true
+	for text, s := range stored {
+		p, err := o.URL.ParsePath(text)
+		if err != nil || !slices.ContainsFunc(o.Paths()[1:], func(other connect.URL) bool { return other.PathKey() == p.PathKey() }) {
+			allUsed = false
+			continue
+		}
+		inURL, own := o.PortalSecrets[p.PathKey()], s.credentials()
+		o.SetSecrets(p, connect.Secrets{CHAP: inURL.CHAP.Or(own.CHAP), TargetCHAP: inURL.TargetCHAP.Or(own.TargetCHAP)})
+	}
+	return allUsed
 }
 
 // load sets an option from its stored form, unless that is empty.
@@ -148,7 +188,7 @@ func load(o *option.Option, l *option.Login, stored reflect.Value) (err error) {
 			text = strconv.FormatFloat(number, 'f', -1, 64)
 		}
 		if text != "" {
-			*field, err = option.ParseDuration(text)
+			*field, err = o.ParseDuration(text)
 		}
 	case *size.Bytes:
 		if err := field.Set(stored.String()); err != nil {

@@ -1,12 +1,12 @@
 package option
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/internal/connect"
-	"github.com/iserctl/iserctl/internal/wire/portal"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/nbd"
 	"github.com/iserctl/iserctl/verbs/rdmacore"
@@ -70,8 +70,8 @@ func checkPortals(l *Login, name string) error {
 		return fmt.Errorf("%s can be given at most %d times", name, lun.MaxPaths-1)
 	}
 	for _, text := range l.Portals {
-		if _, err := portal.Parse(text); err != nil {
-			return of(name, fmt.Errorf("%w; the form is host[:port]", err))
+		if _, err := l.URL.ParsePath(text); err != nil {
+			return of(name, errors.New(respell(err.Error(), err, spellOthers)))
 		}
 	}
 	return nil

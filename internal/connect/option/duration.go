@@ -2,6 +2,7 @@ package option
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"time"
 )
@@ -19,4 +20,26 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, errors.New("must be seconds, or a time with its unit such as 500ms or 2m")
 	}
 	return d, nil
+}
+
+const off = "off"
+
+// ParseDuration is the function of that name for a value of the option, which may be "off".
+func (o *Option) ParseDuration(text string) (time.Duration, error) {
+	if o.Off != 0 && text == off {
+		return o.Off, nil
+	}
+	d, err := ParseDuration(text)
+	if err != nil && o.Off != 0 {
+		err = fmt.Errorf("%w, or %s", err, off)
+	}
+	return d, err
+}
+
+// FormatDuration is the reverse.
+func (o *Option) FormatDuration(d time.Duration) string {
+	if o.Off != 0 && d == o.Off {
+		return off
+	}
+	return d.String()
 }

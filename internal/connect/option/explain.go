@@ -38,8 +38,11 @@ func spell(term connect.Term) string {
 	if rows := Where(func(o *Option) bool { return o.Field == string(term) }); rows != nil {
 		return rows.String()
 	}
-	return terms[term]
+	return spellOthers(term)
 }
+
+// spellOthers is for the checks in Table, which cannot refer to it.
+func spellOthers(term connect.Term) string { return terms[term] }
 
 // Explain gives an error of package connect its exit code, and has it name flags
 // and variables. Every such error passes through it on its way to the user.
@@ -51,7 +54,7 @@ func Explain(err error) error {
 	if code == exit.BadArgument && errors.Is(err, fs.ErrPermission) { // a file of secrets
 		code = exit.Permission
 	}
-	if err = (respelled{err, respell(err.Error(), err)}); ok {
+	if err = (respelled{err, respell(err.Error(), err, spell)}); ok {
 		err = exit.With(code, err)
 	}
 	return err
@@ -73,16 +76,16 @@ func (e respelled) Error() string { return e.message }
 func (e respelled) Unwrap() error { return e.cause }
 
 // respell rewrites the part of message that each connect.Error in err's tree gave, from the outside in.
-func respell(message string, err error) string {
+func respell(message string, err error, spell func(connect.Term) string) string {
 	if e, ok := err.(*connect.Error); ok { //nolint:errorlint // this is the walk
 		message = strings.Replace(message, e.Error(), e.Spelled(spell), 1)
 	}
 	switch err := err.(type) { //nolint:errorlint // this is the walk
 	case interface{ Unwrap() error }:
-		message = respell(message, err.Unwrap())
+		message = respell(message, err.Unwrap(), spell)
 	case interface{ Unwrap() []error }:
 		for _, cause := range err.Unwrap() {
-			message = respell(message, cause)
+			message = respell(message, cause, spell)
 		}
 	}
 	return message

@@ -22,6 +22,7 @@ func (a Attached) Login(u connect.URL) Login {
 	read("max_transfer", (*int64)(&l.MaxTransfer))
 	read("header_digest", &u.HeaderDigest)
 	read("data_digest", &u.DataDigest)
+	read("bind", &u.Bind)
 	for _, algorithm := range chap.Algorithms() {
 		if algorithm.String() == a.Text("auth") {
 			u.Auth = algorithm
@@ -40,8 +41,10 @@ func (a Attached) Login(u connect.URL) Login {
 	return l
 }
 
-// UsesCHAP reports whether the attachment logged in with credentials.
-func (a Attached) UsesCHAP() bool { return a.Text("chap") != "" }
+// LacksSecrets reports whether the attachment logged in with credentials for which o has none.
+func (a Attached) LacksSecrets(o *connect.Options) bool {
+	return a.Text("chap") != "" && !o.URL.CHAP.IsSet() || a.Text("portal_chap") != "" && o.PortalSecrets == nil && o.CHAPFile == ""
+}
 
 // Reaches reports whether the option says how to reach a LUN, so that another session to it needs the same.
 // The ISID is none of those: a login with the attachment's would end that one's session.
@@ -55,7 +58,7 @@ var rivals = [][]string{
 	{"provider", "registration", "pi-offload"},
 }
 
-// Inherit gives options, which is as for In, the URL of known and its values for rows. It leaves
+// Inherit gives options, which is as for In, the URL of known, the secrets of its paths and its values for rows. It leaves
 // alone the rows whose flag was given or has a rival that was.
 func (rows Options) Inherit(options any, known Login, given func(flag string) bool) {
 	if given("chap-file") { // the URL's would win
@@ -67,6 +70,7 @@ func (rows Options) Inherit(options any, known Login, given func(flag string) bo
 			o.In(options).Set(o.In(&known))
 		}
 	}
-	url := Option{Field: "URL"}
-	url.In(options).Set(url.In(&known))
+	for _, o := range []Option{{Field: "URL"}, {Field: "PortalSecrets"}} {
+		o.In(options).Set(o.In(&known))
+	}
 }

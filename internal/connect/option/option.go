@@ -31,6 +31,8 @@ type Option struct {
 	// zeroIs is the value that the code uses for a zero. With no Default the field stays
 	// zero, so that a saved attachment goes on following the program's choice.
 	zeroIs any
+	// Off, if not zero, is the duration that the word "off" stands for.
+	Off time.Duration
 
 	// The range is min and max, of the field's type, or what check allows, or else choices.
 	// Zero and the empty string always pass, since they stand for the default.
@@ -96,7 +98,7 @@ const maxText = 4096
 
 // Check refuses a value outside the option's range. The error begins with name.
 func (o *Option) Check(l *Login, name string) error {
-	if o.Field == "" || o.In(l).IsZero() {
+	if o.Field == "" || o.In(l).IsZero() || o.In(l).Interface() == any(o.Off) {
 		return nil
 	}
 	var err error
@@ -119,6 +121,8 @@ func (o *Option) CheckGiven(options any) error {
 	switch value := o.In(options); {
 	case !value.IsZero() || value.Kind() == reflect.Bool || o.HasZero() || o.mayBeEmpty:
 		return nil
+	case o.Off != 0:
+		return fmt.Errorf("%s cannot be turned off with 0; write %s, or a time, which %s", o.Name(), off, o.limits())
 	case value.Type() == reflect.TypeFor[time.Duration]() && o.min != nil:
 		return fmt.Errorf("%s cannot be turned off; it %s", o.Name(), o.limits())
 	case o.min != nil:

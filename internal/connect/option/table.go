@@ -9,6 +9,7 @@ package option
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -115,7 +116,9 @@ var Table = []Option{
 	},
 
 	// These are in the URL.
-	{name: "force_usn", same: func(l *Login, a Attached) bool { return l.URL.Serial == "" || l.URL.Serial == a.Serial }},
+	{name: "force_usn", same: func(l *Login, a Attached) bool {
+		return slices.ContainsFunc(l.Paths(), func(p connect.URL) bool { return p.Serial == "" || p.Serial == a.Serial })
+	}},
 	{name: "the CHAP credentials", JSON: "chap", Takeover: MayChange, setting: func(l *Login) any { return l.URL.Fingerprint(l.URL.CHAP) }},
 	{
 		name: "the target's CHAP credentials", JSON: "target_chap", Takeover: MayChange,
@@ -124,6 +127,8 @@ var Table = []Option{
 	{name: "auth", JSON: "auth", Takeover: MayChange, setting: func(l *Login) any { return l.URL.Auth.String() }},
 	{name: "header_digest", JSON: "header_digest", Takeover: MayChange, setting: func(l *Login) any { return l.URL.HeaderDigest }},
 	{name: "data_digest", JSON: "data_digest", Takeover: MayChange, setting: func(l *Login) any { return l.URL.DataDigest }},
+	{name: "bind", JSON: "bind", Takeover: OnceFenced, setting: func(l *Login) any { return l.URL.Bind }},
+	{name: "the CHAP credentials of --portal", JSON: "portal_chap", Takeover: MayChange, setting: func(l *Login) any { return l.PortalFingerprint() }},
 
 	{
 		Field: "Registration", Flag: "registration", TOML: "registration", JSON: "registration", Shared: true,
@@ -142,8 +147,13 @@ var Table = []Option{
 	},
 	{
 		Field: "Portals", Flag: "portal", TOML: "portals", JSON: "portals",
-		Usage: "another `ADDR` of the same target, to fail over to; may be repeated",
+		Usage: "a further `ADDR` of the target, or URL of the same volume; may be repeated",
 		check: checkPortals, Takeover: OnceFenced, setting: func(l *Login) any { return strings.Join(l.Portals, " ") },
+	},
+	{
+		Field: "PathPolicy", Flag: "path-policy", TOML: "path_policy", JSON: "path_policy",
+		Usage:  "use one path at a time, or all the best ones: `failover|spread` (default failover)",
+		zeroIs: connect.PathFailover, choices: []string{connect.PathFailover, connect.PathSpread}, Takeover: OnceFenced,
 	},
 	{
 		Field: "Queues", Flag: "queues", TOML: "queues", JSON: "extra_queues", Usage: "spread the I/O over `N` sessions, to use more cores",
@@ -166,8 +176,8 @@ var Table = []Option{
 	},
 	{
 		Field: "PingInterval", Flag: "ping-interval", TOML: "ping_interval", JSON: "ping_interval_ns",
-		Usage:  fmt.Sprintf("ping a target that was silent this long (default %v)", connect.DefaultPing),
-		zeroIs: connect.DefaultPing, min: minTimer, max: MaxTimer, Takeover: MayChange,
+		Usage: fmt.Sprintf("ping a target that was silent this long, or never with off (default %v)", connect.DefaultPing),
+		Off:   connect.PingOff, zeroIs: connect.DefaultPing, min: minTimer, max: MaxTimer, Takeover: MayChange,
 	},
 	{
 		Field: "PingTimeout", Flag: "ping-timeout", TOML: "ping_timeout", JSON: "ping_timeout_ns",

@@ -11,7 +11,7 @@ import (
 )
 
 func TestEveryFieldOfALoginHasARow(t *testing.T) {
-	derived := []string{"Options", "URL", "MadeUpName", "Volume", "SavedAs"}
+	derived := []string{"Options", "URL", "PortalSecrets", "MadeUpName", "Volume", "SavedAs"}
 	for _, f := range reflect.VisibleFields(reflect.TypeFor[Login]()) {
 		if rows := Where(func(o *Option) bool { return o.Field == f.Name }); len(rows) != 1 && !slices.Contains(derived, f.Name) {
 			t.Errorf("%s has %d rows", f.Name, len(rows))

@@ -61,7 +61,8 @@ func onlyAlike(sysfs fs.FS, disk, target string, info lun.Info) bool {
 	// At the same portal, another size only means that the kernel has not heard of a resize.
 	const sector = 512
 	size, portal := read(sysfs, disk, "size"), portalOf(sysfs, session)
-	return size != "" && size != "0" && size != strconv.FormatInt(info.Size/sector, 10) && portal != "" && portal != info.Portal
+	ours := info.Portal[:strings.IndexAny(info.Portal+"/", "/?")] // a path's name may go on after its portal
+	return size != "" && size != "0" && size != strconv.FormatInt(info.Size/sector, 10) && portal != "" && portal != ours
 }
 
 func portalOf(sysfs fs.FS, session string) string {

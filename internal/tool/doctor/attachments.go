@@ -38,7 +38,10 @@ func isOf(a attach.Entry, r saved.Attachment) bool {
 }
 
 func (e *exam) ailments(a attach.Entry) (findings []Finding) {
-	pid := strconv.Itoa(a.PID)
+	pid, url, routes := strconv.Itoa(a.PID), a.URL, a.Routes()
+	if routes != nil {
+		url = routes[0].Shareable()
+	}
 	why := func(f Finding, url string) Finding {
 		return f.fix("Find the cause, with the provider and the secrets of its login", e.iserctl("doctor", url))
 	}
@@ -50,9 +53,9 @@ func (e *exam) ailments(a attach.Entry) (findings []Finding) {
 	case record.Unresponsive:
 		return warning("the process of %s did not answer in time", a.Name()).fix("Wait longer for it", e.iserctl("stats", a.Name())).only()
 	case record.Failed:
-		return why(failed(exit.Transport, "%s has lost its target, and I/O fails", a.Name()), a.URL).only()
+		return why(failed(exit.Transport, "%s has lost its target, and I/O fails", a.Name()), url).only()
 	case record.Recovering:
-		return why(warning("%s has lost its target, and I/O waits", a.Name()), a.URL).only()
+		return why(warning("%s has lost its target, and I/O waits", a.Name()), url).only()
 	}
 	switch a.Frontend {
 	case option.NBD:
@@ -60,10 +63,9 @@ func (e *exam) ailments(a attach.Entry) (findings []Finding) {
 	case option.Ublk:
 		findings = e.ublkAilments(a.Device)
 	}
-	for _, p := range a.Paths {
-		if u, err := option.ParseURL(a.URL); err == nil && p.Error != "" {
-			u.Portal = p.Portal
-			findings = append(findings, why(warning("the path of %s through %s is down: %s", a.Name(), p.Portal, p.Error), u.String()))
+	for i, p := range a.Paths {
+		if i < len(routes) && p.Error != "" {
+			findings = append(findings, why(warning("the path of %s through %s is down: %s", a.Name(), p.Portal, p.Error), routes[i].Shareable()))
 		}
 	}
 	return findings
@@ -80,7 +82,12 @@ func (e *exam) revive(a attach.Entry, f Finding) Finding {
 		}
 		return f.fix("Unmount it, then remove it", e.iserctl("logout", a.Device))
 	}
-	args := []string{"login", a.URL}
+	u, _ := option.ParseURL(a.URL)
+	was := a.Attached().Login(u)
+	args := []string{"login", was.URL.Shareable()}
+	for _, portal := range was.Portals {
+		args = append(args, "--portal="+portal)
+	}
 	add := func(unusual bool, flag string) {
 		if unusual {
 			args = append(args, flag)
@@ -89,6 +96,7 @@ func (e *exam) revive(a attach.Entry, f Finding) Finding {
 	add(!a.Frontend.IsDevice(), "--"+string(a.Frontend)+"="+a.Device)
 	add(a.Frontend == option.Ublk, "--ublk")
 	add(a.PIMode != connect.PIAuto, "--pi="+a.PIMode)
+	add(was.PathPolicy != "", "--path-policy="+was.PathPolicy)
 	add(a.AskedReadOnly, "--read-only")
 	add(a.Provider != connect.ProviderTCP, "--provider="+a.Provider)
 	add(a.InitiatorName != e.name.name || e.name.given, "--initiator-name="+a.InitiatorName)

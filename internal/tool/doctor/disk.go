@@ -72,7 +72,7 @@ func (e *exam) lun(ctx context.Context) []Finding {
 		return failure(err).fix(e.targetLog()).only()
 	}
 	info := e.disk.Info()
-	if err := e.Volume.CheckSame(e.Name, info); err != nil {
+	if err := e.Volume.CheckSame(e.Name, &e.Options, info); err != nil {
 		return failure(err).fix(e.listDisks()).only()
 	}
 	findings := ok("%s %s, %v in blocks of %d bytes", info.Vendor, info.Product, size.Bytes(info.Size), info.BlockSize).only()

@@ -12,6 +12,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/shell"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
 func (e *exam) address(ctx context.Context) []Finding {
@@ -42,17 +43,15 @@ type route struct {
 
 func (r route) String() string { return fmt.Sprintf("to %v from %v on %s", r.to, r.from, r.link.Name) }
 
-// findRoute sends nothing: to connect a UDP socket only asks the routing table.
-func findRoute(to netip.Addr) (route, error) {
-	const anyPort = 9
-	udp, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, anyPort)))
+// findRoute sends nothing.
+func findRoute(ctx context.Context, to netip.Addr, bind string) (route, error) {
+	from, err := sock.Source(ctx, to, bind)
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return route{}, op.Err
 	} else if err != nil {
 		return route{}, err
 	}
-	defer udp.Close()
-	r := route{to: to, from: udp.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()}
+	r := route{to: to, from: from}
 	links, err := net.Interfaces()
 	for _, link := range links {
 		addrs, _ := link.Addrs() // it may have gone since
@@ -66,13 +65,16 @@ func findRoute(to netip.Addr) (route, error) {
 	return r, err
 }
 
-func (e *exam) route(context.Context) []Finding {
+func (e *exam) route(ctx context.Context) []Finding {
 	var err error
 	for _, to := range e.addrs {
-		if e.way, err = findRoute(to); err == nil {
+		if e.way, err = findRoute(ctx, to, e.URL.Bind); err == nil {
 			e.wayFinding = e.judgeRoute()
 			return e.wayFinding.only()
 		}
+	}
+	if errors.Is(err, sock.ErrBind) {
+		return failed(exit.Transport, "%v", err).fix("Give bind an interface that is up, or one of its addresses", "ip -brief address").only()
 	}
 	to := e.addrs[len(e.addrs)-1]
 	if to.IsLinkLocalUnicast() && to.Is6() && to.Zone() == "" {

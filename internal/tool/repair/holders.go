@@ -53,17 +53,18 @@ func (r *Route) attachments(ctx context.Context) (found []attach.Entry, err erro
 	own := dir.Of(r.opts.URL)
 	own.IsTaken() // a process whose files were deleted puts them back
 	all, err := dir.All()
-	concerns := func(s *record.Status) bool {
-		return r.volume.mayBe(VolumeIn(s)) || s.BlockSize == 0 && r.volume.hasNameOf(VolumeIn(s))
+	concerns := func(s *record.Record) bool {
+		theirs := VolumeIn(&s.Status).through(s.Routes())
+		return r.volume.mayBe(theirs) || s.BlockSize == 0 && r.volume.hasNameOf(theirs)
 	}
 	for _, files := range all {
 		// The records spare the processes of other disks the question. That of a takeover also knows the volume first.
 		stored, unread := files.Load()
-		if unread == nil && !concerns(&stored.Status) {
+		if unread == nil && !concerns(&stored) {
 			continue
 		}
 		e, _ := attach.Inspect(ctx, files, control.AskTimeout)
-		if e.State != "" && (concerns(&e.Status) || e.BlockSize == 0 && (unread == nil || files == own)) {
+		if e.State != "" && (concerns(&e.Record) || e.BlockSize == 0 && (unread == nil || files == own)) {
 			found = append(found, e)
 		}
 	}

@@ -38,7 +38,7 @@ type Route struct {
 
 // NewRoute fails if, as things stand, nothing could be written to the LUN that opts has led to.
 func NewRoute(ctx context.Context, dir rundir.Dir, opts connect.Options, info lun.Info) (*Route, error) {
-	r := &Route{dir: dir, opts: opts, info: info, volume: VolumeOf(opts.URL, info)}
+	r := &Route{dir: dir, opts: opts, info: info, volume: VolumeOf(opts.URL, info).through(opts.Paths())}
 	defer r.Close() // a scrub may run for hours before it needs the session
 	_, err := r.try(ctx, mend.Patch{Identity: info.Identity, Serial: info.Serial})
 	return r, err

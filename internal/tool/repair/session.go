@@ -27,7 +27,7 @@ type session struct {
 
 // openSession logs in, and writes the file by which any later login fences the session.
 func openSession(ctx context.Context, dir rundir.Dir, opts connect.Options) (*session, error) {
-	opts.ReadOnly, opts.ISID, opts.Queues = false, "", 1
+	opts.ReadOnly, opts.ISID, opts.Queues, opts.PathPolicy = false, "", 1, connect.PathFailover
 	disk, err := option.Open(ctx, opts, connect.Hooks{})
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (s *session) announce(dir rundir.Dir, opts connect.Options) (err error) {
 	// A login spares the sessions of an attachment whose lock is held. Nobody has this one's.
 	files := rundir.Files(filepath.Join(string(dir), "repair-"+r.ISID))
 	f := files.SessionsOf(r)
-	f.Portals = opts.Portals
+	f.Bind, f.Portals = opts.URL.Bind, opts.Portals
 	for _, place := range files.SessionDirs() {
 		if s.file, err = f.Write(place); err == nil {
 			return nil

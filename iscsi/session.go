@@ -77,6 +77,15 @@ func (s *Session) Limits() Limits { return s.mover.Limits() }
 // Transport describes how data is moved, for display.
 func (s *Session) Transport() string { return s.mover.String() }
 
+// KeyWarning says how the target can reach more memory than that of a command, if
+// the Datamover has a method of this name. Otherwise it is empty.
+func (s *Session) KeyWarning() string {
+	if m, ok := s.mover.(interface{ KeyWarning() string }); ok {
+		return m.KeyWarning()
+	}
+	return ""
+}
+
 // Keys returns the result of the login.
 func (s *Session) Keys() Keys { return maps.Clone(s.keys) }
 

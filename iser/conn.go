@@ -64,6 +64,9 @@ func (c *conn) Limits() iscsi.Limits { return c.limits }
 
 func (c *conn) String() string { return fmt.Sprintf("iSER on %s, %s", c.name, c.caps.Registration) }
 
+// KeyWarning is for iscsi.Session.KeyWarning.
+func (c *conn) KeyWarning() string { return c.caps.Warning }
+
 func (c *conn) Nudge() { c.link.Nudge() }
 
 func (c *conn) Kick() { c.link.Kick() }

@@ -53,6 +53,9 @@ type Endpoint interface {
 type Caps struct {
 	// Registration names how regions are registered, for display.
 	Registration string
+	// Warning, unless it is empty, tells a user how a key reaches more than the bytes
+	// of its Mapping, and what to do about it.
+	Warning string
 	// RemoteInvalidate is true if the peer may invalidate our keys.
 	RemoteInvalidate bool
 	// SinkNeedsKey is true if an RDMA Read must land in a Region with

@@ -6,7 +6,7 @@ type Op uint8
 // The operations, with the fields of WR that each one reads.
 const (
 	// OpSend sends Local as one message. Post copies the bytes. A RemoteKey
-	// other than 0 makes it a Send with Invalidate.
+	// other than 0 makes it a Send with Invalidate, if the device has those.
 	OpSend Op = iota + 1
 	// OpWrite copies all of Region, or else of Local, to RemoteKey at RemoteAddr.
 	OpWrite

@@ -131,6 +131,7 @@ func printLogin(s record.Status, asJSON bool) error {
 	noteUnchecked(s)
 	warnOfNoTakeover(s)
 	warnOfTwins(s)
+	warnOfKeys(s)
 	if asJSON {
 		return printJSON(describe(s))
 	}
@@ -168,6 +169,17 @@ func noteUnchecked(attached ...record.Status) {
 func warnOfNoTakeover(s record.Status) {
 	if err := s.CheckTakeover(); err != nil {
 		note("warning: %v", err)
+	}
+}
+
+// warnOfKeys says each warning once, since the LUNs of a target share their device.
+func warnOfKeys(attached ...record.Status) {
+	said := map[string]bool{"": true}
+	for _, s := range attached {
+		if !said[s.KeyWarning] {
+			said[s.KeyWarning] = true
+			note("warning: %s", s.KeyWarning)
+		}
 	}
 }
 

@@ -34,6 +34,7 @@ func attachAll[T any](ctx context.Context, atOnce int, items []T, attach func(co
 
 func printAttached(attached []record.Status, asJSON bool) error {
 	warnOfTwins(attached...)
+	warnOfKeys(attached...)
 	if asJSON {
 		list := make([]listed, len(attached))
 		for i, s := range attached {

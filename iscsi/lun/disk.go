@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -118,6 +119,10 @@ func (d *Disk) use(links []*link, probed bool) {
 	d.keys = s.Keys()
 	d.info.Address, d.info.Portal, d.info.PortalGroup = l.found.address, l.path.Portal, l.group
 	d.info.Depth, d.info.Transport = depthOf(s), s.Transport()
+	d.info.KeyWarning = ""
+	for _, l := range links { // each may have another device
+		d.info.KeyWarning = cmp.Or(d.info.KeyWarning, l.sessions[0].KeyWarning())
+	}
 	d.mu.Unlock()
 	d.update(&links[len(links)-1].found)
 	d.changes.tell() // a takeover must know the path before a write goes down it

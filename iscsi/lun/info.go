@@ -42,6 +42,8 @@ type Info struct {
 	Depth int
 	// Transport describes how data is moved, for display.
 	Transport string
+	// KeyWarning, unless it is empty, says how the target can reach more memory than that of a command.
+	KeyWarning string
 }
 
 // State is the health of a Disk.

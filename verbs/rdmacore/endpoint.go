@@ -3,6 +3,8 @@
 package rdmacore
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -18,77 +20,60 @@ const (
 	maxMessageLen = 1 << 20
 	// maxReads is the most that the handshake's fields hold; 255 means "any".
 	maxReads = 254
-
-	// signatureKeys is the mode that PIOffload selects.
-	signatureKeys = Standing + 1
 )
 
 // endpoint is an ID that has a device. The connection takes over all of it.
 type endpoint struct {
-	id            *ibv.ID
-	device        ibv.Device
-	mode          Registration // never Auto
+	id     *ibv.ID
+	device ibv.Device
+	keying
 	caps          verbs.Caps
 	local, remote net.Addr
 	request       *verbs.Params // nil on the connecting side
 	locked        account
 }
 
-// newEndpoint takes over id, and releases it if it fails.
-func (p Provider) newEndpoint(id *ibv.ID, request *verbs.Params) (_ *endpoint, err error) {
+// newEndpoint takes over id, and releases it if it fails. Only a self-test gives keys.
+func (p Provider) newEndpoint(ctx context.Context, id *ibv.ID, request *verbs.Params, keys *keying) (_ *endpoint, err error) {
 	e := &endpoint{
 		id: id, request: request,
 		local: net.TCPAddrFromAddrPort(id.LocalAddr()), remote: net.TCPAddrFromAddrPort(id.RemoteAddr()),
 	}
-	if e.device, err = id.Device(); err == nil {
-		e.mode, err = p.pickMode(&e.device, request != nil)
+	if e.device, err = id.Device(); keys != nil {
+		e.keying = *keys
+	} else if err == nil {
+		e.keying, err = p.pickKeying(ctx, id, &e.device, request != nil)
 	}
 	if err != nil {
 		e.Reject()
 		return nil, err
 	}
 	d := &e.device
+	if request != nil {
+		*request = requestParams(d, *request)
+	}
 	e.caps = verbs.Caps{
 		Registration:     e.mode.String(),
-		RemoteInvalidate: e.mode == Window || e.mode == signatureKeys,
+		RemoteInvalidate: e.revocable,
+		Warning:          e.warning(d.Name),
 		SinkNeedsKey:     d.IWARP,
 		MaxSendQueue:     min(maxSendQueue, d.MaxRequests, d.MaxCompletions/2),
 		MaxRegionLen:     maxRegionLen,
 		MaxRegionMemory:  maxRegionMemory,
-		MaxIRD:           min(d.MaxIRD, maxReads),
-		MaxORD:           min(d.MaxORD, maxReads),
+		MaxIRD:           readLimit(d.MaxIRD),
+		MaxORD:           readLimit(d.MaxORD),
 	}
 	if e.mode == signatureKeys {
 		e.caps.Registration = "signature-key"
-		e.caps.MaxSendQueue /= ibv.SignatureEntries
+		e.caps.MaxSendQueue = min(e.caps.MaxSendQueue/ibv.SignatureEntries, ibv.MaxSignatureRequests)
 	}
 	e.locked.takeShare(&e.caps, request != nil)
 	return e, nil
 }
 
-// pickMode goes by what the device can do, never by its driver's name.
-func (p Provider) pickMode(d *ibv.Device, accepted bool) (Registration, error) {
-	// On iWARP the peer writes to the sink of our Read through its local key, which
-	// a window cannot stand in for. Only the accepting side of iSER reads.
-	windows := d.Windows > 0 && (!d.IWARP || !accepted)
-	switch {
-	case !d.PortActive:
-		return 0, portDown(fmt.Sprintf("%s/%d", d.Name, d.Port))
-	case p.Registration > Standing:
-		return 0, fmt.Errorf("unknown %v", p.Registration)
-	case p.PIOffload && p.Registration != Auto:
-		return 0, fmt.Errorf("PI offload has keys of its own, so it cannot use %v registration; leave that at auto", p.Registration)
-	case p.PIOffload:
-		return signatureKeys, nil
-	case p.Registration == Window && !windows:
-		return 0, fmt.Errorf("%w with type-2 memory windows: %s has none that serve; use per-io registration", verbs.ErrNoDevice, d.Name)
-	case p.Registration != Auto:
-		return p.Registration, nil
-	case windows:
-		return Window, nil
-	}
-	return PerIO, nil
-}
+// readLimit returns how many of a device's Reads a handshake may ask for. librdmacm
+// keeps that limit in 8 bits. If that leaves none, the handshake finds out; see narrowed.
+func readLimit(reported int) int { return min(cmp.Or(reported%256, reported), maxReads) }
 
 func (e *endpoint) Caps() verbs.Caps     { return e.caps }
 func (e *endpoint) LocalAddr() net.Addr  { return e.local }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
@@ -66,7 +67,9 @@ func (c *conn) handshake(p verbs.Params) (peer verbs.Params, err error) {
 	if c.request != nil {
 		return *c.request, c.accept(ours)
 	}
-	if err := c.id.Connect(c.qp, ours); err != nil {
+	if ours, err = c.narrowed(ours, c.id.Connect); errors.Is(err, verbs.ErrNoDevice) {
+		return peer, err
+	} else if err != nil {
 		return peer, unanswered(err)
 	}
 	switch e, err := c.id.Next(c.ctx); {
@@ -75,17 +78,41 @@ func (c *conn) handshake(p verbs.Params) (peer verbs.Params, err error) {
 	case e.Type == ibv.ConnectResponse:
 		return peerParams(e.Params), c.id.Establish(c.qp)
 	case e.Type == ibv.Established:
-		// This is iWARP, where the event has our own limits, as they were agreed.
-		peer = peerParams(e.Params)
-		peer.IRD, peer.ORD = peer.ORD, peer.IRD
-		return peer, nil
+		return iwarpReplyParams(&c.device, e.Params, ours), nil
 	default:
 		return peer, refusal(e)
 	}
 }
 
+// narrowed connects or accepts by call, and returns the Params that went out. librdmacm
+// takes a device's limit of 256 Reads for 0, and refuses to ask for more. iSER can do
+// without Reads in one direction: only the accepting side issues any.
+func (c *conn) narrowed(ours ibv.Params, call func(*ibv.QP, ibv.Params) error) (ibv.Params, error) {
+	err := call(c.qp, ours)
+	if !errors.Is(err, syscall.EINVAL) {
+		return ours, err
+	}
+	needed, spare := &ours.ResponderResources, &ours.InitiatorDepth
+	neededLimit, spareLimit := c.device.MaxIRD, c.device.MaxORD
+	if c.request != nil {
+		needed, spare, neededLimit, spareLimit = spare, needed, spareLimit, neededLimit
+	}
+	switch {
+	case *needed > 0 && neededLimit%256 == 0:
+		return ours, fmt.Errorf("%w can carry iSER here: %s reports %d RDMA Reads at once, which librdmacm keeps in 8 bits and takes for 0 (%w); "+
+			"lower that limit in the driver or the firmware, or use iSCSI over TCP", verbs.ErrNoDevice, c.device.Name, neededLimit, err)
+	case *spare > 0 && spareLimit%256 == 0:
+		*spare = 0
+		return ours, call(c.qp, ours)
+	}
+	return ours, err
+}
+
 func (c *conn) accept(ours ibv.Params) error {
-	if err := c.id.Accept(c.qp, ours); err != nil {
+	if err := c.qp.Start(c.id, &ours); err != nil {
+		return err
+	}
+	if _, err := c.narrowed(ours, c.id.Accept); err != nil {
 		return err
 	}
 	e, err := c.id.Next(c.ctx)

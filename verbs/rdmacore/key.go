@@ -111,6 +111,9 @@ func (k *windowKey) prepare(r *region, m *verbs.Mapping) error {
 	}
 	if r.use.lieIn(r.use.span.mr); r.use.remote() != 0 {
 		r.use.window.Key = withTag(k.window.Key(), m.Tag)
+		if r.conn.base == zeroBase {
+			r.use.window.Base = 0
+		}
 	}
 	return nil
 }
@@ -120,7 +123,11 @@ func (k *windowKey) register(r *region, number uint64) bool {
 	if u.remote() == 0 {
 		return false
 	}
-	r.conn.qp.Bind(number, k.window, uint32(u.window.Key), u.span.mr, u.mem, u.remote())
+	access := u.remote()
+	if r.conn.base == zeroBase {
+		access |= ibv.ZeroBased
+	}
+	r.conn.qp.Bind(number, k.window, uint32(u.window.Key), u.span.mr, u.mem, access)
 	return true
 }
 

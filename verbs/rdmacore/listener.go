@@ -25,6 +25,7 @@ const (
 type listener struct {
 	provider Provider
 	addr     netip.AddrPort
+	keys     *keying         // if it serves a self-test
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
 
@@ -115,7 +116,7 @@ func (l *listener) relisten() {
 
 func (l *listener) admit(request ibv.Event) (verbs.Endpoint, error) {
 	asked := peerParams(request.Params)
-	e, err := l.provider.newEndpoint(request.Request, &asked)
+	e, err := l.provider.newEndpoint(l.ctx, request.Request, &asked, l.keys)
 	if err != nil {
 		return nil, err
 	}

@@ -15,14 +15,16 @@ var offloading = Provider{PIOffload: true}
 
 func TestOffloadRefusesADeviceThatFailsItsSelfTest(t *testing.T) {
 	for fault, says := range map[string]string{
-		"other vendor":      "not an mlx5 adapter",
-		"no offload":        "no T10-DIF offload",
-		"no 4096":           "no T10-DIF offload",
-		"wrong guard":       "made wrong tuples",
-		"blind":             "missed a wrong guard",
-		"blind to ref tags": "missed a wrong ref_tag",
-		"no escape":         "did not pass good blocks",
-		"sticky error":      "did not pass good blocks",
+		"other vendor":       "not an mlx5 adapter",
+		"no offload":         "no T10-DIF offload",
+		"no 4096":            "no T10-DIF offload",
+		"wrong guard":        "made wrong tuples",
+		"blind":              "missed a wrong guard",
+		"blind to ref tags":  "missed a wrong ref_tag",
+		"no escape":          "did not pass good blocks",
+		"serves dead keys":   "lives on after its local invalidation",
+		"spoils plain mkeys": "without a signature",
+		"sticky error":       "did not pass good blocks",
 
 		"mlx5dv_open_device":  "mlx5dv_open_device",
 		"mlx5dv_query_device": "mlx5dv_query_device",

@@ -69,10 +69,11 @@ func TestKeyDiesWithItsUse(t *testing.T) {
 func TestWindowIsReplacedWhereThePeerMightInvalidateItToo(t *testing.T) {
 	s := useStandIn(t)
 	p := newPair(t, Provider{}, anywhere)
+	before := s.counts()["-window"]
 	for i, how := range []ending{byUs, byPeer, byUs, byPeer} {
 		r, w := p.initiator.Register(0, verbstest.Sink(p.arena[:8]))
 		p.respond(r, w, how)
-		if got, want := s.counts()["-window"], i/2; got != want {
+		if got, want := s.counts()["-window"]-before, i/2; got != want {
 			t.Errorf("after use %d, %d windows were replaced, want %d", i, got, want)
 		}
 	}
@@ -149,7 +150,7 @@ func TestEveryFailedCallIsNamedAndLeavesNothing(t *testing.T) {
 		t.Run(call, func(t *testing.T) {
 			useStandIn(t).inject(call)
 			setDevices(t, "4: ACTIVE")
-			wantError(t, connect(t, Provider{}), nil, call)
+			wantError(t, connect(t, Provider{Registration: Window}), nil, call)
 		})
 	}
 }

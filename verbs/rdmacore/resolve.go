@@ -76,8 +76,8 @@ func (p Provider) bindSource(ctx context.Context, to netip.AddrPort) *ibv.ID {
 	return id
 }
 
-// Resolve finds the device and the route to addr. It sends no request. With
-// PIOffload, it runs the device's self-test.
+// Resolve finds the device and the route to addr. It sends no request there. It
+// runs the self-tests that the device has yet to take, and always that of PIOffload.
 func (p Provider) Resolve(ctx context.Context, addr string) (verbs.Endpoint, error) {
 	candidates, err := lookUp(ctx, addr)
 	if err != nil {
@@ -101,7 +101,7 @@ func (p Provider) Resolve(ctx context.Context, addr string) (verbs.Endpoint, err
 			return nil, err
 		}
 	}
-	e, err := p.newEndpoint(id, nil)
+	e, err := p.newEndpoint(ctx, id, nil, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ const (
 func (p Provider) selfTest(ctx context.Context, id *ibv.ID) error {
 	device, err := id.Device()
 	if err == nil {
-		_, err = p.pickMode(&device, false)
+		err = p.check(&device)
 	}
 	if err != nil {
 		return err
@@ -38,9 +38,10 @@ func (p Provider) selfTest(ctx context.Context, id *ibv.ID) error {
 	defer near.close()
 	defer far.close()
 	err = p.loopBack(ctx, id.LocalAddr().Addr(), near, far)
-	for _, size := range []int{512, 4096} {
+	// A key keeps its last signature unless it is told otherwise, so those without come second.
+	for _, check := range []func(near, far *testEnd) error{checkSignatures, checkMoves, checkDeath} {
 		if err == nil {
-			err = testSignatures(near, far, size)
+			err = check(near, far)
 		}
 	}
 	if err == nil {
@@ -52,16 +53,17 @@ func (p Provider) selfTest(ctx context.Context, id *ibv.ID) error {
 }
 
 func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *testEnd) error {
-	l, err := Provider{Registration: PerIO}.Listen(netip.AddrPortFrom(addr, 0).String())
+	l, err := Provider{}.Listen(netip.AddrPortFrom(addr, 0).String())
 	if err != nil {
 		return err
 	}
 	defer l.Close()
+	l.(*listener).keys = &keying{mode: PerIO}
 	id, err := Provider{}.resolve(ctx, l.(*listener).addr)
 	if err != nil {
 		return err
 	}
-	e, err := p.newEndpoint(id, nil)
+	e, err := p.newEndpoint(ctx, id, nil, near.keys)
 	if err != nil {
 		return err
 	}
@@ -69,6 +71,7 @@ func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *test
 		return err
 	}
 	// The port is open to the network for a moment, so the far end must know its caller.
+	defer context.AfterFunc(ctx, func() { l.Close() })()
 	params := verbs.Params{IRD: 1, ORD: 1, Private: []byte(rand.Text())}
 	connected := make(chan error, 1)
 	go func() {
@@ -85,7 +88,17 @@ func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *test
 	return <-connected
 }
 
-func testSignatures(near, far *testEnd, size int) error {
+// checkSignatures ends the uses of one block size by each kind of invalidation.
+func checkSignatures(near, far *testEnd) error {
+	far.revokes = true
+	if err := checkBlocks(near, far, 512); err != nil {
+		return err
+	}
+	far.revokes = false
+	return checkBlocks(near, far, 4096)
+}
+
+func checkBlocks(near, far *testEnd, size int) error {
 	sig := pi.Signature{Wire: true, Params: pi.Params{
 		Type: pi.Type1, BlockSize: size, RefTag: 0xFFFFFFFE, Check: pi.FieldGuard | pi.FieldRefTag,
 	}}
@@ -125,29 +138,36 @@ func testSignatures(near, far *testEnd, size int) error {
 }
 
 // transfer has far read or write data as a target would, with wire as its own memory.
+// The key dies by far's Send if far revokes, and else by near's own invalidation.
 func transfer(near, far *testEnd, op verbs.Op, sig pi.Signature, data, wire []byte) (verbs.Status, error) {
-	exposed := verbs.Mapping{Data: [][]byte{data}, Signature: sig, Access: verbs.LocalWrite | verbs.RemoteWrite}
-	own := verbs.Mapping{Data: [][]byte{wire}}
+	const sink = verbs.LocalWrite | verbs.RemoteWrite // iWARP needs both for a Read
+	exposed, own := verbs.Mapping{Data: [][]byte{data}, Signature: sig, Access: sink}, verbs.Mapping{Data: [][]byte{wire}}
 	if op == verbs.OpRead {
-		exposed.Access, own.Access = verbs.RemoteRead, verbs.LocalWrite
+		exposed.Access, own.Access = verbs.RemoteRead, sink
 	}
-	near.tag++
-	exposed.Tag = near.tag
-	subject, tool := near.Regions()[0], far.Regions()[0]
-	w, err := subject.Map(&exposed)
+	subject, tool := near.region(), far.region()
+	w, err := near.expose(&exposed)
 	if _, toolErr := tool.Map(&own); err != nil || toolErr != nil {
 		return verbs.Status{}, errors.Join(err, toolErr)
 	}
-	err = near.do(verbs.WR{Op: verbs.OpRegister, Region: subject, Signal: true})
-	if err == nil {
-		err = far.do(
-			verbs.WR{Op: verbs.OpRegister, Region: tool},
-			verbs.WR{Op: op, Region: tool, RemoteKey: w.Key, RemoteAddr: w.Base},
-			verbs.WR{Op: verbs.OpInvalidate, Region: tool},
-			verbs.WR{Op: verbs.OpSend, RemoteKey: w.Key, Fence: true, Signal: true})
+	response := verbs.WR{Op: verbs.OpSend, Fence: true, Signal: true}
+	if far.revokes {
+		response.RemoteKey = w.Key
 	}
+	err = far.do(
+		verbs.WR{Op: verbs.OpRegister, Region: tool},
+		verbs.WR{Op: op, Region: tool, RemoteKey: w.Key, RemoteAddr: w.Base},
+		verbs.WR{Op: verbs.OpInvalidate, Region: tool},
+		response)
 	if err == nil {
 		err = near.await()
+	}
+	switch {
+	case err != nil:
+	case near.revoked != response.RemoteKey:
+		err = errors.New("it did not report the key that a Send invalidated")
+	case !far.revokes:
+		err = near.do(verbs.WR{Op: verbs.OpInvalidate, Region: subject, Signal: true})
 	}
 	if err != nil {
 		return verbs.Status{}, err

@@ -75,9 +75,6 @@ func (s *span) destroy() {
 	}
 }
 
-// baseOf returns the address by which the device is to know b, if that is registered by itself.
-func (*conn) baseOf(b []byte) uint64 { return ibv.Address(b) }
-
 // within reports whether all of part lies in whole.
 func within(whole, part []byte) bool {
 	off := ibv.Address(part) - ibv.Address(whole)

@@ -84,6 +84,7 @@ func useStandIn(t testing.TB) standIn {
 		t.Skip("the stand-in library needs gcc")
 	}
 	must(t, loadStandIn())
+	verdicts.Clear() // a fault changes what a device does
 	s := standIn{t, filepath.Join(t.TempDir(), "log"), new([]int)}
 	must(t, os.WriteFile(s.path, nil, 0o600))
 	t.Setenv("STANDIN_LOG", s.path)

@@ -19,17 +19,28 @@ type testEnd struct {
 	events chan struct{}
 	gone   chan struct{}
 	tag    uint8
+	arena  []byte
+
+	keys    *keying   // if nil, the provider picks them
+	revokes bool      // its responses invalidate the other end's key
+	revoked verbs.Key // by the last message, once await has returned
 }
 
+const testLen = 3000
+
+// testBytes returns the part of an arena that keys are made for.
+func testBytes(arena []byte) []byte { return arena[2*pageSize-1000:][:testLen] }
+
 func newTestEnd(ctx context.Context) *testEnd {
-	t := &testEnd{events: make(chan struct{}, 1), gone: make(chan struct{})}
+	t := &testEnd{events: make(chan struct{}, 1), gone: make(chan struct{}), arena: make([]byte, 4*pageSize)}
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
 	return t
 }
 
 func (t *testEnd) open(e verbs.Endpoint) (err error) {
 	t.Conn, err = e.Open(verbs.Config{
-		SendQueue: 8, Receives: 1, ReceiveLen: cacheLine, Regions: 1, RegionLen: selfTestBlocks * (4096 + pi.TupleLen),
+		SendQueue: 8, Receives: 1, ReceiveLen: cacheLine, Regions: 2, RegionLen: selfTestBlocks * (4096 + pi.TupleLen),
+		Memory: t.arena,
 	}, t)
 	return err
 }
@@ -59,6 +70,28 @@ func (t *testEnd) close() {
 	}
 }
 
+// region returns the second one, so that even a buffer that is copied does not start a registration.
+func (t *testEnd) region() verbs.Region { return t.Regions()[1] }
+
+// expose returns once m has a valid key.
+func (t *testEnd) expose(m *verbs.Mapping) (verbs.Window, error) {
+	t.tag++
+	m.Tag = t.tag
+	w, err := t.region().Map(m)
+	if err != nil {
+		return w, err
+	}
+	return w, t.do(verbs.WR{Op: verbs.OpRegister, Region: t.region(), Signal: true})
+}
+
+// greet sends the first message, which on iWARP must come from the end that connected.
+func (t *testEnd) greet(far *testEnd) error {
+	if err := t.do(verbs.WR{Op: verbs.OpSend, Signal: true}); err != nil {
+		return err
+	}
+	return far.await()
+}
+
 // do runs a chain that has one signalled request.
 func (t *testEnd) do(chain ...verbs.WR) error {
 	if err := t.Post(chain); err != nil {
@@ -77,7 +110,8 @@ func (t *testEnd) await() error {
 	}
 }
 
-func (t *testEnd) Received([]byte, verbs.Key) error {
+func (t *testEnd) Received(_ []byte, invalidated verbs.Key) error {
+	t.revoked = invalidated
 	t.Completed(0)
 	return nil
 }

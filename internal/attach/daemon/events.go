@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/reservation"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/trace"
@@ -30,6 +31,9 @@ func (a *attachment) logAttached() {
 	if err := r.CheckTakeover(); err != nil {
 		a.log.Warn(err)
 	}
+	if r.KeyWarning != "" {
+		a.log.Warn(r.KeyWarning)
+	}
 	if r.PIFromReason != "" {
 		a.log.WithField("reason", r.PIFromReason).Warn("PI starts in iserctl, and not in the application")
 	}
@@ -44,6 +48,25 @@ func (a *attachment) onEvent(e lun.Event) {
 		a.resizer.wake()
 	}
 	a.logEvent(e)
+	if e.Kind == lun.EventReconnected || e.Kind == lun.EventPathChanged {
+		a.followKeyWarning()
+	}
+}
+
+// followKeyWarning is for I/O that has moved to another RDMA device.
+func (a *attachment) followKeyWarning() {
+	r, disk := a.snapshot()
+	if disk == nil || r.State != record.Running {
+		return
+	}
+	if now := disk.Info().KeyWarning; now != r.KeyWarning {
+		a.mu.Lock()
+		a.record.KeyWarning = now
+		a.mu.Unlock()
+		if now != "" {
+			a.log.Warn(now)
+		}
+	}
 }
 
 // logEvent is the only place where the reason for an I/O error shows: a client

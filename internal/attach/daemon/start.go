@@ -56,6 +56,7 @@ func (a *attachment) start() error {
 		r := &a.record
 		r.State, r.Device, r.Transport, r.SessionsKept = record.Running, path, info.Transport, kept
 		r.Registration, r.Depth, r.MaxTransfer = connect.Registration(info.Transport), info.Depth, info.MaxTransfer
+		r.KeyWarning = info.KeyWarning
 		r.Describe(info)
 		r.AdapterPath = adapterPath
 		if sized, ok := a.export.(frontend.Sized); ok {

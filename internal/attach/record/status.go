@@ -67,6 +67,7 @@ type Status struct {
 	State         State         `json:"state"`
 	Provider      string        `json:"provider"`
 	Registration  string        `json:"registration,omitzero"`
+	KeyWarning    string        `json:"key_warning,omitzero"` // as lun.Info has it
 	Transport     string        `json:"transport"`
 	Depth         int           `json:"depth,omitzero"`
 	MaxTransfer   int           `json:"max_transfer,omitzero"`

@@ -47,6 +47,14 @@ type mover struct {
 	keys keyStream
 }
 
+// KeyWarning passes on that of the Datamover, which the embedding would hide.
+func (m *mover) KeyWarning() string {
+	if down, ok := m.Datamover.(interface{ KeyWarning() string }); ok {
+		return down.KeyWarning()
+	}
+	return ""
+}
+
 func (m *mover) Send(h *pdu.Header, data []byte) {
 	m.conn.printf("> %s", describe(h, data, &m.keys))
 	m.Datamover.Send(h, data)

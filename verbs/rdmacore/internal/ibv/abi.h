@@ -27,6 +27,7 @@ enum {
 	IBV_ACCESS_REMOTE_WRITE = 2,
 	IBV_ACCESS_REMOTE_READ = 4,
 	IBV_ACCESS_MW_BIND = 16,
+	IBV_ACCESS_ZERO_BASED = 32,
 
 	IBV_QPT_RC = 2,
 	IBV_QP_STATE = 1,
@@ -146,8 +147,12 @@ struct ibv_context {
 };
 
 struct ibv_device_attr {
-	uint64_t _0[13];
-	int _1[2];
+	uint64_t _0[8];
+	uint64_t node_guid;
+	uint64_t _1[3];
+	uint32_t vendor_id;
+	uint32_t vendor_part_id;
+	int _2[2];
 	int max_qp_wr;
 	unsigned device_cap_flags;
 	int _3[3];

@@ -18,11 +18,15 @@ import (
 
 // Device describes the device and the port that an ID is bound to.
 type Device struct {
-	Name       string
-	Port       int
-	PortActive bool
-	IWARP      bool
-	Windows    int // of type 2
+	Name         string
+	Port         int
+	PortActive   bool
+	IWARP        bool
+	GUID         uint64
+	Vendor, Part uint32
+
+	AdvertisesWindows bool // of type 2
+	Windows           int  // of any type; mlx4 has some and says 0
 
 	MaxRequests, MaxCompletions int // in one queue
 	MaxIRD, MaxORD              int
@@ -46,9 +50,9 @@ func (id *ID) Device() (Device, error) {
 		Port: int(id.id.port_num), PortActive: port.state == C.IBV_PORT_ACTIVE,
 		MaxRequests: int(attr.max_qp_wr), MaxCompletions: int(attr.max_cqe),
 		MaxIRD: int(attr.max_qp_rd_atom), MaxORD: int(attr.max_qp_init_rd_atom),
-	}
-	if attr.device_cap_flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0 {
-		d.Windows = int(attr.max_mw)
+		GUID: uint64(attr.node_guid), Vendor: uint32(attr.vendor_id), Part: uint32(attr.vendor_part_id),
+		AdvertisesWindows: attr.device_cap_flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
+		Windows:           int(attr.max_mw),
 	}
 	return d, check("ibv_query_port", result, errno)
 }

@@ -139,18 +139,15 @@ func (id *ID) Connect(qp *QP, p Params) error {
 
 // Establish answers a ConnectResponse event (rdma_establish(3)).
 func (id *ID) Establish(qp *QP) error {
-	if err := qp.start(id, nil); err != nil {
+	if err := qp.Start(id, nil); err != nil {
 		return err
 	}
 	result, errno := C.call_rdma_establish(id.id)
 	return check("rdma_establish", result, errno)
 }
 
-// Accept grants the request that id came with.
+// Accept grants the request that id came with. qp has been started.
 func (id *ID) Accept(qp *QP, p Params) error {
-	if err := qp.start(id, &p); err != nil {
-		return err
-	}
 	return p.with(qp, func(param *C.struct_rdma_conn_param) error {
 		result, errno := C.call_rdma_accept(id.id, param)
 		return check("rdma_accept", result, errno)

@@ -14,6 +14,7 @@ const (
 	RemoteWrite Access = C.IBV_ACCESS_REMOTE_WRITE
 	RemoteRead  Access = C.IBV_ACCESS_REMOTE_READ
 	BindWindows Access = C.IBV_ACCESS_MW_BIND
+	ZeroBased   Access = C.IBV_ACCESS_ZERO_BASED // for Bind
 )
 
 // Address returns the address of the first byte of b in this process.

@@ -15,6 +15,10 @@ import (
 // its own, and one for each domain with a signature.
 const SignatureEntries = 3
 
+// MaxSignatureRequests is the most requests of a QP with signature keys. Its entries take 768
+// bytes each, for their inline data, of the 2 MiB that an adapter allows a send queue.
+const MaxSignatureRequests = 2 << 20 / 768 / SignatureEntries
+
 // OpenForSignatures is Open for a Context that has SignatureKeys. It fails if
 // the device cannot do T10 protection information for both block sizes.
 func (id *ID) OpenForSignatures() (*Context, error) {

@@ -4,7 +4,11 @@ package ibv
 // #include "shim.h"
 import "C"
 
-import "unsafe"
+import (
+	"errors"
+	"syscall"
+	"unsafe"
+)
 
 // QP is a reliable queue pair. The connection manager does not own it, since it
 // is not on the manager's context.
@@ -15,6 +19,8 @@ type QP struct {
 	qp       *C.struct_ibv_qp
 	receives []C.struct_receive
 	requests []C.struct_request
+	// plainSends is set once the library has refused a Send with Invalidate.
+	plainSends bool
 }
 
 // NewQP returns a queue pair for id that is ready to take receives.
@@ -39,9 +45,9 @@ func (c *Context) NewQP(id *ID, cq *CQ, requests, receives int) (q *QP, err erro
 	return q, nil
 }
 
-// start makes q ready to send. INIT comes again because only now does the
+// Start makes q ready to send. INIT comes again because only now does the
 // connection manager know whether the peer may read.
-func (q *QP) start(id *ID, accepted *Params) error {
+func (q *QP) Start(id *ID, accepted *Params) error {
 	for _, state := range []C.uint{C.IBV_QPS_INIT, C.IBV_QPS_RTR, C.IBV_QPS_RTS} {
 		if err := q.move(id, state, accepted); err != nil {
 			return err
@@ -104,10 +110,11 @@ func (q *QP) gather(id uint64, opcode C.uint, local Range) *C.struct_request {
 
 func (q *QP) last() *C.struct_request { return &q.requests[len(q.requests)-1] }
 
-// Send gathers a Send, which invalidates a key of the peer's unless that is 0.
+// Send gathers a Send, which invalidates a key of the peer's unless that is 0 or the
+// library cannot. The peer's completion tells it which.
 func (q *QP) Send(id uint64, message Range, invalidate uint32) {
 	wr := &q.gather(id, C.IBV_WR_SEND, message).wr
-	if invalidate != 0 {
+	if invalidate != 0 && !q.plainSends {
 		// The soft iWARP library looks for the key in the field of a Write.
 		wr.opcode, wr.invalidate_rkey, wr.rkey = C.IBV_WR_SEND_WITH_INV, C.uint32_t(invalidate), C.uint32_t(invalidate)
 	}
@@ -156,8 +163,22 @@ func (q *QP) Post() (uint64, error) {
 	}
 	q.requests = list[:0]
 	taken, errno := C.shim_post_send(q.qp, &list[0], C.int(len(list)))
+	if rest := list[taken:]; len(rest) > 0 && rest[0].wr.opcode == C.IBV_WR_SEND_WITH_INV && isUnsupported(errno) {
+		// No flag tells of it: bnxt_re lacks the opcode before rdma-core 47, and erdma before 60.
+		q.plainSends, list = true, rest
+		for i := range list {
+			if wr := &list[i].wr; wr.opcode == C.IBV_WR_SEND_WITH_INV {
+				wr.opcode, wr.invalidate_rkey, wr.rkey = C.IBV_WR_SEND, 0, 0
+			}
+		}
+		taken, errno = C.shim_post_send(q.qp, &list[0], C.int(len(list)))
+	}
 	if int(taken) < len(list) {
 		return uint64(list[taken].wr.wr_id), failed("ibv_post_send", errno)
 	}
 	return 0, nil
+}
+
+func isUnsupported(errno error) bool {
+	return errors.Is(errno, syscall.EINVAL) || errors.Is(errno, syscall.EOPNOTSUPP)
 }

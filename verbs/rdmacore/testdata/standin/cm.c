@@ -179,7 +179,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *attr, int *mask
 // 8 bits. 255 asks for the limit, and when accepting for no more than the peer has asked.
 static bool take_limits(struct id *id, struct rdma_conn_param *param, bool accepts)
 {
-	uint8_t max_ird = profile(id)->max_ird, max_ord = profile(id)->max_ord;
+	uint8_t max_ird = profile(id)->max_ird, max_ord = reported_ord(profile(id));
 	uint8_t ird = param->responder_resources, ord = param->initiator_depth;
 	if ((ird != 255 && ird > max_ird) || (ord != 255 && ord > max_ord))
 		return false;

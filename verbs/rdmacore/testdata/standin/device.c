@@ -214,16 +214,17 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
+int reported_ord(const struct profile *p) { return !strcmp(p->name, "qedr") && fault("qedr issues 256 reads") ? 256 : p->max_ord; }
+
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	FAILS(EIO);
 	const struct profile *p = PROFILE(context);
 	*attr = (struct ibv_device_attr){
-		.max_qp_wr = p->max_qp_wr, .max_cqe = p->max_cqe, .max_qp_rd_atom = p->max_ird, .max_qp_init_rd_atom = p->max_ord,
+		.max_qp_wr = p->max_qp_wr, .max_cqe = p->max_cqe, .max_qp_rd_atom = p->max_ird, .max_qp_init_rd_atom = reported_ord(p),
 		.max_mw = p->max_mw, .device_cap_flags = p->window_flags,
+		.vendor_id = p->vendor, .vendor_part_id = p->part,
 	};
-	enum { VENDOR_ID = 96 }; // its offset
-	memcpy((char *)attr + VENDOR_ID, &p->vendor, sizeof p->vendor);
 	return 0;
 }
 

@@ -30,10 +30,10 @@ void free_key(struct key *key)
 struct key *reach(struct ibv_pd *pd, uint32_t value, uint64_t addr, uint64_t length, unsigned access)
 {
 	struct key *key = value >> 8 < KEYS ? keys[value >> 8] : NULL;
-	if (!key || !key->valid || key->value != value || key->pd != pd || (key->access & access) != access)
+	if (!key || !(key->valid || fault("serves dead keys")) || key->value != value || key->pd != pd || (key->access & access) != access)
 		return NULL;
 	uint64_t offset = addr - key->base, room = key->length;
-	if (key->kind == WINDOW && PROFILE(pd->context)->loose_windows)
+	if (key->kind == WINDOW && (PROFILE(pd->context)->loose_windows || fault("loose windows")))
 		offset += key->memory - key->parent->memory, room = key->parent->length;
 	return offset <= room && length <= room - offset ? key : NULL;
 }
@@ -70,7 +70,9 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 	     "on mlx4 an iova has the low 31 bits of the address, or it reaches other memory where pages are contiguous");
 	struct key *key = new_key(MR, pd);
 	key->valid = true, key->access = access, key->memory = addr, key->length = length;
-	key->base = p->iova == IOVA_IGNORED ? (uintptr_t)addr : iova;
+	key->base = p->iova == IOVA_IGNORED || fault("ignores iova") ? (uintptr_t)addr : iova;
+	if (moved && fault("misplaces iova"))
+		key->memory -= iova % getpagesize();
 	key->mr = (struct ibv_mr){.addr = addr, .length = length, .lkey = key->value, .rkey = key->value};
 	return &key->mr;
 }

@@ -4,7 +4,7 @@
 
 struct profile {
 	const char *name; // of the device too
-	uint32_t vendor;
+	uint32_t vendor, part;
 
 	// What ibv_query_device reports.
 	unsigned window_flags;

@@ -73,7 +73,7 @@ const struct profile profiles[] = {
 	{
 		// ConnectX-4 and later.
 		.name = "mlx5",
-		.vendor = 0x2c9, .signatures = true,
+		.vendor = 0x2c9, .part = 0x1017, .signatures = true,
 		.window_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B, // hw/mlx5/main.c
 		.windows = WINDOWS, .zero_based = ZERO_BASED_WORKS, // providers/mlx5/qp.c, set_umr_mkey_seg
 		.max_mw = 1 << 24, .max_cqe = (1 << 22) - 1, .max_ird = 16, .max_ord = 16, .max_sge = 30, // firmware
@@ -84,7 +84,7 @@ const struct profile profiles[] = {
 	{
 		// ConnectX-3.
 		.name = "mlx4",
-		.vendor = 0x2c9,
+		.vendor = 0x2c9, .part = 0x1003,
 		.window_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B, .max_mw = 0, // hw/mlx4/main.c never sets the number
 		.windows = WINDOWS, .zero_based = ZERO_BASED_WORKS, // providers/mlx4/qp.c, set_bind_seg
 		.max_qp_wr = 16351, .max_cqe = (1 << 22) - 1, .max_ird = 16, .max_ord = 128, .max_sge = 32, // firmware

@@ -127,6 +127,8 @@ static bool move(struct qp *qp, uint32_t value, uint64_t addr, char *wire, uint6
 	memcpy(inbound ? memory : wire, inbound ? wire : memory, length);
 	if (access == IBV_ACCESS_REMOTE_WRITE && length > 4096 && fault("flips a bit"))
 		memory[4096] ^= 1;
+	if (inbound && key->kind == MKEY && fault("spoils plain mkeys"))
+		memory[0] ^= 1;
 	return true;
 }
 
@@ -151,7 +153,7 @@ static bool bind_window(struct qp *qp, struct ibv_send_wr *wr)
 	const struct profile *p = PROFILE(qp->pd->context);
 	unsigned needs = IBV_ACCESS_MW_BIND | (wr->mw_access_flags & IBV_ACCESS_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0);
 	struct key *parent = reach(qp->pd, wr->mw_mr->lkey, wr->mw_addr, wr->mw_length, needs);
-	if (key->valid && (p->local_invalidation_is_void || fault("keeps keys")))
+	if (key->valid ? p->local_invalidation_is_void || fault("keeps keys") : !parent && fault("ignores iova"))
 		return false; // the caller could not know
 	if (!rule(parent && !key->valid && !wr->num_sge && !wr->invalidate_rkey && wr->mw->rkey == key->value,
 		  "a bind names a free window by its current key, and memory that allows it"))
@@ -178,7 +180,7 @@ static bool deliver(struct qp *to, struct ibv_send_wr *wr, char *wire, uint32_t 
 	if (length > r->sge.length || !move(to, r->sge.lkey, r->sge.addr, wire, length, IBV_ACCESS_LOCAL_WRITE) ||
 	    (wc.wc_flags && !invalidate(to, wc.invalidated_rkey, true)))
 		wc.status = IBV_WC_LOC_LEN_ERR;
-	if (PROFILE(to->pd->context)->hides_invalidation)
+	if (PROFILE(to->pd->context)->hides_invalidation || fault("hides invalidation"))
 		wc.wc_flags = wc.invalidated_rkey = 0;
 	complete(to, wc, 0);
 	return !wc.status;

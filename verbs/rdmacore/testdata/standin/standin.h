@@ -26,6 +26,7 @@ void unlock(int *);
 
 void note(char kind, const char *text);
 bool fault(const char *name);
+int reported_ord(const struct profile *p);
 bool rule(bool kept, const char *text);
 void *make(const char *kind, size_t size);
 void discard(const char *kind, void *object);

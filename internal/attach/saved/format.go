@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -47,13 +48,30 @@ type secrets struct {
 	Secret       string `toml:"secret,omitempty"`
 	TargetUser   string `toml:"target_user,omitempty"`
 	TargetSecret string `toml:"target_secret,omitempty"`
+	// Escaped says that those are percent-encoded, since TOML cannot hold bytes that are not UTF-8.
+	Escaped bool `toml:"escaped,omitempty"`
 }
 
 func storedSecrets(ours, theirs chap.Credentials) secrets {
-	return secrets{ours.User, ours.Secret.Reveal(), theirs.User, theirs.Secret.Reveal()}
+	s := secrets{User: ours.User, Secret: ours.Secret.Reveal(), TargetUser: theirs.User, TargetSecret: theirs.Secret.Reveal()}
+	if s.Escaped = !utf8.ValidString(fmt.Sprint(s)); s.Escaped {
+		for _, text := range s.texts() {
+			*text = url.PathEscape(*text)
+		}
+	}
+	return s
+}
+
+func (s *secrets) texts() []*string {
+	return []*string{&s.User, &s.Secret, &s.TargetUser, &s.TargetSecret}
 }
 
 func (s secrets) credentials() connect.Secrets {
+	for _, text := range s.texts() {
+		if plain, err := url.PathUnescape(*text); s.Escaped && err == nil { // a stray % stands for itself
+			*text = plain
+		}
+	}
 	return connect.Secrets{
 		CHAP:       chap.Credentials{User: s.User, Secret: chap.NewSecret(s.Secret)},
 		TargetCHAP: chap.Credentials{User: s.TargetUser, Secret: chap.NewSecret(s.TargetSecret)},
@@ -117,7 +135,7 @@ func encode(a Attachment) ([]byte, error) {
 		}
 	}
 	if !utf8.ValidString(fmt.Sprint(file)) {
-		return nil, exit.Errorf(exit.BadArgument, "a saved attachment is UTF-8 text, and a name or a secret of this one is not")
+		return nil, exit.Errorf(exit.BadArgument, "a saved attachment is UTF-8 text, and a name or a path of this one is not")
 	}
 	content, err := toml.Marshal(file.Interface())
 	return append([]byte(header), content...), err

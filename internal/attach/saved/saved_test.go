@@ -179,11 +179,16 @@ func TestAnyTextComesBackAndStaysInItsFile(t *testing.T) {
 	})
 }
 
-func TestSecretThatIsNoTextIsRefused(t *testing.T) {
-	r := everyKey
-	r.Options.URL.CHAP.Secret = chap.NewSecret("\xff")
-	if _, err := Dir(t.TempDir()).Put(r); exit.CodeOf(err) != exit.BadArgument {
-		t.Errorf("got %v", err)
+func TestSecretThatIsNoTextComesBackWhole(t *testing.T) {
+	r, dir := everyKey, Dir(t.TempDir())
+	const secret = "\xff 100%41"
+	r.Options.URL.CHAP.Secret = chap.NewSecret(secret)
+	name, err := dir.Put(r)
+	if err == nil {
+		r, err = dir.Load(name)
+	}
+	if got := r.Options.URL.CHAP.Secret.Reveal(); err != nil || got != secret {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

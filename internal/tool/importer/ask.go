@@ -2,6 +2,8 @@ package importer
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/tool/importer/openiscsi"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
@@ -27,6 +30,10 @@ type route struct {
 	warnings []string
 	// err is why luns is not known at all.
 	err error
+	// initiator is the name that it logs in with, also where the record has none.
+	initiator string
+	// stranded is set if its interface cannot be used now.
+	stranded bool
 	// partial is set if one of its LUNs is not imported.
 	partial bool
 }
@@ -52,11 +59,11 @@ func (p *patience) try(ask func() error) error {
 	return err
 }
 
-// askAll fills in the routes. Each portal has one session at a time.
+// askAll fills in the routes. Each portal has one session at a time from each interface.
 func askAll(ctx context.Context, routes []*route) {
 	portals := map[string][]*route{}
 	for _, r := range routes {
-		key := r.Options.URL.Scheme + r.Options.URL.Portal
+		key := r.Options.URL.Scheme + r.Options.URL.Portal + " " + r.Options.URL.Bind
 		portals[key] = append(portals[key], r)
 	}
 	var group errgroup.Group
@@ -73,9 +80,33 @@ func askAll(ctx context.Context, routes []*route) {
 	_ = group.Wait() // the routes hold the errors
 }
 
-// ask lists the target's disks and probes each, on sessions that disturb neither
-// an attachment nor the kernel's initiator.
+// ask is askAsIs, and goes round an interface that open-iscsi would not have kept to,
+// or that cannot be used now.
 func (r *route) ask(ctx context.Context) error {
+	err := r.askAsIs(ctx)
+	u, code := &r.Options.URL, exit.CodeOf(err)
+	bind, unusable := u.Bind, errors.Is(err, sock.ErrBind)
+	if bind == "" || !unusable && (r.Binds || code != exit.Transport && code != exit.Timeout) {
+		return err
+	}
+	u.Bind = ""
+	switch unbound := r.askAsIs(ctx); {
+	case !r.Binds && (unbound == nil || unusable):
+		r.warnings = append(r.warnings, fmt.Sprintf("%s: bind=%s is left out, since open-iscsi binds only its own TCP, and it does not work: %v", r.Path, bind, err))
+		return unbound
+	case unbound == nil:
+		r.warnings = append(r.warnings, fmt.Sprintf("%s: bind=%s is kept, but the path is down until that works: %v", r.Path, bind, err))
+		r.stranded, err = true, nil
+	case unusable:
+		err = unbound // a refusal says more
+	}
+	u.Bind = bind
+	return err
+}
+
+// askAsIs lists the target's disks and probes each, on sessions that disturb neither
+// an attachment nor the kernel's initiator.
+func (r *route) askAsIs(ctx context.Context) error {
 	var (
 		o     connect.Options
 		disks []connect.URL
@@ -86,6 +117,7 @@ func (r *route) ask(ctx context.Context) error {
 		if r.warnings, err = option.Resolve(&o); err != nil {
 			return err
 		}
+		r.initiator = o.InitiatorName
 		o.URL = given.URL // without secrets from the environment, which a boot will not have
 		disks, err = option.Disks(ctx, o)
 		return err

@@ -11,27 +11,35 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // multipathRecovery is the longest recovery timeout that looks meant for dm-multipath.
 const multipathRecovery = 15 * time.Second
 
-// merge makes one attachment of each volume. The routes that are used at boot have
-// the first word, and among those the ones over iSER.
-func (p *Plan) merge(routes []*route) {
+// sortByRank gives the first word to the routes that are used at boot, and among those to the
+// ones over iSER. Next come those without CHAP, since a further path can add secrets but not drop them.
+func sortByRank(routes []*route) {
 	rank := func(r *route) (n int) {
-		if !r.AtBoot() {
-			n += 2
-		}
-		if r.Options.URL.Scheme != connect.SchemeISER {
-			n++
+		u := r.Options.URL
+		for _, worse := range []bool{!r.AtBoot(), u.Scheme != connect.SchemeISER, u.CHAP.IsSet(), r.stranded} {
+			if n *= 2; worse {
+				n++
+			}
 		}
 		return n
 	}
-	slices.SortStableFunc(routes, func(a, b *route) int {
-		return cmp.Or(cmp.Compare(strings.ToLower(a.Options.URL.Target), strings.ToLower(b.Options.URL.Target)), rank(a)-rank(b))
-	})
+	slices.SortStableFunc(routes, func(a, b *route) int { return cmp.Or(rank(a)-rank(b), byTarget(a.Options.URL, b.Options.URL)) })
+}
+
+func byTarget(a, b connect.URL) int {
+	return cmp.Compare(strings.ToLower(a.Target), strings.ToLower(b.Target))
+}
+
+// merge makes one attachment of each volume.
+func (p *Plan) merge(routes []*route) {
+	sortByRank(routes)
 	for _, r := range routes {
 		for _, warning := range slices.Concat(r.Remarks, r.warnings) {
 			p.warnf("%s", warning)
@@ -52,6 +60,7 @@ func (p *Plan) merge(routes []*route) {
 			}
 		}
 	}
+	slices.SortStableFunc(p.attachments, func(a, b *attachment) int { return byTarget(a.saved.Options.URL, b.saved.Options.URL) })
 	for _, a := range p.attachments {
 		if o := a.saved.Options; len(o.Portals) > 0 && o.RecoveryTimeout <= multipathRecovery {
 			p.warnf("%s: I/O will fail once all portals are down for %v; if multipath made it wait longer, raise recovery_timeout in the saved attachments",
@@ -64,23 +73,23 @@ func (p *Plan) merge(routes []*route) {
 func (p *Plan) add(r *route, f found) {
 	o := option.Login{Options: r.Options, Volume: volumeOf(f.info)}
 	o.URL.LUN = f.number
-	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.is(o.URL, f.info) })
+	i := slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.info.Serial == f.info.Serial && a.is(o.URL, f.info) })
+	if i < 0 {
+		i = slices.IndexFunc(p.attachments, func(a *attachment) bool { return a.is(o.URL, f.info) })
+	}
 	if i < 0 {
 		p.addVolume(r, o, f.info)
 		return
 	}
 	a := p.attachments[i]
-	have := a.saved.Options.URL
-	if sameLUN(have, o.URL) {
-		if why := p.join(a, r); why != "" {
-			a.spares = append(a.spares, r)
-			p.warnf("%s is left out as a path beside %s: %s", r.Path, a.paths[0].Path, why)
-		}
-		return
+	a.serials[o.URL.Portal] = f.info.Serial
+	if slices.Contains(a.paths, r) {
+		p.warnf("%s: LUN %d is left out, since it names itself as the volume at %s does; if it is another one, save it with \"iserctl login --persist\"",
+			r.Path, f.number, a.saved.Options.URL)
+	} else if why := p.join(a, r, f.number); why != "" {
+		a.spares = append(a.spares, r)
+		p.warnf("%s is left out as a path beside %s: %s", r.Path, a.paths[0].Path, why)
 	}
-	a.spares, a.saved.Manual = append(a.spares, r), a.saved.Manual && !r.AtBoot()
-	p.warnf("%s: LUN %d is left out, since it names itself as the volume at %s does; if it is another one, save it with \"iserctl login --persist\"",
-		r.Path, f.number, have)
 }
 
 // addVolume makes an attachment of a LUN that is not known to be another's volume.
@@ -91,7 +100,10 @@ func (p *Plan) addVolume(r *route, o option.Login, info lun.Info) {
 		return
 	}
 	p.warnOfNamesakes(o, info)
-	p.attachments = append(p.attachments, &attachment{saved: saved.Attachment{Options: o, Manual: !r.AtBoot()}, info: info, paths: []*route{r}, outcome: isNew})
+	p.attachments = append(p.attachments, &attachment{
+		saved: saved.Attachment{Options: o, Manual: !r.AtBoot()}, info: info, outcome: isNew,
+		paths: []*route{r}, serials: map[string]string{o.URL.Portal: info.Serial},
+	})
 }
 
 // warnOfNamesakes remarks on an attachment with the identity of a new one, and first on one that may be the same volume.
@@ -105,7 +117,7 @@ func (p *Plan) warnOfNamesakes(o option.Login, info lun.Info) {
 	a := namesakes[max(slices.IndexFunc(namesakes, func(a *attachment) bool { return a.unlike(o.URL, info) == "" }), 0)]
 	have, why := a.saved.Options.URL, a.unlike(o.URL, info)
 	if why == "" {
-		why = a.doubt() + "; if the two are one volume, remove one saved attachment, since writing through both destroys data"
+		why = cmp.Or(doubt(a.info), "one portal shows two serial numbers for them") + "; if the two are one volume, remove one saved attachment, since writing through both destroys data"
 		if sameLUN(have, o.URL) && info.Identity != "" {
 			why += ", and add its portal to the other's portals"
 		}
@@ -126,7 +138,7 @@ func (p *Plan) refuse(r *route, err error) {
 func (p *Plan) nameIsShared(target string) bool {
 	seen := map[int]bool{}
 	for _, a := range p.attachments {
-		if u := a.saved.Options.URL; strings.EqualFold(u.Target, target) {
+		if u, ok := a.pathTo(target); ok {
 			if seen[u.LUN] {
 				return true
 			}
@@ -136,6 +148,16 @@ func (p *Plan) nameIsShared(target string) bool {
 	return false
 }
 
+// pathTo returns a's first path through the target of that name.
+func (a *attachment) pathTo(target string) (connect.URL, bool) {
+	for _, u := range a.saved.Options.Paths() {
+		if strings.EqualFold(u.Target, target) {
+			return u, true
+		}
+	}
+	return connect.URL{}, false
+}
+
 // addUnseen makes r a path to those LUNs of its target that it could not show, where another
 // route has shown them. That is safe where a path can prove the volume, as each must before it gets any I/O.
 func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
@@ -143,17 +165,17 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 	theirs := r.Options.URL
 	shared := p.nameIsShared(theirs.Target)
 	for _, a := range p.attachments {
-		u := a.saved.Options.URL
-		if !strings.EqualFold(u.Target, theirs.Target) || !wanted(u.LUN) {
+		u, ok := a.pathTo(theirs.Target)
+		if !ok || !wanted(u.LUN) {
 			continue
 		}
-		if u.Portal != theirs.Portal && (shared || a.doubt() != "") {
+		if u.Portal != theirs.Portal && (shared || doubt(a.info) != "") {
 			doubtful = true
 			continue
 		}
 		// Not a portal that refuses us: it would be asked for ever, and may be another array's.
 		code := exit.CodeOf(err)
-		joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r) == "" || joined
+		joined = code != exit.NotAllowed && code != exit.FatalLogin && code != exit.NothingHere && p.join(a, r, u.LUN) == "" || joined
 		covered = covered || !r.AtBoot() && !a.saved.Manual
 	}
 	switch {
@@ -168,37 +190,47 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 	}
 }
 
-// join adds the portal of r to a, or says why it cannot.
-func (p *Plan) join(a *attachment, r *route) (whyNot string) {
+// join adds the LUN with that number on r to the paths of a, or says why it cannot.
+func (p *Plan) join(a *attachment, r *route, number int) (whyNot string) {
 	o, first := &a.saved.Options, a.paths[0]
-	ours, theirs := first.Options.URL, r.Options.URL
-	known := theirs.Portal == ours.Portal || slices.Contains(o.Portals, theirs.Portal)
-	settings, other := settingsOf(first.Options), settingsOf(r.Options)
+	ours, theirs := o.URL, r.Options.URL
+	theirs.LUN = number
+	if ours.Auth != 0 && theirs.Auth == 0 { // a path takes what it does not say from the first
+		theirs.Auth = chap.MD5
+	}
+	if sameLUN(ours, theirs) {
+		theirs.Target = ours.Target
+	}
 	switch {
 	case first.AtBoot() && !r.AtBoot():
 		return "open-iscsi does not use it at boot"
 	case theirs.Scheme != ours.Scheme:
 		return "an attachment is either iSER or TCP"
-	case !strings.EqualFold(first.Options.InitiatorName, r.Options.InitiatorName):
+	case !r.hasNameOf(first):
 		return "an attachment has one initiator name"
-	case settings.Text("chap") != other.Text("chap") || settings.Text("target_chap") != other.Text("target_chap"):
-		return "an attachment has one set of CHAP secrets"
-	case known:
+	case slices.ContainsFunc(o.Paths(), func(u connect.URL) bool { return u.PathKey() == theirs.PathKey() }):
+	case ours.CHAP.IsSet() && !theirs.CHAP.IsSet():
+		return "it has no CHAP secret, and would get that of the first path"
+	case a.info.Identity == "":
+		return "several paths need a LUN with a designator"
 	case len(o.Portals) == lun.MaxPaths-1:
 		return fmt.Sprintf("an attachment has at most %d paths", lun.MaxPaths)
 	default:
-		o.Portals = append(o.Portals, theirs.Portal)
+		o.AddPath(theirs)
 	}
 	a.paths, a.saved.Manual = append(a.paths, r), a.saved.Manual && !r.AtBoot()
-	if differences := settings.Differences(other); differences != nil {
+	if differences := settingsOf(first.Options, connect.URL{}).Differences(settingsOf(r.Options, connect.URL{})); differences != nil {
 		p.warnf("%s differs in %s from %s, whose settings hold for both", r.Path, differences, first.Path)
 	}
 	return ""
 }
 
-// settingsOf returns settings that can be compared with those of a login to another URL.
-func settingsOf(o connect.Options) option.Settings {
-	o.URL.Scheme, o.URL.Portal, o.URL.Target, o.URL.LUN = "", "", "", 0 // they are part of a secret's fingerprint
-	o.Portals = nil
+// settingsOf returns the settings of o with the options of one path, to compare them with those of a login to another URL.
+func settingsOf(o connect.Options, path connect.URL) option.Settings {
+	path.Scheme, path.Portal, path.Target, path.LUN = "", "", "", 0 // they are part of a secret's fingerprint
+	if path.Bind = ""; path.Auth == chap.MD5 {
+		path.Auth = 0
+	}
+	o.URL, o.Portals, o.PortalSecrets = path, nil, nil
 	return (&option.Login{Options: o}).Settings()
 }

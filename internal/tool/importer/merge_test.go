@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/tool/importer/openiscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
@@ -63,6 +65,8 @@ func infoOf(text string) lun.Info {
 		info.Size *= 2
 	case "block":
 		info.BlockSize = 4096
+	case "s1", "s2":
+		info.Serial = special
 	case "pi":
 		info.FormattedPI = pi.Type1
 	}
@@ -76,6 +80,10 @@ func planOf(dir saved.Dir, routes ...*route) *Plan {
 	return p
 }
 
+func chapOf(user string) string {
+	return "node.session.auth.username = " + user + "\nnode.session.auth.password = secret-of-" + user
+}
+
 func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 	const apart = "iscsi://a:3260/t/0 [] manual; iscsi://b:3260/t/0 [] manual; "
 	for _, tc := range []struct {
@@ -85,7 +93,23 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 	}{
 		{"two portals", []*route{via(t, "a", "x,y"), via(t, "b", "x,y")},
 			"iscsi://a:3260/t/0 [b:3260] manual; iscsi://a:3260/t/1 [b:3260] manual; ", ""},
-		{"two interfaces", []*route{via(t, "a", "x"), via(t, "a", "x")}, "iscsi://a:3260/t/0 [] manual; ", ""},
+		{"two ifaces that are alike", []*route{via(t, "a", "x"), via(t, "a", "x")}, "iscsi://a:3260/t/0 [] manual; ", ""},
+		{"two interfaces", []*route{via(t, "a", "x", "iface.net_ifacename = eth0"), via(t, "a", "x", "iface.ipaddress = 192.0.2.1")},
+			"iscsi://a:3260/t/0 [a:3260?bind=192.0.2.1] manual; ", ""},
+		{"two interfaces and no designator", []*route{via(t, "a", ""), via(t, "a", "", "iface.net_ifacename = eth1")},
+			"iscsi://a:3260/t/0 [] manual; ", "need a LUN with a designator"},
+		{"a name for each controller", []*route{via(t, "a", "naa.68+s1,naa.69+s1"), via(t, "b", "naa.69+s2,naa.68+s2", "node.name = u")},
+			"iscsi://a:3260/t/0 [iscsi://b:3260/u/1] manual; iscsi://a:3260/t/1 [iscsi://b:3260/u/0] manual; ", ""},
+		{"a dead portal of the second controller", []*route{via(t, "a", "x"), via(t, "b", "y,x", "node.name = u"), via(t, "c", "dead", "node.name = u")},
+			"iscsi://a:3260/t/0 [iscsi://b:3260/u/1 iscsi://c:3260/u/1] manual; iscsi://b:3260/u/0 [c:3260] manual; ", "c is kept as a further portal"},
+		{"two serial numbers beside a vendor's designator", []*route{via(t, "a", "t10.x+s1"), via(t, "b", "t10.x+s2")}, apart, ""},
+		{"two serial numbers and sizes", []*route{via(t, "a", "naa.68+s1"), via(t, "b", "naa.68+size")}, apart, "it has 2MiB"},
+		{"two serial numbers at one portal", []*route{via(t, "a", "naa.68+s1,naa.68+s2"), via(t, "b", "naa.68+s2,naa.68+s1")},
+			"iscsi://a:3260/t/0 [iscsi://b:3260/t/1] manual; iscsi://a:3260/t/1 [iscsi://b:3260/t/0] manual; ", "two serial numbers"},
+		{"one volume under two numbers", []*route{via(t, "a", "x,x")}, "iscsi://a:3260/t/0 [] manual; ", "a: LUN 1 is left out"},
+		{"two digests and algorithms", []*route{
+			via(t, "a", "x", chapOf("u"), "node.session.auth.chap_algs = SHA1", "node.conn[0].iscsi.HeaderDigest = CRC32C"), via(t, "b", "x", chapOf("u")),
+		}, "iscsi://a:3260/t/0 [b:3260?auth=md5&header_digest=none] manual; ", ""},
 		{"two arrays with one name", []*route{via(t, "a", "x"), via(t, "b", "y")},
 			"iscsi://a:3260/t/0 [] manual; iscsi://b:3260/t/0 [] manual; ", ""},
 		{"a portal that is turned off", []*route{via(t, "a", "x"), via(t, "b", "x", atBoot)},
@@ -93,8 +117,7 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 		{"both transports", []*route{via(t, "a", "x"), via(t, "b", "x", overISER)}, "iser://b:3260/t/0 [] manual; ", "either iSER or TCP"},
 		{"two initiators", []*route{via(t, "a", "x"), via(t, "b", "x", "iface.initiatorname = i")},
 			"iscsi://a:3260/t/0 [] manual; ", "one initiator name"},
-		{"two secrets", []*route{via(t, "a", "x"), via(t, "b", "x", "node.session.auth.username = u", "node.session.auth.password = p")},
-			"iscsi://a:3260/t/0 [] manual; ", "one set of CHAP secrets"},
+		{"one secret", []*route{via(t, "a", "x", chapOf("u")), via(t, "b", "x")}, "iscsi://b:3260/t/0 [a:3260] manual; ", ""},
 		{"two depths", []*route{via(t, "a", "x"), via(t, "b", "x", "node.session.queue_depth = 4")},
 			"iscsi://a:3260/t/0 [b:3260] manual; ", "b differs in --depth from a"},
 		{"no designator", []*route{via(t, "a", ","), via(t, "b", ",")},
@@ -115,8 +138,8 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; iscsi://b:3260/t/0 [] manual; ", "[] [b: LUN 1: standby; it may be"},
 		{"two volumes at one URL", []*route{via(t, "a", "x"), via(t, "a", "y", "iface.initiatorname = i")},
 			"iscsi://a:3260/t/0 [] manual; ", "[] [a: LUN 0 is another volume"},
-		{"two target names", []*route{via(t, "a", "x"), via(t, "b", "x", "node.name = u", atBoot)},
-			"iscsi://a:3260/t/0 [] automatic; ", "b: LUN 0 is left out"},
+		{"a target name that is turned off", []*route{via(t, "a", "x"), via(t, "b", "x", "node.name = u", atBoot)},
+			"iscsi://b:3260/u/0 [] automatic; ", "a is left out"},
 		{"a dead portal", []*route{via(t, "a", "dead"), via(t, "b", "x")}, "iscsi://b:3260/t/0 [a:3260] manual; ", "a is kept as a further portal"},
 		{"a dead portal that is turned off", []*route{via(t, "a", "dead"), via(t, "b", "x", atBoot)},
 			"iscsi://b:3260/t/0 [] automatic; ", "a is left out"},
@@ -155,6 +178,35 @@ func TestSavedRecordIsNeitherReplacedNorDoubled(t *testing.T) {
 		p := planOf(dir, tc.routes...)
 		if n := p.Save(); n != 0 || (p.Problems == nil) != (tc.differs == "") || p.Problems != nil && !strings.Contains(p.Problems[0].Error(), "differs in "+tc.differs+";") {
 			t.Errorf("%s: saved %d, with %v", tc.name, n, p.Problems)
+		}
+	}
+}
+
+func TestEachControllerKeepsItsNameNumberAndSecret(t *testing.T) {
+	dir := saved.Dir(t.TempDir())
+	const odd = "node.session.auth.password = caf\xe9 @?%\u00a0"
+	controllers := func(last string) []*route {
+		return []*route{
+			via(t, "a", "naa.68+s1", chapOf("u"), "node.conn[0].timeo.noop_out_interval = 0"),
+			via(t, "b", "standby,naa.68+s2", "node.name = u", "iface.net_ifacename = eth1", chapOf("v"), last),
+		}
+	}
+	planOf(dir, controllers(odd)...).Save()
+	kept, broken := dir.List()
+	if len(kept) != 1 || broken != nil || kept[0].Problem != nil || kept[0].Options.PingInterval != connect.PingOff {
+		t.Fatalf("saved %+v, %v", kept, broken)
+	}
+	var got []string
+	for _, u := range kept[0].Options.Paths() {
+		got = append(got, u.Shareable(), u.CHAP.User, u.CHAP.Secret.Reveal())
+	}
+	if want := []string{"iscsi://a:3260/t/0", "u", "secret-of-u", "iscsi://b:3260/u/1?bind=eth1", "v", "caf\xe9 @?%\u00a0"}; !slices.Equal(got, want) {
+		t.Errorf("the paths are %q", got)
+	}
+	for last, want := range map[string]outcome{odd: unchanged, "": conflicts} {
+		e := planOf(dir, controllers(last)...).attachments[0].entry()
+		if e.Result != want || !slices.Contains(e.Flags, "--ping-interval=off") {
+			t.Errorf("a second import gives %+v, want %s", e, want)
 		}
 	}
 }

@@ -29,6 +29,7 @@ type attachment struct {
 	info  lun.Info // as its first path showed it
 	// paths are the routes that became its portals, and spares those that could not.
 	paths, spares []*route
+	serials       map[string]string // the serial number that each portal showed
 	outcome       outcome
 }
 
@@ -47,6 +48,7 @@ func New(ctx context.Context, dir saved.Dir, paths []string) (*Plan, error) {
 		routes[i] = &route{Node: n}
 	}
 	askAll(ctx, routes)
+	shareNames(ctx, routes)
 	p := &Plan{dir: dir, Problems: problems}
 	p.merge(routes)
 	p.compare()

@@ -84,7 +84,8 @@ func flags(o connect.Options) []string {
 	add("depth", o.Depth, o.Depth != 0)
 	add("recovery-timeout", o.RecoveryTimeout, true)
 	add("login-timeout", o.LoginTimeout, o.LoginTimeout != 0)
-	add("ping-interval", o.PingInterval, o.PingInterval != 0)
+	add("ping-interval", o.PingInterval, o.PingInterval > 0)
+	add("ping-interval", "off", o.PingInterval == connect.PingOff)
 	add("ping-timeout", o.PingTimeout, o.PingTimeout != 0)
 	return list
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/iserctl/iserctl/internal/attach/saved"
 	"github.com/iserctl/iserctl/internal/base/exit"
+	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
 )
 
 // outcome is how an attachment stands to the folder of saved attachments. Scripts rely on its values.
@@ -36,7 +38,7 @@ func (p *Plan) compare() {
 			continue
 		}
 		a.outcome, a.saved.Name = unchanged, kept[i].Name
-		if names := differences(kept[i], a.saved); names != nil {
+		if names := a.differences(kept[i]); names != nil {
 			a.outcome = conflicts
 			p.Problems = append(p.Problems, exit.Errorf(exit.LoggedIn, "%s is saved already, and differs in %s; to import it, first remove %s",
 				want.URL, strings.Join(names, ", "), p.dir.Path(a.saved.Name)))
@@ -55,7 +57,7 @@ func (p *Plan) savedOf(a *attachment, kept []saved.Attachment) int {
 	}
 	return slices.IndexFunc(kept, func(r saved.Attachment) bool {
 		another := slices.ContainsFunc(p.attachments, func(b *attachment) bool { return b.sharesAPath(r) })
-		return !another && a.namedAs(r.Options.Volume) && (a.doubt() == "" || samePlace(a.saved.Options.URL, r.Options.URL))
+		return !another && a.namedAs(r.Options.Volume) && (doubt(a.info) == "" || samePlace(a.saved.Options.URL, r.Options.URL))
 	})
 }
 
@@ -66,28 +68,45 @@ func (a *attachment) sharesAPath(r saved.Attachment) bool {
 
 // differences names what an import would change. It passes over what node records
 // have no word for, and over the order of the portals, which depends on who answered.
-func differences(have, want saved.Attachment) []string {
+func (a *attachment) differences(have saved.Attachment) []string {
+	want := a.saved
 	h, w := have.Options, want.Options
-	portals := func(first string, rest []string) []string {
-		return slices.Compact(slices.Sorted(slices.Values(append([]string{first}, rest...))))
+	portals := func(o option.Login) (list []string) {
+		for _, u := range o.Paths() {
+			list = append(list, u.Portal+" "+u.Bind)
+		}
+		return slices.Compact(slices.Sorted(slices.Values(list)))
+	}
+	// Whether each path of one has a target and a LUN number that the other has too.
+	within := func(one, other option.Login) bool {
+		return !slices.ContainsFunc(one.Paths(), func(u connect.URL) bool {
+			return !slices.ContainsFunc(other.Paths(), func(v connect.URL) bool { return sameLUN(u, v) })
+		})
 	}
 	var names []string
 	compare := func(name string, same bool) {
-		if !same {
+		if !same && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
-	compare("the volume", h.Volume.Identity+h.Volume.Serial == "" || sameName(h.Volume, w.Volume))
-	compare("the URL", h.URL.Scheme == w.URL.Scheme && sameLUN(h.URL, w.URL))
-	compare("the portals", slices.Equal(portals(h.URL.Portal, h.Portals), portals(w.URL.Portal, w.Portals)))
+	compare("the volume", h.Volume.Identity+h.Volume.Serial == "" || a.namedAs(h.Volume))
+	compare("the URL", h.URL.Scheme == w.URL.Scheme && (within(h, w) || within(w, h)))
+	compare("the portals", slices.Equal(portals(h), portals(w)))
 	compare("--initiator-name", strings.EqualFold(h.InitiatorName, w.InitiatorName))
 	// The other way round is what a move leaves behind: the node record was turned to manual.
 	compare("startup", !have.Manual || want.Manual)
 	// Only what an import decides is compared.
 	o := h.Options
-	o.URL, o.ISID, o.Queues, o.Depth = w.URL, w.ISID, w.Queues, w.Depth
+	o.ISID, o.Queues, o.Depth = w.ISID, w.Queues, w.Depth
 	o.RecoveryTimeout, o.LoginTimeout, o.PingInterval, o.PingTimeout = w.RecoveryTimeout, w.LoginTimeout, w.PingInterval, w.PingTimeout
-	return append(names, settingsOf(h.Options).Differences(settingsOf(o)).Names()...)
+	kept := h.Paths()
+	for _, path := range w.Paths() {
+		i := max(slices.IndexFunc(kept, func(u connect.URL) bool { return u.PathKey() == path.PathKey() }), 0)
+		for _, name := range settingsOf(h.Options, kept[i]).Differences(settingsOf(o, path)).Names() {
+			compare(name, false)
+		}
+	}
+	return names
 }
 
 // Pending returns how many attachments Save would write.

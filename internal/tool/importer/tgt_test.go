@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/attach/saved"
@@ -53,4 +54,36 @@ func TestTwoTgtServersWithOneTargetName(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestIfacesOfALiveTarget(t *testing.T) {
+	tgt := tgttest.Start(t, tgttest.Disk(t, 1<<20))
+	tgt.Admin("bind", "target", "--tid", "1", "--initiator-address", "127.0.0.0/8")
+	host, port, _ := net.SplitHostPort(tgt.Addr)
+	const first, second, gone = "iface.ipaddress = 127.0.0.2\n", "iface.ipaddress = 127.0.0.3\n", "iface.net_ifacename = missing0\n"
+	check := func(name, want, says string, ifaces ...string) {
+		nodes := t.TempDir()
+		for i, iface := range ifaces {
+			record := fmt.Sprintf("node.name = %s\nnode.conn[0].address = %s\nnode.conn[0].port = %s\n%s", tgt.Name, host, port, iface)
+			if err := os.WriteFile(filepath.Join(nodes, fmt.Sprint(i)), []byte(record), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		p, err := New(t.Context(), saved.Dir(t.TempDir()), []string{nodes})
+		if err != nil || len(p.attachments) != 1 {
+			t.Fatalf("%s: got %+v, %v", name, p, err)
+		}
+		o := p.attachments[0].saved.Options
+		got := o.InitiatorName
+		for _, u := range o.Paths() {
+			got += "[" + u.Bind + "]"
+		}
+		if got != want || !strings.Contains(fmt.Sprint(p.warnings), says) {
+			t.Errorf("%s: got %s with %q and %v", name, got, p.warnings, p.Problems)
+		}
+	}
+	const one, two = "iface.initiatorname = iqn.2026-01.test:1\n", "iface.initiatorname = iqn.2026-01.test:2\n"
+	check("a missing interface", "[127.0.0.2][missing0]", "bind=missing0 is kept", gone, first)
+	check("an offload card's", "[]", "bind=missing0 is left out", gone+"iface.transport_name = bnx2i")
+	check("a name each", "iqn.2026-01.test:1[127.0.0.2][127.0.0.3]", "will log in as", first+one, second+two)
 }

@@ -13,16 +13,24 @@ import (
 
 // is reports whether the LUN at u is known to be a's volume.
 func (a *attachment) is(u connect.URL, info lun.Info) bool {
-	return a.namedAs(volumeOf(info)) && a.unlike(u, info) == "" && (a.doubt() == "" || samePlace(a.saved.Options.URL, u))
+	// Controllers may differ in a volume's serial number, but one portal does not.
+	if serial, seen := a.serials[u.Portal]; seen && serial != info.Serial {
+		return false
+	}
+	return a.namedAs(volumeOf(info)) && a.unlike(u, info) == "" && (doubt(a.info) == "" || samePlace(a.saved.Options.URL, u))
 }
 
 func volumeOf(info lun.Info) option.Volume {
 	return option.Volume{Identity: info.Identity, Serial: info.Serial, PIType: info.PIType}
 }
 
-func (a *attachment) namedAs(v option.Volume) bool { return sameName(a.saved.Options.Volume, v) }
+func (a *attachment) namedAs(v option.Volume) bool {
+	return sameName(a.info.Vendor, a.saved.Options.Volume, v)
+}
 
-func sameName(a, b option.Volume) bool { return a.Identity == b.Identity && a.Serial == b.Serial }
+func sameName(vendor string, a, b option.Volume) bool {
+	return stockid.OneVolume(vendor, a.Identity, a.Serial, b.Identity, b.Serial)
+}
 
 // unlike says what sets the LUN at u apart from a's, if anything but their names does.
 func (a *attachment) unlike(u connect.URL, info lun.Info) string {
@@ -38,12 +46,12 @@ func (a *attachment) unlike(u connect.URL, info lun.Info) string {
 	return ""
 }
 
-// doubt says why a LUN with a's identity may be another volume, if there is a known reason.
-func (a *attachment) doubt() string {
-	if a.info.Identity == "" {
+// doubt says why a LUN with that identity may be another volume, if there is a known reason.
+func doubt(info lun.Info) string {
+	if info.Identity == "" {
 		return "the LUN has no designator"
 	}
-	if s := stockid.Of(a.info.Vendor, a.info.Identity, a.info.Serial); s != nil {
+	if s := stockid.Of(info.Vendor, info.Identity, info.Serial); s != nil {
 		return fmt.Sprintf("%s gives this identity to the LUNs of other installations too, unless each has its own %s", s.Target, s.Setting)
 	}
 	return ""
@@ -54,11 +62,9 @@ func sameLUN(a, b connect.URL) bool { return strings.EqualFold(a.Target, b.Targe
 // samePlace holds across transports, since one address is one server.
 func samePlace(a, b connect.URL) bool { return sameLUN(a, b) && a.Portal == b.Portal }
 
-// keysOf returns the key of the LUN's URL at each of its portals.
-func keysOf(o option.Login) []string {
-	u := o.URL
-	keys := []string{u.Key()}
-	for _, u.Portal = range o.Portals {
+// keysOf returns the key of the LUN's URL on each of its paths.
+func keysOf(o option.Login) (keys []string) {
+	for _, u := range o.Paths() {
 		keys = append(keys, u.Key())
 	}
 	return keys

@@ -30,7 +30,7 @@ func decode(path string, content []byte) (Node, error) {
 		read(r)
 	}
 	if r.err != nil {
-		return Node{}, r.err
+		return Node{}, cmp.Or(r.malformed, r.err) // that line may be what is missing
 	}
 	for key, s := range r.settings {
 		if reason, known := lossOf(key, s.value); !known {
@@ -66,10 +66,12 @@ func (n *Node) readPortal(r *record) {
 		r.refuse(keyPort, "must be from 1 to %d", lastPort)
 	}
 	n.portal = net.JoinHostPort(host, strconv.Itoa(port))
-	if ip, _ := netip.ParseAddr(host); ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" {
-		host = ip.WithZone(r.text(keyInterface)).String()
-		delete(r.settings, keyInterface)
+	ip, _ := netip.ParseAddr(host)
+	bind := bindOf(r, ip)
+	if _, notIP := netip.ParseAddr(bind); notIP != nil && ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" {
+		host, bind = ip.WithZone(bind).String(), ""
 	}
+	n.Options.URL.Bind = bind
 	var err error
 	if n.Options.URL.Portal, err = portal.Parse(net.JoinHostPort(host, strconv.Itoa(port))); err != nil {
 		r.refuse(keyAddress, "must be an IP address or a host's name, without a port")
@@ -86,6 +88,9 @@ func (n *Node) readTransport(r *record) {
 	case "iser":
 		u.Scheme = connect.SchemeISER
 	case "", "tcp":
+		if n.Binds = true; transport == "" && r.text(key) != "" {
+			r.refuse(key, "takes only tcp, iser or the name of an offload driver")
+		}
 	default:
 		r.remarkOn(key, "= %s does not carry over: iserctl uses the host's own TCP, and no offload card", transport)
 	}
@@ -99,7 +104,7 @@ func (n *Node) readTransport(r *record) {
 			r.remarkOn(key, "does not carry over: iSER has no digests, since RDMA has a CRC of its own")
 			return false, false
 		}
-		return true, slices.Contains(list, "None")
+		return true, r.text(key) != "CRC32C" // open-iscsi insists only on that spelling
 	}
 	u.HeaderDigest, n.headerIsWish = digest(keyHeaderDigest)
 	u.DataDigest, n.dataIsWish = digest(keyDataDigest)
@@ -123,9 +128,22 @@ var algorithms = map[string]chap.Algorithm{"MD5": 0, "SHA1": chap.SHA1, "SHA256"
 func (n *Node) readCHAP(r *record) {
 	u := &n.Options.URL
 	u.CHAP, u.TargetCHAP = credentials(r, keyUser, keySecret), credentials(r, keyTargetUser, keyTargetSecret)
-	switch {
-	case u.TargetCHAP.IsSet() && !u.CHAP.IsSet():
-		r.refuse(keyTargetUser, "is for mutual CHAP, which needs %s too", keyUser)
+	switch ours, theirs := u.CHAP, u.TargetCHAP; {
+	case theirs.IsSet() && !ours.Secret.IsSet():
+		r.refuse(keyTargetUser, "is for mutual CHAP, which needs %s and %s too", keyUser, keySecret)
+	case ours.User != "" && !ours.Secret.IsSet():
+		r.remarkOn(keyUser, "is left out: without %s there is no CHAP, as in open-iscsi", keySecret)
+		u.CHAP = chap.Credentials{}
+	case !ours.IsSet():
+	case ours.User == "" && !theirs.IsSet(): // it got in only where the target asked for no CHAP
+		r.remarkOn(keySecret, "is left out, since %s is not set", keyUser)
+		u.CHAP = chap.Credentials{}
+	case ours.User == "":
+		r.refuse(keySecret, "is set, but %s is not", keyUser)
+	case theirs.User != "" && !theirs.Secret.IsSet():
+		r.refuse(keyTargetUser, "is set, but %s is not", keyTargetSecret)
+	case theirs.User == "" && theirs.Secret.IsSet():
+		r.refuse(keyTargetSecret, "is set, but %s is not", keyTargetUser)
 	case u.CHAP.SameSecret(u.TargetCHAP):
 		r.refuse(keyTargetSecret, "is refused: %w", chap.ErrSameSecret)
 	}
@@ -146,11 +164,7 @@ func credentials(r *record, userKey, secretKey string) chap.Credentials {
 	switch err := c.Check(); {
 	case secret == chap.Mask:
 		r.refuse(secretKey, "is masked; import the record's own file, or give iscsiadm --show")
-	case user != "" && secret == "":
-		r.refuse(userKey, "is set, but %s is not", secretKey)
-	case user == "" && secret != "":
-		r.refuse(secretKey, "is set, but %s is not", userKey)
-	case err != nil:
+	case user != "" && secret != "" && err != nil:
 		r.refuse(userKey, "is refused: %w", err)
 	}
 	for _, key := range []string{userKey, secretKey} {
@@ -165,15 +179,13 @@ func credentials(r *record, userKey, secretKey string) chap.Credentials {
 func (n *Node) readTuning(r *record) {
 	upTo := func(key string, most int) int {
 		switch value := r.number(key, 0); {
-		case value < 0:
-			r.refuse(key, "cannot be negative")
 		case value > most:
 			r.remarkOn(key, "= %d becomes %d, which is the most", value, most)
 			return most
 		case value > 0:
 			return value
 		case r.text(key) != "":
-			r.remarkOn(key, "= 0 does not carry over: it cannot be turned off, so the default applies")
+			r.remarkOn(key, "= %d does not carry over: it cannot be turned off, so the default applies", value)
 		}
 		return 0
 	}
@@ -182,7 +194,18 @@ func (n *Node) readTuning(r *record) {
 	}
 	o := &n.Options
 	o.Queues, o.Depth = upTo(keySessions, lun.MaxQueues), upTo(keyDepth, connect.MaxDepth)
-	o.LoginTimeout, o.PingInterval, o.PingTimeout = timer(keyLoginTimeout), timer(keyPingInterval), timer(keyPingTimeout)
+	ping := func(key string) (d time.Duration, off bool) {
+		if digits := leadingNumber.FindString(r.text(key)); digits != "" && (digits[0] == '-' || strings.Trim(digits, "+0") == "") {
+			return 0, true
+		}
+		return timer(key), false
+	}
+	var noInterval, noTimeout bool
+	o.LoginTimeout = timer(keyLoginTimeout)
+	o.PingInterval, noInterval = ping(keyPingInterval)
+	if o.PingTimeout, noTimeout = ping(keyPingTimeout); noInterval || noTimeout {
+		o.PingInterval = connect.PingOff
+	}
 	o.RecoveryTimeout = time.Duration(r.number(keyRecovery, int(connect.DefaultRecoveryTimeout.Seconds()))) * time.Second
 	if o.RecoveryTimeout < 0 {
 		o.RecoveryTimeout = forEver

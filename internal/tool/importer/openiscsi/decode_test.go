@@ -3,6 +3,7 @@ package openiscsi
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -78,12 +79,10 @@ func TestRecordMeansTheSameHoweverItWasSaved(t *testing.T) {
 func TestWhatDoesNotCarryOverIsNamedWithItsLine(t *testing.T) {
 	for lines, want := range map[string]string{
 		"node.session.auth.pasword = hunter2":                                   "f:3: node.session.auth.pasword is an unknown key",
-		"iface.net_ifacename = eth1":                                            "f:3: iface.net_ifacename = eth1 does not carry over",
 		"iface.mtu = 9000":                                                      "f:3: iface.mtu = 9000 does not carry over",
 		"node.session.scan = manual":                                            "f:3: node.session.scan = manual does not carry over",
 		"node.session.err_timeo.abort_timeout = 0":                              "f:3: node.session.err_timeo.abort_timeout = 0 does not",
 		"iface.transport_name = bnx2i":                                          "f:3: iface.transport_name = bnx2i does not carry over",
-		"node.conn[0].timeo.noop_out_interval = 0":                              "f:3: node.conn[0].timeo.noop_out_interval = 0 does not",
 		"node.session.queue_depth = 1024":                                       "f:3: node.session.queue_depth = 1024 becomes 119",
 		"node.session.timeo.replacement_timeout = -1":                           "becomes a year",
 		"node.startup = onboot":                                                 "f:3: node.startup = onboot becomes automatic",
@@ -98,26 +97,82 @@ func TestWhatDoesNotCarryOverIsNamedWithItsLine(t *testing.T) {
 
 func TestBadRecordIsRefusedWithItsLineAndWithoutItsSecret(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                    "f: node.name is missing",
-		"node.name = t":       "f: node.conn[0].address must be",
-		"node.name = \xff":    "f:1: node.name is not UTF-8",
-		least + "hunter2":     "f:3: want key = value",
-		least + "node.name=u": "f:3: node.name has another value on line 1",
-		least + "node.session.auth.password hunter2=":                                                "f:3: want key = value",
-		least + "node.conn[0].port = 65536":                                                          "f:3: node.conn[0].port must be from 1 to 65535",
-		least + "node.startup = hunter2":                                                             "f:3: node.startup takes only manual, automatic, onboot",
-		least + "node.startup = manual,automatic":                                                    "f:3: node.startup must be one of",
+		"":                                  "f: node.name is missing",
+		"node.name = t":                     "f: node.conn[0].address must be",
+		"node.name = \xff":                  "f:1: node.name is not UTF-8",
+		least + "node.name=u":               "f:3: node.name has another value on line 1",
+		least + "node.conn[0].port = 65536": "f:3: node.conn[0].port must be from 1 to 65535",
+		"node.name = t\nhunter2":            "f:2: want key = value",
+		least + alice + "node.session.auth.username_in = b":                                          "f:5: node.session.auth.username_in is set, but",
+		least + alice + "node.session.auth.password_in = b":                                          "f:5: node.session.auth.password_in is set, but",
+		least + "node.session.auth.username_in = b\nnode.session.auth.password_in = hunter2":         "f:3: node.session.auth.username_in is for mutual",
 		least + "iface.transport_name = isr":                                                         "f:3: iface.transport_name takes only",
-		least + "node.session.queue_depth = 1k":                                                      "f:3: node.session.queue_depth must be a whole number",
-		least + "node.session.nr_sessions = -1":                                                      "f:3: node.session.nr_sessions cannot be negative",
-		least + "node.session.auth.password = hunter2":                                               "f:3: node.session.auth.password is set, but",
-		least + "node.session.auth.username = alice":                                                 "f:3: node.session.auth.username is set, but",
 		least + alice + "node.session.auth.password = ********":                                      "f:5: node.session.auth.password is masked",
 		least + alice + "node.session.auth.username_in = b\nnode.session.auth.password_in = hunter2": "f:6: node.session.auth.password_in is refused",
-		least + "node.session.auth.username_in = b\nnode.session.auth.password_in = hunter2":         "f:3: node.session.auth.username_in is for mutual",
 	} {
 		if _, err := decode("f", []byte(text)); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+// The readings are those of idbm_recinfo_config, idbm_rec_update_param and iscsi_setup_authentication.
+func TestSloppyRecordMeansWhatItMeantToOpenISCSI(t *testing.T) {
+	for sloppy, clean := range map[string]string{
+		"hunter2":                                             "",
+		"node.session.auth.password hunter2=":                 "",
+		"node.startup = hunter2":                              "",
+		"node.startup = manual,automatic":                     "",
+		"node.conn[0].iscsi.DataDigest = Yes":                 "",
+		"node.session.nr_sessions = -1":                       "",
+		"node.session.auth.password = hunter2":                "",
+		"node.session.auth.username = alice":                  "",
+		"node.session.queue_depth = 1k":                       "node.session.queue_depth = 1",
+		"node.session.timeo.replacement_timeout = 4294967295": "node.session.timeo.replacement_timeout = -1",
+		alice + "node.session.auth.chap_algs = SHA512,SHA1":   alice + "node.session.auth.chap_algs = SHA1",
+	} {
+		got, want := mustDecode(t, least+sloppy), mustDecode(t, least+clean)
+		if said := fmt.Sprint(got.Remarks); !reflect.DeepEqual(got.Options, want.Options) || got.AtBoot() || !strings.HasPrefix(said, "[f:") || strings.Contains(said, "hunter2") {
+			t.Errorf("%q: got %+v", sloppy, got)
+		}
+	}
+}
+
+func TestZeroTurnsPingsOff(t *testing.T) {
+	for _, lines := range []string{"interval = 0", "timeout = 0", "interval = 0\nnode.conn[0].timeo.noop_out_timeout = 0", "interval = -1"} {
+		if n := mustDecode(t, least+"node.conn[0].timeo.noop_out_"+lines); n.Options.PingInterval != connect.PingOff || n.Remarks != nil {
+			t.Errorf("%q: got %+v", lines, n)
+		}
+	}
+}
+
+func TestIfaceBecomesTheBind(t *testing.T) {
+	mac := net.HardwareAddr{2, 0, 0, 0, 0, 0xab}
+	interfaces = func() ([]net.Interface, error) {
+		return []net.Interface{{Name: "lo"}, {Name: "eth7", HardwareAddr: mac}, {Name: "eth7.5", HardwareAddr: mac}}, nil
+	}
+	defer func() { interfaces = net.Interfaces }()
+	const name, ip = "\niface.net_ifacename = eth1", "\niface.ipaddress = 192.0.2.1"
+	for lines, want := range map[string]string{
+		ip:        "192.0.2.1 0",
+		ip + name: "eth1 0",
+		"iface.hwaddress = 02:00:00:00:00:AB" + name:                    "eth7 0",
+		"iface.hwaddress = 02:00:00:00:00:01" + name:                    "eth1 1",
+		"iface.hwaddress = default\niface.net_ifacename = default" + ip: "192.0.2.1 0",
+		"iface.ipaddress = 2001:db8::1":                                 " 1",
+		"iface.net_ifacename = a&b":                                     " 1",
+	} {
+		if n := mustDecode(t, least+lines); fmt.Sprint(n.Options.URL.Bind, " ", len(n.Remarks)) != want {
+			t.Errorf("%q: got %q with %q", lines, n.Options.URL.Bind, n.Remarks)
+		}
+	}
+}
+
+func TestFolderShowsWhetherAHashIsPartOfTheName(t *testing.T) {
+	for _, name := range []string{"disk #2", "disk"} {
+		n, err := decode("nodes/"+name+"/192.0.2.7,3260", []byte("node.name = disk #2\nnode.conn[0].address = 192.0.2.7"))
+		if err != nil || n.Options.URL.Target != name {
+			t.Errorf("got %q and %v, want %q", n.Options.URL.Target, err, name)
 		}
 	}
 }

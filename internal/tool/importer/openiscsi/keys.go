@@ -16,6 +16,9 @@ const (
 	keyTransport    = "iface.transport_name"
 	keyOldTransport = "node.transport_name"
 	keyInitiator    = "iface.initiatorname"
+	keyInterface    = "iface.net_ifacename"
+	keyHardware     = "iface.hwaddress"
+	keyLocalIP      = "iface.ipaddress"
 
 	keyUser         = "node.session.auth.username"
 	keySecret       = "node.session.auth.password"
@@ -34,15 +37,13 @@ const (
 	keyPingTimeout  = "node.conn[0].timeo.noop_out_timeout"
 )
 
-// keyInterface carries over only as the zone of a link-local address.
-const keyInterface = "iface.net_ifacename"
-
 var credentialKeys = []string{keyUser, keySecret, keyTargetUser, keyTargetSecret}
 
 // quietKeys lose nothing: they carry over, or are open-iscsi's own bookkeeping.
 var quietKeys = slices.Concat(credentialKeys, []string{
 	keyName, keyAddress, keyPort, keyStartup, keyConnStartup, keyTransport, keyOldTransport, keyInitiator, keyAlgorithms,
 	keyHeaderDigest, keyDataDigest, keySessions, keyDepth, keyRecovery, keyLoginTimeout, keyPingInterval, keyPingTimeout,
+	keyInterface, keyHardware, keyLocalIP,
 }, strings.Fields(`
 	node.tpgt node.discovery_address node.discovery_port node.discovery_type node.boot_lun iface.iscsi_ifacename
 	node.session.auth.authmethod node.session.auth.password_length node.session.auth.password_in_length
@@ -57,7 +58,6 @@ type loss struct {
 }
 
 var losses = []loss{
-	{"the host's routes choose the local interface and address", "iface.", "net_ifacename ipaddress hwaddress"},
 	{"iserctl makes its own ISIDs", "iface.", "isid"},
 	{"it configures an offload card", "iface.", `
 		bootproto prefix_len subnet_mask gateway primary_dns secondary_dns vlan vlan_id vlan_priority vlan_state state iface_num mtu port

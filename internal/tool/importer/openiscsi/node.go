@@ -17,6 +17,8 @@ type Node struct {
 	Options connect.Options
 	// Remarks name what does not carry over and what looks wrong, with the file and line.
 	Remarks []string
+	// Binds says that open-iscsi keeps to the interface. It does so only for its own TCP.
+	Binds bool
 
 	portal   string   // as iscsiadm knows it
 	bootKeys []string // those that make open-iscsi log in at boot

@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -89,6 +90,13 @@ type Stats struct {
 	InFlight uint64
 	// DroppedEvents counts the events that Config.Events was too slow for.
 	DroppedEvents uint64
+
+	// Registrations counts the RDMA keys that were made for one command each. The target
+	// invalidated some with its response, we did others, and the rest ended with their connection.
+	Registrations, RemoteInvalidations, LocalInvalidations uint64
+	// The data of the commands that the target called a success, without tuples: what the CPU copied
+	// through a buffer of the transport's, and what the device or the socket took or put in place.
+	CopiedBytes, DirectBytes uint64
 }
 
 func (s Stats) served() uint64 { return s.Reads + s.Writes + s.Flushes }
@@ -109,4 +117,32 @@ func (s *Stats) add(q *Stats) {
 	s.PIErrorsOnArrival += q.PIErrorsOnArrival
 	s.PIBlocksFromCaller += q.PIBlocksFromCaller
 	s.InFlight += q.InFlight
+	s.Registrations += q.Registrations
+	s.RemoteInvalidations += q.RemoteInvalidations
+	s.LocalInvalidations += q.LocalInvalidations
+	s.CopiedBytes += q.CopiedBytes
+	s.DirectBytes += q.DirectBytes
+}
+
+// countTransfer counts what the transport did for a command that has come back.
+func (s *Stats) countTransfer(t *iscsi.Task) {
+	if t.Registered {
+		s.Registrations++
+	}
+	switch t.Invalidation {
+	case iscsi.InvalidatedRemotely:
+		s.RemoteInvalidations++
+	case iscsi.InvalidatedLocally:
+		s.LocalInvalidations++
+	}
+	if t.Err != nil || t.Moved == 0 {
+		return
+	}
+	data := uint64(t.DataLen())
+	if wire := t.Signature.WireLen(int(data)); t.Moved < wire {
+		data = data * uint64(t.Moved) / uint64(wire)
+	}
+	direct := min(uint64(t.Direct), data)
+	s.DirectBytes += direct
+	s.CopiedBytes += data - direct
 }

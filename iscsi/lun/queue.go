@@ -186,6 +186,7 @@ func (q *queue) done(c *command) {
 	defer q.mu.Unlock()
 	q.inFlight--
 	c.lane.returned(c)
+	q.stats.countTransfer(&c.Task)
 	if c.Err != nil {
 		q.refused(c)
 	} else if !q.disk.health.trusted() {

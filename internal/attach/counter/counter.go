@@ -58,6 +58,11 @@ var Table = []Counter{
 		Field: "PIBlocksFromCaller", Name: "pi_blocks_from_application", Label: "PI tuples passed on",
 		Help: "Blocks that were read or written with the application's own tuples.",
 	},
+	{Field: "Registrations", Name: "registrations", Label: "registrations", Help: "RDMA keys that were made for one command."},
+	{Field: "RemoteInvalidations", Name: "remote_invalidations", Label: "remote invalidations", Help: "Keys that the target invalidated with its response."},
+	{Field: "LocalInvalidations", Name: "local_invalidations", Label: "local invalidations", Help: "Keys that the initiator invalidated after the response."},
+	{Field: "CopiedBytes", Name: "copied_bytes", Label: "bytes copied", Help: "Data bytes that were copied through a buffer of the transport."},
+	{Field: "DirectBytes", Name: "direct_bytes", Label: "bytes direct", Help: "Data bytes that the adapter or the socket moved without such a copy."},
 	{Field: "DroppedEvents", Name: "dropped_events", Label: "events not logged", Help: "Errors that came faster than the log could take them."},
 }
 

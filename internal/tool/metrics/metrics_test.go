@@ -74,12 +74,14 @@ func TestEachCounterHasItsSeries(t *testing.T) {
 	s := attach.Sample{Status: status, Answered: true, Stats: counter.Stats{
 		Reads: 1, Writes: 2, Flushes: 3, ReadBytes: 4, WriteBytes: 5, Errors: 6, Retries: 7, Reconnects: 8, PIErrors: 9,
 		PIBlocksVerified: 10, PIBlocksUnchecked: 11, PIBlocksFailed: 12, InFlight: 13, DroppedEvents: 14,
+		Registrations: 21, RemoteInvalidations: 22, LocalInvalidations: 23, CopiedBytes: 24, DirectBytes: 25,
 	}}
 	s.Paths = []record.Path{{Portal: "a", State: "active"}, {Portal: "b", State: "down"}}
 	lines := []string{`iserctl_path_up{device="d",portal="a",url="u"} 1`, `iserctl_path_up{device="d",portal="b",url="u"} 0`}
 	for pair := range strings.FieldsSeq(`reads_total=1 writes_total=2 flushes_total=3 read_bytes_total=4 write_bytes_total=5
 		errors_total=6 retries_total=7 reconnects_total=8 pi_errors_total=9 pi_blocks_verified_total=10 pi_blocks_unchecked_total=11
-		pi_blocks_failed_total=12 in_flight=13 dropped_events_total=14 size_bytes=4096 up=1`) {
+		pi_blocks_failed_total=12 in_flight=13 dropped_events_total=14 size_bytes=4096 up=1
+		registrations_total=21 remote_invalidations_total=22 local_invalidations_total=23 copied_bytes_total=24 direct_bytes_total=25`) {
 		lines = append(lines, "iserctl_"+strings.Replace(pair, "=", `{device="d",url="u"} `, 1))
 	}
 	if body := expect(t, []attach.Sample{s}, lines...); strings.Contains(body, "_seconds") {

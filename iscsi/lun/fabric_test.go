@@ -30,6 +30,9 @@ type port struct {
 	group string
 	down  bool
 	cut   chan struct{} // closed to end the connections
+	// intercept, if set, may answer a command in the device's place.
+	intercept func(*request) (answer, bool)
+	logins    int // of any session
 }
 
 // newFabric has one portal for each portal group tag.
@@ -97,6 +100,36 @@ func (p *port) set(change func()) {
 
 func (p *port) setDown(down bool) { p.set(func() { p.down = down }) }
 
+// setIntercept leaves the connections alone.
+func (p *port) setIntercept(f func(*request) (answer, bool)) {
+	p.fabric.mu.Lock()
+	defer p.fabric.mu.Unlock()
+	p.intercept = f
+}
+
+// always makes the port end every command with one of these opcodes with a.
+func (p *port) always(a answer, opcodes ...byte) {
+	p.setIntercept(func(r *request) (answer, bool) { return a, slices.Contains(opcodes, r.CDB[0]) })
+}
+
+func (p *port) answer(r *request) (answer, bool) {
+	p.fabric.mu.Lock()
+	intercept := p.intercept
+	p.fabric.mu.Unlock()
+	if intercept == nil {
+		return answer{}, false
+	}
+	return intercept(r)
+}
+
+// takeLogins returns how many there were since the last call.
+func (p *port) takeLogins() (n int) {
+	p.fabric.mu.Lock()
+	defer p.fabric.mu.Unlock()
+	n, p.logins = p.logins, 0
+	return n
+}
+
 func (p *port) refuse() error {
 	p.fabric.mu.Lock()
 	defer p.fabric.mu.Unlock()
@@ -110,6 +143,7 @@ func (p *port) serve(c *iscsitest.Conn) {
 	p.fabric.mu.Lock()
 	dev, group := p.dev, p.group
 	c.HangUp = p.cut
+	p.logins++
 	p.fabric.mu.Unlock()
 	if !c.AcceptLogin(pdu.Pair{Key: "TargetPortalGroupTag", Value: group}) {
 		return
@@ -126,7 +160,11 @@ func (p *port) serve(c *iscsitest.Conn) {
 			if what := map[byte]string{0x88: "read", 0x8a: "write"}[r.CDB[0]]; what != "" {
 				note(what)
 			}
-			dev.respond(c, r)
+			if a, ok := p.answer(r); !ok {
+				dev.respond(c, r)
+			} else if a.Residual != unanswered.Residual {
+				c.Respond(r, a)
+			}
 			continue
 		case pdu.OpTaskManagement:
 			note(fmt.Sprint("function ", r.Function()))

@@ -42,18 +42,21 @@ type path struct {
 	index int
 	route Route
 	poll  signal // makes the watcher ask for the state now
+	// linkPause is the supervisor's wait after its last try to add a link here failed.
+	linkPause time.Duration
 
 	// The Disk's mutex guards the rest.
 	Path
-	alive       context.Context // ends with the watcher's session
-	trusted     time.Time       // from when the path is steady enough to return to
-	refused     time.Time       // when it was last left because it could not serve
-	canActivate bool            // in standby, it can be asked to become active
-	activated   time.Time       // when it was last asked
-	written     uint64          // cache.written when it was last left
-	matched     bool            // it has shown the volume with the size that the others had
-	mismatched  bool            // it has shown another
-	serial      string          // that it showed when it matched
+	alive       context.Context         // ends with the watcher's session
+	recheck     context.CancelCauseFunc // ends that session, so that the next one asks who the LUN is
+	trusted     time.Time               // from when the path is steady enough to return to
+	refused     time.Time               // when it was last left because it could not serve
+	canActivate bool                    // in standby, it can be asked to become active
+	activated   time.Time               // when it was last asked
+	written     uint64                  // cache.written when it was last left
+	matched     bool                    // it has shown the volume with the size that the others had
+	mismatched  bool                    // it has shown another
+	serial      string                  // that it showed when it matched
 }
 
 // pathSet has a bit for each path.
@@ -93,7 +96,7 @@ func (d *Disk) setPath(p *path, seen sighting) {
 		d.readyPaths.Or(uint32(p.bit()))
 		// To spread over a path that was never seen to fail takes no I/O off another.
 		if !d.cfg.Spread || old.State != PathDown || old.Err != nil {
-			p.trusted = time.Now().Add(steadyAfter)
+			p.trusted = time.Now().Add(d.steadyAfter())
 		}
 	}
 	d.mu.Unlock()

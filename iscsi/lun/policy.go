@@ -23,6 +23,14 @@ var (
 	errExclusive  = errors.New("the reservation allows I/O on only one path")
 )
 
+// steadyAfter is shorter with quick pings where a path only joins the others, since little depends on it.
+func (d *Disk) steadyAfter() time.Duration {
+	if ping := d.cfg.Session.PingInterval; d.cfg.Spread && ping > 0 {
+		return min(ping, steadyAfter)
+	}
+	return steadyAfter
+}
+
 // The ranks of a path, the best first.
 const (
 	rankOptimized = iota
@@ -101,9 +109,11 @@ func (d *Disk) linkBeside(alive context.Context, p *path) *link {
 	case err == nil && d.recoveryStopped.Load():
 		logOut(ctx, l)
 	case err == nil:
+		p.linkPause = 0
 		return l
 	case alive.Err() == nil:
-		d.holdDown(p, err, holdDownTime)
+		p.linkPause = min(max(2*p.linkPause, d.steadyAfter()), holdDownTime)
+		d.holdDown(p, err, p.linkPause)
 		d.events.report(Event{Kind: EventReconnectFailed, Portal: p.Portal, Err: err})
 	}
 	return nil
@@ -119,7 +129,7 @@ func (d *Disk) leftPath(l *link, othersGoOn bool) {
 	if errors.As(l.cause(), new(cannotServeError)) {
 		p.refused, p.trusted = now, now.Add(holdDownTime)
 	} else if othersGoOn && !errors.Is(l.cause(), errExclusive) {
-		p.trusted = now.Add(steadyAfter)
+		p.trusted = now.Add(d.steadyAfter())
 	}
 }
 
@@ -130,7 +140,9 @@ func (d *Disk) holdDown(p *path, err error, while time.Duration) {
 	if len(d.paths) == 1 {
 		p.State, p.Err = failedState(err), err
 	}
-	p.trusted = time.Now().Add(while)
+	if p.trusted = time.Now().Add(while); errors.Is(err, ErrDifferentLUN) && p.recheck != nil {
+		p.recheck(err) // its watcher asked only once
+	}
 }
 
 // mayServe reports whether p is not known to be in standby.

@@ -58,7 +58,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	alive, stop := anyEnd(ctx, l)
 	defer stop()
 	d.mu.Lock()
-	p.alive = alive
+	p.alive, p.recheck = alive, l.end
 	d.mu.Unlock()
 
 	for {

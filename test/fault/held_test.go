@@ -15,12 +15,15 @@ var heldSetups = []setup{
 	{name: "iSER, failover", paths: 2},
 	{name: "TCP, reconnect", tcp: true, paths: 1},
 	{name: "TCP, failover", tcp: true, paths: 2},
+	{name: "iSER, spread", paths: 2, spread: true},
+	{name: "TCP, spread", tcp: true, paths: 2, spread: true},
 }
 
 // holdWrite starts a write of version 1 that gets stuck in the first relay, whose path then breaks.
 func holdWrite(t *testing.T, s *site, d disk) <-chan error {
 	harness.Await(t, "every path to be up", func() bool { return d.Paths()[s.paths-1].State >= lun.PathReady })
-	r := s.relays[0]
+	harness.Await(t, "the I/O to be spread", func() bool { return !s.spread || d.activePaths() == s.paths })
+	r := s.relays[0] // whose turn is first
 	r.Hold()
 	done := make(chan error, 1)
 	go func() { done <- d.do(block.OpWrite, 0, stamped(0, 8, 1)) }()

@@ -49,6 +49,7 @@ func randomOptions(random *rand.Rand, m *machine) lun.Config {
 	for _, i := range random.Perm(2)[random.IntN(2):] {
 		cfg.Paths = append(cfg.Paths, s.dialer(relays[i].Addr()))
 	}
+	cfg.Spread = random.IntN(3) > 0
 	return cfg
 }
 

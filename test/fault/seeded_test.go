@@ -26,13 +26,17 @@ var setups = []setup{
 	{name: "iSER with two paths and three queues", piType: pi.Type1, paths: 2, queues: 3},
 	{name: "TCP with PI", tcp: true, piType: pi.Type1, paths: 1, queues: 1},
 	{name: "TCP with two paths and two queues", tcp: true, paths: 2, queues: 2},
+	{name: "iSER spread over two paths", piType: pi.Type1, paths: 2, queues: 2, spread: true},
+	{name: "TCP spread over three paths", tcp: true, paths: 3, queues: 1, spread: true},
 }
 
 const (
 	zones = 8
 	// minReconnects is how many faults each run survives at least, however slow the machine.
 	minReconnects = 15
-	pingTime      = 100 * time.Millisecond
+	// minSpreads is how often a run that spreads is seen on several paths at least, each time after another fault.
+	minSpreads = 4
+	pingTime   = 100 * time.Millisecond
 	// tcpLoginLen is more than the bytes of a login, which on TCP no digest protects.
 	tcpLoginLen = 2048
 )
@@ -113,11 +117,22 @@ func endure(t *testing.T, s *site, seed uint64, patient bool, atLeast time.Durat
 	}
 
 	all, start := newZones(seed), time.Now()
-	var running sync.WaitGroup
+	var (
+		running sync.WaitGroup
+		mu      sync.Mutex
+		spreads = map[uint64]bool{} // by the number of reconnects so far
+	)
+	enough := func() bool {
+		reconnects := d.Stats().Reconnects
+		mu.Lock()
+		defer mu.Unlock()
+		if d.activePaths() > 1 {
+			spreads[reconnects] = true
+		}
+		return reconnects >= minReconnects && (!s.spread || len(spreads) >= minSpreads) && time.Since(start) >= atLeast
+	}
 	for _, z := range all {
-		running.Go(func() {
-			z.run(t, d, func() bool { return d.Stats().Reconnects >= minReconnects && time.Since(start) >= atLeast })
-		})
+		running.Go(func() { z.run(t, d, enough) })
 	}
 	running.Wait()
 	stats := d.Stats()

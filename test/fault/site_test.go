@@ -39,6 +39,7 @@ type setup struct {
 	piType pi.Type // without PI, small writes travel inside their command
 	paths  int
 	queues int
+	spread bool
 }
 
 // site is a target with a relay in front of it for each path.
@@ -86,6 +87,7 @@ func (s *site) config() lun.Config {
 	cfg := lun.Config{
 		Session:         iscsi.Config{InitiatorName: "iqn.2026-01.test:initiator", TargetName: targetName, ISID: [6]byte{0x80, 1}},
 		Queues:          s.queues,
+		Spread:          s.spread,
 		RecoveryTimeout: 2 * time.Minute,
 	}
 	for _, r := range s.relays {
@@ -109,6 +111,15 @@ func open(t *testing.T, cfg lun.Config) disk {
 	check(t, err)
 	t.Cleanup(func() { disk{d}.abandon() })
 	return disk{d}
+}
+
+func (d disk) activePaths() (n int) {
+	for _, p := range d.Paths() {
+		if p.State == lun.PathActive {
+			n++
+		}
+	}
+	return n
 }
 
 // abandon closes the Disk without waiting for the target.

@@ -42,14 +42,13 @@ type path struct {
 	index int
 	route Route
 	poll  signal // makes the watcher ask for the state now
-	// linkPause is the supervisor's wait after its last try to add a link here failed.
-	linkPause time.Duration
 
 	// The Disk's mutex guards the rest.
 	Path
 	alive       context.Context         // ends with the watcher's session
 	recheck     context.CancelCauseFunc // ends that session, so that the next one asks who the LUN is
 	trusted     time.Time               // from when the path is steady enough to return to
+	joinPause   time.Duration           // grows with each failed try to spread over it
 	refused     time.Time               // when it was last left because it could not serve
 	canActivate bool                    // in standby, it can be asked to become active
 	activated   time.Time               // when it was last asked

@@ -109,11 +109,9 @@ func (d *Disk) linkBeside(alive context.Context, p *path) *link {
 	case err == nil && d.recoveryStopped.Load():
 		logOut(ctx, l)
 	case err == nil:
-		p.linkPause = 0
 		return l
 	case alive.Err() == nil:
-		p.linkPause = min(max(2*p.linkPause, d.steadyAfter()), holdDownTime)
-		d.holdDown(p, err, p.linkPause)
+		d.holdDown(p, err, holdDownTime)
 		d.events.report(Event{Kind: EventReconnectFailed, Portal: p.Portal, Err: err})
 	}
 	return nil
@@ -125,7 +123,7 @@ func (d *Disk) leftPath(l *link, othersGoOn bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	p, now := l.path, time.Now()
-	p.written = written
+	p.written, p.joinPause = written, 0
 	if errors.As(l.cause(), new(cannotServeError)) {
 		p.refused, p.trusted = now, now.Add(holdDownTime)
 	} else if othersGoOn && !errors.Is(l.cause(), errExclusive) {
@@ -139,6 +137,10 @@ func (d *Disk) holdDown(p *path, err error, while time.Duration) {
 	defer d.mu.Unlock()
 	if len(d.paths) == 1 {
 		p.State, p.Err = failedState(err), err
+	}
+	if d.cfg.Spread && !d.exclusive.Load() { // the next try costs the I/O nothing
+		p.joinPause = min(max(2*p.joinPause, d.steadyAfter()), holdDownTime)
+		while = p.joinPause
 	}
 	if p.trusted = time.Now().Add(while); errors.Is(err, ErrDifferentLUN) && p.recheck != nil {
 		p.recheck(err) // its watcher asked only once

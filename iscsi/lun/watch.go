@@ -62,9 +62,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	d.mu.Unlock()
 
 	for {
-		// It repeats a command for a unit attention, but what takes longer is the path's state.
-		tries := 0
-		u := unit{session: s, address: f.address, mayRepeat: func() bool { tries++; return tries <= promptRetries }}
+		u := impatient(unit{session: s, address: f.address})
 		seen, err := f.look(alive, u)
 		if err == nil && seen.access != scsi.AccessTransitioning {
 			err = d.measure(alive, p, u, f)
@@ -87,17 +85,23 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	}
 }
 
+// impatient makes u repeat a command only for unit attentions. Any other wait is the path's state.
+func impatient(u unit) unit {
+	attentions, last := 0, false
+	u.notice = func(sense scsi.Sense) { last = isAttention(sense) }
+	u.mayRepeat = func() (may bool) {
+		attentions++
+		may, last = last && attentions <= promptRetries, false
+		return may
+	}
+	return u
+}
+
 // look finds the state of the port that u goes through. An array without ALUA shows a
 // passive port only by refusing commands, and one with ALUA can lag behind its ports.
 func (f *findings) look(ctx context.Context, u unit) (sighting, error) {
-	var refusal error
-	var sense scsi.Sense
-	for range promptRetries {
-		refusal = u.try(ctx, &iscsi.Task{LUN: u.address, CDB: scsi.TestUnitReady()})
-		if sense, _ = errors.AsType[scsi.Sense](refusal); !isAttention(sense) {
-			break
-		}
-	}
+	refusal := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
+	sense, _ := errors.AsType[scsi.Sense](refusal)
 	switch {
 	case isLost(refusal):
 		return sighting{}, refusal
@@ -109,6 +113,9 @@ func (f *findings) look(ctx context.Context, u unit) (sighting, error) {
 	access, err := f.access(ctx, u)
 	if isLost(err) {
 		return sighting{}, err
+	}
+	if later, _ := errors.AsType[scsi.Sense](err); later.Code == scsi.CodeALUATransition {
+		access = scsi.AccessTransitioning
 	}
 	seen := sighting{state: PathStandby, access: access, canActivate: f.canTransition() || sense.Code == scsi.CodeStartRequired}
 	switch {

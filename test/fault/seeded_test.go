@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/pi"
+	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/relay"
 )
 
@@ -34,9 +35,7 @@ const (
 	zones = 8
 	// minReconnects is how many faults each run survives at least, however slow the machine.
 	minReconnects = 15
-	// minSpreads is how often a run that spreads is seen on several paths at least, each time after another fault.
-	minSpreads = 4
-	pingTime   = 100 * time.Millisecond
+	pingTime      = 100 * time.Millisecond
 	// tcpLoginLen is more than the bytes of a login, which on TCP no digest protects.
 	tcpLoginLen = 2048
 )
@@ -120,16 +119,17 @@ func endure(t *testing.T, s *site, seed uint64, patient bool, atLeast time.Durat
 	var (
 		running sync.WaitGroup
 		mu      sync.Mutex
-		spreads = map[uint64]bool{} // by the number of reconnects so far
+		spread  uint64 // the number of reconnects at which to wait for that next
 	)
 	enough := func() bool {
-		reconnects := d.Stats().Reconnects
 		mu.Lock()
 		defer mu.Unlock()
-		if d.activePaths() > 1 {
-			spreads[reconnects] = true
+		// Under load no connection would live long enough for another path to join it.
+		if n := d.Stats().Reconnects; s.spread && n >= spread {
+			harness.Await(t, "the I/O to be spread", func() bool { return d.activePaths() > 1 })
+			spread = n + 3
 		}
-		return reconnects >= minReconnects && (!s.spread || len(spreads) >= minSpreads) && time.Since(start) >= atLeast
+		return d.Stats().Reconnects >= minReconnects && time.Since(start) >= atLeast
 	}
 	for _, z := range all {
 		running.Go(func() { z.run(t, d, enough) })

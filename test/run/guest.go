@@ -31,8 +31,9 @@ var (
 	linux7Guest  = machine{"the guest with Linux 7", "TestGuestLinux7", []string{"LAB_KERNEL=7"}}
 	// Its test has the guest boot a second time, and then runs again.
 	rebootGuest = machine{"the guest that reboots", "TestGuestReboot", underSystemd}
-	// Its tests load softsig, which changes the RDMA devices until the next boot.
-	piGuest = machine{"the guest with signature regions", "TestGuestPI", nil}
+	// Its tests load softsig, which changes the RDMA devices until the next boot. They
+	// are about the bytes on the wire, and the plain guest runs the same code on two CPUs.
+	piGuest = machine{"the guest with signature regions", "TestGuestPI", []string{"LAB_CPUS=1"}}
 
 	// The longest come first, so that none is left to run alone at the end.
 	specialGuests = []machine{rebootGuest, systemdGuest, piGuest, linux7Guest, smallGuest}

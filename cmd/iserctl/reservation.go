@@ -12,10 +12,10 @@ func newReservationCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reservation COMMAND DISK",
 		Short: "Show and change a LUN's persistent reservations",
-		Long: `Reservation sends SCSI persistent reservation commands on an attachment's own
-session, so that they govern its I/O. Each host registers a key of its own, and
-gives it with --key from then on. Keys are hexadecimal, as in sg_persist.
-A conflict exits 28.`,
+		Long: `Reservation sends SCSI persistent reservation commands through an attachment,
+so that they govern its I/O on all queues and paths. Each host registers a key of
+its own, and gives it with --key from then on. Keys are hexadecimal, as in
+sg_persist. A conflict exits 28.`,
 		Example: `  sudo iserctl reservation register /dev/nbd0 --key 0xa1
   sudo iserctl reservation reserve /dev/nbd0 --key 0xa1 --type write-exclusive
   sudo iserctl reservation show /dev/nbd0`,

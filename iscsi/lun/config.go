@@ -59,7 +59,7 @@ type Config struct {
 	// Changed, if set, gets the Info whenever something in it has changed that Resume
 	// needs. No change is dropped, and a new link carries no I/O before it returns, so
 	// it must not wait for the Disk. It is called during Open too, one call at a
-	// time; until a login has succeeded, only WritesLost is set.
+	// time; until a login has succeeded, only WritesLost and Registration are set.
 	Changed func(Info)
 }
 

@@ -23,6 +23,7 @@ type Disk struct {
 	paths    []*path
 	events   *reporter
 	changes  *changes
+	keyring  *keyring
 
 	// These guard themselves, and the steady path takes no lock for them.
 	health     *health
@@ -69,6 +70,7 @@ func (d *Disk) Info() Info {
 	defer d.mu.Unlock()
 	info := d.info
 	info.Size, info.WriteCache, info.WritesLost = d.size.Load(), d.cache.volatile.Load(), d.cache.mayHaveLoss()
+	info.Registration = d.keyring.get()
 	return info
 }
 

@@ -21,6 +21,10 @@ import (
 // read-only Disk, and is covered by the next flush. A SYNCHRONIZE CACHE fails if
 // writes were lost. Only a command that sends no data and changes no block is
 // repeated after a lost connection.
+//
+// A PERSISTENT RESERVE OUT acts for all queues and paths: see [Registration]. While the Disk holds a
+// reservation of type 1 or 3, one session carries all I/O, and takes it along to another path.
+// REGISTER AND MOVE and SPEC_I_PT only pass through.
 func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 	writes := changesBlocks(t)
 	if writes {
@@ -39,9 +43,7 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 			links = links[:1]
 		}
 		for _, l := range links {
-			u := d.sharedUnit(l)
-			u.mayRepeat = d.health.trusted
-			if err := u.do(ctx, t); err != nil {
+			if err := d.doOn(ctx, l, t); err != nil {
 				if sense, ok := errors.AsType[scsi.Sense](err); ok && isFlush(t) {
 					d.noticeFailedFlush(sense)
 				}
@@ -56,6 +58,20 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 		}
 		return d.flushedByDo(t, covers)
 	})
+}
+
+func (d *Disk) doOn(ctx context.Context, l *link, t *iscsi.Task) error {
+	if out, ok := t.CDB.ReserveOut(t.Data); ok && t.Write {
+		return d.keyring.run(ctx, l, t, out)
+	}
+	return d.unitInUse(l).do(ctx, t)
+}
+
+// unitInUse is sharedUnit for commands that must reach no other volume.
+func (d *Disk) unitInUse(l *link) unit {
+	u := d.sharedUnit(l)
+	u.mayRepeat = d.health.trusted
+	return u
 }
 
 var errUnconfirmed = errors.New("the LUN announced a change while the command ran, which may have reached another volume")

@@ -27,6 +27,8 @@ const (
 	EventFencedByReset                         // a login could not end an earlier Disk's sessions, so the LUN is reset
 	EventPIAdded                               // the LUN had no PI at Open and has it now, which only a new Disk can use
 	EventPathActivated                         // no path was ready, so the target was asked to make Portal's port group active
+	EventKeyLost                               // the reservation key is no longer registered, and the Disk will not register it again
+	EventKeyRefused                            // a session could not be given that key, so the first session carries all I/O
 )
 
 // Event is something that an operator should know.

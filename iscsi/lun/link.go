@@ -226,5 +226,8 @@ func (d *Disk) admit(ctx context.Context, l *link) error {
 	case d.format.mode.FUA && !f.mode.FUA && f.mode.HasCaching:
 		return errors.New("the LUN no longer takes the FUA bit; log out and in again")
 	}
+	if err := d.keyring.admit(ctx, l); err != nil { // first, since a reservation can refuse the fence's command
+		return err
+	}
 	return d.fenceWritesInDoubt(ctx, l, true)
 }

@@ -39,6 +39,7 @@ func Open(ctx context.Context, cfg Config) (*Disk, error) {
 	ctx, d.shutdown.stop = context.WithCancel(context.Background())
 	d.shutdown.background.Go(func() { d.supervise(ctx, links) })
 	d.shutdown.background.Go(func() { d.rescanWhenTold(ctx) })
+	d.shutdown.background.Go(func() { d.keyring.checkWhenTold(ctx) })
 	if len(d.paths) > 1 {
 		for _, p := range d.paths {
 			d.shutdown.background.Go(func() { d.watch(ctx, p) })
@@ -98,6 +99,7 @@ func newDisk(cfg Config) (*Disk, error) {
 			}
 		}
 	}
+	d.keyring = newKeyring(d)
 	d.changes = newChanges(func() {
 		if cfg.Changed != nil {
 			cfg.Changed(d.Info())
@@ -163,6 +165,9 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, how approach, left int) (*
 		return nil, err
 	}
 	if err = d.adopt(l); err == nil {
+		err = d.keyring.admit(ctx, l)
+	}
+	if err == nil {
 		err = d.fenceWritesInDoubt(ctx, l, true)
 	}
 	if err != nil {

@@ -127,6 +127,9 @@ func (q *queue) failed(c *command, err error) {
 		q.retire(c, bad)
 		return
 	}
+	if isConflict(err) {
+		q.disk.keyring.suspect()
+	}
 	err = c.explain(err)
 	q.disk.events.report(Event{Kind: EventCommandFailed, Err: err})
 	q.retire(c, err)
@@ -166,6 +169,8 @@ func (d *Disk) notice(l *link, sense scsi.Sense) {
 	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged,
 		sense.Code == scsi.CodeModeChanged, sense.Code.ASC() == scsi.CodeReset.ASC():
 		d.health.announce()
+	case sense.Code == scsi.CodeReservationsPreempted, sense.Code == scsi.CodeRegistrationsPreempted:
+		d.keyring.suspect()
 	case sense.Code == scsi.CodeAccessStateChanged:
 		d.pollPaths()
 	}

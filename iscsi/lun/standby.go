@@ -31,13 +31,15 @@ func isPassive(err error) bool {
 // probeThrough probes the LUN on the first session of l. If the port is passive it
 // may ask for a transition. An only path keeps its session and waits, which spares the port a stream of logins.
 func (d *Disk) probeThrough(ctx context.Context, l *link, u unit) error {
-	probe := func() error { return l.found.probe(ctx, u, l.path.route.LUN) }
+	probe := func() error {
+		return d.keyring.unlocking(ctx, l, u, func() error { return l.found.probe(ctx, u, l.path.route.LUN) })
+	}
 	waits := len(d.paths) == 1 && d.Info().Depth > 0
 	var askErr error
 	err := probe()
 	for at := l.activateAt; isPassive(err); {
 		if !at.IsZero() && time.Until(at) <= 0 {
-			at, askErr = time.Time{}, d.activate(ctx, l.path, u)
+			at, askErr = time.Time{}, d.keyring.unlocking(ctx, l, u, func() error { return d.activate(ctx, l.path, u) })
 		} else if !waits || !sleep(ctx, longestRetry) {
 			break
 		}

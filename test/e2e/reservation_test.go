@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 
@@ -34,6 +35,31 @@ func TestAReservationOnTGTIsTakenBackByPreempting(t *testing.T) {
 	r.Refused(1, "not every target has --abort", "reservation", "preempt", a.Device, "--key", "2", "--victim", "1", "--abort")
 	r.Must("reservation", "preempt", a.Device, "--key", "2", "--victim", "1")
 	a.Open().Write(0, harness.Random(1, 512))
+}
+
+// Only the record can tell the next process its key, since tgt does not say who has one.
+func TestAReservationOnTGTFollowsARestartAndATakeover(t *testing.T) {
+	_, url, _ := tgtLUN(t, 1, 1<<20, 512, "")
+	r := harness.New(t)
+	a := r.LoginSocket(url, "--queues", "2")
+	r.Must("reservation", "register", a.Device, "--key", "fedcba9876543210")
+	r.Must("reservation", "reserve", a.Device, "--key", "fedcba9876543210")
+	write := func() {
+		disk := a.Open()
+		defer disk.Close()
+		for range 2 { // a turn for each queue
+			disk.Write(0, harness.Random(1, 32<<10))
+		}
+	}
+	r.Must("restart", a.Device)
+	write()
+	a.Kill()
+	a.TakeOver(url, "--queues", "2", "--nbd-socket", a.Device)
+	write()
+	r.Must("reservation", "unregister", a.Device)
+	if out := r.Must("reservation", "show", a.Device).Stdout; strings.Contains(out, "fedcba") {
+		t.Errorf("the key is left:\n%s", out)
+	}
 }
 
 func TestReservationSurvivesALostConnection(t *testing.T) {

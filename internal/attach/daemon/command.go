@@ -81,9 +81,6 @@ func (a *attachment) command(req control.Request) (r control.Reply, err error) {
 	case control.OpRestart:
 		err = a.restart(restartError{req.Program, req.KeepsClients}, disk)
 	case control.OpReserve:
-		if now.Queues > 1 {
-			return r, exit.Errorf(exit.BadArgument, "a key belongs to one session, and %s has %d; log in without --queues", now.Name(), now.Queues)
-		}
 		if err = reservation.Apply(ctx, disk, req.Change); err == nil {
 			a.log.WithField("change", req.Change).Info("reservations changed")
 		}

@@ -96,6 +96,10 @@ func (a *attachment) logEvent(e lun.Event) {
 		a.log.WithError(e.Err).Warn("a login could not end the sessions of an earlier attachment, so the LUN is reset")
 	case e.Kind == lun.EventPathActivated:
 		a.log.WithField("portal", e.Portal).Warn("no path was ready, so the target was asked to make this one active")
+	case e.Kind == lun.EventKeyLost:
+		a.log.WithError(e.Err).Error("reservation key lost; only iserctl reservation register brings it back")
+	case e.Kind == lun.EventKeyRefused:
+		a.log.WithError(e.Err).Warn("a session has no reservation key, so the first session carries all I/O")
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
 	case e.Kind == lun.EventPathChanged && e.Err != nil:

@@ -1,6 +1,6 @@
 // Package reservation shows and changes a LUN's persistent reservations (SPC-4,
 // 5.13), and says in plain words why a target refused. A target knows a session
-// by its initiator name and ISID, so this must run on the session that does the I/O.
+// by its initiator name and ISID, so this must run on the Disk that does the I/O.
 package reservation
 
 import (

@@ -72,7 +72,7 @@ type Device struct {
 	ending atomic.Bool           // no takeover will follow
 	loss   atomic.Pointer[error] // what the guest's last flush has then found
 
-	warnedOfTuples, warnedOfKeys atomic.Bool
+	warnedOfTuples atomic.Bool
 }
 
 // New returns a Device that tells warn, once each, of what a guest cannot do as it is set up.

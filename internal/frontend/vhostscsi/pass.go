@@ -1,8 +1,6 @@
 package vhostscsi
 
 import (
-	"fmt"
-
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -111,19 +109,13 @@ func (c *command) reserveIn() result {
 	return c.answer(data, uint32(allocation))
 }
 
-// reserveOut lets the guest act for this attachment's session, and for no other initiator.
+// reserveOut lets the guest act for this attachment's sessions, and for no other initiator.
 func (c *command) reserveOut() result {
 	const flagsAt, otherInitiators = 20, 0x08 // SPEC_I_PT
 	q, cdb := c.queue, c.cdb.Bytes()
 	switch refusal := c.carries(true, scsi.ReserveOutLen, 0); {
 	case q.disk.Geometry().ReadOnly: // it could keep the writers out, and abort their commands
 		return writeProtected
-	case len(q.lanes) > 1:
-		if !q.warnedOfKeys.Swap(true) {
-			q.warn("the guest cannot change reservations",
-				fmt.Errorf("a key belongs to one session, and there are %d; log in without --queues", len(q.lanes)))
-		}
-		return invalidOpcode
 	case scsi.ReserveAction(cdb[1]) > scsi.ActionRegisterAndIgnore:
 		return invalidField
 	case be.Uint32(cdb[5:]) != scsi.ReserveOutLen:

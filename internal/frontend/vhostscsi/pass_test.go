@@ -290,12 +290,11 @@ func TestAGuestsReservationKeepsOthersOut(t *testing.T) {
 	}
 }
 
-func TestSeveralSessionsCannotShareAKey(t *testing.T) {
+func TestAGuestsKeyReachesEverySession(t *testing.T) {
 	r := start(t, setup{login: connect.Options{Queues: 2}})
 	g := r.boot(vhostclient.Config{}, withPI)
-	expect(t, g, "register", register, invalidOpcode)
-	expect(t, g, "register", register, invalidOpcode)
-	if keys, log := parsed(t, g, scsi.ReadKeys(64), scsi.ParseKeys).Keys, r.log(); len(keys) > 0 || len(log) != 1 || !strings.Contains(log[0], "--queues") {
-		t.Errorf("the keys are %v, and the log has %q", keys, log)
+	expect(t, g, "register", register, nil)
+	if keys := parsed(t, g, scsi.ReadKeys(64), scsi.ParseKeys).Keys; len(keys) != 2 || keys[0] != 0xa1 || keys[1] != 0xa1 {
+		t.Errorf("the keys are %x", keys)
 	}
 }

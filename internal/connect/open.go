@@ -26,6 +26,8 @@ type Hooks struct {
 	Resume  *lun.Info
 	Events  func(lun.Event)
 	Changed func(lun.Info)
+	// NoTransition is for a session that is no attachment, and must not disturb one.
+	NoTransition bool
 }
 
 // Open logs in and opens the LUN. ctx bounds only the opening.
@@ -47,7 +49,7 @@ func Open(ctx context.Context, o Options, hooks Hooks) (*lun.Disk, error) {
 		ReadOnly: o.ReadOnly,
 
 		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout,
-		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed,
+		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed, NoTransition: hooks.NoTransition,
 	})
 	if err != nil {
 		return nil, o.loginFailed(ctx, err)

@@ -33,6 +33,9 @@ type Config struct {
 	Paths []iscsi.Dialer
 	// Spread has all optimized paths carry I/O at once, or else all that work.
 	Spread bool
+	// NoTransition leaves a port in standby as it is. It suits a caller that only looks,
+	// since a transition moves the LUN for those who use it.
+	NoTransition bool
 	// Session describes the login. The Disk sets its callbacks and its memory.
 	// Further sessions get ISIDs that differ from this one in the last two bytes.
 	// A zero ISID stands for a random one, or with Resume for that Disk's. Only an ISID

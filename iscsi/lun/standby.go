@@ -73,6 +73,9 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // activate asks for the port group of u to become active and optimized, if the LUN has explicit ALUA.
 func (d *Disk) activate(ctx context.Context, p *path, u unit) error {
+	if d.cfg.NoTransition {
+		return nil
+	}
 	var f findings
 	if err := f.identify(ctx, u, p.route.LUN); err != nil || !f.canTransition() {
 		return err

@@ -137,6 +137,17 @@ func TestLoginAsksForATransitionOnlyIfNoPortIsActive(t *testing.T) {
 	}
 }
 
+func TestOnlookerLeavesAPortInStandby(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := standbyFabric(2)
+		asked, cfg := f.takeTransitions(t, true), f.config()
+		cfg.NoTransition = true
+		if _, err := tryOpen(t, cfg); err == nil || asked.Load() > 0 {
+			t.Errorf("after %d requests the login gave %v", asked.Load(), err)
+		}
+	})
+}
+
 func TestRefusedTransitionIsNamedAtLogin(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := standbyFabric(2)

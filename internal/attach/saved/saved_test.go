@@ -190,6 +190,10 @@ func TestSecretThatIsNoTextComesBackWhole(t *testing.T) {
 	if got := r.Options.URL.CHAP.Secret.Reveal(); err != nil || got != secret {
 		t.Errorf("got %q, %v", got, err)
 	}
+	// Later versions must read this spelling.
+	if text, _ := os.ReadFile(dir.Path(name)); !strings.Contains(string(text), "secret = '%FF%20100%2541'") || !strings.Contains(string(text), "escaped = true") {
+		t.Errorf("the file is:\n%s", text)
+	}
 }
 
 func TestPutKeepsARenamedRecordsName(t *testing.T) {

@@ -25,7 +25,7 @@ type plan struct {
 	loads                  []load
 	contenders             []contender
 	footprint, many        bool
-	saved                  bool
+	saved, paths           bool
 }
 
 func main() {
@@ -53,6 +53,7 @@ func parseFlags() (p plan, err error) {
 	flag.BoolVar(&p.footprint, "footprint", true, "also measure an attachment's memory and idle CPU time")
 	flag.BoolVar(&p.many, "many", true, "also measure login and list with 64 LUNs")
 	flag.BoolVar(&p.saved, "saved", true, "also compare 640 saved LUNs with 64")
+	flag.BoolVar(&p.paths, "paths", true, "also compare spread with failover, over two slow paths")
 	flag.StringVar(&p.copyDir, "copy", os.TempDir(), "also copy a thin disk in and out, with 1 GiB of files in this `folder`, unless it is empty")
 	flag.Parse()
 	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {
@@ -96,13 +97,16 @@ func (p plan) run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	s := &site{iserctl: p.iserctl, other: p.other, dir: dir}
-	if p.loads != nil || p.footprint {
+	if p.loads != nil || p.paths || p.footprint {
 		if err := s.makeDisks(ctx); err != nil {
 			return fmt.Errorf("fill the disks: %w", err)
 		}
 	}
 	if p.loads != nil {
 		err = p.compare(ctx, s)
+	}
+	if err == nil && p.paths {
+		err = s.paths(ctx, os.Stdout, p.rounds, p.runtime)
 	}
 	if err == nil && p.footprint {
 		err = s.footprints(ctx, os.Stdout)

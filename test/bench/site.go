@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 type site struct {
 	iserctl, other, dir string
 	running             []*exec.Cmd
+	relays              []net.Listener
 }
 
 func (s *site) socket() string { return filepath.Join(s.dir, "nbd.sock") }
@@ -91,7 +93,10 @@ func (s *site) stopAll(err *error) {
 		_ = cmd.Wait()
 		late.Stop()
 	}
-	s.running = nil
+	for _, relay := range s.relays {
+		relay.Close()
+	}
+	s.running, s.relays = nil, nil
 	if printed, _ := os.ReadFile(s.log()); *err != nil {
 		*err = fmt.Errorf("%w\n%s", *err, printed)
 	}

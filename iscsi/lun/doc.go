@@ -11,9 +11,10 @@
 // describes. Commands point into that memory, so this package copies no data, and
 // a command that is repeated has the same bytes and the same tuples.
 //
-// A Disk has one link at a time: a session for each queue, all on one path. A
-// goroutine, the supervisor, alone replaces it. Requests run on the goroutine of
-// their caller until they are sent, and on that of the transport from then on.
+// A link is a session for each queue, all on one path. A Disk has one at a time, or with
+// Config.Spread one for each path in use. A goroutine, the supervisor, alone changes them.
+// Requests run on the goroutine of their caller until they are sent, and on that of the
+// transport from then on.
 //
 // # Locking
 //

@@ -69,11 +69,16 @@ func (d *Disk) Paths() []Path {
 	defer d.mu.Unlock()
 	paths := make([]Path, len(d.paths))
 	for i, p := range d.paths {
-		if paths[i] = p.Path; slices.ContainsFunc(d.links, func(l *link) bool { return l.path == p }) {
+		if paths[i] = p.Path; d.uses(p) {
 			paths[i].State, paths[i].Err = PathActive, nil
 		}
 	}
 	return paths
+}
+
+// uses reports whether p has a link. The caller holds d.mu.
+func (d *Disk) uses(p *path) bool {
+	return slices.ContainsFunc(d.links, func(l *link) bool { return l.path == p })
 }
 
 // sighting is what a watcher found.
@@ -98,7 +103,11 @@ func (d *Disk) setPath(p *path, seen sighting) {
 			p.trusted = time.Now().Add(d.steadyAfter())
 		}
 	}
+	inUse := d.uses(p)
 	d.mu.Unlock()
+	if seen.state == PathForeign && inUse { // not every target tells the sessions that it has
+		d.health.announce()
+	}
 	if old.State != seen.state || old.Access != seen.access || old.Err == nil && seen.err != nil {
 		d.events.report(Event{Kind: EventPathChanged, Portal: p.Portal, Err: seen.err})
 		d.pathNews.send()

@@ -205,6 +205,21 @@ func TestSpreadLeavesAPathThatNowLeadsToAnotherVolume(t *testing.T) {
 	})
 }
 
+func TestPathInUseIsLeftIfOnlyItsWatcherFindsAnotherVolume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		other := newDevice()
+		f := newFabric(newDevice(), "1", "2")
+		f.ports[1].dev = other
+		d := f.open(t, spreading)
+		f.ports[1].always(answer{Sense: scsi.Sense{Key: 5, Code: 0x2500}}, 0x00)
+		time.Sleep(5 * time.Second)
+		other.set(func() { other.naa = 2 })
+		f.ports[1].setIntercept(nil)
+		time.Sleep(10 * time.Second)
+		wantPaths(t, d, "active foreign")
+	})
+}
+
 func TestSpreadTakesAPowerOnForALossOnlyIfThatPathLeftWritesUnflushed(t *testing.T) {
 	for _, flushed := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {

@@ -143,7 +143,8 @@ func TestOptionsPrintNoSecret(t *testing.T) {
 	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q"} {
 		text += fmt.Sprintf(verb+verb+verb, o, &o, struct{ hidden client.Options }{o})
 	}
-	if strings.Contains(text, "hunter") {
+	o.Portals = []string{"iser://bob%hunter@b/t/0?target_password=hunter"}
+	if text += fmt.Sprintf("%v %#v", &o, o); strings.Contains(text, "hunter") || !strings.Contains(text, "@b/t/0") {
 		t.Error(text)
 	}
 }
@@ -200,6 +201,32 @@ func TestStableISIDFencesAnEarlierRunThatHadMoreQueues(t *testing.T) {
 	}
 }
 
+func TestStableISIDFencesAnEarlierRunThatSpread(t *testing.T) {
+	target := start(t, guarded)
+	o := &client.Options{
+		InitiatorName: "iqn.2026-01.com.example:host", ISID: [6]byte{0x80, 1, 2, 3}, Spread: true, NoPing: true,
+		CHAP: alice, Portals: []string{target.TCPURL + "?bind=127.0.0.2"},
+	}
+	spread := open(t, target.TCPURL, o)
+	if got := spread.LUN().Info().Sessions.Paths; got != 2 {
+		t.Errorf("it spreads over %d paths", got)
+	}
+	must(t, spread.Close())
+
+	cfg := iscsi.Config{InitiatorName: o.InitiatorName, TargetName: target.Name, ISID: o.ISID, CHAP: iscsi.NewCredentials(guarded.User, guarded.Secret)}
+	cfg.ISID[5] = lun.MaxQueues // the first queue of the second path
+	left, err := iscsi.Login(t.Context(), tcp.Dialer{Addr: target.TCPPortal}, cfg)
+	must(t, err)
+	defer left.Close(errors.New("the test is over"))
+	o.Spread = false
+	open(t, target.TCPURL, o)
+	select {
+	case <-left.Done():
+	case <-time.After(10 * time.Second):
+		t.Error("the earlier session lives on")
+	}
+}
+
 func TestStableISIDResetsTheLUNIfAPortalIsDown(t *testing.T) {
 	var reset atomic.Bool
 	disk := open(t, start(t, clienttest.Options{}).URL, &client.Options{
@@ -222,6 +249,7 @@ func TestDiscoverListsURLsWithoutSecrets(t *testing.T) {
 		{"iser://" + target.Portal, &client.Options{CHAP: alice}, []string{target.URL}},
 		{"iscsi://alice%hunter-of-alice@" + target.TCPPortal + "?target_user=array&target_password=hunter-of-array&data_digest=crc32c",
 			nil, []string{target.TCPURL + "?data_digest=crc32c"}},
+		{"iser://" + target.Portal + ",-1?bind=lo", &client.Options{CHAP: alice}, []string{target.URL + "?bind=lo"}},
 		{"iscsi://" + tgt.Addr, nil, []string{tgt.URL(1), tgt.URL(2)}},
 	} {
 		if got, err := client.Discover(t.Context(), c.portal, c.o); err != nil || !slices.Equal(got, c.want) {

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/connect"
@@ -16,7 +17,7 @@ import (
 const NoRecovery time.Duration = -1
 
 // Options changes how a LUN is opened. Its zero value has the defaults. Printing it
-// shows no secret of CHAP or TargetCHAP.
+// shows no secret.
 type Options struct {
 	// InitiatorName is the name that the target's access list must have. By default it
 	// is open-iscsi's, or else one that is derived from the machine's identity.
@@ -51,8 +52,8 @@ type Options struct {
 	Provider string
 	// Portals are further paths to the volume. Each is host[:port] or a whole URL of the same
 	// transport, and may end in ?bind= with a local address or interface. A path takes from
-	// the first URL whatever else it leaves out, credentials too. These strings print as they
-	// are, with any secret in them.
+	// the first URL whatever else it leaves out, credentials too. A secret in one of these
+	// does show in JSON, and where Options is printed as an unexported field.
 	Portals []string
 	// Spread sends I/O over all the best paths at once. By default one carries it, and
 	// the others wait for that to fail.
@@ -74,6 +75,19 @@ type Options struct {
 	// Events, if set, is told of what is worth logging, such as a lost connection. It is
 	// called on a goroutine of its own, and events are dropped while it is slow.
 	Events func(lun.Event)
+}
+
+// Format prints o as any struct, but masks the secrets in Portals.
+func (o Options) Format(f fmt.State, verb rune) {
+	type fields Options
+	o.Portals = slices.Clone(o.Portals)
+	for i, text := range o.Portals {
+		o.Portals[i] = connect.Redact(text, []string{text})
+	}
+	{
+		type Options fields // which has no methods, and for %#v the same name
+		fmt.Fprintf(f, fmt.FormatString(f, verb), Options(o))
+	}
 }
 
 // Credentials are one side's CHAP user and secret. The zero value has neither. No verb

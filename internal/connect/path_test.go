@@ -10,6 +10,11 @@ import (
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/tcp"
+	"github.com/iserctl/iserctl/iser"
+	"github.com/iserctl/iserctl/verbs/iwarp"
+	"github.com/iserctl/iserctl/verbs/rdmacore"
 )
 
 func withPaths(t *testing.T, url string, portals ...string) (Options, error) {
@@ -146,5 +151,18 @@ func TestPingOffReachesTheSession(t *testing.T) {
 	off, standard := Options{PingInterval: PingOff}, Options{}
 	if got := off.session([6]byte{}); !got.NoPing || got.PingInterval != 0 || standard.session([6]byte{}).NoPing {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestBindReachesEveryProviderAndOutlastsARedirect(t *testing.T) {
+	for provider, want := range map[string]iscsi.Dialer{
+		ProviderTCP:      tcp.Dialer{Addr: "b:1", Bind: "eth1"},
+		ProviderIWARP:    diagnosingDialer{iser.Dialer{Provider: iwarp.Provider{Bind: "eth1"}, Addr: "b:1"}, "", "eth1"},
+		ProviderRDMACore: iser.Dialer{Provider: rdmacore.Provider{Bind: "eth1"}, Addr: "b:1"},
+	} {
+		o := Options{Provider: provider, URL: URL{Bind: "eth1"}}
+		if got := o.dialer("a:1").At("b:1"); got != want {
+			t.Errorf("got %#v", got)
+		}
 	}
 }

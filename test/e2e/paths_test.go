@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -117,6 +118,7 @@ func TestEachPathLeavesByItsBind(t *testing.T) {
 		direct := strings.Split(url, "/")[2]
 		portal, sources := watchSources(t, direct)
 		url = strings.Replace(url, direct, portal, 1)
+		r.Refused(4, "no interface has that address", "discover", strings.Split(url, "/")[0]+"//"+portal+"?bind=192.0.2.1")
 		a := r.LoginSocket(url+"?bind=127.0.0.2", "--portal", portal+"?bind=127.0.0.3", "--portal", portal+"?bind=missing0", "--path-policy", "spread")
 		awaitPaths(t, a, "active active down")
 		if list := r.Must("list").Stdout; !strings.Contains(list, "cannot bind to missing0: there is no such interface") {
@@ -152,8 +154,14 @@ func TestSpreadRidesOutTheLossOfAPath(t *testing.T) {
 	must(t, stop())
 	disk.Expect(0, data)
 	awaitPaths(t, a, "down active")
-	network.SetBroken(false)
-	awaitPaths(t, a, "active active")
+	a.AwaitLog("msg=reconnected", `active="`+target.Portal()+`"`)
+
+	// The second path's sessions have ISIDs of their own.
+	var listed []struct{ ISID string }
+	r.JSON(&listed, "list")
+	isid, err := strconv.ParseUint(listed[0].ISID, 16, 48)
+	must(t, err)
+	r.Refused(28, "would end a session", "login", target.URL, "--nbd-socket", r.Path("other.sock"), "--isid", fmt.Sprintf("%012x", isid^16))
 }
 
 // writeUntilHeld writes data at 0, in many requests at once, until a relay keeps some back. stop waits for them.

@@ -3,6 +3,7 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/sirupsen/logrus"
 
@@ -76,7 +77,7 @@ func (a *attachment) logEvent(e lun.Event) {
 	switch {
 	case e.Kind == lun.EventResized: // logged once the export has the size
 	case e.Kind == lun.EventReconnected:
-		a.log.WithField("portal", e.Portal).Info("reconnected")
+		a.logPath(e).Info("reconnected")
 	case e.Kind == lun.EventPIAdded && a.opts.PI == connect.PIOff:
 		a.log.Info("the LUN now has PI, which --pi off leaves unused")
 	case e.Kind == lun.EventPIAdded && a.opts.VhostSCSI != "": // a guest is not let back in with other PI
@@ -105,7 +106,7 @@ func (a *attachment) logEvent(e lun.Event) {
 	case e.Kind == lun.EventPathChanged && e.Err != nil:
 		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("path lost")
 	case e.Kind == lun.EventPathChanged:
-		a.log.WithField("portal", e.Portal).Info("path is up, or has another access state")
+		a.logPath(e).Info("path is up, or has another access state")
 	case isPI:
 		a.log.WithFields(piFields(bad)).Error("PI error")
 	case e.Kind == lun.EventConnectionLost:
@@ -117,6 +118,22 @@ func (a *attachment) logEvent(e lun.Event) {
 	default:
 		a.log.WithError(e.Err).Error("command failed")
 	}
+}
+
+// logPath adds the paths that carry I/O now. Under spread, an event's own does not tell that.
+func (a *attachment) logPath(e lun.Event) *logrus.Entry {
+	entry := a.log.WithField("portal", e.Portal)
+	r, disk := a.snapshot()
+	if disk == nil || r.PathPolicy != connect.PathSpread {
+		return entry
+	}
+	var active []string
+	for _, p := range disk.Paths() {
+		if p.State == lun.PathActive {
+			active = append(active, p.Portal)
+		}
+	}
+	return entry.WithField("active", strings.Join(active, ","))
 }
 
 func piFields(e *lun.PIError) logrus.Fields {

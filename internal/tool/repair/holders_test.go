@@ -30,6 +30,15 @@ func TestADeviceOfAnotherRuntimeFolderStopsTheRepair(t *testing.T) {
 	}
 }
 
+func TestAVolumeIsKnownThroughItsOtherController(t *testing.T) {
+	a, b := connect.URL{Target: "a"}, connect.URL{Target: "b"}
+	v := VolumeOf(a, lun.Info{Identity: "naa.6001405aabbccdd0", Serial: "A"})
+	other := VolumeOf(b, lun.Info{Identity: "naa.6001405aabbccdd0", Serial: "B"})
+	if !v.mayBe(other) || !v.is(other) || v.hasNameOf(other) || !v.hasNameOf(other.through([]connect.URL{b, a})) {
+		t.Error("a repair would write past the attachment")
+	}
+}
+
 func TestAnIdentityThatATargetMadeUpProvesLittle(t *testing.T) {
 	at := func(url string, info lun.Info) Volume {
 		u, err := connect.ParseURL(url)

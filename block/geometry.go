@@ -12,6 +12,9 @@ type Geometry struct {
 
 	// PIType is the protection in use. With pi.None, no request may have tuples.
 	PIType pi.Type
+	// StorageOwnsTags says that the storage may change a block's application tag, and for
+	// type 3 its reference tag. Keep nothing in them.
+	StorageOwnsTags bool
 	// MaxSegments is the most segments in a List. With 0, the Disk takes no List,
 	// and no memory but what it has lent.
 	MaxSegments int

@@ -58,7 +58,7 @@ type List struct {
 //
 // The tuples of a write are checked before Submit returns. If one is wrong, the
 // request fails with ErrProtection and nothing of it is sent. Otherwise they are
-// sent as they are, though a target whose ATO bit is off may keep an application tag
+// sent as they are, though with Geometry.StorageOwnsTags the storage may keep tags
 // of its own. A read checks the stored tuples and returns them as they are.
 // A Disk whose Geometry has no PIType must refuse both, with ErrInvalid.
 //

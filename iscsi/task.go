@@ -24,7 +24,7 @@ type Task struct {
 	Done func(*Task)
 
 	// Err is nil if the target reported success. Otherwise it is a scsi.Sense, a
-	// StatusError, a *LostError, or a fault in the response. Success does not
+	// StatusError, a ResponseError or a *LostError. Success does not
 	// say that all data moved or that it is right: Moved and PI do.
 	Err error
 	// Sent says that the command left for the target. After a *LostError, one that
@@ -57,6 +57,13 @@ func (t *Task) timeout() time.Duration {
 type StatusError scsi.Status
 
 func (e StatusError) Error() string { return "the target answered " + scsi.Status(e).String() }
+
+// ResponseError is an iSCSI response code that stands in place of a SCSI status (RFC 7143, 11.4.3).
+type ResponseError uint8
+
+func (e ResponseError) Error() string {
+	return fmt.Sprintf("the target failed to run the command (iSCSI response %#02x)", uint8(e))
+}
 
 // LostError reports a session that ended before the target answered. The target
 // may have run the command, or may still run it until the session is fenced.
@@ -103,7 +110,7 @@ func (t *Task) settle(h *pdu.Header, sense []byte, p Placement) {
 
 func verdict(h *pdu.Header, senseData []byte) error {
 	if h.Opcode() == pdu.OpResponse && h.Response() != 0 {
-		return fmt.Errorf("the target failed to run the command (iSCSI response %#02x)", h.Response())
+		return ResponseError(h.Response())
 	}
 	status := scsi.Status(h.Status())
 	if status == scsi.StatusGood {

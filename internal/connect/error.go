@@ -37,6 +37,7 @@ const (
 	DiscoverCall Term = "Discover"
 	RequiringPI  Term = "PIRequire"
 	AutoPI       Term = "PIAuto"
+	WithoutPI    Term = "PIOff"
 )
 
 // The fields that messages name.

@@ -38,6 +38,8 @@ func explain(err error, o Options, timedOut bool) error {
 		return errorf(Refused, "%w; check the number at the end of the URL", err)
 	case errors.Is(err, lun.ErrNoPI):
 		return errorf(Refused, "%w; %s refuses such a LUN, and %s attaches it unprotected", err, RequiringPI, AutoPI)
+	case errors.Is(err, lun.ErrPIRefused):
+		return errorf(Refused, "%w; turn PI on for this portal at the target, or use %s to attach the LUN unprotected", err, WithoutPI)
 	case errors.Is(err, tcp.ErrDigestDeclined):
 		return errorf(Refused, "%w; turn it on at the target, or take it out of the URL", err)
 	case errors.Is(err, errPlainISCSI):

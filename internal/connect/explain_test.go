@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -25,6 +26,7 @@ func TestFailuresKeepTheirCauseAndGetAKind(t *testing.T) {
 		{refusal(0x0301), false, LoginFailed},
 		{verbs.ErrUnreachable, false, Unreachable},
 		{verbs.ErrUnreachable, true, TimedOut},
+		{lun.ErrPIRefused, false, Refused},
 		{verbs.ErrRejected, false, Unreachable},
 		{verbs.ErrNoDevice, false, Unreachable},
 		{errors.New("a malformed response"), false, LoginFailed},

@@ -28,6 +28,8 @@ type Hooks struct {
 	Changed func(lun.Info)
 	// NoTransition is for a session that is no attachment, and must not disturb one.
 	NoTransition bool
+	// NoPITrial is for a caller that makes and judges the first read itself.
+	NoPITrial bool
 }
 
 // Open logs in and opens the LUN. ctx bounds only the opening.
@@ -50,6 +52,7 @@ func Open(ctx context.Context, o Options, hooks Hooks) (*lun.Disk, error) {
 
 		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout,
 		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed, NoTransition: hooks.NoTransition,
+		NoPITrial: hooks.NoPITrial,
 	})
 	if err != nil {
 		return nil, o.loginFailed(ctx, err)

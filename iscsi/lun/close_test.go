@@ -47,7 +47,6 @@ func TestCloseGivesUpWithItsContext(t *testing.T) {
 func TestListenerMayCloseTheDisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dev := newDevice()
-		dev.script(0x88, badField)
 		cfg := config(&iscsitest.Portal{Serve: dev.serve})
 		var d disk
 		closed := make(chan error)
@@ -55,6 +54,7 @@ func TestListenerMayCloseTheDisk(t *testing.T) {
 		var err error
 		d.Disk, err = lun.Open(t.Context(), cfg)
 		must(t, err)
+		dev.script(0x88, badField)
 		_, _ = d.read(0, 512)
 		must(t, <-closed)
 		if _, err := d.Borrow(t.Context(), 512); !errors.Is(err, block.ErrShutdown) {

@@ -53,6 +53,8 @@ type Config struct {
 	// LoginTimeout bounds each try to connect, log in and probe after Open has
 	// returned: 15 s by default.
 	LoginTimeout time.Duration
+	// NoPITrial leaves out the read by which Open finds ErrPIRefused.
+	NoPITrial bool
 	// Resume, if set, is the Info of a Disk that this one takes over from, on the
 	// same paths. Open refuses another volume, and fences that Disk's writes.
 	Resume *Info

@@ -197,7 +197,7 @@ func (d *Disk) rescanWhenTold(ctx context.Context) {
 // List returns the disks behind a session's target.
 func List(ctx context.Context, s *iscsi.Session) ([]scsi.LUN, error) {
 	luns, err := reportLUNs(ctx, unit{session: s})
-	if unsupported(err) {
+	if sense, _ := errors.AsType[scsi.Sense](err); sense.Key == scsi.KeyIllegalRequest {
 		luns, err = []scsi.LUN{0}, nil
 	}
 	if err != nil {

@@ -29,6 +29,7 @@ const (
 	EventPathActivated                         // no path was ready, so the target was asked to make Portal's port group active
 	EventKeyLost                               // the reservation key is no longer registered, and the Disk will not register it again
 	EventKeyRefused                            // a session could not be given that key, so the first session carries all I/O
+	EventSpaceLow                              // the target warns that the thin LUN is nearly out of space
 )
 
 // Event is something that an operator should know.

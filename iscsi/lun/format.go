@@ -24,9 +24,10 @@ const (
 // format says how requests become commands. It never changes for an open Disk.
 type format struct {
 	blockSize int
-	piType    pi.Type // in use
-	maxBlocks int     // in one READ or WRITE
-	only10    bool
+	piType    pi.Type   // in use
+	maxBlocks int       // in one READ or WRITE
+	width     *cdbWidth // the one part that is learnt later
+	model     string
 	mode      scsi.Mode
 	provisioning
 }
@@ -54,7 +55,8 @@ func newFormat(f *findings, mode PIMode, wire int) (format, error) {
 		blockSize: size,
 		piType:    piType,
 		maxBlocks: 1 << (bits.Len(uint(blocks)) - 1), // a power of two keeps the parts of a request aligned
-		only10:    f.only10,
+		width:     newCDBWidth(f),
+		model:     f.model(),
 		mode:      f.mode,
 
 		provisioning: newProvisioning(f),
@@ -68,6 +70,7 @@ func (f *format) geometry(found *findings, readOnly bool) block.Geometry {
 		BlockSize: f.blockSize, ReadOnly: readOnly,
 		Trim: !readOnly && f.unmapBlocks > 0, WriteZeroes: !readOnly,
 		PIType: f.piType, MaxSegments: maxSegments, Extents: true, FastZero: !readOnly,
+		StorageOwnsTags: f.piType != pi.None && found.control.TargetOwnsTags,
 
 		PhysicalBlockSize:  f.blockSize << found.capacity.PhysicalExponent,
 		OptimalGranularity: size * int64(limits.OptimalGranularity),
@@ -170,8 +173,10 @@ func (f *format) cdb(rw scsi.RW) scsi.CDB {
 		rw.RefTag = uint32(rw.LBA)
 		return rw.CDB32()
 	}
-	if cdb, fits := rw.CDB10(); f.only10 && fits {
-		return cdb
+	if f.width.short.Load() {
+		if cdb, fits := rw.CDB10(); fits {
+			return cdb
+		}
 	}
 	return rw.CDB16()
 }

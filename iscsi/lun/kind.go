@@ -1,11 +1,9 @@
 package lun
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/iserctl/iserctl/block"
-	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // kindError files an error under a kind of package block, and leaves its text alone.
@@ -30,20 +28,15 @@ func invalid(format string, args ...any) error {
 
 // classify adds to the error of a command what a client can tell apart.
 func classify(err error) error {
-	sense, _ := errors.AsType[scsi.Sense](err)
-	switch {
-	case isLost(err):
+	if isLost(err) {
 		return kindError{err, block.ErrTransport}
-	case hasStatus(err, scsi.StatusReservationConflict):
-		return kindError{fmt.Errorf("%w: another initiator has reserved the LUN, or has preempted this one", err), block.ErrReservation}
-	case sense.Code == scsi.CodeNoSpace:
-		return fmt.Errorf("%w: %w; free space on the target, or discard unused blocks", block.ErrNoSpace, err)
-	case sense.Code.ASC() == scsi.CodeWriteProtected.ASC():
-		return fmt.Errorf("%w: %w", block.ErrReadOnly, err)
-	case sense.Key == scsi.KeyMediumError:
-		return kindError{err, block.ErrMedium}
-	case needsNewLogin(sense): // no path took the command
-		return kindError{err, block.ErrTransport}
+	}
+	r := reactionTo(err)
+	if r.text != "" {
+		err = fmt.Errorf(r.text, err)
+	}
+	if r.kind != nil {
+		err = kindError{err, r.kind}
 	}
 	return err
 }

@@ -160,7 +160,7 @@ func (d *Disk) tryFirst(ctx context.Context, p *path, how approach, left int) (*
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/time.Duration(left))
 		defer cancel()
 	}
-	l, err := d.dial(ctx, p, how)
+	l, err := d.dialFirst(ctx, p, how)
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,7 @@ func (q *queue) succeeded(c *command) {
 	default:
 		d.cache.wrote(c.fua)
 	}
+	d.format.width.passed(&c.Task)
 	if c.same != nil {
 		c.same.succeeded(c)
 	}
@@ -56,29 +57,59 @@ func (q *queue) refused(c *command) {
 		}
 		return
 	}
-	sense, _ := errors.AsType[scsi.Sense](c.Err)
-	if d.notice(ln.link, sense); c.op == block.OpFlush {
-		d.noticeFailedFlush(sense)
+	r := reactionOfModel(d.format.model, c.Err)
+	sense, hasSense := errors.AsType[scsi.Sense](c.Err)
+	final := (c.op == block.OpFlush || c.fua) && d.mayHideLoss(r)
+	if hasSense {
+		if d.notice(ln.link, sense); c.op == block.OpFlush {
+			d.noticeFailedFlush(sense)
+		}
 	}
 	bad := c.refused(sense)
 	switch {
-	case needsNewLogin(sense):
+	case r.has(newLogin):
 		q.keepForNextLink(c)
 	case bad != nil && c.op == block.OpRead && c.refusal == nil && d.format.piType != pi.None:
 		d.format.reread(c, bad)
 		q.again.Push(c)
 	case bad != nil && c.same == nil:
 		q.failed(c, bad)
-	case c.op == block.OpFlush && sense.Code == scsi.CodeInvalidOpcode && !sense.Deferred && !d.format.mode.WriteCache:
-		q.succeeded(c) // it claims no cache, and knows no flush
-	case hasStatus(c.Err, scsi.StatusTaskSetFull) && ln.inFlight > 0:
+	case final:
+		q.failed(c, c.Err)
+	case r.has(notSupported) && q.doWithout(c, r):
+	case r.has(lowerDepth) && ln.inFlight > 0:
 		// A pause would let new commands take every place that comes free.
 		ln.throttle.full(ln.inFlight)
 		q.retry(c, 0)
-	case sense.Code == codeCommunicationFailure && q.tryOtherPath(c):
 	default:
-		q.retryOrFail(c)
+		q.retryOrFail(c, r)
 	}
+}
+
+// doWithout finds a way round what the target does not support, and reports whether there is one.
+func (q *queue) doWithout(c *command, r *reaction) bool {
+	switch d := q.disk; {
+	case c.op == block.OpFlush && !d.claimsCache():
+		q.succeeded(c)
+	case c.same != nil:
+		q.giveUpWriteSame(c)
+	case c.op == block.OpExtents:
+		d.noExtents.Store(true)
+		allData(c.job.req)
+		q.retire(c, nil)
+	case c.op == block.OpTrim: // a discard promises nothing
+		q.retire(c, nil)
+	case r.has(tryShortCDB) && d.format.width.shorten(&c.Task):
+		q.retry(c, 0)
+	default:
+		return false
+	}
+	return true
+}
+
+func (q *queue) giveUpWriteSame(c *command) {
+	c.same.givenUp.Store(true)
+	q.again.Push(c)
 }
 
 func (q *queue) keepForNextLink(c *command) {
@@ -88,23 +119,25 @@ func (q *queue) keepForNextLink(c *command) {
 	q.retry(c, 0)
 }
 
-// retryOrFail repeats c if the target's refusal may pass, or finds another way, or fails it.
-func (q *queue) retryOrFail(c *command) {
-	switch pause, again := c.next(c.Err); {
-	case again:
+// retryOrFail repeats c if the target's refusal may pass, here or on another path, or fails it.
+func (q *queue) retryOrFail(c *command, r *reaction) {
+	switch pause, again := c.next(r); {
+	case c.same == &q.disk.writeSame.writing && r.has(storeFailed): // which is how LIO declines it, on every path
+		q.giveUpWriteSame(c)
+	case c.wantsOtherPath(r, again) && q.hasOtherPath(c) && q.tryOtherPath(c):
+		c.moved()
+	case again && (c.same == nil || !r.has(storeFailed)):
 		q.retry(c, pause)
 	case c.same != nil && writeSameFailed(c.Err):
-		c.same.givenUp.Store(true)
-		q.again.Push(c)
-	case c.op == block.OpExtents && unsupported(c.Err):
-		q.disk.noExtents.Store(true)
-		allData(c.job.req)
-		q.retire(c, nil)
-	case c.isHint(c.Err):
-		q.retire(c, nil)
+		q.giveUpWriteSame(c)
 	default:
 		q.failed(c, c.Err)
 	}
+}
+
+// hasOtherPath keeps c from using up its move while no other path is ready yet.
+func (q *queue) hasOtherPath(c *command) bool {
+	return pathSet(q.disk.readyPaths.Load())&^(c.refusedBy|c.lane.link.path.bit()) != 0
 }
 
 func (q *queue) retry(c *command, pause time.Duration) {
@@ -130,7 +163,7 @@ func (q *queue) failed(c *command, err error) {
 	if isConflict(err) {
 		q.disk.keyring.suspect()
 	}
-	err = c.explain(err)
+	err = c.explain(q.disk.format.width.advise(&c.Task, err))
 	q.disk.events.report(Event{Kind: EventCommandFailed, Err: err})
 	q.retire(c, err)
 }
@@ -141,37 +174,23 @@ func (q *queue) reportPI(bad *PIError, blocks int) {
 	q.disk.events.report(Event{Kind: EventPIError, Err: bad})
 }
 
-// The codes that package scsi has no name for.
-const (
-	codeCommunicationFailure scsi.Code = 0x0800
-	codeMediumChanged        scsi.Code = 0x2800
-	codeInquiryChanged       scsi.Code = 0x3f03
-)
-
-// needsNewLogin reports whether sense calls for a new login and probe before any
-// more I/O: the volume may be another one now, or the path takes no commands.
-func needsNewLogin(sense scsi.Sense) bool {
-	if sense.Key == scsi.KeyUnitAttention {
-		return sense.Code == codeMediumChanged || sense.Code == codeInquiryChanged
-	}
-	return sense.Code == scsi.CodeALUAStandby || sense.Code == scsi.CodeALUAUnavailable || sense.Code == scsi.CodeLUNNotSupported
-}
-
 // notice acts on what sense data from l says about the LUN as a whole. It does not block.
 func (d *Disk) notice(l *link, sense scsi.Sense) {
 	d.noticeLoss(sense)
+	r := reactionTo(sense)
 	switch {
-	case needsNewLogin(sense):
+	case r.has(newLogin) && r.move: // a passive port may pass the probe, so another goes first
+		d.distrust(l, cannotServeError{sense})
+	case r.has(newLogin):
 		d.distrust(l, sense)
-	case sense.Code == scsi.CodeALUATransition:
-		l.path.poll.send()
-	case sense.Key != scsi.KeyUnitAttention:
-	case sense.Code == scsi.CodeCapacityChanged, sense.Code == scsi.CodeReportedLUNsChanged,
-		sense.Code == scsi.CodeModeChanged, sense.Code.ASC() == scsi.CodeReset.ASC():
+	case r.has(probeAgain):
 		d.health.announce()
-	case sense.Code == scsi.CodeReservationsPreempted, sense.Code == scsi.CodeRegistrationsPreempted:
+	case r.has(keyInDoubt):
 		d.keyring.suspect()
-	case sense.Code == scsi.CodeAccessStateChanged:
+	case r.has(spaceLow):
+		d.events.report(Event{Kind: EventSpaceLow, Err: sense})
+	}
+	if r.has(pollPaths) {
 		d.pollPaths()
 	}
 }

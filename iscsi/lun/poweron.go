@@ -43,9 +43,7 @@ func (a *firstAnswer) hear(op scsi.Opcode, sense scsi.Sense) bool {
 	return isPowerOn(sense)
 }
 
-func isPowerOn(sense scsi.Sense) bool {
-	return sense.Key == scsi.KeyUnitAttention && sense.Code == scsi.CodePowerOn
-}
+func isPowerOn(sense scsi.Sense) bool { return reactionTo(sense).has(cacheLost) }
 
 // powerOnReporting is what a target has shown of when it reports a power-on.
 type powerOnReporting uint8
@@ -99,7 +97,7 @@ func (d *Disk) poweredOn() {
 // noticeLoss acts on sense data that says that acknowledged writes may be gone. It does not block.
 func (d *Disk) noticeLoss(sense scsi.Sense) {
 	switch {
-	case sense.Deferred && sense.Key != scsi.KeyRecoveredError:
+	case reactionTo(sense).has(writeLost):
 		d.cache.failed()
 		d.lostWrites(fmt.Errorf("a write failed after the target had acknowledged it: %w", sense))
 	case isPowerOn(sense):
@@ -111,12 +109,19 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 // this when fsync fails. Linux tells them of that once, so the next flush succeeds
 // although the writes are gone.
 func (d *Disk) noticeFailedFlush(sense scsi.Sense) {
-	failed := sense.Key == scsi.KeyMediumError || sense.Key == scsi.KeyHardwareError || sense.Code == codeCommunicationFailure
-	if failed && !sense.Deferred && d.cache.dirty() {
+	if d.mayHideLoss(reactionTo(sense)) {
 		d.cache.failed()
 		d.lostWrites(fmt.Errorf("the target could not flush its cache: %w", sense))
 	}
 }
+
+// mayHideLoss reports whether a command that empties the cache must not be repeated
+// after such an answer, since its success would vouch for nothing.
+func (d *Disk) mayHideLoss(r *reaction) bool { return r.has(storeFailed) && d.cache.dirty() }
+
+// claimsCache reports whether the LUN has said that its write cache is on. One that has
+// not may refuse a flush, which Linux would never send it.
+func (d *Disk) claimsCache() bool { return d.format.mode.HasCaching && d.cache.volatile.Load() }
 
 // persistLoss is noticeLoss for a caller that can wait. A target tells of a loss once,
 // so Config.Changed has it before the next command shows that it was heard.

@@ -1,6 +1,7 @@
 package lun
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
+	"github.com/iserctl/iserctl/pi"
 )
 
 // findings is what a LUN says about itself.
@@ -22,6 +24,10 @@ type findings struct {
 	limits   scsi.BlockLimits
 	thin     scsi.Provisioning
 	mode     scsi.Mode
+
+	// Only the probe of Open finds these.
+	control scsi.Control
+	read16  bool // a READ(16) has worked
 }
 
 // step is one question of a probe.
@@ -49,8 +55,17 @@ func (f *findings) identify(ctx context.Context, u unit, n int, others ...step) 
 var awaitReady = step{"TEST UNIT READY", ready}
 
 // probe finds LUN n and asks it everything.
-func (f *findings) probe(ctx context.Context, u unit, n int) error {
-	return f.identify(ctx, u, n, awaitReady, step{"READ CAPACITY", f.readCapacity}, step{"MODE SENSE", f.senseMode})
+func (f *findings) probe(ctx context.Context, u unit, n int, more ...step) error {
+	return f.identify(ctx, u, n, append([]step{awaitReady, {"READ CAPACITY", f.readCapacity}, {"MODE SENSE", f.senseMode}}, more...)...)
+}
+
+// model is the vendor and the product.
+func (f *findings) model() string { return f.inquiry.Vendor + " " + f.inquiry.Product }
+
+// isPlaceholder knows the LUNs that arrays call disks although they store nothing: an E-series
+// takes its management commands through one, and a VNX shows one to a host that has no LUN 0.
+func (f *findings) isPlaceholder() bool {
+	return f.inquiry.Product == "Universal Xport" || f.model() == "DGC LUNZ"
 }
 
 func (f *findings) inquire(ctx context.Context, u unit) (err error) {
@@ -61,6 +76,8 @@ func (f *findings) inquire(ctx context.Context, u unit) (err error) {
 		return ErrNoLUN
 	case err == nil && !f.inquiry.IsDisk():
 		return fmt.Errorf("%w: this one is a device of type %#02x, not a disk; try another number", ErrNoLUN, f.inquiry.DeviceType)
+	case err == nil && f.isPlaceholder():
+		return fmt.Errorf("%w: this one is the array's own %q, which stores nothing; try another number", ErrNoLUN, f.inquiry.Product)
 	}
 	return err
 }
@@ -76,15 +93,31 @@ func ready(ctx context.Context, u unit) error {
 	if hasStatus(err, scsi.StatusReservationConflict) {
 		return nil // it is there, and someone else's for now
 	}
+	if unsupported(err) {
+		return nil // the next questions will tell
+	}
 	return err
 }
 
 func (f *findings) readCapacity(ctx context.Context, u unit) (err error) {
 	f.capacity, err = ask(ctx, u, scsi.Capacity16Len, fixed(scsi.ReadCapacity16()), scsi.ParseCapacity16)
+	parse := scsi.ParseCapacity10
 	if f.only10 = unsupported(err); f.only10 {
-		f.capacity, err = ask(ctx, u, scsi.Capacity10Len, fixed(scsi.ReadCapacity10()), scsi.ParseCapacity10)
+		parse = parseCappedCapacity10
+	}
+	// The short form says nothing of PI, so a LUN that may have some must not come to it by a mishap.
+	if f.only10 || err != nil && advisory(err) == nil && !f.inquiry.Protect {
+		f.capacity, err = ask(ctx, u, scsi.Capacity10Len, fixed(scsi.ReadCapacity10()), parse)
 	}
 	return err
+}
+
+// parseCappedCapacity10 gives a LUN that has outgrown its commands the most blocks that they can count.
+func parseCappedCapacity10(b []byte) (scsi.Capacity, error) {
+	if bytes.HasPrefix(b, []byte{0xff, 0xff, 0xff, 0xff}) {
+		b[3]--
+	}
+	return scsi.ParseCapacity10(b)
 }
 
 func (f *findings) readPages(ctx context.Context, u unit) error {
@@ -97,9 +130,11 @@ func (f *findings) readPages(ctx context.Context, u unit) error {
 	}
 	if err == nil && slices.Contains(pages, scsi.PageBlockLimits) {
 		f.limits, err = readPage(ctx, u, scsi.PageBlockLimits, scsi.ParseBlockLimits)
+		err = advisory(err)
 	}
 	if err == nil && slices.Contains(pages, scsi.PageProvisioning) {
 		f.thin, err = readPage(ctx, u, scsi.PageProvisioning, scsi.ParseProvisioning)
+		err = advisory(err)
 	}
 	return err
 }
@@ -112,14 +147,27 @@ func readPage[T any](ctx context.Context, u unit, page scsi.Page, parse func([]b
 	return value, optional(err)
 }
 
+// senseMode leaves the zero Mode, which is the careful one, if the target does not tell.
 func (f *findings) senseMode(ctx context.Context, u unit) (err error) {
+	f.mode, err = readModePage(ctx, u, scsi.ModeCaching, scsi.ParseMode6, scsi.ParseMode10)
+	if unsupported(err) { // any answer has the header, which tells of write protection
+		f.mode, err = readModePage(ctx, u, scsi.ModeAll, scsi.ParseMode6, scsi.ParseMode10)
+	}
+	return advisory(err)
+}
+
+func (f *findings) senseControl(ctx context.Context, u unit) (err error) {
+	if f.formattedPI() != pi.None {
+		f.control, err = readModePage(ctx, u, scsi.ModeControl, scsi.ParseControl6, scsi.ParseControl10)
+	}
+	return advisory(err)
+}
+
+func readModePage[T any](ctx context.Context, u unit, page scsi.ModePage, parse6, parse10 func([]byte) (T, error)) (T, error) {
 	const n = 192 // some targets fail on more
-	f.mode, err = ask(ctx, u, n, fixed(scsi.ModeSense6(scsi.ModeCaching, n)), scsi.ParseMode6)
+	value, err := ask(ctx, u, n, fixed(scsi.ModeSense6(page, n)), parse6)
 	if unsupported(err) {
-		f.mode, err = ask(ctx, u, n, fixed(scsi.ModeSense10(scsi.ModeCaching, n)), scsi.ParseMode10)
+		value, err = ask(ctx, u, n, fixed(scsi.ModeSense10(page, n)), parse10)
 	}
-	if hasStatus(err, scsi.StatusReservationConflict) {
-		return nil // the zero Mode is the careful one
-	}
-	return optional(err)
+	return value, err
 }

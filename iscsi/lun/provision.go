@@ -5,7 +5,6 @@ import (
 	"math"
 	"strings"
 
-	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -23,6 +22,7 @@ type provisioning struct {
 	thin          bool // blocks can be unmapped
 	holesAreZeros bool // an unmapped block reads as zeros
 	sameUnmaps    bool // WRITE SAME may free the blocks that it zeroes
+	sameUnmaps10  bool // but only in its 10-byte form
 
 	// It may do so only for whole units of holeUnit blocks, one of which starts at holeStart.
 	holeUnit, holeStart uint64
@@ -41,9 +41,6 @@ func newProvisioning(f *findings) provisioning {
 	size, limits := f.capacity.BlockSize, f.limits
 	// Without a stated limit, stay within what the 10-byte command can say.
 	p := provisioning{sameBlocks: int(min(cmp.Or(limits.MaxWriteSame, math.MaxUint16), uint64(maxWriteSame/size)))}
-	if f.only10 {
-		p.sameBlocks = min(p.sameBlocks, math.MaxUint16)
-	}
 	if p.fakesSame = fakesWriteSame(f); !f.capacity.Unmaps {
 		return p
 	}
@@ -52,7 +49,10 @@ func newProvisioning(f *findings) provisioning {
 	if p.holeUnit = 1; skipsPartsOfUnits(f.inquiry.Vendor) && limits.UnmapGranularity > 0 {
 		p.holeUnit, p.holeStart = uint64(limits.UnmapGranularity), uint64(limits.UnmapAlignment%limits.UnmapGranularity)
 	}
-	p.sameUnmaps = p.holesAreZeros && f.thin.WriteSame16 && p.holeUnit <= uint64(p.sameBlocks)
+	if p.sameUnmaps10 = f.thin.WriteSame10 && !f.thin.WriteSame16; p.sameUnmaps10 {
+		p.sameBlocks = min(p.sameBlocks, math.MaxUint16)
+	}
+	p.sameUnmaps = p.holesAreZeros && (f.thin.WriteSame16 || f.thin.WriteSame10) && p.holeUnit <= uint64(p.sameBlocks)
 	if limits.MaxUnmapRanges > 0 {
 		p.unmapBlocks = int(min(limits.MaxUnmap, uint32(maxUnmap/size)))
 		if unit := int(limits.UnmapGranularity); unit > 0 && unit <= p.unmapBlocks {
@@ -75,7 +75,3 @@ func (d *Disk) unmap(c *command, n int) {
 	list := scsi.AppendUnmap(c.list[:0], scsi.Range{LBA: c.lba, Blocks: uint32(c.blocks)})
 	c.CDB, c.Transfer = scsi.Unmap(uint16(len(list))), iscsi.Transfer{Write: true, Data: list}
 }
-
-// isHint reports whether a command that failed with err may count as done:
-// a discard promises nothing.
-func (c *command) isHint(err error) bool { return c.op == block.OpTrim && unsupported(err) }

@@ -88,7 +88,7 @@ func TestSpreadGivesEachPathItsOwnISIDsFromTheStart(t *testing.T) {
 		d, err := tryOpen(t, cfg)
 		must(t, err)
 		wantPaths(t, d, "active active")
-		f.want(t, "p1 login 0, p1 login 1, p2 login 16, p2 login 17")
+		f.want(t, "p1 login 0, p1 read, p1 login 1, p2 login 16, p2 login 17")
 		if n := d.Stats().Reconnects; n != 0 {
 			t.Errorf("%d reconnects", n)
 		}

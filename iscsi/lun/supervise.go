@@ -22,6 +22,7 @@ type recovery struct {
 	left      []*link // links that have ended, and are not yet in unfenced
 	reporting powerOnReporting
 	flaps     flaps
+	noTrial   bool // the trial read of Open has cost a login
 }
 
 // supervise owns the Disk's links: it adds to them, leaves those that end, and finds the
@@ -36,6 +37,9 @@ func (d *Disk) supervise(ctx context.Context, links []*link) {
 		timeout := d.cfg.RecoveryTimeout
 		if !slices.ContainsFunc(links, (*link).lost) { // it was our choice, so I/O does not fail before the next link had its chance
 			timeout = max(timeout, attemptTimeout, d.cfg.LoginTimeout)
+		}
+		if slices.ContainsFunc(links, (*link).saidLater) { // the other paths may say the same, which must not shorten the wait
+			timeout = max(timeout, maxRetryTime-patience)
 		}
 		deadline := time.After(timeout)
 		var last *link

@@ -42,9 +42,11 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		if err == nil {
 			return nil
 		}
-		sense, _ := errors.AsType[scsi.Sense](err)
-		pause, again := r.next(err)
-		if !again || u.shared && needsNewLogin(sense) {
+		reaction := reactionTo(err)
+		pause, again := r.next(reaction)
+		// After a failure of the storage, a second flush could succeed although writes are
+		// gone, and a caller's own command may be half done.
+		if !again || reaction.has(mayHaveRun) || u.shared && reaction.has(newLogin|storeFailed) || isFlush(t) && reaction.has(storeFailed) {
 			return err
 		}
 		select {
@@ -55,6 +57,7 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		if u.mayRepeat != nil && !u.mayRepeat() {
 			return heldError{err}
 		}
+		r.resend()
 	}
 }
 
@@ -124,6 +127,15 @@ func ask[T any](ctx context.Context, u unit, n int, cdb func(n int) scsi.CDB, pa
 
 // fixed adapts a CDB whose allocation length never changes to ask.
 func fixed(cdb scsi.CDB) func(int) scsi.CDB { return func(int) scsi.CDB { return cdb } }
+
+// advisory drops the error of a question whose answer a disk can do without, however
+// the target declines it.
+func advisory(err error) error {
+	if declined(err) {
+		return nil
+	}
+	return optional(err)
+}
 
 // optional drops the error of a command or a page that a target need not have.
 func optional(err error) error {

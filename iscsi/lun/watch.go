@@ -88,7 +88,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 // impatient makes u repeat a command only for unit attentions. Any other wait is the path's state.
 func impatient(u unit) unit {
 	attentions, last := 0, false
-	u.notice = func(sense scsi.Sense) { last = isAttention(sense) }
+	u.notice = func(sense scsi.Sense) { last = reactionTo(sense).repeat == atOnce }
 	u.mayRepeat = func() (may bool) {
 		attentions++
 		may, last = last && attentions <= promptRetries, false

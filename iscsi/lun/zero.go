@@ -2,6 +2,7 @@ package lun
 
 import (
 	"errors"
+	"math"
 	"sync/atomic"
 
 	"github.com/iserctl/iserctl/block"
@@ -43,7 +44,7 @@ func (r *sameRecord) lost(c *command, suspect bool) {
 // Targets that cannot do WRITE SAME say so in many ways.
 func writeSameFailed(err error) bool {
 	sense, ok := errors.AsType[scsi.Sense](err)
-	return ok && sense.Key != scsi.KeyDataProtect
+	return ok && sense.Key != scsi.KeyDataProtect && !errors.Is(reactionTo(err).kind, block.ErrTransport)
 }
 
 // zeroesByUnmapping reports whether r is left to WRITE SAME with the UNMAP bit, but for parts
@@ -85,11 +86,14 @@ func (d *Disk) zero(c *command, n int) {
 // cutSame returns how many of n blocks from lba on go into one WRITE SAME. Where it
 // can it cuts at a whole MiB, because a target frees only the units that one command covers.
 func (f *format) cutSame(lba uint64, n int) int {
-	mib := 1 << 20 / f.blockSize
-	if n > f.sameBlocks && f.sameBlocks >= 2*mib && f.holeUnit <= 1 { // else wholeUnits knows better
-		return f.sameBlocks - int((lba+uint64(f.sameBlocks))%uint64(mib))
+	mib, most := 1<<20/f.blockSize, f.sameBlocks
+	if f.width.short.Load() {
+		most = min(most, math.MaxUint16)
 	}
-	return min(n, f.sameBlocks)
+	if n > most && most >= 2*mib && f.holeUnit <= 1 { // else wholeUnits knows better
+		return most - int((lba+uint64(most))%uint64(mib))
+	}
+	return min(n, most)
 }
 
 // writeSame fills t with a WRITE SAME of zeros.
@@ -102,7 +106,7 @@ func (f *format) writeSame(t *iscsi.Task, same scsi.WriteSame) {
 	if f.piType == pi.Type2 {
 		same.Protect, t.Signature = scsi.ProtectAll, pi.Signature{Params: f.params(same.LBA), Wire: true}
 		t.CDB = scsi.WriteSame32{WriteSame: same, RefTag: t.Signature.RefTag}.CDB()
-	} else if cdb, fits := same.CDB10(); f.only10 && fits {
+	} else if cdb, fits := same.CDB10(); fits && (same.Unmap && f.sameUnmaps10 || !same.Unmap && f.width.short.Load()) {
 		t.CDB = cdb
 	}
 }
@@ -111,8 +115,11 @@ func (f *format) writeSame(t *iscsi.Task, same scsi.WriteSame) {
 // WRITE SAME and those have been given up since it was cut.
 func (d *Disk) resume(c *command) *command {
 	if c.same != nil && c.same.givenUp.Load() {
+		spent := c.spent
 		d.format.writeZeros(c, c.blocks)
+		c.spent = spent
 	}
+	c.resend()
 	return c
 }
 

@@ -95,24 +95,47 @@ func (c Code) PIField() pi.Field {
 // words explains c, or returns "" where only the numbers can be trusted.
 func (c Code) words() string {
 	if c.ASC() >= 0x80 || uint8(c) >= 0x80 {
+		if words, known := vendorWords[c]; known {
+			return "vendor's own code, which " + words
+		}
 		return "vendor's own code"
 	}
 	return codeWords[c]
 }
 
+// vendorWords names the array, because the same code can mean anything on another.
+var vendorWords = map[Code]string{
+	0x0481: "on an E-series means that its controllers' firmware differs",
+	0x04a1: "on an E-series means that it is pausing I/O",
+	0x8b02: "on an E-series means that it is pausing I/O",
+	0x9401: "on an E-series means that the other controller owns the LUN",
+	0xa102: "on an E-series means that it is pausing I/O",
+	0xc101: "on an ETERNUS means that it is changing controllers",
+}
+
 var codeWords = map[Code]string{
+	0x0300:                     "write fault",
 	0x0400:                     "the LUN gives no cause",
 	CodeBecomingReady:          "the LUN is becoming ready",
 	CodeStartRequired:          "the LUN is stopped and needs START STOP UNIT",
 	0x0403:                     "the LUN needs an operator",
 	0x0404:                     "the LUN is being formatted",
+	0x0405:                     "the LUN is being rebuilt",
+	0x0406:                     "the LUN is recalculating its redundancy",
 	0x0407:                     "the LUN is busy with an operation",
+	0x0408:                     "the LUN is busy with a long write",
+	0x0409:                     "the LUN is testing itself",
 	CodeALUATransition:         "this path is changing its access state",
 	CodeALUAStandby:            "this path is on standby",
 	CodeALUAUnavailable:        "this path is unavailable",
+	0x0411:                     "the LUN waits for leave to spin up",
 	0x0412:                     "the LUN is offline",
 	0x0414:                     "the LUN is allocating space",
+	0x041a:                     "the LUN is starting or stopping",
 	0x041b:                     "the LUN is being sanitized",
+	0x041d:                     "the LUN is being configured",
+	0x0424:                     "the LUN is retiring a part of its medium",
+	0x0425:                     "the LUN is restoring a part of its medium",
 	0x0800:                     "the target cannot reach the LUN's storage",
 	0x0801:                     "the LUN's storage timed out",
 	CodeWriteError:             "write error",
@@ -148,6 +171,7 @@ var codeWords = map[Code]string{
 	CodeReservationsReleased:   "reservations were released",
 	CodeRegistrationsPreempted: "registrations were preempted",
 	CodeAccessStateChanged:     "a path's access state changed",
+	0x2a07:                     "a path failed to change its access state",
 	CodeCapacityChanged:        "the LUN's capacity changed",
 	0x2c00:                     "commands came in the wrong order",
 	0x2f00:                     "another initiator cleared the commands",
@@ -155,6 +179,8 @@ var codeWords = map[Code]string{
 	codeSpaceLow:               "the thin LUN is nearly out of space",
 	CodeSavingNotSupported:     "parameters cannot be saved",
 	0x3a00:                     "no medium",
+	0x3a01:                     "no medium",
+	0x3a02:                     "no medium",
 	0x3e01:                     "the LUN has failed",
 	0x3f01:                     "the target's firmware changed",
 	0x3f03:                     "the inquiry data changed",

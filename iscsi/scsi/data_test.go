@@ -109,3 +109,21 @@ func TestParseMode(t *testing.T) {
 		}
 	}
 }
+
+func TestParseControl(t *testing.T) {
+	for name, tc := range map[string]struct {
+		parse func([]byte) (Control, error)
+		data  string
+		want  bool
+	}{
+		"ATO on":           {ParseControl6, "09 00 00 00 0a 04 00100080", false},
+		"ATO off":          {ParseControl6, "09 00 00 00 8a 04 00100040", true},
+		"after a subpage":  {ParseControl10, "0012 00 00 00 00 0000 4a 01 0002 0080 0a 04 00000000", true},
+		"another page":     {ParseControl6, "09 00 00 00 08 04 00000000", false},
+		"too short a page": {ParseControl6, "09 00 00 00 0a 02 0000 0000", false},
+	} {
+		if got, err := tc.parse(unhex(tc.data)); err != nil || got.TargetOwnsTags != tc.want {
+			t.Errorf("%s: %+v, %v", name, got, err)
+		}
+	}
+}

@@ -25,7 +25,7 @@ func FuzzParsers(f *testing.F) {
 		text := fmt.Sprint(ParseInquiry(b)) + fmt.Sprint(ParseSupportedPages(b)) + fmt.Sprint(ParseSerial(b)) +
 			fmt.Sprint(ParseDeviceID(b)) + fmt.Sprint(ParseBlockLimits(b)) +
 			fmt.Sprint(ParseProvisioning(b)) + fmt.Sprint(ParseCapacity10(b)) + fmt.Sprint(ParseLUNs(b)) +
-			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseSense(b)) +
+			fmt.Sprint(ParseMode6(b)) + fmt.Sprint(ParseMode10(b)) + fmt.Sprint(ParseControl6(b)) + fmt.Sprint(ParseControl10(b)) + fmt.Sprint(ParseSense(b)) +
 			fmt.Sprint(ParseKeys(b)) + fmt.Sprint(ParseReservation(b)) + fmt.Sprint(ParsePortGroups(b)) +
 			fmt.Sprint(ParseFullStatus(b)) + fmt.Sprint(ParsePersistence(b)) + fmt.Sprint(ReserveOut{}.CDB().ReserveOut(b)) +
 			fmt.Sprint(ParseReservationType(string(b))) + fmt.Sprint(ParseLBAStatus(nil, b))

@@ -34,38 +34,67 @@ type Mode struct {
 }
 
 // ParseMode6 decodes MODE SENSE(6) data. It needs only the header.
-func ParseMode6(b []byte) (Mode, error) {
-	const headerLen = 4
-	if len(b) < headerLen {
-		return Mode{}, &ShortError{"MODE SENSE(6) data", len(b), headerLen}
-	}
-	return parseMode(b, b[2], headerLen+int(b[3]), 1+int(b[0])), nil
-}
+func ParseMode6(b []byte) (Mode, error) { return parseMode(splitMode6(b)) }
 
 // ParseMode10 decodes MODE SENSE(10) data. It needs only the header.
-func ParseMode10(b []byte) (Mode, error) {
-	const headerLen = 8
-	if len(b) < headerLen {
-		return Mode{}, &ShortError{"MODE SENSE(10) data", len(b), headerLen}
+func ParseMode10(b []byte) (Mode, error) { return parseMode(splitMode10(b)) }
+
+func parseMode(specific byte, pages []byte, err error) (Mode, error) {
+	m := Mode{WriteProtected: specific&0x80 != 0, FUA: specific&0x10 != 0}
+	if p := findModePage(pages, ModeCaching, 3); p != nil {
+		m.HasCaching, m.WriteCache = true, p[2]&0x04 != 0
 	}
-	return parseMode(b, b[3], headerLen+int(be.Uint16(b[6:])), 2+int(be.Uint16(b))), nil
+	return m, err
 }
 
-// parseMode reads the header's device-specific byte and the pages in b[off:end].
-func parseMode(b []byte, specific byte, off, end int) Mode {
-	const subpageFormat = 0x40
-	m := Mode{WriteProtected: specific&0x80 != 0, FUA: specific&0x10 != 0}
-	for end = min(end, len(b)); off+3 <= end; {
-		p := b[off:end]
-		switch {
-		case p[0]&subpageFormat != 0 && len(p) >= 4:
-			off += 4 + int(be.Uint16(p[2:]))
-		case ModePage(p[0]&0x7f) == ModeCaching && p[1] > 0:
-			m.HasCaching, m.WriteCache = true, p[2]&0x04 != 0
-			return m
-		default:
-			off += 2 + int(p[1])
-		}
+// Control is what the control mode page says.
+type Control struct {
+	// TargetOwnsTags says that the page came with its ATO bit off. The target may then change
+	// a block's application tag, and for type 3 its reference tag.
+	TargetOwnsTags bool
+}
+
+// ParseControl6 finds the control mode page in MODE SENSE(6) data.
+func ParseControl6(b []byte) (Control, error) { return parseControl(splitMode6(b)) }
+
+// ParseControl10 finds the control mode page in MODE SENSE(10) data.
+func ParseControl10(b []byte) (Control, error) { return parseControl(splitMode10(b)) }
+
+func parseControl(_ byte, pages []byte, err error) (Control, error) {
+	p := findModePage(pages, ModeControl, 6)
+	return Control{TargetOwnsTags: p != nil && p[5]&0x80 == 0}, err
+}
+
+// splitMode6 returns the header's device-specific byte, and the pages.
+func splitMode6(b []byte) (specific byte, pages []byte, err error) {
+	const headerLen = 4
+	if len(b) < headerLen {
+		return 0, nil, &ShortError{"MODE SENSE(6) data", len(b), headerLen}
 	}
-	return m
+	end := min(1+int(b[0]), len(b))
+	return b[2], b[min(headerLen+int(b[3]), end):end], nil
+}
+
+func splitMode10(b []byte) (specific byte, pages []byte, err error) {
+	const headerLen = 8
+	if len(b) < headerLen {
+		return 0, nil, &ShortError{"MODE SENSE(10) data", len(b), headerLen}
+	}
+	end := min(2+int(be.Uint16(b)), len(b))
+	return b[3], b[min(headerLen+int(be.Uint16(b[6:])), end):end], nil
+}
+
+// findModePage returns the first n bytes of a page, or nil. n is at least 3.
+func findModePage(pages []byte, page ModePage, n int) []byte {
+	const subpageFormat = 0x40
+	for len(pages) >= n {
+		size := 2 + int(pages[1])
+		if pages[0]&subpageFormat != 0 && len(pages) >= 4 {
+			size = 4 + int(be.Uint16(pages[2:]))
+		} else if ModePage(pages[0]&0x7f) == page && size >= n {
+			return pages[:n]
+		}
+		pages = pages[min(size, len(pages)):]
+	}
+	return nil
 }

@@ -73,6 +73,29 @@ func TestDoctorTellsPIThatItCannotUseFromALUNThatIsBroken(t *testing.T) {
 	r.Doctor(0, url, "--pi=off").Expect("read", "ok", "arrived")
 }
 
+func TestLoginAndDoctorAdviseOnPIThatIsClaimedButRefused(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	wire := proxy.Start(t, target.Portal())
+	wire.SetHook(func(f *proxy.Frame) {
+		const pduAt, cdbAt = 18 + 28, 18 + 28 + 32 // behind the DDP and iSER headers
+		if f.Dir != proxy.ToTarget || len(f.ULPDU) < cdbAt+16 || f.ULPDU[pduAt] != 0x01 {
+			return
+		}
+		if cdb := f.ULPDU[cdbAt:]; (cdb[0] == 0x88 || cdb[0] == 0x28) && cdb[1]>>5 != 0 {
+			cdb[1] |= 0xe0 // a reserved RDPROTECT, which gets 05/24/00
+		}
+	})
+	url := target.Via(wire.Addr())
+	if got := r.Start("login", url, "--nbd-socket", r.Path("nbd.sock")).Wait(); got.Code != 19 || !strings.Contains(got.Stderr, "--pi off") {
+		t.Errorf("login gave %+v", got)
+	}
+	if fix := r.Doctor(19, url).Expect("read", "failed", "does not deliver it"); !strings.HasSuffix(fix, " --pi=off") {
+		t.Errorf("the fix is %q", fix)
+	}
+}
+
 func TestDoctorEndsAlthoughTheTargetHoldsItsRead(t *testing.T) {
 	t.Parallel()
 	r := harness.New(t)

@@ -101,6 +101,8 @@ func (a *attachment) logEvent(e lun.Event) {
 		a.log.WithError(e.Err).Error("reservation key lost; only iserctl reservation register brings it back")
 	case e.Kind == lun.EventKeyRefused:
 		a.log.WithError(e.Err).Warn("a session has no reservation key, so the first session carries all I/O")
+	case e.Kind == lun.EventSpaceLow:
+		a.log.Warn("the target is nearly out of space for the thin LUN; add space there, or discard unused blocks")
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
 	case e.Kind == lun.EventPathChanged && e.Err != nil:

@@ -30,6 +30,7 @@ var terms = map[connect.Term]string{
 	connect.DiscoverCall:     `"iserctl discover"`,
 	connect.RequiringPI:      "--pi require",
 	connect.AutoPI:           "--pi auto",
+	connect.WithoutPI:        "--pi off",
 	"SessionCHAPFile":        "--discovery-chap-file",
 	"NoSessionAuth":          "--no-discovery-auth",
 }

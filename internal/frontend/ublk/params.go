@@ -80,6 +80,9 @@ func integrityOf(g *block.Geometry) integrityParams {
 	if g.PIType == pi.Type3 {
 		p.Flags, p.TagSize = integrityCapable, appTagLen+refTagLen
 	}
+	if g.StorageOwnsTags { // as Linux's sd offers none without the ATO bit
+		p.TagSize = 0
+	}
 	return p
 }
 

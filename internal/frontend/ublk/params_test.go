@@ -35,6 +35,14 @@ func TestAdviceIsRoundedToWhatTheDriverTakes(t *testing.T) {
 	}
 }
 
+func TestDeviceOffersNoTagThatTheStorageOwns(t *testing.T) {
+	for owns, want := range map[bool]uint8{false: 2, true: 0} {
+		if got := integrityOf(&block.Geometry{BlockSize: 512, PIType: pi.Type1, StorageOwnsTags: owns}).TagSize; got != want {
+			t.Errorf("StorageOwnsTags %t: the tag has %d bytes, want %d", owns, got, want)
+		}
+	}
+}
+
 func TestDeviceTakesOnlyADiskThatFits(t *testing.T) {
 	was := block.Geometry{Size: 1 << 20, BlockSize: 512, PIType: pi.Type1}
 	for _, tc := range []struct {

@@ -166,6 +166,8 @@ type Answer struct {
 	Data []byte
 	// Residual is an underflow, or if negative an overflow.
 	Residual int
+	// Response, unless zero, is the iSCSI response code of a command that has no status.
+	Response uint8
 }
 
 // Respond ends a command.
@@ -175,7 +177,7 @@ func (c *Conn) Respond(r *Request, a Answer) {
 	if a.Sense != (scsi.Sense{}) {
 		a.Status, sense = scsi.StatusCheckCondition, a.Sense.Append(nil, false)
 	}
-	h.SetOutcome(0, uint8(a.Status))
+	h.SetOutcome(a.Response, uint8(a.Status))
 	if a.Residual > 0 {
 		h[1] |= pdu.FlagUnderflow
 	} else if a.Residual < 0 {

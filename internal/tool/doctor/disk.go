@@ -31,7 +31,7 @@ func (e *exam) open(ctx context.Context) (err error) {
 	if o.PI == connect.PIRequire {
 		o.PI = connect.PIAuto
 	}
-	e.disk, err = option.Open(ctx, o, connect.Hooks{})
+	e.disk, err = option.Open(ctx, o, connect.Hooks{NoPITrial: true})
 	if o.PI == connect.PIAuto && exit.CodeOf(err) == exit.Login { // perhaps its kind of PI is what we cannot use
 		o.PI = connect.PIOff
 		var again error
@@ -105,6 +105,9 @@ func (e *exam) read(ctx context.Context) []Finding {
 	case errors.As(err, new(*lun.PIError)):
 		return failure(err).fix("List all damaged blocks, to restore them from a backup", e.again("scrub", e.URL, "--pi=")).only()
 	case err != nil:
+		if refusal := e.piRefusal(ctx); refusal != nil {
+			return failure(refusal).fix("Use the LUN unprotected", e.again("doctor", e.URL, "--pi=off")).only()
+		}
 		return failure(err).fix(e.targetLog()).only()
 	case stats.PIBlocksVerified > 0:
 		return ok("block 0 arrived, and its tuple is right").only()
@@ -112,4 +115,19 @@ func (e *exam) read(ctx context.Context) []Finding {
 		return ok("block 0 arrived; it has no tuple to check until it is written").only()
 	}
 	return ok("block 0 arrived").only()
+}
+
+// piRefusal returns the error of a plain login, if that blames the LUN's PI for a read that fails.
+func (e *exam) piRefusal(ctx context.Context) error {
+	if e.disk.Info().PIType == pi.None {
+		return nil
+	}
+	disk, err := option.Open(ctx, e.Options, connect.Hooks{NoTransition: true})
+	if err == nil {
+		_ = disk.Close(ctx) // nothing was written
+	}
+	if !errors.Is(err, lun.ErrPIRefused) {
+		return nil
+	}
+	return err
 }

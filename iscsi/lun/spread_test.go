@@ -212,7 +212,7 @@ func TestPathInUseIsLeftIfOnlyItsWatcherFindsAnotherVolume(t *testing.T) {
 		f.ports[1].dev = other
 		d := f.open(t, spreading)
 		f.ports[1].always(answer{Sense: scsi.Sense{Key: 5, Code: 0x2500}}, 0x00)
-		time.Sleep(5 * time.Second)
+		time.Sleep(7 * time.Second) // the watcher has ended its session
 		other.set(func() { other.naa = 2 })
 		f.ports[1].setIntercept(nil)
 		time.Sleep(10 * time.Second)

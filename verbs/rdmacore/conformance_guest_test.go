@@ -3,6 +3,7 @@
 package rdmacore
 
 import (
+	"errors"
 	"net"
 	"os"
 	"testing"
@@ -53,17 +54,38 @@ func TestGuestKeyDiesWithItsUse(t *testing.T) {
 }
 
 func TestGuestPicksRegistrationByCapability(t *testing.T) {
-	for addr, want := range map[string]string{rxe(): "window", siw(): "per-io"} {
-		e := verbstest.Resolve(t, Provider{}, addr)
-		if got := e.Caps(); got.Registration != want || got.RemoteInvalidate != (want == "window") {
-			t.Errorf("%s has %+v, want %s", addr, got, want)
+	for _, tc := range []struct {
+		addr  string
+		asked Registration
+		want  keying
+	}{
+		{rxe(), Auto, keying{mode: Window, base: madeUpBase, revocable: true, unconfined: true}},
+		{rxe(), PerIO, keying{mode: PerIO, base: madeUpBase}},
+		{siw(), Auto, keying{mode: PerIO, base: realBase}},
+	} {
+		if got := keyingAt(t, Provider{Registration: tc.asked}, tc.addr); got != tc.want {
+			t.Errorf("%s with %v has %+v, want %+v", tc.addr, tc.asked, got, tc.want)
 		}
-		e.Reject()
 	}
 	_, err := Provider{Registration: Window}.Resolve(t.Context(), siw())
 	wantError(t, err, verbs.ErrNoDevice, "siw0", "use per-io")
 	_, err = Provider{PIOffload: true}.Resolve(t.Context(), rxe())
 	wantError(t, err, verbs.ErrNoDevice, "rxe0", "not an mlx5 adapter")
+}
+
+// These are the checks that rxe and siw are spared, and on which other devices depend.
+func TestGuestTrialsFindTheFlawsOfRealDrivers(t *testing.T) {
+	try := func(addr string, keys keying, check func(near, far *testEnd) error) error {
+		e := verbstest.Resolve(t, Provider{}, addr).(*endpoint)
+		defer e.Reject()
+		return trial{t.Context(), e.id, &e.device}.run(keys, check)
+	}
+	wantError(t, try(rxe(), keying{mode: Window}, checkBounds), errUnconfined)
+	must(t, try(rxe(), keying{mode: Window}, checkDeath))
+	must(t, try(siw(), keying{mode: PerIO}, checkBounds))
+	if err := try(siw(), keying{mode: PerIO, base: madeUpBase}, checkRegions); err == nil || errors.Is(err, errNoLoop) {
+		t.Errorf("siw ignores a made-up base, and the trial says: %v", err)
+	}
 }
 
 func TestGuestClosedPortIsUnreachable(t *testing.T) {

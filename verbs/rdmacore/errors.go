@@ -91,12 +91,12 @@ func eventError(e ibv.Event) error {
 const noSuchService = 8
 
 // refusal explains the event that ended a handshake.
-func refusal(e ibv.Event) error {
+func refusal(d *ibv.Device, e ibv.Event) error {
 	err := eventError(e)
 	switch {
 	case e.Type != ibv.Rejected:
 		return unanswered(err)
-	case e.Status == noSuchService, errors.Is(err, syscall.ECONNREFUSED):
+	case e.Status == noSuchService, errors.Is(err, noListener(d)):
 		return unanswered(syscall.ECONNREFUSED)
 	}
 	return fmt.Errorf("%w (%w); check that the portal has iSER enabled, and see the target's log", verbs.ErrRejected, err)

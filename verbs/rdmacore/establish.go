@@ -80,7 +80,7 @@ func (c *conn) handshake(p verbs.Params) (peer verbs.Params, err error) {
 	case e.Type == ibv.Established:
 		return iwarpReplyParams(&c.device, e.Params, ours), nil
 	default:
-		return peer, refusal(e)
+		return peer, refusal(&c.device, e)
 	}
 }
 

@@ -5,6 +5,7 @@ package rdmacore
 import (
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +18,7 @@ import (
 
 const (
 	vendorMellanox = 0x02c9 // mlx4 and mlx5
+	vendorChelsio  = 0x1425 // cxgb4
 	vendorIntel    = 0x8086 // irdma
 	vendorAlibaba  = 0x1ded // erdma
 	vendorRXE      = 0xffffff
@@ -80,4 +82,13 @@ func iwarpReplyParams(d *ibv.Device, reported, ours ibv.Params) verbs.Params {
 		reported.ResponderResources, reported.InitiatorDepth = ours.ResponderResources, ours.InitiatorDepth
 	}
 	return peerParams(reported)
+}
+
+// noListener returns the error with which d's driver reports that nothing listens at a port.
+// cxgb4 and irdma pass on the TCP reset, and keep ECONNREFUSED for a peer that rejects.
+func noListener(d *ibv.Device) syscall.Errno {
+	if d.IWARP && (d.Vendor == vendorChelsio || d.Vendor == vendorIntel) {
+		return syscall.ECONNRESET
+	}
+	return syscall.ECONNREFUSED
 }

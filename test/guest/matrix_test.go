@@ -111,6 +111,12 @@ func (in initiator) check(t *testing.T, lun *served) {
 	if a.Provider != in.provider || a.Registration != in.registration {
 		t.Errorf("list shows %s with %s, want %s with %s", a.Provider, a.Registration, in.provider, in.registration)
 	}
+	unconfined := in.registration == "window" || in.registration == "standing" // the windows are rxe's
+	if strings.Contains(a.Notes, "unless you trust it") != unconfined {
+		t.Errorf("with %s, login said:\n%s", in.registration, a.Notes)
+	} else if unconfined {
+		a.AwaitLog("level=warning", "unless", "trust")
+	}
 	off := lun.claim()
 	verifyMixedSizes(t, a.Device, lun.file, off, 512)
 	if lun.ours != nil {

@@ -8,6 +8,13 @@
 // [Registration] lists the ways to give a peer a key. A use that only our own
 // Reads and Writes touch gets no key that a peer could use.
 //
+// What a device advertises can be wrong either way, so the first Resolve or Accept on
+// it connects it to itself and tries the mode. The verdict lasts as long as the process.
+// It also decides whether the peer is told zero or made-up addresses in place of ours,
+// and whether it may invalidate a key. Caps.Warning tells of keys that are not confined.
+//
+// [PerIO] makes and kills the keys of late mappings on up to 16 threads for each connection.
+//
 // With windows on rxe, trust the peer: that driver checks bounds against the
 // memory behind a window, not the window, and invalidating a key twice crashes
 // the kernel. [PerIO] has neither fault.
@@ -52,8 +59,8 @@
 // [Provider.PIOffload] hands signatures to an mlx5 adapter. THIS HAS NOT RUN ON
 // HARDWARE, only against a stand-in written from the manual pages. So before each
 // connection the adapter must pass a test on a connection to itself: the tuples
-// that it makes are right, good blocks pass, and spoiled ones are caught. To
-// check an adapter, run
+// that it makes are right, good blocks pass, spoiled ones are caught, a key works
+// without a signature, and it is dead after a local invalidation. To check an adapter, run
 //
 //	iserctl login URL --provider rdma-core --pi-offload --pi require
 //

@@ -36,7 +36,7 @@ func DeviceFor(ctx context.Context, addr string) string { return Provider{}.Devi
 type Registration uint8
 
 const (
-	// Auto is Window if the device has type-2 memory windows, and else PerIO.
+	// Auto is Window if the device has type-2 memory windows that work, and else PerIO.
 	Auto Registration = iota
 	// Window binds a type-2 memory window for each use.
 	Window

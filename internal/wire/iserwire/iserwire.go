@@ -19,8 +19,10 @@ const (
 	// MaxMessage is the size of the largest Send.
 	MaxMessage = HeaderLen + pdu.HeaderLen + pdu.MaxAHSLen + MaxData
 
-	// WriteSTagAt and ReadSTagAt are where the header has each buffer, whose STag comes first.
-	WriteSTagAt, ReadSTagAt = 4, 16
+	// WriteSTagAt is where the header has the write buffer, whose STag comes first.
+	WriteSTagAt = 4
+	// ReadSTagAt is the same for the read buffer.
+	ReadSTagAt = 16
 
 	opControl  = 0x10
 	writeValid = 0x08

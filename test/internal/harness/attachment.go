@@ -17,6 +17,7 @@ type Attachment struct {
 	Registration string `json:"registration"`
 	PIType       int    `json:"pi_type"`
 	LogFile      string `json:"log"`
+	Notes        string `json:"-"` // what login wrote to stderr
 
 	rig       *Rig
 	loggedOut bool
@@ -46,14 +47,15 @@ func (r *Rig) LoginDevice(url string, args ...string) *Attachment {
 
 func (r *Rig) login(url string, args []string) *Attachment {
 	r.t.Helper()
-	device := strings.TrimSuffix(r.Must(append([]string{"login", url}, args...)...).Stdout, "\n")
+	result := r.Must(append([]string{"login", url}, args...)...)
+	device := strings.TrimSuffix(result.Stdout, "\n")
 	list := r.List()
 	i := slices.IndexFunc(list, func(a *Attachment) bool { return a.Device == device })
 	if i < 0 {
 		r.t.Fatalf("login printed %q, which is not in the list", device)
 	}
 	a := list[i]
-	a.rig = r
+	a.rig, a.Notes = r, result.Stderr
 	r.t.Cleanup(func() {
 		switch {
 		case a.loggedOut:

@@ -27,7 +27,7 @@ func Open(ctx context.Context, url string, o *Options) (*Disk, error) {
 	if _, err := c.Resolve(ctx, o.secrets()); err != nil { // its warnings are about spelling and weak secrets
 		return nil, err
 	}
-	l, err := connect.Open(ctx, c, connect.Hooks{Events: o.Events})
+	l, err := connect.Open(ctx, c, connect.Hooks{Events: o.Events, Transition: true})
 	if err != nil {
 		return nil, loginError(ctx, err)
 	}

@@ -26,8 +26,8 @@ type Hooks struct {
 	Resume  *lun.Info
 	Events  func(lun.Event)
 	Changed func(lun.Info)
-	// NoTransition is for a session that is no attachment, and must not disturb one.
-	NoTransition bool
+	// Transition lets the Disk ask a port to leave standby. That moves the LUN for all hosts, so a tool that only visits must not.
+	Transition bool
 	// NoPITrial is for a caller that makes and judges the first read itself.
 	NoPITrial bool
 }
@@ -51,7 +51,7 @@ func Open(ctx context.Context, o Options, hooks Hooks) (*lun.Disk, error) {
 		ReadOnly: o.ReadOnly,
 
 		Queues: o.Queues, RecoveryTimeout: o.RecoveryTimeout, LoginTimeout: o.LoginTimeout,
-		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed, NoTransition: hooks.NoTransition,
+		Resume: hooks.Resume, Events: hooks.Events, Changed: hooks.Changed, NoTransition: !hooks.Transition,
 		NoPITrial: hooks.NoPITrial,
 	})
 	if err != nil {

@@ -61,7 +61,7 @@ func inherit(ctx context.Context, files rundir.Files, opts *option.Login) (*reco
 func (a *attachment) logIn(was *lun.Info) (*lun.Disk, error) {
 	o := a.opts.Options
 	o.ISID = hex.EncodeToString(a.isid[:])
-	hooks := connect.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange}
+	hooks := connect.Hooks{Resume: was, Events: a.onEvent, Changed: a.onChange, Transition: true}
 	if a.replaced != nil {
 		hooks.Resume = a.replaced.Resume()
 		hooks.Resume.Fenced = true // its session file sees to that

@@ -122,7 +122,7 @@ func (e *exam) piRefusal(ctx context.Context) error {
 	if e.disk.Info().PIType == pi.None {
 		return nil
 	}
-	disk, err := option.Open(ctx, e.Options, connect.Hooks{NoTransition: true})
+	disk, err := option.Open(ctx, e.Options, connect.Hooks{})
 	if err == nil {
 		_ = disk.Close(ctx) // nothing was written
 	}

@@ -143,7 +143,7 @@ func (r *route) askAsIs(ctx context.Context) error {
 }
 
 func probe(ctx context.Context, o connect.Options) (lun.Info, error) {
-	disk, err := option.Open(ctx, o, connect.Hooks{NoTransition: true})
+	disk, err := option.Open(ctx, o, connect.Hooks{})
 	if err != nil {
 		return lun.Info{}, err
 	}

@@ -386,3 +386,34 @@ func TestDoRepeatsNoCommandThatMayBeHalfDone(t *testing.T) {
 		}
 	}
 }
+
+func TestAttentionOfAPreemptHasTheKeyChecked(t *testing.T) {
+	for _, code := range []scsi.Code{0x2a03, 0x2a05} {
+		onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+			d := s.open(t, onePath, oneQueue)
+			d.hold(t, 5)
+			s.set(func() {
+				s.fence()
+				s.attention["p1/0"] = code
+			})
+			_, err := d.read(0, 512) // which type 5 allows
+			if !d.sawEvent(lun.EventKeyLost, "") || err != nil {
+				t.Errorf("after %04x no event told of the key, or error %v", code, err)
+			}
+		})
+	}
+}
+
+func TestLoginGoesOnHoweverTheTargetDeclinesReservations(t *testing.T) {
+	for _, text := range []string{"00/00/16", "02/08/00", "03/0c/00"} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := newDevice()
+			dev.refuseNext(-1, says(text), 0x5e)
+			cfg := newFabric(dev, "1").config()
+			cfg.Queues = 2
+			if _, err := tryOpen(t, cfg); err != nil || !slices.Contains(opcodes(dev.commands()), 0x5e) {
+				t.Errorf("%s: the login did not ask, or error %v", text, err)
+			}
+		})
+	}
+}

@@ -66,7 +66,7 @@ func isAnswer(err error) bool {
 
 // unlessRefused drops the error of a question that the target will not answer, however it says so.
 func unlessRefused(err error) error {
-	if sense, _ := errors.AsType[scsi.Sense](err); isFinalRefusal(err) && !needsNewLogin(sense) {
+	if r := reactionTo(err); isFinalRefusal(err) && !r.has(newLogin) || r.has(mayHaveRun|storeFailed) {
 		return nil
 	}
 	return optional(err)

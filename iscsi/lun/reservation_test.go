@@ -88,10 +88,11 @@ func TestSpreadPathsShareTheKeyUnlessOneHoldsTheLUN(t *testing.T) {
 func TestReserveWaitsForTheWritesOfOtherSessions(t *testing.T) {
 	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
 		d := s.open(t)
+		must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionRegister, ActionKey: 0xa}))
 		s.set(func() { s.writeTime = time.Second })
 		write := block.Request{Op: block.OpWrite, Buf: make([]byte, 32<<10)}
 		first, second := d.start(write), d.start(write)
-		d.hold(t, 1)
+		must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionReserve, Type: 1, Key: 0xa}))
 		must(t, errors.Join(<-first, <-second))
 	})
 }
@@ -228,6 +229,16 @@ func TestCommandsReachAPathThatIsDown(t *testing.T) {
 	}
 }
 
+func TestAReserveWithoutAKeyIsAConflictAndNoFaultOfThePath(t *testing.T) {
+	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+		d := s.open(t)
+		if err := d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionReserve, Type: 1, Key: 0xa}); !errors.Is(err, iscsi.StatusError(scsi.StatusReservationConflict)) {
+			t.Errorf("it gave %v", err)
+		}
+		s.wantWriters(t, d, "p1/0 p1/1")
+	})
+}
+
 func TestAHostWithTheSameKeyKeepsItsReservation(t *testing.T) {
 	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
 		s.keys[otherHost], s.holder, s.kind = 0xa, otherHost, 1
@@ -258,6 +269,17 @@ func TestACommandWhoseAnswerIsLostStillCounts(t *testing.T) {
 			s.want(t, want)
 		})
 	}
+}
+
+func TestAKeyThatWasRegisteredDespiteAnErrorIsKnown(t *testing.T) {
+	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+		s.cannotStore = true
+		d := s.open(t, onePath, oneQueue)
+		err := d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionRegisterAndIgnore, ActionKey: 0xa})
+		if r := d.Info().Registration; err == nil || r.Key != 0xa {
+			t.Errorf("it gave %v, and Info has %+v", err, r)
+		}
+	})
 }
 
 func TestOurOwnRegisterKeepsAPTPLAndAllTargetPorts(t *testing.T) {

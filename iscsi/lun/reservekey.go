@@ -52,7 +52,7 @@ func (k *keyring) give(ctx context.Context, u unit) error {
 		// Only on the one path that a caller has just registered are all copies within reach.
 		k.change(func(r *Registration) { r.Copied = r.Copied || !u.shared || len(k.disk.paths) > 1 })
 		err = reserveOut(ctx, u, out)
-		if !isAnswer(err) {
+		if !didNotRun(err) {
 			k.unproven = &before
 		}
 		if err != nil {

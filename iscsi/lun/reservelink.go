@@ -111,7 +111,7 @@ func (k *keyring) checkWhenTold(ctx context.Context) {
 			return
 		case <-k.checkDue:
 		}
-		if err := k.disk.direct(ctx, true, func(links []*link) error { return k.check(ctx, links[0]) }); isAnswer(err) {
+		if err := k.disk.direct(ctx, true, func(links []*link) error { return k.check(ctx, links[0]) }); reactionTo(err) != &noAnswer {
 			k.disk.events.report(Event{Kind: EventKeyRefused, Err: err})
 		}
 		sleep(ctx, longestPause) // each command of a host that is kept out is such a sign

@@ -20,12 +20,14 @@ import (
 )
 
 // sharedLUN is a device with persistent reservations behind the portals p1 and p2, each in a
-// portal group of its own. It follows SPC-4, 5.13, and under exclusive access it refuses
-// READ CAPACITY(16) as Linux's target_core_pr.c does. It knows a session as "p1/0", by its portal and queue.
+// portal group of its own. It follows SPC-4, 5.13, but for two habits of Linux's target_core_pr.c: exclusive
+// access refuses READ CAPACITY(16), and a RESERVE without a key gets 02/08/00. It knows a session as "p1/0", by its portal and queue.
 type sharedLUN struct {
 	dev *device
 	// bySession is tgt (usr/spc.c): a key dies with its session but stays listed, and there is no READ FULL STATUS.
 	bySession bool
+	// cannotStore is LIO without its folder for reservations: a command runs, and its answer is 02/08/00.
+	cannotStore bool
 	// room, if set, is how many registrations it can keep.
 	room int
 
@@ -149,6 +151,9 @@ func (s *sharedLUN) answer(session string, r *request) (a answer, ours bool) {
 			s.hangUp(session[:2], true)
 			return unanswered, true
 		}
+		if s.cannotStore && a.Status == 0 {
+			return answer{Sense: scsi.Sense{Key: 2, Code: 0x0800}}, true
+		}
 		return a, true
 	case 0x8a, 0x88, 0x9e:
 		if !admitted && (op == 0x8a || s.kind == 3 || s.kind == 6 || s.kind == 8) {
@@ -217,6 +222,8 @@ func (s *sharedLUN) reserveOut(session string, out scsi.ReserveOut) answer {
 				s.kind = 0
 			}
 		}
+	case key == 0 && s.kind == 0 && (out.Action == 1 || out.Action == 2):
+		return answer{Sense: scsi.Sense{Key: 2, Code: 0x0800}}
 	case key == 0 || key != out.Key:
 		return conflict
 	case out.Action == 1 && s.kind == 0:

@@ -57,7 +57,7 @@ func (k *keyring) newKey(ctx context.Context, u unit, t *iscsi.Task, out scsi.Re
 	case err == nil:
 		k.set(next)
 		k.has[u.session] = true
-	case !isAnswer(err) && !slices.Contains(before.Keys, next.Key): // so its being listed will tell
+	case !didNotRun(err) && !slices.Contains(before.Keys, next.Key): // so its being listed will tell
 		k.asked = &next
 	}
 	return err
@@ -65,6 +65,13 @@ func (k *keyring) newKey(ctx context.Context, u unit, t *iscsi.Task, out scsi.Re
 
 // useKey runs a RESERVE, a RELEASE, a CLEAR or a PREEMPT.
 func (k *keyring) useKey(ctx context.Context, u unit, t *iscsi.Task, out scsi.ReserveOut) error {
+	// LIO refuses a session without a key with 02/08/00, which would count against the path.
+	if out.Key != k.get().Key || out.Key == 0 {
+		if list, err := readKeys(ctx, u); err == nil && !slices.Contains(list.Keys, out.Key) {
+			t.LUN, t.Err = u.address, iscsi.StatusError(scsi.StatusReservationConflict)
+			return t.Err
+		}
+	}
 	held, err := k.reservation(ctx, u)
 	if unlessRefused(err) != nil {
 		return err
@@ -85,7 +92,7 @@ func (k *keyring) useKey(ctx context.Context, u unit, t *iscsi.Task, out scsi.Re
 		return err
 	}
 	switch err = u.do(ctx, t); {
-	case isAnswer(err):
+	case didNotRun(err):
 	case err == nil && out.Action == scsi.ActionClear:
 		k.set(Registration{})
 	case err == nil && out.Action != scsi.ActionRelease: // which shows the key, on a target that has no READ FULL STATUS

@@ -3,7 +3,6 @@ package lun
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -57,11 +56,11 @@ func removeKey(ctx context.Context, u unit, key, victim uint64) error {
 
 func isConflict(err error) bool { return hasStatus(err, scsi.StatusReservationConflict) }
 
-// isAnswer reports whether err is the target's word that a command has not run.
-func isAnswer(err error) bool {
-	_, hasSense := errors.AsType[scsi.Sense](err)
-	_, hasStatus := errors.AsType[iscsi.StatusError](err)
-	return hasSense || hasStatus
+// didNotRun reports whether err is the target's word that a command has had no effect.
+// LIO registers a key first, and then reports that it could not store it.
+func didNotRun(err error) bool {
+	r := reactionTo(err)
+	return r != &noAnswer && !r.has(mayHaveRun|storeFailed)
 }
 
 // unlessRefused drops the error of a question that the target will not answer, however it says so.

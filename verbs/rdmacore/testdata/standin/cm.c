@@ -244,6 +244,7 @@ static int accept_iwarp(struct id *id, struct rdma_conn_param *param)
 		return errno = ECONNRESET, -1;
 	if (profile(id)->lowers_ord)
 		id->ord = least(id->ord, peer->ird);
+	// cxgb4 could go on up to its firmware's limit, which we take to be the one that it reports.
 	if (id->ord > peer->ird && (p->insists_on_ird || id->ord > p->max_ird)) {
 		report(peer, RDMA_CM_EVENT_REJECTED, -ECONNRESET, NULL);
 		report(id, RDMA_CM_EVENT_DISCONNECTED, 0, NULL);

@@ -172,12 +172,16 @@ struct mlx5dv_qp_ex *mlx5dv_qp_ex_from_ibv_qp_ex(struct ibv_qp_ex *ex) { return 
 
 static uint16_t guard(const uint8_t *block, uint32_t size)
 {
-	uint16_t crc = fault("wrong guard");
-	for (uint32_t i = 0; i < size; i++) {
-		crc ^= block[i] << 8;
+	static uint16_t table[256];
+	for (int byte = 255; !table[1]; byte--) {
+		uint16_t crc = byte << 8;
 		for (int bit = 0; bit < 8; bit++)
 			crc = crc << 1 ^ (crc >> 15) * 0x8bb7;
+		table[byte] = crc;
 	}
+	uint16_t crc = fault("wrong guard");
+	for (uint32_t i = 0; i < size; i++)
+		crc = crc << 8 ^ table[crc >> 8 ^ block[i]];
 	return crc;
 }
 

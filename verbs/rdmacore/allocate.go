@@ -57,7 +57,8 @@ func (c *conn) allocate() (err error) {
 
 func (c *conn) open() (*ibv.Context, error) {
 	if c.mode == signatureKeys {
-		return c.id.OpenForSignatures()
+		opened, err := c.id.OpenForSignatures()
+		return opened, lackIf(true, err)
 	}
 	return c.id.Open()
 }

@@ -23,6 +23,18 @@ var (
 	errAddrChanged   = errors.New("the local address moved to another RDMA device")
 )
 
+// lack marks the error of a mode that a device does not have, as opposed to one that is broken.
+type lack struct{ error }
+
+func (l lack) Unwrap() []error { return []error{l.error, errors.ErrUnsupported} }
+
+func lackIf(lacking bool, err error) error {
+	if lacking && err != nil {
+		return lack{err}
+	}
+	return err
+}
+
 // deviceFolder lists the devices. Tests change it.
 var deviceFolder = "/sys/class/infiniband"
 

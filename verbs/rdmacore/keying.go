@@ -90,8 +90,9 @@ func (p Provider) pickKeying(ctx context.Context, id *ibv.ID, d *ibv.Device, acc
 		case err != nil || v.lack == nil:
 			return v.keying, err
 		case mode == Window: // Not wrapped: what became of a trial's connection says nothing about the portal.
-			return keying{}, fmt.Errorf("%w with type-2 memory windows: %s has none that serve (%s); use per-io registration",
-				verbs.ErrNoDevice, d.Name, v.lack.Error())
+			return keying{}, lackIf(!d.AdvertisesWindows || errors.Is(v.lack, errors.ErrUnsupported),
+				fmt.Errorf("%w with type-2 memory windows: %s has none that serve (%s); use per-io registration",
+					verbs.ErrNoDevice, d.Name, v.lack.Error()))
 		}
 		mode = PerIO
 	}

@@ -9,7 +9,8 @@ import (
 	"github.com/iserctl/iserctl/verbs"
 )
 
-// Provider drives RDMA devices. Its zero value is ready to use.
+// Provider drives RDMA devices. Its zero value is ready to use. If a device does not
+// have the mode that is asked for, the error of Resolve is also [errors.ErrUnsupported].
 type Provider struct {
 	// Registration says how a region gets its key.
 	Registration Registration

@@ -47,9 +47,13 @@ func (p Provider) selfTest(ctx context.Context, id *ibv.ID) error {
 	if err == nil {
 		return nil
 	}
+	lacking, outcome := errors.Is(err, errors.ErrUnsupported), "failed the self-test"
+	if lacking {
+		outcome = "has none that serves"
+	}
 	// Not wrapped: what became of the test's own connection says nothing about the portal.
-	return fmt.Errorf("%w for PI offload: %s failed the self-test (%s); turn offload off to check PI in software",
-		verbs.ErrNoDevice, device.Name, err.Error())
+	return lackIf(lacking, fmt.Errorf("%w for PI offload: %s %s (%s); turn offload off to check PI in software",
+		verbs.ErrNoDevice, device.Name, outcome, err.Error()))
 }
 
 func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *testEnd) error {

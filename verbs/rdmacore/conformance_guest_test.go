@@ -15,27 +15,7 @@ import (
 func rxe() string { return net.JoinHostPort(os.Getenv("LAB_RXE"), "0") }
 func siw() string { return net.JoinHostPort(os.Getenv("LAB_SIW"), "0") }
 
-func TestGuestConformance(t *testing.T) {
-	for _, tc := range []struct {
-		name         string
-		registration Registration
-		addr         string
-		lacks        verbstest.Options
-	}{
-		{"rxe-window", Auto, rxe(), verbstest.Options{NoBoundsCheck: true}},
-		{"rxe-per-io", PerIO, rxe(), verbstest.Options{NoTags: true}},
-		{"rxe-standing", Standing, rxe(), verbstest.Options{StandingKey: true}},
-		{"siw-per-io", Auto, siw(), verbstest.Options{NoTags: true}},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
-			t.Parallel()
-			tc.lacks.NoFilled = true
-			tc.lacks.Run(t, Provider{Registration: tc.registration}, tc.addr)
-		})
-	}
-}
-
-// The suite's buffers are copied. Here the key reaches the caller's own memory.
+// The buffers of the conformance cases are copied. Here the key reaches the caller's own memory.
 func TestGuestKeyDiesWithItsUse(t *testing.T) {
 	for _, tc := range []struct {
 		name         string

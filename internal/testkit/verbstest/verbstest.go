@@ -34,11 +34,13 @@ func (t test) Run(name string, part func(conformance.T)) {
 // Patience is how long a test waits for an event.
 const Patience = conformance.Patience
 
-// See package conformance.
 type (
-	End      = conformance.End
+	// End is one end of a connection.
+	End = conformance.End
+	// Recorder is a Handler that keeps its events.
 	Recorder = conformance.Recorder
-	Side     = conformance.Side
+	// Side describes one end for Connect.
+	Side = conformance.Side
 )
 
 // See package conformance.

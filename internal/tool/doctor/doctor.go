@@ -1,5 +1,6 @@
 // Package doctor finds out why a login would fail, and says what mends that. It
-// only looks: it changes no file, loads no driver and writes to no LUN.
+// only looks: it changes no file, loads no driver and writes to no LUN. It also
+// picks the device for package selftest, and makes the report.
 package doctor
 
 import (
@@ -85,7 +86,8 @@ type exam struct {
 	needsNBD, needsUblk, needsRDMA bool
 
 	ports     []port
-	rdmaFault Finding // what keeps every device from being used, if it has a Fix
+	adapter   candidate // of the self-test
+	rdmaFault Finding   // what keeps every device from being used, if it has a Fix
 
 	attempt
 }

@@ -1,6 +1,8 @@
 package doctor
 
 import (
+	"context"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,6 +27,8 @@ type machine struct {
 
 	hasRDMACore bool
 	loadRDMA    func() error
+	deviceAt    func(ctx context.Context, addr string) string
+	linkAddrs   func(link string) []netip.Addr
 	checkNBD    func() error // loads the driver if it is missing
 	checkUblk   func() (ublk.Support, error)
 }
@@ -33,6 +37,7 @@ func thisMachine() machine {
 	m := machine{
 		root: "/", program: os.Args[0], uid: os.Geteuid(), capabilities: capability.OnHost(),
 		hasRDMACore: rdmacore.BuiltIn, loadRDMA: rdmacore.Load, checkNBD: nbd.CheckKernel, checkUblk: ublk.CheckKernel,
+		deviceAt: rdmacore.DeviceFor, linkAddrs: linkAddrs,
 	}
 	m.viaSudo = m.uid == 0 && os.Getenv("SUDO_USER") != ""
 	var limit unix.Rlimit

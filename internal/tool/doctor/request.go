@@ -17,6 +17,8 @@ type Request struct {
 	Flags []string
 	// Ublk says that the login would have --ublk.
 	Ublk bool
+	// Device names the device, port, interface or address for SelfTest, if it is not empty.
+	Device string
 	// Name is what the user called the disk, if that is no URL, and Volume what its LUN must then be.
 	Name   string
 	Volume option.Volume

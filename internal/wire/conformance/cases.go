@@ -24,6 +24,8 @@ type Options struct {
 	// VagueHandshake means that the peer's Read limits may be reported wrongly, and
 	// a rejection as a closed port.
 	VagueHandshake bool
+	// OnlyServerReads means that the connecting end cannot issue Reads, which iSER does not need.
+	OnlyServerReads bool
 }
 
 // Case is one rule of the contract.
@@ -65,11 +67,13 @@ func Caps(t TB, p verbs.Provider, listenAddr string) verbs.Caps {
 	return caps
 }
 
-// Cases returns those that apply to a provider with these Caps. None of them
-// closes a connection before it is accepted, which would break a listener on siw.
+// Cases returns those that apply to a provider with these Caps. If the first fails,
+// the others will too. None closes a connection before it is accepted, which would
+// break a listener on siw.
 func (o Options) Cases(p verbs.Provider, listenAddr string, caps verbs.Caps) []Case {
 	s := &suite{Options: o, provider: p, addr: listenAddr, caps: caps}
 	return slices.DeleteFunc([]Case{
+		{Name: "ConnectionCarriesASend", Run: func(t T) { s.pair(t) }},
 		{Name: "HandshakeCarriesPrivateData", Run: s.handshakeCarriesPrivateData},
 		{Name: "HandshakeCarriesReadLimits", Run: s.handshakeCarriesReadLimits, Limit: when(o.VagueHandshake, vagueLimits)},
 		{Name: "RejectReachesThePeer", Run: s.rejectReachesThePeer},
@@ -103,6 +107,7 @@ func (o Options) Cases(p verbs.Provider, listenAddr string, caps verbs.Caps) []C
 		{Name: "FilledStopsAtAHole", Run: s.filledStopsAtAHole, lacking: o.NoFilled},
 		{Name: "SendInvalidates", Run: s.sendInvalidates, lacking: !caps.RemoteInvalidate},
 		{Name: "DeadKeyIsRefused", Run: s.deadKeyIsRefused, lacking: o.StandingKey},
+		{Name: "OldTagIsRefused", Run: s.oldTagIsRefused, lacking: o.NoTags || o.StandingKey},
 		{Name: "RightsAreEnforced", Run: s.rightsAreEnforced, lacking: o.StandingKey},
 		{Name: "BoundsAreEnforced", Run: s.boundsAreEnforced, lacking: o.StandingKey, Limit: when(o.NoBoundsCheck, looseBounds)},
 		{Name: "SecondRegistrationEndsTheLink", Run: s.secondRegistrationEndsTheLink, lacking: o.StandingKey},

@@ -98,7 +98,7 @@ func (s *suite) sendInvalidates(t T) {
 	}
 	s.wantFilled(t, r.Finish(), 100)
 	write(server, make([]byte, 100), w.Key, w.Base)
-	wantFailure(t, client, server)
+	wantRefusal(t, server, client)
 	wantBytes(t, "memory", buf, Pattern(100))
 }
 
@@ -141,10 +141,16 @@ func (s *suite) deadKeyIsRefused(t T) {
 	s.refuse(t, func(owner *End, _ []byte, m verbs.Mapping) (verbs.Key, uint64) {
 		r, w := owner.Register(0, m)
 		owner.Invalidate(r)
-		if !s.NoTags {
-			m.Tag++
-			owner.Register(0, m)
-		}
+		return w.Key, w.Base
+	})
+}
+
+func (s *suite) oldTagIsRefused(t T) {
+	s.refuse(t, func(owner *End, _ []byte, m verbs.Mapping) (verbs.Key, uint64) {
+		r, w := owner.Register(0, m)
+		owner.Invalidate(r)
+		m.Tag++
+		owner.Register(0, m)
 		return w.Key, w.Base
 	})
 }

@@ -94,7 +94,8 @@ func (s *suite) signatureOutbound(t T) {
 		sink, w := server.Register(0, Sink(buf))
 		m.Access = 0
 		r, _ = client.Register(1, m)
-		client.Do(verbs.WR{Op: verbs.OpWrite, Region: r, RemoteKey: w.Key, RemoteAddr: w.Base})
+		client.Do(verbs.WR{Op: verbs.OpWrite, Region: r, RemoteKey: w.Key, RemoteAddr: w.Base, Signal: true, ID: 1})
+		client.WantCompleted(1) // on an adapter, a signature key's invalidation may overtake it
 		b.wantVerified(t, client.Invalidate(r).PI, m.Signature.Memory != pi.DataOnly)
 		settle(client, server)
 		server.Invalidate(sink)
@@ -105,9 +106,9 @@ func (s *suite) signatureOutbound(t T) {
 func (s *suite) signatureInbound(t T) {
 	eachSignature(t, func(t T, b *blocks, want verbs.Mapping, wire []byte) {
 		client, server := s.pair(t)
-		check := func(r verbs.Region, got verbs.Mapping) {
+		check := func(owner *End, r verbs.Region, got verbs.Mapping) {
 			t.Helper()
-			status := client.Invalidate(r)
+			status := owner.Invalidate(r)
 			if !want.Signature.Wire {
 				s.wantFilled(t, status, len(wire))
 			} else if status.Filled != len(wire) {
@@ -121,13 +122,17 @@ func (s *suite) signatureInbound(t T) {
 		m := emptied(want)
 		r, w := client.Register(0, m)
 		push(server, client, wire, w.Key, w.Base)
-		check(r, m)
+		check(client, r, m)
 
-		_, w = server.Register(0, Source(wire))
+		reader, source := client, server
+		if s.OnlyServerReads {
+			reader, source = server, client
+		}
+		_, w = source.Register(0, Source(wire))
 		m = emptied(want)
-		r, _ = client.Register(1, m)
-		client.Do(verbs.WR{Op: verbs.OpRead, Region: r, RemoteKey: w.Key, RemoteAddr: w.Base})
-		check(r, m)
+		r, _ = reader.Register(1, m)
+		reader.Do(verbs.WR{Op: verbs.OpRead, Region: r, RemoteKey: w.Key, RemoteAddr: w.Base})
+		check(reader, r, m)
 	})
 }
 

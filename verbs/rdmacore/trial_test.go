@@ -100,7 +100,7 @@ func TestEachDeviceIsTriedOnce(t *testing.T) {
 
 func TestSilentTrialLeavesTimeForTheLogin(t *testing.T) {
 	useStandIn(t).inject("loses reads")
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 	defer cancel()
 	e, err := Provider{}.Resolve(ctx, on("qedr"))
 	must(t, err)

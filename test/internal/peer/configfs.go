@@ -3,6 +3,7 @@ package peer
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -46,6 +47,14 @@ func (n Node) Make(path string) Node {
 func (n Node) Set(attribute, value string) {
 	n.t.Helper()
 	n.check(os.WriteFile(filepath.Join(n.path, attribute), []byte(value), 0))
+}
+
+// Get reads an attribute.
+func (n Node) Get(attribute string) string {
+	n.t.Helper()
+	value, err := os.ReadFile(filepath.Join(n.path, attribute))
+	n.check(err)
+	return strings.TrimSpace(string(value))
 }
 
 // link makes a LUN's folder point at its store.

@@ -57,15 +57,22 @@ type LIO struct {
 func StartLIO(t testing.TB, stores ...Node) *LIO {
 	t.Helper()
 	name := fmt.Sprintf("iqn.2026-12.test:lio%d", serial.Add(1))
-	l := &LIO{lioRoot(t, "ib_isert").Make("iscsi/" + name).Make("tpgt_1"), name}
-	l.Set("attrib/authentication", "0")
-	l.Set("attrib/generate_node_acls", "1")
-	l.Set("attrib/cache_dynamic_acls", "1")
-	l.Set("attrib/demo_mode_write_protect", "0")
+	l := addPortalGroup(lioRoot(t, "ib_isert").Make("iscsi/"+name), 1)
 	for lun, store := range stores {
 		l.AddLUN(lun, store)
 	}
 	l.Set("enable", "1")
+	return l
+}
+
+// addPortalGroup returns a portal group that lets anyone in, and is not enabled yet.
+func addPortalGroup(target Node, tag int) *LIO {
+	target.t.Helper()
+	l := &LIO{target.Make("tpgt_" + strconv.Itoa(tag)), filepath.Base(target.path)}
+	l.Set("attrib/authentication", "0")
+	l.Set("attrib/generate_node_acls", "1")
+	l.Set("attrib/cache_dynamic_acls", "1")
+	l.Set("attrib/demo_mode_write_protect", "0")
 	return l
 }
 

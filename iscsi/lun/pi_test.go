@@ -64,7 +64,7 @@ func TestStatsTellVerifiedBlocksFromUnwrittenOnes(t *testing.T) {
 	d := open(t, newDevice())
 	must(t, d.write(0, ramp(1536)))
 	_, err := d.read(0, 4096)
-	want := lun.Stats{Reads: 1, Writes: 1, ReadBytes: 4096, WriteBytes: 1536, PIBlocksVerified: 3, PIBlocksUnchecked: 5}
+	want := lun.Stats{Reads: 1, Writes: 1, ReadBytes: 4096, WriteBytes: 1536, PIBlocksVerified: 3, PIBlocksUnchecked: 5, CopiedBytes: 4096 + 1536}
 	if got := d.Stats(); err != nil || got != want {
 		t.Errorf("Stats() = %+v, error %v", got, err)
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/iserctl/iserctl/verbs"
 )
 
-// The adapters here are scripted after their drivers in Linux 6.12. None has run.
+// The adapters here are scripted after their drivers in Linux 6.12, but qedr after an older qed. None has run.
 
 // startup is a Request or a Reply as a driver sees it.
 type startup struct {

@@ -57,8 +57,7 @@ func (c *conn) allocate() (err error) {
 
 func (c *conn) open() (*ibv.Context, error) {
 	if c.mode == signatureKeys {
-		opened, err := c.id.OpenForSignatures()
-		return opened, lackIf(true, err)
+		return c.id.OpenForSignatures()
 	}
 	return c.id.Open()
 }
@@ -92,7 +91,7 @@ func (c *conn) reserveMemory() error {
 	case Standing:
 		access |= ibv.RemoteRead | ibv.RemoteWrite
 	}
-	c.messages.access, c.buffers.access = ibv.LocalWrite, access
+	c.messages.access, c.messages.local, c.buffers.access = ibv.LocalWrite, true, access
 	if c.mode != Standing { // a key that never dies must not reach the caller's memory
 		c.arena.mem, c.arena.access = cfg.Memory[:min(len(cfg.Memory), maxArenaMemory)], access
 	}

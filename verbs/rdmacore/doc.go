@@ -13,7 +13,8 @@
 // It also decides whether the peer is told zero or made-up addresses in place of ours,
 // and whether it may invalidate a key. Caps.Warning tells of keys that are not confined.
 //
-// [PerIO] makes and kills the keys of late mappings on up to 16 threads for each connection.
+// [PerIO] makes and kills the keys of late mappings on up to 16 threads for each connection,
+// and on fewer if the process has more than 8 of those.
 //
 // With windows on rxe, trust the peer: that driver checks bounds against the
 // memory behind a window, not the window, and invalidating a key twice crashes

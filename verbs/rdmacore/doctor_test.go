@@ -44,9 +44,12 @@ func wantLines(t *testing.T, result selftest.Result, code exit.Code, patterns ..
 	}
 }
 
-func TestSelfTestPassesOnASoundDevice(t *testing.T) {
+func TestSelfTestPassesOnADeviceWithKnownLimits(t *testing.T) { passOnSoundDevices(t, true) }
+func TestHeavySelfTestPassesOnEveryOtherDevice(t *testing.T)  { passOnSoundDevices(t, false) }
+
+func passOnSoundDevices(t *testing.T, limited bool) {
 	rdmacore.EachVendor(func(profile, auto string, modes map[string]rdmacore.Provider) {
-		if profile != "rxe" && profile != "erdma-44" && !rdmacore.AllVendors() { // these two have known limits
+		if limited != (profile == "rxe" || profile == "erdma-44") {
 			return
 		}
 		t.Run(profile, func(t *testing.T) {
@@ -69,11 +72,14 @@ func TestSelfTestPassesOnASoundDevice(t *testing.T) {
 	})
 }
 
-func TestSelfTestFindsAPlantedFault(t *testing.T) {
+func TestSelfTestFindsAPlantedFault(t *testing.T)          { findPlantedFaults(t, true) }
+func TestHeavySelfTestFindsMorePlantedFaults(t *testing.T) { findPlantedFaults(t, false) }
+
+func findPlantedFaults(t *testing.T, light bool) {
 	for _, tc := range []struct {
 		profile, fault string
 		lines          []string
-		always         bool
+		light          bool
 	}{
 		{"qedr", "flips a bit", []string{"per-io +failed", "failed: WriteFillsTheWindow with per-io: .*differs at byte 4097", "ReadFillsTheRegion( +ok)+$"}, true},
 		{"mlx5", "serves dead keys", []string{"window +failed", "failed: DeadKeyIsRefused with window: .*the access was allowed", "per-io +ok"}, false},
@@ -81,7 +87,7 @@ func TestSelfTestFindsAPlantedFault(t *testing.T) {
 		{"mlx5", "blind", []string{"signature-key +failed .*missed a wrong guard", "window +ok"}, false},
 		{"mlx5", "ibv_create_qp", []string{"signature-key +failed .*ibv_create_qp", "window +failed"}, true},
 	} {
-		if tc.always || rdmacore.AllVendors() {
+		if tc.light == light {
 			t.Run(tc.fault, func(t *testing.T) {
 				wantLines(t, runSelfTest(t, rdmacore.UseProfile(t, tc.profile, tc.fault)), exit.Failure, tc.lines...)
 			})

@@ -14,9 +14,6 @@ func UseProfile(t *testing.T, profile, fault string) netip.Addr {
 	return netip.MustParseAddrPort(on(profile)).Addr()
 }
 
-// AllVendors reports whether the tests were given -all-vendors.
-func AllVendors() bool { return *allVendors }
-
 // EachVendor calls f with each profile, the mode that auto picks there, and all that it has.
 func EachVendor(f func(profile, auto string, modes map[string]Provider)) {
 	for _, v := range vendors {

@@ -75,7 +75,7 @@ func (k perIOKey) prepare(r *region, m *verbs.Mapping) error {
 		u.lieIn(u.span.mr)
 		return nil
 	}
-	u.late, u.window.Base = m.Late, r.conn.baseOf(u.mem)
+	u.late, u.window.Base = m.Late && r.conn.registrars.crew != nil, r.conn.baseOf(u.mem)
 	if k.Aim(u.mem, u.window.Base, u.rights()); u.late {
 		return nil
 	}

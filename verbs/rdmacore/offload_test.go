@@ -4,6 +4,7 @@ package rdmacore
 
 import (
 	"bytes"
+	"errors"
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/testkit/verbstest"
@@ -39,6 +40,12 @@ func TestOffloadRefusesADeviceThatFailsItsSelfTest(t *testing.T) {
 			wantError(t, err, verbs.ErrNoDevice, "standin0", says, "turn offload off")
 		})
 	}
+}
+
+func TestOffloadIsAbsentWhateverElseWouldFail(t *testing.T) {
+	useStandIn(t).inject("rdma_listen")
+	_, err := offloading.Resolve(t.Context(), on("qedr"))
+	wantError(t, err, errors.ErrUnsupported, "not an mlx5 adapter")
 }
 
 func TestListenerRefusesADeviceThatFailsItsSelfTest(t *testing.T) {

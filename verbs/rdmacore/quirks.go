@@ -21,6 +21,9 @@ const (
 	vendorChelsio  = 0x1425 // cxgb4
 	vendorIntel    = 0x8086 // irdma
 	vendorAlibaba  = 0x1ded // erdma
+	vendorBroadcom = 0x14e4 // bnxt_re
+	vendorMarvell  = 0x1077 // qedr
+	vendorHuawei   = 0x19e5 // hns
 	vendorRXE      = 0xffffff
 	vendorSIW      = 0x626d74
 )
@@ -29,14 +32,23 @@ const (
 //
 // mlx4 picks the size of a region's pages by its real address, and so did mlx5 in
 // kernels of the 5 series. Another base then reaches wrong bytes, but only where
-// memory happens to be contiguous. siw ignores the base, and is spared the trial.
+// memory happens to be contiguous, which no trial can arrange. So only drivers that are
+// known to go by the base qualify: an unknown vendor may even be mlx4, whose firmware
+// names that. siw ignores the base.
 func mayMakeUpBases(d *ibv.Device) bool {
-	if d.Vendor != vendorMellanox {
-		return d.Vendor != vendorSIW
+	switch d.Vendor {
+	case vendorChelsio, vendorIntel, vendorAlibaba, vendorBroadcom, vendorMarvell, vendorHuawei, vendorRXE:
+		return true
+	case vendorMellanox:
+		const firstConnectIB, lastConnectX, firstBlueField = 0x1011, 0x10ff, 0xa2d0
+		return (d.Part >= firstConnectIB && d.Part <= lastConnectX || d.Part >= firstBlueField) && kernelSeries() >= 6
 	}
-	const firstConnectIB, lastConnectX, firstBlueField = 0x1011, 0x10ff, 0xa2d0
-	return (d.Part >= firstConnectIB && d.Part <= lastConnectX || d.Part >= firstBlueField) && kernelSeries() >= 6
+	return false
 }
+
+// registersAtOnce reports whether a registration costs less than handing it to another thread.
+// It does on rxe too, but there auto picks windows, and per-io lets the threads run on a real driver.
+func registersAtOnce(d *ibv.Device) bool { return d.Vendor == vendorSIW }
 
 func kernelSeries() int {
 	var name unix.Utsname

@@ -5,13 +5,21 @@ package rdmacore
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
 
-// maxRegistrars is how many registrations and deregistrations a connection has in
-// progress at once. Each takes a thread while it sleeps.
-const maxRegistrars = 16
+// These limit how many registrations and deregistrations are in progress at once. Each takes
+// a thread while it sleeps, and Go ends a process that has none left under its limit of tasks.
+const (
+	maxRegistrars    = 16  // of a connection
+	sharedRegistrars = 128 // of the process, which its connections divide evenly
+	minRegistrars    = 2   // of a connection, so that a key can die while another is made
+)
+
+// crews counts the connections that have registrars.
+var crews atomic.Int64
 
 // registrars make and kill the per-I/O keys of late mappings. On most adapters each
 // of those sleeps for a firmware command, so they run side by side and under no lock.
@@ -37,12 +45,13 @@ type job struct {
 
 func (c *conn) startRegistrars() (err error) {
 	rs := &c.registrars
-	if c.mode != PerIO || c.cfg.Regions == 0 {
+	if c.mode != PerIO || c.cfg.Regions == 0 || registersAtOnce(&c.device) {
 		return nil
 	}
 	if rs.crew, err = ibv.NewCrew(min(c.cfg.Regions, maxRegistrars)); err != nil {
 		return err
 	}
+	crews.Add(1)
 	rs.jobs = make([]job, c.cfg.Regions)
 	rs.collector.Go(func() { c.Close(rs.crew.Serve(c.ctx, c.finishJobs)) })
 	return nil
@@ -53,13 +62,14 @@ func (rs *registrars) stop() {
 	if rs.crew != nil {
 		rs.collector.Wait()
 		rs.crew.Close()
+		crews.Add(-1)
 	}
 }
 
 // assign hands r to a registrar. The caller holds mu.
 func (c *conn) assign(r *region, j job) {
 	c.registrars.jobs[r.index] = j
-	c.registrars.crew.Assign(r.key.(perIOKey).Job)
+	c.registrars.crew.Assign(r.key.(perIOKey).Job, max(sharedRegistrars/int(crews.Load()), minRegistrars))
 }
 
 // finishJobs lets go what waited for the jobs of those regions.

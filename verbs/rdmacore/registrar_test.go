@@ -5,6 +5,7 @@ package rdmacore
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -118,6 +119,44 @@ func TestClosedWaitsForARegistrationInProgress(t *testing.T) {
 	wantError(t, p.target.Cause(), nil)
 	blocked.open()
 	wantError(t, p.initiator.Cause(), errClosed)
+}
+
+func TestManyConnectionsShareTheThreads(t *testing.T) {
+	s := useStandIn(t)
+	var ends []*verbstest.End
+	for range 16 {
+		side := smallSide()
+		side.Config.Regions, side.Config.RegionLen = maxRegistrars, 100
+		initiator, _ := verbstest.Connect(t, perIO, anywhere, side, smallSide())
+		ends = append(ends, initiator)
+	}
+	threads := func() int {
+		tasks, err := os.ReadDir("/proc/self/task")
+		must(t, err)
+		return len(tasks)
+	}
+	s.hold("ibv_reg_mr")
+	before := threads()
+	for _, e := range ends {
+		for i := range maxRegistrars {
+			m := verbstest.Sink(make([]byte, 100))
+			m.Late = true
+			r, _ := e.Map(i, m)
+			e.Do(verbs.WR{Op: verbs.OpRegister, Region: r})
+		}
+	}
+	if started := threads() - before; started > 128 {
+		t.Errorf("%d threads were started", started)
+	}
+}
+
+func TestSoftIWARPRegistersAtOnce(t *testing.T) {
+	useStandIn(t)
+	m := verbstest.Sink(make([]byte, 100))
+	m.Late = true
+	if _, w := newPair(t, perIO, on("siw")).initiator.Map(0, m); w.Key == 0 {
+		t.Error("the key is left to another thread")
+	}
 }
 
 func TestFailedLateRegistrationSendsNothing(t *testing.T) {

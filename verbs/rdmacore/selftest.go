@@ -32,6 +32,16 @@ func (p Provider) selfTest(ctx context.Context, id *ibv.ID) error {
 	if err != nil {
 		return err
 	}
+	// Not wrapped: what became of the test's own connection says nothing about the portal.
+	refuse := func(outcome string, err error) error {
+		return fmt.Errorf("%w for PI offload: %s %s (%s); turn offload off to check PI in software",
+			verbs.ErrNoDevice, device.Name, outcome, err.Error())
+	}
+	opened, err := id.OpenForSignatures() // first, so that no other failure hides this one
+	if err != nil {
+		return lack{refuse("has none that serves", err)}
+	}
+	opened.Close()
 	ctx, cancel := context.WithTimeout(ctx, selfTestTimeout)
 	defer cancel()
 	near, far := newTestEnd(ctx), newTestEnd(ctx)
@@ -44,16 +54,10 @@ func (p Provider) selfTest(ctx context.Context, id *ibv.ID) error {
 			err = check(near, far)
 		}
 	}
-	if err == nil {
-		return nil
+	if err != nil {
+		return refuse("failed the self-test", err)
 	}
-	lacking, outcome := errors.Is(err, errors.ErrUnsupported), "failed the self-test"
-	if lacking {
-		outcome = "has none that serves"
-	}
-	// Not wrapped: what became of the test's own connection says nothing about the portal.
-	return lackIf(lacking, fmt.Errorf("%w for PI offload: %s %s (%s); turn offload off to check PI in software",
-		verbs.ErrNoDevice, device.Name, outcome, err.Error()))
+	return nil
 }
 
 func (p Provider) loopBack(ctx context.Context, addr netip.Addr, near, far *testEnd) error {

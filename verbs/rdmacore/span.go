@@ -21,8 +21,11 @@ func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 type span struct {
 	mem    []byte
 	access ibv.Access
-	once   sync.Once
-	mr     *ibv.MR
+	// local says that no peer is told of it, so it keeps its real address. Receives need
+	// that: the libraries of mlx5 and hns copy a short message to that address themselves.
+	local bool
+	once  sync.Once
+	mr    *ibv.MR
 }
 
 // create gives s memory of its own.
@@ -37,10 +40,17 @@ func (s *span) create(size int) (err error) {
 	return nil
 }
 
+func (s *span) register(c *conn) (*ibv.MR, error) {
+	if s.local {
+		return c.context.Register(s.mem, ibv.Address(s.mem), s.access)
+	}
+	return c.context.Register(s.mem, c.baseOf(s.mem), s.access)
+}
+
 // pin registers s, which the connection has an account for.
 func (s *span) pin(c *conn) (err error) {
 	if len(s.mem) > 0 {
-		s.once.Do(func() { s.mr, err = c.context.Register(s.mem, c.baseOf(s.mem), s.access) })
+		s.once.Do(func() { s.mr, err = s.register(c) })
 	}
 	if limit := lockLimit(); errors.Is(err, unix.ENOMEM) && limit != unlimited {
 		// Something that the ledger does not know of has pinned memory too.
@@ -54,7 +64,7 @@ func (s *span) pin(c *conn) (err error) {
 func (s *span) pinned(c *conn) *ibv.MR {
 	s.once.Do(func() {
 		if c.locked.takeSpare(len(s.mem) + pageSize) {
-			s.mr, _ = c.context.Register(s.mem, c.baseOf(s.mem), s.access) // the caller has a slower way
+			s.mr, _ = s.register(c) // the caller has a slower way
 		}
 	})
 	return s.mr

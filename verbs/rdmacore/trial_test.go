@@ -62,6 +62,7 @@ func TestTrialFindsAFlaw(t *testing.T) {
 		{unadvertised, "rdma_listen", keying{mode: PerIO}, "cannot connect to itself"},
 		{unadvertised, "loose windows", keying{mode: PerIO, base: madeUpBase}, "reaches beyond its bytes"},
 		{unadvertised, "serves dead keys", keying{mode: PerIO, base: madeUpBase}, "lives on"},
+		{"mlx4", "rebranded", keying{mode: Window, revocable: true}, ""},
 		{"qedr", "ignores iova", keying{mode: PerIO}, "cannot make one"},
 		{"qedr", "misplaces iova", keying{mode: PerIO}, "cannot make one"},
 	} {
@@ -131,6 +132,19 @@ func TestPeerIsNotToldOurAddresses(t *testing.T) {
 			p.write(data, w, 0)
 			if p.respond(r, w, byUs); string(buf) != string(data) {
 				t.Error("the buffer has wrong bytes")
+			}
+		})
+	}
+}
+
+func TestShortMessageArrivesWhereTheLibraryCopiesIt(t *testing.T) {
+	for _, profile := range []string{"mlx5", "hns-59"} {
+		t.Run(profile, func(t *testing.T) {
+			useStandIn(t) // which finds a copy to a made-up address
+			p := newPair(t, perIO, on(profile))
+			p.target.Do(verbstest.Send([]byte("short")))
+			if got := p.initiator.NextMessage().Data; string(got) != "short" {
+				t.Errorf("got %q", got)
 			}
 		})
 	}

@@ -5,7 +5,6 @@ package rdmacore
 import (
 	"bytes"
 	"context"
-	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -17,8 +16,6 @@ import (
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iser"
 )
-
-var allVendors = flag.Bool("all-vendors", false, "pair every profile with every other, and run the self-test on each")
 
 // vendor is what the manual's table of adapters says of a profile of the stand-in.
 type vendor struct {
@@ -106,20 +103,13 @@ func TestEveryProfileHasAVendor(t *testing.T) {
 func TestEveryVendorPassesVerifiedIOInEachMode(t *testing.T) {
 	for _, v := range vendors {
 		modes := v.modes()
-		if *allVendors {
-			modes["auto"] = Provider{}
-		} else { // which comes to the same keys
-			modes[v.auto] = Provider{}
-		}
+		modes[v.auto] = Provider{} // which comes to the same keys
 		for mode, p := range modes {
 			t.Run(v.profile+"/"+mode, func(t *testing.T) {
 				useStandIn(t)
 				accepting := p
-				if p.PIOffload || v.iwarp && p.Registration == Window { // a target has neither
+				if p.PIOffload { // a target has none
 					accepting = Provider{}
-				}
-				if mode == "auto" {
-					mode = v.auto
 				}
 				tgt := startTarget(t, accepting, on(v.profile))
 				v.verifyIO(t, p, mode, tgt, lun.PIRequire)
@@ -132,9 +122,17 @@ func TestEveryVendorPassesVerifiedIOInEachMode(t *testing.T) {
 func TestVendorsServeEachOther(t *testing.T) {
 	// These targets cannot invalidate their initiator's keys, or are not told its Read limits.
 	awkward := map[string]string{"bnxt_re-44": "mlx5", "erdma-44": "e810-iwarp-64", "e810-iwarp-44": "x722-44"}
+	pairVendors(t, func(near, far string) bool { return near == awkward[far] }, lun.PIRequire, lun.PIOff)
+}
+
+func TestHeavyAllVendorsServeEachOther(t *testing.T) {
+	pairVendors(t, func(string, string) bool { return true }, lun.PIRequire)
+}
+
+func pairVendors(t *testing.T, wanted func(near, far string) bool, protections ...lun.PIMode) {
 	for _, far := range vendors {
 		initiators := slices.DeleteFunc(slices.Clone(vendors), func(near vendor) bool {
-			return near.iwarp != far.iwarp || !*allVendors && near.profile != awkward[far.profile]
+			return near.iwarp != far.iwarp || !wanted(near.profile, far.profile)
 		})
 		if len(initiators) == 0 {
 			continue
@@ -143,8 +141,9 @@ func TestVendorsServeEachOther(t *testing.T) {
 			useStandIn(t)
 			tgt := startTarget(t, Provider{}, on(far.profile))
 			for _, near := range initiators {
-				near.verifyIO(t, Provider{}, near.auto, tgt, lun.PIRequire)
-				near.verifyIO(t, Provider{}, near.auto, tgt, lun.PIOff)
+				for _, protection := range protections {
+					near.verifyIO(t, Provider{}, near.auto, tgt, protection)
+				}
 			}
 		})
 	}

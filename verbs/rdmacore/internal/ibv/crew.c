@@ -94,13 +94,13 @@ struct crew *shim_new_crew(int most, int fd)
 	return NULL;
 }
 
-void shim_assign(struct crew *c, struct job *job)
+void shim_assign(struct crew *c, struct job *job, int share)
 {
 	pthread_mutex_lock(&c->mutex);
 	job->next = NULL, *c->end = job, c->end = &job->next;
 	int open = ++c->open;
 	pthread_mutex_unlock(&c->mutex);
-	if (open > c->size && c->size < c->most && hire(c))
+	if (open > c->size && c->size < share && c->size < c->most && hire(c))
 		c->most = c->size; // those that it has will do
 	pthread_cond_signal(&c->wanted);
 }

@@ -93,8 +93,8 @@ func NewCrew(most int) (_ *Crew, err error) {
 }
 
 // Assign has a thread do j, which is the Crew's until Serve reports it or Close
-// returns. One goroutine at a time may call it.
-func (c *Crew) Assign(j *Job) { C.shim_assign(c.crew, j.job) }
+// returns. The Crew does not grow beyond share for it. One goroutine at a time may call it.
+func (c *Crew) Assign(j *Job, share int) { C.shim_assign(c.crew, j.job, C.int(share)) }
 
 // Serve calls done with the tags of Jobs that have ended, until ctx ends.
 func (c *Crew) Serve(ctx context.Context, done func(tags []int)) error {

@@ -51,7 +51,7 @@ void shim_do_job(struct job *job);
 // A crew is up to most threads that do jobs. It writes to the eventfd fd when there is
 // something new for shim_collect, which returns the list of the jobs that are done.
 struct crew *shim_new_crew(int most, int fd);
-void shim_assign(struct crew *crew, struct job *job);
+void shim_assign(struct crew *crew, struct job *job, int share);
 struct job *shim_collect(struct crew *crew);
 void shim_free_crew(struct crew *crew);
 

@@ -223,7 +223,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	*attr = (struct ibv_device_attr){
 		.max_qp_wr = p->max_qp_wr, .max_cqe = p->max_cqe, .max_qp_rd_atom = p->max_ird, .max_qp_init_rd_atom = reported_ord(p),
 		.max_mw = p->max_mw, .device_cap_flags = p->window_flags,
-		.vendor_id = p->vendor, .vendor_part_id = p->part,
+		// hw/mlx4/main.c and hw/mlx5/mad.c take the vendor from the firmware.
+		.vendor_id = fault("rebranded") ? 0xabcd : p->vendor, .vendor_part_id = p->part,
 	};
 	return 0;
 }

@@ -20,6 +20,7 @@ struct profile {
 	unsigned lacks; // a bit for each opcode that ibv_post_send refuses
 	int refusal; // what it then returns, which need not be a positive errno
 	bool fences_only_sends;
+	uint32_t copies_receives; // up to this length the library does, and takes the receive's address for a pointer
 	bool hides_invalidation; // a completion does not tell of the key that a Send killed
 
 	// Keys.

@@ -48,6 +48,7 @@
 	.max_qp_wr = 32768, .max_cqe = 1 << 22, .max_ird = 128, .max_ord = 128, .max_sge = 64, .max_inline = 1024, /* firmware */ \
 	.zero_based = ZERO_BASED_IGNORED, /* providers/hns/hns_roce_u_hw_v2.c, set_bind_mw_seg */ \
 	.refusal = EINVAL, /* the same file, check_rc_opcode */ \
+	.copies_receives = 1024, /* the same file, handle_recv_inl_data; the length is the firmware's */ \
 	.sleeps = true /* hw/hns/hns_roce_mr.c, hns_roce_mr_enable */
 
 #define ERDMA \
@@ -61,8 +62,8 @@
 
 const struct profile profiles[] = {
 	{
-		// No real device: it has all that the manual pages describe.
-		.name = "standin0",
+		// No real device: it has all that the manual pages describe, and a vendor without quirks.
+		.name = "standin0", .vendor = 0x1077,
 		IDEAL, .max_ird = 128, .max_ord = 16, .signatures = true,
 	},
 	{
@@ -80,6 +81,7 @@ const struct profile profiles[] = {
 		// providers/mlx5/verbs.c, mlx5_calc_sq_size; the firmware's 32768 blocks of 64 bytes, 1024 to an entry.
 		.send_queue_bytes = 32768 * 64, .max_inline = 828,
 		.max_qp_wr = 8192, // hw/mlx5/main.c, mlx5_ib_calc_max_qp_wr
+		.copies_receives = 32, // providers/mlx5/qp.c, copy_to_scat
 	},
 	{
 		// ConnectX-3.

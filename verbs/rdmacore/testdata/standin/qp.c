@@ -174,6 +174,9 @@ static bool deliver(struct qp *to, struct ibv_send_wr *wr, char *wire, uint32_t 
 	// On iWARP that ends the connection at once, and elsewhere when the retries run out.
 	if (!rule(r, "a Send finds a receive"))
 		return false;
+	struct key *mr = reach(to->pd, r->sge.lkey, r->sge.addr, length, 0);
+	rule(!mr || !length || length > PROFILE(to->pd->context)->copies_receives || mr->base == (uintptr_t)mr->memory,
+	     "a receive has its real address, since the library copies a short message there itself");
 	struct ibv_wc wc = {.wr_id = r->id, .byte_len = length};
 	if (wr->opcode == IBV_WR_SEND_WITH_INV)
 		wc.wc_flags = IBV_WC_WITH_INV, wc.invalidated_rkey = wr->invalidate_rkey;

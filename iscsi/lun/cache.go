@@ -16,11 +16,12 @@ var errCacheLost = fmt.Errorf("%w: the target was powered on before they were fl
 // its promise.
 type cache struct {
 	volatile atomic.Bool   // some probe found that an acknowledged write can be lost
+	shown    atomic.Bool   // the LUN has said that its cache is on, or has carried out a flush
 	written  atomic.Uint64 // acknowledged writes without FUA
+	flushed  atomic.Uint64 // of those, how many are durable or written off; it changes under mu
 	losses   atomic.Uint64 // how often some were lost
 
-	mu      sync.Mutex
-	flushed uint64 // of written, how many are durable or written off
+	mu sync.Mutex
 	// suspected says that a new session was told of a power-on, which may be a loss.
 	suspected bool
 	clients   map[block.Owner]*client
@@ -88,11 +89,11 @@ func (c *cache) poweredOn() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	written := c.written.Load()
-	if written == c.flushed {
+	if written == c.flushed.Load() {
 		return false
 	}
 	c.lose()
-	c.flushed = written
+	c.flushed.Store(written)
 	return true
 }
 
@@ -105,7 +106,7 @@ func (c *cache) failed() {
 
 func (c *cache) lose() {
 	c.lost, c.others.unaware = true, true
-	if c.departed.written > c.flushed {
+	if c.departed.written > c.flushed.Load() {
 		c.tellAfter = c.departed.joins
 	}
 	for _, who := range c.clients {
@@ -118,7 +119,7 @@ func (c *cache) lose() {
 func (c *cache) synced(covers uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.flushed = max(c.flushed, covers)
+	c.flushed.Store(max(c.flushed.Load(), covers))
 }
 
 // hasLoss reports whether anyone has yet to hear of a loss.
@@ -162,14 +163,14 @@ func (c *cache) takeLoss(owner block.Owner) (lost, news bool) {
 func (c *cache) dirty() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.written.Load() != c.flushed
+	return c.written.Load() != c.flushed.Load()
 }
 
 // covered reports whether the first so many writes are durable, or written off.
 func (c *cache) covered(written uint64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return written <= c.flushed
+	return written <= c.flushed.Load()
 }
 
 // clean reports whether a flush has nothing to do or to report.

@@ -47,6 +47,8 @@ type command struct {
 	blocks int
 	fua    bool // the target makes it durable before it answers
 
+	flushed uint64 // cache.flushed when it was cut
+
 	lane      *lane   // that carried it last
 	via       pathSet // the path that it is meant for, if any and while that is in use
 	refusedBy pathSet // see tryOtherPath
@@ -81,7 +83,7 @@ func (d *Disk) cut(j *job, c *command) {
 	f, r := &d.format, j.req
 	c.job, c.op, c.retrier, c.refusal = j, j.op, retrier{}, nil
 	c.linkLosses, c.same, c.rest, c.fua, c.Slow = 0, nil, 0, false, !hasData(j.op)
-	c.via, c.refusedBy = 0, 0
+	c.via, c.refusedBy, c.flushed = 0, 0, d.cache.flushed.Load()
 	j.pending++
 	if j.op == block.OpFlush {
 		c.CDB, c.Transfer = scsi.SynchronizeCache(), iscsi.Transfer{}

@@ -157,6 +157,9 @@ func (d *Disk) update(f *findings) {
 	if f.formattedPI() != pi.None && d.Info().FormattedPI == pi.None && !d.piAdded.Swap(true) {
 		d.events.report(Event{Kind: EventPIAdded})
 	}
+	if f.mode.WriteCache {
+		d.cache.shown.Store(true)
+	}
 	if (f.mode.WriteCache || !f.mode.HasCaching) && !d.cache.volatile.Swap(true) {
 		d.changes.note()
 	}

@@ -38,19 +38,20 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 		defer d.holds.endDirectWrite()
 	}
 	return d.direct(ctx, !writes && !t.Write, func(links []*link) error {
-		covers := d.cache.written.Load()
+		covers, flushed := d.cache.written.Load(), d.cache.flushed.Load()
+		rw, _ := t.CDB.RW()
 		if !isFlush(t) || d.exclusive.Load() {
 			links = links[:1]
 		}
 		for _, l := range links {
 			if err := d.doOn(ctx, l, t); err != nil {
-				if sense, ok := errors.AsType[scsi.Sense](err); ok && isFlush(t) {
-					d.noticeFailedFlush(sense)
+				if isFlush(t) || rw.Write && rw.FUA {
+					d.noticeFailedSync(err, flushed)
 				}
 				return err
 			}
 		}
-		if rw, _ := t.CDB.RW(); writes {
+		if writes {
 			d.cache.wrote(rw.FUA && d.format.mode.FUA)
 		}
 		if !d.confirmed(ctx, links[0]) {
@@ -99,6 +100,7 @@ func (d *Disk) flushedByDo(t *iscsi.Task, covers uint64) error {
 	if !isFlush(t) {
 		return nil
 	}
+	d.cache.shown.Store(true)
 	// With a range or the IMMED bit it vouches for less than all.
 	if !slices.ContainsFunc(t.CDB.Bytes()[1:], func(b byte) bool { return b != 0 }) {
 		d.cache.synced(covers)

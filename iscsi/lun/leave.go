@@ -121,8 +121,7 @@ func (d *Disk) flushBeforeLeaving(ctx context.Context, links []*link) {
 			}
 		}
 		if err := u.do(ctx, &iscsi.Task{CDB: scsi.SynchronizeCache(), Slow: true}); err != nil {
-			sense, _ := errors.AsType[scsi.Sense](err)
-			d.noticeFailedFlush(sense) // a client's flush would not hear it again
+			d.noticeFailedSync(err, d.cache.flushed.Load()) // a client's flush would not hear it again
 			return
 		}
 	}

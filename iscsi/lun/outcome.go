@@ -19,6 +19,9 @@ func (q *queue) succeeded(c *command) {
 	case block.OpExtents:
 		d.takeExtents(c)
 	case block.OpFlush:
+		if c.Err == nil {
+			setOnce(&d.cache.shown)
+		}
 		if j := c.job; j.pending == 1 && !j.waiting && j.err == nil { // every path has flushed
 			d.cache.synced(j.covers)
 		}
@@ -59,12 +62,10 @@ func (q *queue) refused(c *command) {
 	}
 	r := reactionOfModel(d.format.model, c.Err)
 	sense, hasSense := errors.AsType[scsi.Sense](c.Err)
-	final := (c.op == block.OpFlush || c.fua) && d.mayHideLoss(r)
 	if hasSense {
-		if d.notice(ln.link, sense); c.op == block.OpFlush {
-			d.noticeFailedFlush(sense)
-		}
+		d.notice(ln.link, sense)
 	}
+	final := (c.op == block.OpFlush || c.fua) && d.noticeFailedSync(c.Err, c.flushed)
 	bad := c.refused(sense)
 	switch {
 	case r.has(newLogin):
@@ -75,6 +76,9 @@ func (q *queue) refused(c *command) {
 	case bad != nil && c.same == nil:
 		q.failed(c, bad)
 	case final:
+		if r.moveFirst && q.hasOtherPath(c) { // or every later one would fail here too
+			q.abandon(ln.link, cannotServeError{c.Err})
+		}
 		q.failed(c, c.Err)
 	case r.has(notSupported) && q.doWithout(c, r):
 	case r.has(lowerDepth) && ln.inFlight > 0:
@@ -89,7 +93,7 @@ func (q *queue) refused(c *command) {
 // doWithout finds a way round what the target does not support, and reports whether there is one.
 func (q *queue) doWithout(c *command, r *reaction) bool {
 	switch d := q.disk; {
-	case c.op == block.OpFlush && !d.claimsCache():
+	case c.op == block.OpFlush && d.needsNoFlush(r):
 		q.succeeded(c)
 	case c.same != nil:
 		q.giveUpWriteSame(c)

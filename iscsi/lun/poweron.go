@@ -105,23 +105,25 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 	}
 }
 
-// noticeFailedFlush acts on the sense data of a SYNCHRONIZE CACHE. tgt and LIO answer like
-// this when fsync fails. Linux tells them of that once, so the next flush succeeds
-// although the writes are gone.
-func (d *Disk) noticeFailedFlush(sense scsi.Sense) {
-	if d.mayHideLoss(reactionTo(sense)) {
+// noticeFailedSync acts on the error of a flush or of a write with FUA, before which cache.flushed
+// stood at flushed. It reports whether writes are lost, so that the command must not be repeated.
+//
+// tgt and LIO answer like this when fsync fails. Linux tells them of that once for the whole file,
+// so any other flush succeeds although the writes are gone, even one that has overtaken this command.
+func (d *Disk) noticeFailedSync(err error, flushed uint64) bool {
+	lost := reactionTo(err).has(storeFailed) && d.cache.written.Load() != flushed
+	if lost {
 		d.cache.failed()
-		d.lostWrites(fmt.Errorf("the target could not flush its cache: %w", sense))
+		d.lostWrites(fmt.Errorf("the target could not flush its cache: %w", err))
 	}
+	return lost
 }
 
-// mayHideLoss reports whether a command that empties the cache must not be repeated
-// after such an answer, since its success would vouch for nothing.
-func (d *Disk) mayHideLoss(r *reaction) bool { return r.has(storeFailed) && d.cache.dirty() }
-
-// claimsCache reports whether the LUN has said that its write cache is on. One that has
-// not may refuse a flush, which Linux would never send it.
-func (d *Disk) claimsCache() bool { return d.format.mode.HasCaching && d.cache.volatile.Load() }
+// needsNoFlush reports whether a flush that the LUN has called illegal counts as done.
+// Linux sends none unless the LUN says that its write cache is on.
+func (d *Disk) needsNoFlush(r *reaction) bool {
+	return !d.cache.volatile.Load() || r.has(tryShortCDB) && !d.cache.shown.Load()
+}
 
 // persistLoss is noticeLoss for a caller that can wait. A target tells of a loss once,
 // so Config.Changed has it before the next command shows that it was heard.

@@ -59,28 +59,23 @@ var (
 )
 
 var arrayProfiles = []arrayProfile{
+	// scsi_dh_alua.c. These stand for the arrays of which the sources say no more than that they have ALUA.
+	{name: "a change of owner", model: "ANY ARRAY", paths: 2, groups: firstOptimized, groupsAfter: secondOptimized, fault: aluaChange},
+	{name: "a lost controller", model: "ANY ARRAY", paths: 2, groups: firstOptimized, groupsAfter: secondOptimized, fault: aluaChange, hangUp: true},
+	{name: "a port that becomes unavailable", model: "ANY ARRAY", paths: 2, groups: firstOptimized, groupsAfter: []byte{3, 0}, fault: aluaChange, passive: "02/04/0c"},
+	{name: "a port that leaves standby", model: "ANY ARRAY", paths: 2, groups: []byte{0, 2}, groupsAfter: []byte{2, 0}, fault: aluaChange},
+	// hwtable.c: MULTIBUS.
+	{name: "equal paths", model: "ANY ARRAY", paths: 2, hangUp: true},
 	// scsi_devinfo.c: BLIST_RETRY_ASC_C1. hwtable.c: ALUA.
 	{name: "ETERNUS", model: "FUJITSU ETERNUS_DXM", paths: 2, groups: firstOptimized, groupsAfter: firstOptimized, fault: []string{"0b/c1/01"}},
 	// BLIST_RETRY_ITF, and every port is active.
 	{name: "Symmetrix", model: "EMC SYMMETRIX", paths: 2, fault: []string{"0b/44/00"}},
 	// scsi_dh_emc.c, and checkers/emc_clariion.c: only a read shows a passive path.
 	{name: "VNX", model: "DGC VRAID", paths: 2, greeting: "06/29/00", passive: "02/04/03"},
-	// hwtable.c: ALUA.
-	{name: "PowerStore", model: "DellEMC PowerStore", paths: 2, groups: firstOptimized, groupsAfter: secondOptimized, fault: aluaChange, hangUp: true},
-	// hwtable.c: all paths are alike, and I/O waits while there is none.
-	{name: "EqualLogic", model: "EQLOGIC 100E-00", paths: 2, hangUp: true},
-	// hwtable.c: the same wait, without a limit.
-	{name: "ONTAP", model: "NETAPP LUN C-Mode", paths: 2, groups: firstOptimized, groupsAfter: []byte{3, 0}, fault: aluaChange, passive: "02/04/0c"},
 	// scsi_dh_rdac.c: rdac_check_sense.
 	{name: "E-series", model: "NETAPP INF-01-00", paths: 2, greeting: "06/29/00", fault: []string{"02/04/a1", "06/8b/02", "02/a1/02"}, passive: "05/94/01"},
-	// hwtable.c: ALUA.
-	{name: "3PAR", model: "3PARdata VV", paths: 2, groups: []byte{0, 2}, groupsAfter: []byte{2, 0}, fault: aluaChange},
-	// hwtable.c: no ALUA, and every port is active.
-	{name: "Hitachi", model: "HITACHI OPEN-V", paths: 2, hangUp: true},
 	// BLIST_RETRY_HWERROR.
 	{name: "IBM 2105", model: "IBM 2105800", paths: 1, fault: []string{"04/44/00"}},
-	// hwtable.c: ALUA.
-	{name: "Storwize", model: "IBM 2145", paths: 2, groups: firstOptimized, groupsAfter: secondOptimized, fault: aluaChange},
 	// scsi_dh_alua.c names it for this unit attention as it switches controllers.
 	{name: "Multi-Flex", model: "Intel Multi-Flex", paths: 2, groups: firstOptimized, groupsAfter: secondOptimized, fault: []string{"06/3f/0e"}},
 	// BLIST_MAX_1024.
@@ -90,7 +85,7 @@ var arrayProfiles = []arrayProfile{
 	{name: "FreeBSD", model: "FREEBSD CTLDISK", paths: 1, greeting: "06/29/01", fault: []string{"status 08", "06/38/07", "02/04/0a"}},
 	// scst_lib.c: scst_set_busy. scst_const.h: a retriable internal failure. scst_tg.c.
 	{name: "SCST", model: "SCST_FIO disk", paths: 2, groups: []byte{0, 2}, groupsAfter: []byte{2, 0}, fault: []string{"status 28", "0b/44/00", "02/04/0a"}},
-	// lib/scsi/scsi_bdev.c: it has no WRITE SAME, and says NO SENSE if it cannot submit an I/O.
+	// lib/scsi/scsi_bdev.c: older versions have no WRITE SAME, and it says NO SENSE if it cannot submit an I/O.
 	{name: "SPDK", model: "INTEL Malloc disk", paths: 1, quirk: without(badOpcode, 0x41, 0x93), fault: []string{"00/00/00"}},
 	{name: "jSCSI", model: "disyUKon jSCSI Target", paths: 1, quirk: likeJSCSI},
 }

@@ -32,7 +32,7 @@ func isPassive(err error) bool {
 // may ask for a transition. An only path keeps its session and waits, which spares the port a stream of logins.
 func (d *Disk) probeThrough(ctx context.Context, l *link, u unit) error {
 	probe := func() error {
-		return d.keyring.unlocking(ctx, l, u, func() error { return l.found.probe(ctx, u, l.path.route.LUN, d.firstSteps(&l.found)...) })
+		return d.keyring.unlocking(ctx, l, u, func() error { return d.probeLink(ctx, l, u) })
 	}
 	waits := len(d.paths) == 1 && d.Info().Depth > 0
 	var askErr error

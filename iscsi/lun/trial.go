@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -23,19 +24,30 @@ var errTrialCutShort = errors.New("the connection did not outlast a trial read")
 // trialTimeout is how long the first block may hold up a login.
 const trialTimeout = 5 * time.Second
 
-// firstSteps returns what only the probe of Open asks. Only dial's goroutine calls it.
-func (d *Disk) firstSteps(f *findings) []step {
+// probeLink probes the LUN of l, with what only Open asks. Only dial's goroutine calls it.
+func (d *Disk) probeLink(ctx context.Context, l *link, u unit) error {
+	f, n := &l.found, l.path.route.LUN
 	if d.Info().Depth > 0 || d.cfg.PI == PIOff {
-		return nil
+		return f.probe(ctx, u, n)
 	}
-	steps := []step{{"MODE SENSE", f.senseControl}}
-	if was := d.cfg.Resume; d.cfg.NoPITrial || d.recovery.noTrial || was != nil && was.PIType != pi.None {
-		return steps
+	control := step{"MODE SENSE", f.senseControl}
+	err := f.probe(ctx, u, n, control)
+	if was := d.cfg.Resume; err != nil || d.cfg.NoPITrial || d.recovery.noTrial || was != nil && was.PIType != pi.None {
+		return err
 	}
-	return append(steps, step{"READ", f.tryPI})
+	// It comes last, since a slow read may hold up every command behind it.
+	trial := &trialUnit{unit: u, late: func(sense scsi.Sense) { d.notice(l, sense) }}
+	trial.address = f.address
+	if err := f.tryPI(ctx, trial); err != nil {
+		return fmt.Errorf("probe LUN %v with READ: %w", f.address, err)
+	}
+	if trial.tookAttention {
+		return f.probe(ctx, u, n, control)
+	}
+	return nil
 }
 
-// dialFirst is dial for Open. A first block that hangs, or ends the connection, costs a second login.
+// dialFirst is dial for Open. A first block that ends the connection costs a second login.
 func (d *Disk) dialFirst(ctx context.Context, p *path, how approach) (*link, error) {
 	l, err := d.dial(ctx, p, how)
 	if errors.Is(err, errTrialCutShort) && ctx.Err() == nil {
@@ -45,7 +57,7 @@ func (d *Disk) dialFirst(ctx context.Context, p *path, how approach) (*link, err
 	return l, err
 }
 
-func (f *findings) tryPI(ctx context.Context, u unit) error {
+func (f *findings) tryPI(ctx context.Context, u *trialUnit) error {
 	protected, err := newFormat(f, PIAuto, u.session.Limits().MaxTransfer)
 	if err != nil || protected.piType == pi.None {
 		return nil // the caller comes to the same error
@@ -73,7 +85,7 @@ func (f *findings) tryPI(ctx context.Context, u unit) error {
 
 // tryReads returns ErrPIRefused if the first block can be read only without its tuple.
 // Otherwise it returns the result of the last read.
-func (f *format) tryReads(ctx context.Context, u unit) error {
+func (f *format) tryReads(ctx context.Context, u *trialUnit) error {
 	var refusal error
 	// Unchecked comes first, so that a bad block is nobody's PI error.
 	for _, protect := range []scsi.Protect{scsi.ProtectUnchecked, scsi.ProtectAll} {
@@ -93,7 +105,7 @@ func (f *format) tryReads(ctx context.Context, u unit) error {
 }
 
 // readFirstBlock waits for nothing but unit attentions.
-func (f *format) readFirstBlock(ctx context.Context, u unit, protect scsi.Protect) (*iscsi.Task, error) {
+func (f *format) readFirstBlock(ctx context.Context, u *trialUnit, protect scsi.Protect) (*iscsi.Task, error) {
 	t := &iscsi.Task{LUN: u.address}
 	f.rw(t, scsi.RW{Blocks: 1}, make([]byte, f.blockSize), protect)
 	t.Signature.Check = 0
@@ -102,4 +114,39 @@ func (f *format) readFirstBlock(ctx context.Context, u unit, protect scsi.Protec
 			return t, err
 		}
 	}
+}
+
+// trialUnit leaves a read that takes too long to the session. Ending that instead would
+// not save the login: LIO answers the next one only once the read has ended.
+type trialUnit struct {
+	unit
+	// late hears the refusal of a read that was left. It must not block.
+	late          func(scsi.Sense)
+	tookAttention bool // so what the probe has found may be out of date
+}
+
+// try sends t once. If ctx ends first, t stays with the session.
+func (u *trialUnit) try(ctx context.Context, t *iscsi.Task) error {
+	var decided atomic.Bool
+	done := make(chan struct{})
+	t.Done = func(t *iscsi.Task) {
+		if sense, refused := errors.AsType[scsi.Sense](t.Err); decided.Swap(true) && refused {
+			u.late(sense)
+		}
+		close(done)
+	}
+	if err := u.session.Submit(t); err != nil {
+		return err
+	}
+	u.session.Kick()
+	select {
+	case <-done:
+	case <-ctx.Done():
+		if !decided.Swap(true) {
+			return context.Cause(ctx)
+		}
+	}
+	u.hear(t, t.Err)
+	u.tookAttention = u.tookAttention || reactionTo(t.Err).repeat == atOnce
+	return t.Err
 }

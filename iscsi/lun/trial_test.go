@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -81,6 +84,66 @@ func TestOtherTroubleWithTheFirstBlockDoesNotFailTheLogin(t *testing.T) {
 				must(t, err)
 			})
 		})
+	}
+}
+
+// LIO answers a login only once the commands of the session that it replaces have
+// ended (iscsi_check_for_session_reinstatement). A file store also holds up the connection.
+func TestSlowFirstBlockDoesNotFailTheLoginAtLIO(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev, readEnds := newDevice(), make(chan struct{})
+		var reading atomic.Bool
+		cfg := config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			if reading.Load() {
+				<-readEnds
+			}
+			if !c.AcceptLogin() {
+				return
+			}
+			c.Run(func(r *request) bool {
+				if r.CDB[0] != 0x88 || reading.Swap(true) {
+					return dev.respond(c, r)
+				}
+				time.Sleep(30 * time.Second)
+				c.Respond(r, says("deferred 03/0c/00"))
+				close(readEnds)
+				return true
+			})
+		}})
+		cfg.Session.NoPing = true
+		d, err := tryOpen(t, cfg)
+		<-readEnds
+		must(t, err)
+		must(t, d.write(512, ramp(512)))
+		if err := d.flush(); !errors.Is(err, block.ErrWritesLost) {
+			t.Errorf("the late answer was not heard: the flush gave %v", err)
+		}
+	})
+}
+
+func TestFirstBlockThatEndsTheConnectionCostsASecondLogin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		_, err := tryOpen(t, config(&iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+			if c.AcceptLogin() {
+				c.Run(func(r *request) bool { return r.CDB[0] != 0x88 && dev.respond(c, r) })
+			}
+		}}))
+		must(t, err)
+	})
+}
+
+func TestAttentionThatTheTrialTakesIsNotMissed(t *testing.T) {
+	dev := newDevice()
+	dev.intercept = func(r *request) (answer, bool) {
+		grows := r.CDB[0] == 0x88 && dev.blocks < 1<<21
+		if grows {
+			dev.blocks = 1 << 21
+		}
+		return says("06/2a/09"), grows
+	}
+	if size := open(t, dev).Info().Size; size != 1<<21*512 {
+		t.Errorf("the size is %d", size)
 	}
 }
 

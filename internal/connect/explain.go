@@ -9,6 +9,7 @@ import (
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/iscsi/tcp"
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -16,6 +17,7 @@ import (
 // explain gives a failed login its kind, and adds what the user can do.
 func explain(err error, o Options, timedOut bool) error {
 	refusal, refused := errors.AsType[*iscsi.LoginError](err)
+	sense, refusedByLUN := errors.AsType[scsi.Sense](lastCause(err))
 	switch {
 	case errors.Is(err, iscsi.ErrInitiatorProof):
 		advice := "check the user and the secret"
@@ -44,6 +46,8 @@ func explain(err error, o Options, timedOut bool) error {
 		return errorf(Refused, "%w; turn it on at the target, or take it out of the URL", err)
 	case errors.Is(err, errPlainISCSI):
 		return orOtherProvider(Unreachable, err, "use iscsi://, or turn on iSER for that portal; ", ProviderIWARP)
+	case timedOut && refusedByLUN:
+		return errorf(kindOfRefusal(sense), "%w; the target answers, so check the LUN's state there", err)
 	case timedOut:
 		return orOtherProvider(TimedOut, err, "check the address, any firewall and the target's log; ", o.Provider)
 	case errors.Is(err, sock.ErrBind):
@@ -63,6 +67,32 @@ func explain(err error, o Options, timedOut bool) error {
 			"and all do when another host or container logs in with the same initiator name and ISID, which %s mends", err, termISID)
 	}
 	return errorf(LoginFailed, "%w", err)
+}
+
+// lastCause returns the innermost error of the path that was tried last.
+func lastCause(err error) error {
+	for {
+		next := errors.Unwrap(err)
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			all := joined.Unwrap()
+			next = all[len(all)-1]
+		}
+		if next == nil {
+			return err
+		}
+		err = next
+	}
+}
+
+// kindOfRefusal is for a LUN that gave this answer until the time was up. Only one that said
+// that it was about to be ready has timed out, and any other has failed.
+func kindOfRefusal(sense scsi.Sense) Kind {
+	const busyWithOperation, allocatingSpace, shortOfResources = 0x0407, 0x0414, 0x5503
+	soon := []scsi.Code{scsi.CodeBecomingReady, scsi.CodeALUATransition, busyWithOperation, allocatingSpace, shortOfResources}
+	if sense.Key == scsi.KeyUnitAttention || sense.Deferred || slices.Contains(soon, sense.Code) {
+		return TimedOut
+	}
+	return LoginFailed
 }
 
 // orOtherProvider follows advice with what else to try after provider could not connect.

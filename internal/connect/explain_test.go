@@ -8,11 +8,13 @@ import (
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/verbs"
 )
 
 func TestFailuresKeepTheirCauseAndGetAKind(t *testing.T) {
 	refusal := func(status pdu.LoginStatus) error { return &iscsi.LoginError{Status: status} }
+	rebuilding := fmt.Errorf("%w: %w", errTimedOut, scsi.Sense{Key: scsi.KeyNotReady, Code: 0x0405})
 	for _, tc := range []struct {
 		err      error
 		timedOut bool
@@ -26,6 +28,10 @@ func TestFailuresKeepTheirCauseAndGetAKind(t *testing.T) {
 		{refusal(0x0301), false, LoginFailed},
 		{verbs.ErrUnreachable, false, Unreachable},
 		{verbs.ErrUnreachable, true, TimedOut},
+		{rebuilding, true, LoginFailed},
+		{errors.Join(verbs.ErrUnreachable, rebuilding), true, LoginFailed},
+		{errors.Join(rebuilding, verbs.ErrUnreachable), true, TimedOut},
+		{scsi.Sense{Key: scsi.KeyNotReady, Code: scsi.CodeBecomingReady}, true, TimedOut},
 		{lun.ErrPIRefused, false, Refused},
 		{verbs.ErrRejected, false, Unreachable},
 		{verbs.ErrNoDevice, false, Unreachable},

@@ -118,9 +118,14 @@ func (d *Disk) ReadUnchecked(ctx context.Context, lba uint64, data, tuples []byt
 	var t iscsi.Task
 	f.rw(&t, scsi.RW{LBA: lba, Blocks: uint32(blocks)}, data, scsi.ProtectUnchecked)
 	t.Signature.Memory, t.Signature.Check, t.Tuples = pi.Separate, 0, tuples
-	if err := d.Do(ctx, &t); err != nil {
+	err := d.Do(ctx, &t)
+	if reactionTo(err).has(tryShortCDB) && f.width.shorten(&t) {
+		err = d.Do(ctx, &t)
+	}
+	if err != nil {
 		return err
 	}
+	f.width.passed(&t)
 	return movedAll(&t)
 }
 

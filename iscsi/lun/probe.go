@@ -86,7 +86,7 @@ func (f *findings) inquire(ctx context.Context, u unit) (err error) {
 func ready(ctx context.Context, u unit) error {
 	err := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
 	if sense, _ := errors.AsType[scsi.Sense](err); sense.Code == scsi.CodeStartRequired {
-		if err = u.do(ctx, &iscsi.Task{CDB: scsi.StartStopUnit(true), Slow: true}); err == nil {
+		if err = u.do(ctx, &iscsi.Task{CDB: scsi.StartStopUnit(true), Slow: true}); err == nil || unsupported(err) {
 			err = u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
 		}
 	}

@@ -1,8 +1,8 @@
 package lun
 
 import (
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -23,7 +23,7 @@ var reactions = []reaction{
 	{on: []string{"status 28"}, repeat: byTime, move: true, effects: lowerDepth},
 	{on: []string{"status 18"}, kind: block.ErrReservation, text: "%w: another initiator has reserved the LUN, or has preempted this one"},
 	{on: []string{"status 30"}, move: true},
-	{on: []string{"status 40", "status xx", "response xx"}, repeat: fewTimes, move: true},
+	{on: []string{"status 40", "status xx", "response xx"}, repeat: fewTimes, move: true, effects: cutShort},
 
 	// These are about something else than the command, which did not run.
 	{on: []string{"deferred 01/xx/xx"}, repeat: atOnce},
@@ -58,7 +58,7 @@ var reactions = []reaction{
 	{on: []string{"02/04/xx", "02/3a/xx"}, move: true, effects: newLogin, kind: block.ErrTransport},
 	// It is also LIO's word for any failure of its storage.
 	{on: []string{"xx/08/00"}, repeat: fewTimes, move: true, moveFirst: true, effects: storeFailed},
-	{on: []string{"02/xx/xx"}, repeat: fewTimes, move: true, moveFirst: true},
+	{on: []string{"02/xx/xx"}, repeat: fewTimes, move: true, moveFirst: true, effects: cutShort},
 
 	// MEDIUM ERROR and HARDWARE ERROR.
 	{on: []string{"03/11/xx", "03/13/xx", "03/14/xx"}, effects: storeFailed, kind: block.ErrMedium},
@@ -75,8 +75,9 @@ var reactions = []reaction{
 
 	// ABORTED COMMAND. A Symmetrix says 44/00, and an ETERNUS c1/01, for as long as it changes
 	// controllers. Linux waits only for those two models, but they are sold under other names too.
-	{on: []string{"0b/44/xx", "0b/vx/xx", "0b/xx/vx"}, repeat: byTime, move: true},
-	{on: []string{"0b/xx/xx"}, repeat: fewTimes, move: true},
+	{on: []string{"0b/44/00", "0b/c1/01"}, repeat: byTime, move: true},
+	{on: []string{"0b/44/xx", "0b/vx/xx", "0b/xx/vx"}, repeat: byTime, move: true, effects: cutShort},
+	{on: []string{"0b/xx/xx"}, repeat: fewTimes, move: true, effects: cutShort},
 
 	// NO SENSE does not say how much of the command was done.
 	{on: []string{"00/xx/xx"}, repeat: byTime, move: true, effects: mayHaveRun},
@@ -124,6 +125,7 @@ const (
 	cacheLost                       // whatever was not flushed is gone
 	storeFailed                     // in answer to a flush, so is that
 	mayHaveRun                      // so only the commands of requests are repeated, to which that does no harm
+	cutShort                        // it may have had its effect, so it is repeated only if a second run ends like the first
 	notSupported                    // the target lacks the command, or something that it asks for
 	tryShortCDB                     // that may be the 16-byte form of READ and WRITE
 )
@@ -146,29 +148,40 @@ func reactionOfModel(model string, err error) *reaction {
 	return &noAnswer
 }
 
-// spelledAnswer is an answer of the target as reactions spells it, or empty.
-type spelledAnswer string
+// spelledAnswer is an answer of the target as reactions spells it, or empty. It is
+// no string, because a busy target has many commands looked up.
+type spelledAnswer struct {
+	text [len("deferred xx/xx/xx")]byte
+	n    int
+}
 
-func spellAnswer(err error) spelledAnswer {
-	var s string
+func spellAnswer(err error) (a spelledAnswer) {
 	if sense, ok := errors.AsType[scsi.Sense](err); ok {
-		if s = fmt.Sprintf("%02x/%02x/%02x", uint8(sense.Key), sense.Code.ASC(), uint8(sense.Code)); sense.Deferred {
-			s = "deferred " + s
+		if sense.Deferred {
+			a.n = copy(a.text[:], "deferred ")
 		}
+		a.add("", uint8(sense.Key))
+		a.add("/", sense.Code.ASC())
+		a.add("/", uint8(sense.Code))
 	} else if status, ok := errors.AsType[iscsi.StatusError](err); ok {
-		s = fmt.Sprintf("status %02x", uint8(status))
+		a.add("status ", uint8(status))
 	} else if response, ok := errors.AsType[iscsi.ResponseError](err); ok {
-		s = fmt.Sprintf("response %02x", uint8(response))
+		a.add("response ", uint8(response))
 	}
-	return spelledAnswer(s)
+	return a
+}
+
+func (a *spelledAnswer) add(prefix string, value uint8) {
+	a.n += copy(a.text[a.n:], prefix)
+	a.n += hex.Encode(a.text[a.n:], []byte{value})
 }
 
 func (a spelledAnswer) fits(pattern string) bool {
-	if len(a) != len(pattern) {
+	if a.n != len(pattern) {
 		return false
 	}
-	for i, want := range []byte(pattern) {
-		if got := a[i]; got != want && want != 'x' && (want != 'v' || got < '8') {
+	for i := range a.n {
+		if got, want := a.text[i], pattern[i]; got != want && want != 'x' && (want != 'v' || got < '8') {
 			return false
 		}
 	}

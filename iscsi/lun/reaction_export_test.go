@@ -18,6 +18,9 @@ func ReactionKey(model string, err error) string {
 	return reactionKey(r.on[slices.IndexFunc(r.on, spellAnswer(err).fits)], r.model)
 }
 
+// LookUp finds the reaction to err.
+func LookUp(err error) { reactionTo(err) }
+
 func reactionKey(pattern, model string) string {
 	if model == "" {
 		return pattern

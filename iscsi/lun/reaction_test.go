@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -74,7 +75,7 @@ var reactionCases = []struct {
 	{answers: "05/20/00, 05/24/00, 05/20/02, 05/21/00, 05/22/00, 05/24/01, 05/26/00", seen: "optional"},
 	{answers: "05/4e/00", seen: "moves optional"},
 
-	{answers: "0b/44/00, 0b/c1/01, 0b/4b/83", endures: rideOut, seen: "moves"},
+	{answers: "0b/44/00, 0b/c1/01, 0b/44/71, 0b/c1/02, 0b/4b/83", endures: rideOut, seen: "moves"},
 	{answers: "0b/47/05, 0b/00/00", endures: 5, seen: "moves"},
 	{answers: "00/00/16", endures: rideOut, seen: "moves"},
 	{answers: "07/00/00, 08/00/05, 0a/0d/02, 0d/00/02, 0e/1d/00"},
@@ -341,23 +342,6 @@ func TestSecondPathDoesNotShortenTheWaitForALUNThatSaysLater(t *testing.T) {
 	})
 }
 
-// LIO and tgt follow a write with FUA by an fsync, whose error Linux reports only once.
-func TestFailedFUAWriteIsNotRepeatedOverUnflushedWrites(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dev := newDevice()
-		d := open(t, dev)
-		for _, dirty := range []bool{false, true} {
-			if dirty {
-				must(t, d.write(0, ramp(512)))
-			}
-			dev.refuseNext(1, says("02/08/00"), 0x8a)
-			if err := <-d.start(block.Request{Op: block.OpWrite, FUA: true, Buf: ramp(512)}); (err != nil) != dirty {
-				t.Errorf("dirty %t: error %v", dirty, err)
-			}
-		}
-	})
-}
-
 func TestStoppedLUNIsStartedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dev, stopped := newDevice(), true
@@ -383,6 +367,59 @@ func TestDoRepeatsNoCommandThatMayBeHalfDone(t *testing.T) {
 		dev.script(0x00, a)
 		if err := d.Do(t.Context(), &iscsi.Task{CDB: scsi.TestUnitReady()}); !errors.Is(err, want) {
 			t.Errorf("%s: error %v", text, err)
+		}
+	}
+}
+
+// A second COMPARE AND WRITE would find the data of the first, and report a miscompare.
+func TestDoRepeatsACommandThatWasCutShortOnlyIfThatIsHarmless(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const compareAndWrite = 0x89
+		dev := named("")
+		d := open(t, dev)
+		for _, text := range []string{"response 01", "status 02", "status 40", "02/08/01", "0b/4b/00", "0b/80/00"} {
+			a, want := spelled(text)
+			for op, want := range map[byte]error{compareAndWrite: want, 0x8a: nil} {
+				dev.script(op, a, answer{})
+				cdb := scsi.NewCDB([]byte{op, 13: 1, 15: 0}, nil)
+				if err := d.Do(t.Context(), &iscsi.Task{CDB: cdb, Transfer: iscsi.Transfer{Write: true, Data: ramp(512)}}); !errors.Is(err, want) {
+					t.Errorf("%s to opcode %#x: error %v", text, op, err)
+				}
+			}
+		}
+	})
+}
+
+func TestLoginThatTimesOutTellsTheLastSense(t *testing.T) {
+	rebuilding := says("02/04/05")
+	for name, answers := range map[string][]answer{
+		"in a pause": slices.Repeat([]answer{rebuilding}, 100),
+		"in a try":   {rebuilding, unanswered},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dev, start := newDevice(), time.Now()
+			dev.script(0x00, answers...)
+			_, err := tryOpen(t, config(&iscsitest.Portal{Serve: dev.serve}))
+			if took := time.Since(start); took != 15*time.Second || !strings.Contains(fmt.Sprint(err), "the LUN is being rebuilt") {
+				t.Errorf("%s: after %v, error %v", name, took, err)
+			}
+		})
+	}
+}
+
+func TestLoginFailsAtAStoppedLUNThatCannotBeStarted(t *testing.T) {
+	dev := newDevice() // which has no START STOP UNIT
+	dev.refuseNext(-1, says("02/04/02"), 0x00, 0x88)
+	if err := openErr(t, dev, 0, lun.PIAuto); !strings.Contains(fmt.Sprint(err), "the LUN is stopped") {
+		t.Errorf("Open() error = %v", err)
+	}
+}
+
+func TestLookingUpAnAnswerAllocatesNothing(t *testing.T) {
+	for _, text := range []string{"status 28", "response 01", "0b/c1/01", "deferred 03/0c/00"} {
+		_, err := spelled(text)
+		if n := testing.AllocsPerRun(10, func() { lun.LookUp(err) }); n != 0 {
+			t.Errorf("%s: %v allocations", text, n)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func isConflict(err error) bool { return hasStatus(err, scsi.StatusReservationCo
 // LIO registers a key first, and then reports that it could not store it.
 func didNotRun(err error) bool {
 	r := reactionTo(err)
-	return r != &noAnswer && !r.has(mayHaveRun|storeFailed)
+	return r != &noAnswer && !r.has(mayHaveRun|cutShort|storeFailed)
 }
 
 // unlessRefused drops the error of a question that the target will not answer, however it says so.

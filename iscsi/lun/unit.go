@@ -37,16 +37,18 @@ func (e heldError) Unwrap() error { return e.error }
 func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 	t.LUN = u.address
 	var r retrier
+	var refusal error
 	for {
 		err := u.try(ctx, t)
 		if err == nil {
 			return nil
 		}
+		if refusal != nil && isLost(err) && ctx.Err() != nil && !t.Write { // a caller must not think that a write did not run
+			return fmt.Errorf("%w; its last answer was: %w", err, refusal)
+		}
 		reaction := reactionTo(err)
 		pause, again := r.next(reaction)
-		// After a failure of the storage, a second flush could succeed although writes are
-		// gone, and a caller's own command may be half done.
-		if !again || reaction.has(mayHaveRun) || u.shared && reaction.has(newLogin|storeFailed) || isFlush(t) && reaction.has(storeFailed) {
+		if refusal = err; !again || u.mustNotRepeat(t, reaction) {
 			return err
 		}
 		select {
@@ -59,6 +61,14 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		}
 		r.resend()
 	}
+}
+
+// mustNotRepeat reports whether a second t could hide what became of the first. A flush could
+// succeed although writes are gone, and a caller's own command may be half done.
+func (u unit) mustNotRepeat(t *iscsi.Task, r *reaction) bool {
+	_, isPlainIO := t.CDB.RW()
+	return r.has(mayHaveRun) || isFlush(t) && r.has(storeFailed) ||
+		u.shared && (r.has(newLogin|storeFailed) || r.has(cutShort) && !isPlainIO && (t.Write || changesBlocks(t)))
 }
 
 // try sends t once.

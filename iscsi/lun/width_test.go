@@ -44,6 +44,17 @@ func TestLUNThatRefusesSixteenByteCommandsGetsTenByteOnes(t *testing.T) {
 	}
 }
 
+func TestReadUncheckedFindsTheTenByteCommandToo(t *testing.T) {
+	dev := newDevice()
+	dev.refuseNext(-1, badField, 0x88)
+	d := open(t, dev)
+	copy(dev.block(7), ramp(520))
+	got := make([]byte, 520)
+	if err := d.ReadUnchecked(t.Context(), 7, got[:512], got[512:]); err != nil || !bytes.Equal(got, ramp(520)) {
+		t.Errorf("wrong data, or error %v", err)
+	}
+}
+
 func TestRealInvalidFieldDoesNotChangeTheCommands(t *testing.T) {
 	dev := lacking(badField, 0x88, 0x28)
 	d := open(t, dev)

@@ -20,6 +20,8 @@ type cache struct {
 	written  atomic.Uint64 // acknowledged writes without FUA
 	flushed  atomic.Uint64 // of those, how many are durable or written off; it changes under mu
 	losses   atomic.Uint64 // how often some were lost
+	// failedSyncs counts the flushes and writes with FUA that the storage has failed, with a loss or without.
+	failedSyncs atomic.Uint64
 
 	mu sync.Mutex
 	// suspected says that a new session was told of a power-on, which may be a loss.

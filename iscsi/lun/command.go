@@ -20,6 +20,7 @@ type job struct {
 	waiting     bool     // more commands are to be cut
 	pending     int      // commands that were cut and have not ended
 	cacheLosses uint64   // cache.losses when it last started
+	failedSyncs uint64   // and cache.failedSyncs
 	started     int64    // by the stopwatch
 	repeats     int      // how often it started over because of a loss
 	err         error    // of the first command that failed
@@ -32,8 +33,9 @@ type job struct {
 }
 
 // rewind puts j at the start of its request.
-func (j *job) rewind(cacheLosses uint64) {
-	j.op, j.cut, j.waiting, j.cacheLosses = j.req.Op, 0, true, cacheLosses
+func (j *job) rewind(c *cache) {
+	j.op, j.cut, j.waiting = j.req.Op, 0, true
+	j.cacheLosses, j.failedSyncs = c.losses.Load(), c.failedSyncs.Load()
 	j.toFlush = 0
 	j.data, j.tuples = cursor(j.req.Data), cursor(j.req.PI.Tuples)
 }

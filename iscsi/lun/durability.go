@@ -34,9 +34,10 @@ func (d *Disk) judgeFlush(j *job) verdict {
 }
 
 // judgeWrite judges a write, a trim or a zeroing. If the cache was lost meanwhile,
-// the parts that were acknowledged before that may be among what is gone.
+// the parts that were acknowledged before that may be among what is gone. If a sync failed
+// meanwhile, that may have been for a part which was not acknowledged yet.
 func (d *Disk) judgeWrite(j *job) verdict {
-	switch lost := d.lostCacheDuring(j); {
+	switch lost := d.lostCacheDuring(j) || d.cache.failedSyncs.Load() != j.failedSyncs; {
 	case lost && j.repeats < maxLosses:
 		return writeAgain
 	case lost:

@@ -84,7 +84,7 @@ func (q *queue) park(j *job) {
 // unpark ends the Hold. The caller holds q.mu.
 func (q *queue) unpark() {
 	for _, j := range q.held.parked {
-		j.rewind(q.disk.cache.losses.Load())
+		j.rewind(&q.disk.cache)
 		q.waiting.Push(j)
 	}
 	q.held = heldRange{}

@@ -111,7 +111,11 @@ func (d *Disk) noticeLoss(sense scsi.Sense) {
 // tgt and LIO answer like this when fsync fails. Linux tells them of that once for the whole file,
 // so any other flush succeeds although the writes are gone, even one that has overtaken this command.
 func (d *Disk) noticeFailedSync(err error, flushed uint64) bool {
-	lost := reactionTo(err).has(storeFailed) && d.cache.written.Load() != flushed
+	if !reactionTo(err).has(storeFailed) {
+		return false
+	}
+	d.cache.failedSyncs.Add(1) // first, so that each write is either counted below or sent again
+	lost := d.cache.written.Load() != flushed
 	if lost {
 		d.cache.failed()
 		d.lostWrites(fmt.Errorf("the target could not flush its cache: %w", err))

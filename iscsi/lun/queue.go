@@ -98,7 +98,7 @@ func (q *queue) submit(r *block.Request, by submitter) {
 		q.reportPI(bad, 1)
 	}
 	*j = job{req: r, started: q.watch.start(), err: err}
-	j.rewind(q.disk.cache.losses.Load())
+	j.rewind(&q.disk.cache)
 	q.stats.InFlight++
 	q.unkicked.Store(true)
 	if err != nil || q.disk.withoutCommand(j) {
@@ -221,7 +221,7 @@ func (q *queue) settle(j *job) {
 		q.finish(j)
 	case writeAgain:
 		j.repeats++
-		j.rewind(d.cache.losses.Load())
+		j.rewind(&d.cache)
 		q.waiting.Push(j)
 	case flushFirst:
 		j.op, j.waiting = block.OpFlush, true

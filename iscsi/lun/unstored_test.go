@@ -1,6 +1,7 @@
 package lun_test
 
 import (
+	"bytes"
 	"errors"
 	"testing"
 	"testing/synctest"
@@ -100,4 +101,27 @@ func TestRefusedFlushIsDoneOnlyWithoutASignOfACache(t *testing.T) {
 			t.Errorf("%s: the flush gave %v", name, err)
 		}
 	}
+}
+
+// The fsync that failed may have been for a write whose answer was still on its way.
+func TestWriteThatWasUnderWayDuringAFailedFlushIsSentAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		f := newFabric(dev, "1")
+		d := f.open(t, func(c *lun.Config) { c.Queues = 2 })
+		f.ports[0].setIntercept(func(r *request) (answer, bool) {
+			f.ports[0].setIntercept(nil)
+			r.Fetch() // and never stored
+			time.Sleep(time.Second)
+			return answer{}, true
+		})
+		slow := block.Start(d.Queues()[0], block.Request{Op: block.OpWrite, Buf: ramp(512), Size: 512})
+		synctest.Wait()
+		dev.script(0x35, says("02/08/00"))
+		must(t, block.Do(d.Queues()[1], block.Request{Op: block.OpFlush}))
+		must(t, <-slow)
+		if got, err := d.read(0, 512); err != nil || !bytes.Equal(got, ramp(512)) {
+			t.Errorf("the write is gone; error %v", err)
+		}
+	})
 }

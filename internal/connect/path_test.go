@@ -11,6 +11,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iscsi/tcp"
 	"github.com/iserctl/iserctl/iser"
 	"github.com/iserctl/iserctl/verbs/iwarp"
@@ -151,6 +152,14 @@ func TestPingOffReachesTheSession(t *testing.T) {
 	off, standard := Options{PingInterval: PingOff}, Options{}
 	if got := off.session([6]byte{}); !got.NoPing || got.PingInterval != 0 || standard.session([6]byte{}).NoPing {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestEachPathHasMovesOfItsOwn(t *testing.T) {
+	o := mustResolve(t, "iscsi://h/iqn.2026-01.test:t/0?bind=eth0", "h?bind=eth1")
+	a, b := o.route(o.Paths()[0], "").(lun.Route), o.route(o.Paths()[1], "").(lun.Route)
+	if a.Moves == nil || b.Moves == nil || a.Moves == b.Moves {
+		t.Errorf("got %p and %p", a.Moves, b.Moves)
 	}
 }
 

@@ -128,7 +128,7 @@ func (o *Options) route(p URL, name string) iscsi.Dialer {
 	login := o.on(p).session([6]byte{})
 	return lun.Route{
 		Dialer: o.on(p).dialer(p.Portal), Name: name, TargetName: p.Target, LUN: p.LUN,
-		CHAP: login.CHAP, TargetCHAP: login.TargetCHAP, CHAPHash: login.CHAPHash,
+		CHAP: login.CHAP, TargetCHAP: login.TargetCHAP, CHAPHash: login.CHAPHash, Moves: login.Moves,
 	}
 }
 

@@ -20,12 +20,14 @@ type Route struct {
 
 	CHAP, TargetCHAP iscsi.Credentials
 	CHAPHash         crypto.Hash
+	// Moves should be the path's own: a target may send each local port to another portal.
+	Moves *iscsi.Moves
 }
 
 // route returns all that a login through dialer needs.
 func (c *Config) route(dialer iscsi.Dialer) Route {
 	s := &c.Session
-	r := Route{Dialer: dialer, TargetName: s.TargetName, LUN: c.LUN, CHAP: s.CHAP, TargetCHAP: s.TargetCHAP, CHAPHash: s.CHAPHash}
+	r := Route{Dialer: dialer, TargetName: s.TargetName, LUN: c.LUN, CHAP: s.CHAP, TargetCHAP: s.TargetCHAP, CHAPHash: s.CHAPHash, Moves: s.Moves}
 	switch own := dialer.(type) {
 	case Route:
 		r = own
@@ -40,6 +42,7 @@ func (c *Config) route(dialer iscsi.Dialer) Route {
 func (c *Config) session(r *Route, isid [6]byte) iscsi.Config {
 	s := c.Session
 	s.TargetName, s.CHAP, s.TargetCHAP, s.CHAPHash, s.ISID = r.TargetName, r.CHAP, r.TargetCHAP, r.CHAPHash, isid
+	s.Moves = r.Moves
 	return s
 }
 

@@ -4,11 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
+	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -97,4 +101,68 @@ func TestRouteHasItsOwnLUNAndItsOwnPortalGroups(t *testing.T) {
 			t.Errorf("the I/O goes to %s", got)
 		}
 	})
+}
+
+// Two local ports reach one portal, which sends each to a portal of its own.
+func TestEachRouteRemembersItsOwnMove(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "2")
+		var strayed, redirects atomic.Int64
+		d := f.open(t, func(c *lun.Config) {
+			c.Session.Moves = new(iscsi.Moves)
+			for i, p := range f.ports {
+				portal := &iscsitest.Portal{Serve: func(c *iscsitest.Conn) {
+					switch c.Portal {
+					case "portal":
+						redirects.Add(1)
+						c.AnswerLogin(c.Next(), pdu.Login{Status: pdu.LoginMovedPermanently}, []byte("TargetAddress="+p.name+"\x00"))
+					case p.name + ":3260":
+						p.serve(c)
+					default:
+						strayed.Add(1)
+					}
+				}}
+				c.Paths[i] = lun.Route{Dialer: portal, Name: p.name, TargetName: c.Session.TargetName, LUN: c.LUN, Moves: new(iscsi.Moves)}
+			}
+		})
+		for _, p := range f.ports {
+			p.setDown(false) // which cuts its connections
+			time.Sleep(10 * time.Second)
+		}
+		if wantPaths(t, d, "active ready"); strayed.Load() > 0 || redirects.Load() != 2 {
+			t.Errorf("%d logins went where the other path was sent, and %d were redirected", strayed.Load(), redirects.Load())
+		}
+	})
+}
+
+func TestSilentPathIsLeftWithoutPings(t *testing.T) {
+	for _, spread := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFabric(newDevice(), "1", "2")
+			var silent atomic.Bool
+			d := f.open(t, func(c *lun.Config) {
+				c.Spread, c.Session.NoPing = spread, true
+				c.Paths[0] = &iscsitest.Portal{Name: "p1", Serve: func(c *iscsitest.Conn) {
+					if !silent.Load() && c.AcceptLogin(pdu.Pair{Key: "TargetPortalGroupTag", Value: "1"}) {
+						for r := c.Next(); r != nil && !silent.Load(); r = c.Next() {
+							if r.Opcode() == pdu.OpCommand {
+								f.ports[0].dev.respond(c, r)
+							} else {
+								c.Acknowledge(r)
+							}
+						}
+					}
+					<-c.Closed()
+				}}
+			})
+			silent.Store(true)
+			start := time.Now()
+			for range 2 {
+				must(t, d.write(0, ramp(512)))
+			}
+			if took := time.Since(start); took < 105*time.Second || took > 112*time.Second {
+				t.Errorf("spread %v: the writes took %v", spread, took)
+			}
+		})
+	}
 }

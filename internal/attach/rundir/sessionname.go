@@ -63,13 +63,21 @@ func (files Files) ReadSessionFiles(urls []connect.URL, identity string) map[str
 	for _, dir := range files.SessionDirs() {
 		for _, name := range namesIn(dir) {
 			tagged := func(tag string) bool { return strings.HasPrefix(name, tag) || strings.Contains(name, "."+tag+".") }
-			if strings.HasSuffix(name, ".sessions") && slices.ContainsFunc(tags, tagged) {
-				path := filepath.Join(dir, name)
-				if text, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
-					texts[path] = text
-				}
+			// Older versions wrote no tags, so only the content tells which volume their files are for.
+			named, untagged := slices.ContainsFunc(tags, tagged), identity != "" && strings.Count(name, ".") == 1
+			if !strings.HasSuffix(name, ".sessions") || !named && !untagged {
+				continue
+			}
+			path := filepath.Join(dir, name)
+			if text, err := os.ReadFile(path); named && !errors.Is(err, fs.ErrNotExist) || untagged && identityIn(text) == identity {
+				texts[path] = text
 			}
 		}
 	}
 	return texts
+}
+
+func identityIn(text []byte) string {
+	f, _, _ := ParseSessions(text) // the caller of ReadSessionFiles judges the rest
+	return f.Identity
 }

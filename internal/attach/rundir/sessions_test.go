@@ -90,13 +90,16 @@ func TestSessionFileIsFoundByAnyOfItsTargetsAndByItsVolume(t *testing.T) {
 	path, err := f.Write(dir)
 	must(t, err)
 	const older = "480aed5c0c76d7c8-40452b00be7f6b67.sessions" // as named before there were tags
-	must(t, os.WriteFile(filepath.Join(dir, older), kept, 0o600))
+	const olderIdentity = "naa.6001405000000003"
+	olderPath := filepath.Join(dir, older)
+	must(t, os.WriteFile(olderPath, bytes.ReplaceAll(kept, []byte(f.Identity), []byte(olderIdentity)), 0o600))
 	for _, tc := range []struct{ lun, identity, want string }{
-		{"a/4", "", path}, {"B/5", "", path}, {"c/0", f.Identity, path}, {"b/4", "naa.6001405000000002", ""}, {"disks/300", "", filepath.Join(dir, older)},
+		{"a/4", "", path}, {"B/5", "", path}, {"c/0", f.Identity, path}, {"b/4", "naa.6001405000000002", ""},
+		{"disks/300", "", olderPath}, {"c/0", olderIdentity, olderPath},
 	} {
 		u, _ := connect.ParseURL("iscsi://h/iqn.2003-01.com.example:" + tc.lun)
 		got := Files(filepath.Join(t.TempDir(), "other")).ReadSessionFiles([]connect.URL{u}, tc.identity)
-		if tc.want == "" && len(got) > 0 || tc.want != "" && (len(got) != 1 || !bytes.Equal(got[tc.want], kept)) {
+		if tc.want == "" && len(got) > 0 || tc.want != "" && (len(got) != 1 || !bytes.Equal(got[tc.want], readFile(t, tc.want))) {
 			t.Errorf("%v: got %q", tc, got)
 		}
 	}

@@ -67,6 +67,7 @@ func (m series) status(s *record.Status) {
 	m.gauge("size_bytes", "The size of the disk.", float64(s.Size))
 	for _, p := range s.Paths {
 		m.with("portal", p.Portal).gauge("path_up", "1 unless the path is down.", oneIf(p.State != lun.PathDown.String()))
+		m.with("portal", p.Portal).gauge("path_active", "1 if the path carries I/O.", oneIf(p.State == lun.PathActive.String()))
 	}
 }
 

@@ -76,8 +76,12 @@ func TestEachCounterHasItsSeries(t *testing.T) {
 		PIBlocksVerified: 10, PIBlocksUnchecked: 11, PIBlocksFailed: 12, InFlight: 13, DroppedEvents: 14,
 		Registrations: 21, RemoteInvalidations: 22, LocalInvalidations: 23, CopiedBytes: 24, DirectBytes: 25,
 	}}
-	s.Paths = []record.Path{{Portal: "a", State: "active"}, {Portal: "b", State: "down"}}
-	lines := []string{`iserctl_path_up{device="d",portal="a",url="u"} 1`, `iserctl_path_up{device="d",portal="b",url="u"} 0`}
+	s.Paths = []record.Path{{Portal: "a", State: "active"}, {Portal: "b", State: "down"}, {Portal: "c", State: "ready"}}
+	lines := []string{
+		`iserctl_path_up{device="d",portal="a",url="u"} 1`, `iserctl_path_active{device="d",portal="a",url="u"} 1`,
+		`iserctl_path_up{device="d",portal="b",url="u"} 0`, `iserctl_path_active{device="d",portal="b",url="u"} 0`,
+		`iserctl_path_up{device="d",portal="c",url="u"} 1`, `iserctl_path_active{device="d",portal="c",url="u"} 0`,
+	}
 	for pair := range strings.FieldsSeq(`reads_total=1 writes_total=2 flushes_total=3 read_bytes_total=4 write_bytes_total=5
 		errors_total=6 retries_total=7 reconnects_total=8 pi_errors_total=9 pi_blocks_verified_total=10 pi_blocks_unchecked_total=11
 		pi_blocks_failed_total=12 in_flight=13 dropped_events_total=14 size_bytes=4096 up=1

@@ -194,17 +194,21 @@ func (n *Node) readTuning(r *record) {
 	}
 	o := &n.Options
 	o.Queues, o.Depth = upTo(keySessions, lun.MaxQueues), upTo(keyDepth, connect.MaxDepth)
-	ping := func(key string) (d time.Duration, off bool) {
-		if digits := leadingNumber.FindString(r.text(key)); digits != "" && (digits[0] == '-' || strings.Trim(digits, "+0") == "") {
-			return 0, true
-		}
-		return timer(key), false
+	off := func(key string) bool {
+		digits := leadingNumber.FindString(r.text(key))
+		return digits != "" && (digits[0] == '-' || strings.Trim(digits, "+0") == "")
 	}
-	var noInterval, noTimeout bool
 	o.LoginTimeout = timer(keyLoginTimeout)
-	o.PingInterval, noInterval = ping(keyPingInterval)
-	if o.PingTimeout, noTimeout = ping(keyPingTimeout); noInterval || noTimeout {
+	// open-iscsi stops pinging only if both are 0, and puts its default in the place of a lone 0.
+	switch {
+	case !off(keyPingInterval):
+		o.PingInterval, o.PingTimeout = timer(keyPingInterval), timer(keyPingTimeout)
+	case off(keyPingTimeout):
 		o.PingInterval = connect.PingOff
+	default:
+		if o.PingInterval, o.PingTimeout = connect.PingOff, timer(keyPingTimeout); o.PingTimeout > 0 {
+			r.remarkOn(keyPingInterval, "= %s turns pings off, although open-iscsi goes on pinging unless noop_out_timeout is 0 too", r.text(keyPingInterval))
+		}
 	}
 	o.RecoveryTimeout = time.Duration(r.number(keyRecovery, int(connect.DefaultRecoveryTimeout.Seconds()))) * time.Second
 	if o.RecoveryTimeout < 0 {

@@ -139,9 +139,22 @@ func TestSloppyRecordMeansWhatItMeantToOpenISCSI(t *testing.T) {
 }
 
 func TestZeroTurnsPingsOff(t *testing.T) {
-	for _, lines := range []string{"interval = 0", "timeout = 0", "interval = 0\nnode.conn[0].timeo.noop_out_timeout = 0", "interval = -1"} {
-		if n := mustDecode(t, least+"node.conn[0].timeo.noop_out_"+lines); n.Options.PingInterval != connect.PingOff || n.Remarks != nil {
-			t.Errorf("%q: got %+v", lines, n)
+	for _, tc := range []struct {
+		interval, timeout string
+		want              time.Duration
+		says              string
+	}{
+		{"0", "", connect.PingOff, "[]"},
+		{"0", "0", connect.PingOff, "[]"},
+		{"-1", "", connect.PingOff, "[]"},
+		// open-iscsi puts its default in the place of a lone 0 (usr/initiator.c), and goes on pinging.
+		{"0", "5", connect.PingOff, "although open-iscsi"},
+		{"7", "0", 7 * time.Second, "the default applies"},
+		{"", "0", 0, "the default applies"},
+	} {
+		n := mustDecode(t, least+keyPingInterval+" = "+tc.interval+"\n"+keyPingTimeout+" = "+tc.timeout)
+		if n.Options.PingInterval != tc.want || !strings.Contains(fmt.Sprint(n.Remarks), tc.says) {
+			t.Errorf("%+v: got %+v", tc, n)
 		}
 	}
 }

@@ -32,11 +32,9 @@ func (o Options) Disks(ctx context.Context) ([]URL, error) {
 func (o *Options) disksLike(ctx context.Context, u URL) (disks []URL, err error) {
 	ctx, cancel := o.limitLogin(ctx)
 	defer cancel()
-	cfg := o.session(iscsi.RandomISID())
-	cfg.Limits = listLimits
-	session, err := iscsi.Login(ctx, o.dialer(o.URL.Portal), cfg)
+	session, err := o.visit(ctx)
 	if err != nil {
-		return nil, o.loginFailed(ctx, err)
+		return nil, err
 	}
 	addresses, err := lun.List(ctx, session)
 	_ = session.Logout(ctx) // nothing was written
@@ -50,4 +48,30 @@ func (o *Options) disksLike(ctx context.Context, u URL) (disks []URL, err error)
 	}
 	slices.SortFunc(disks, func(a, b URL) int { return a.LUN - b.LUN })
 	return slices.Compact(disks), err
+}
+
+// Identify is lun.Identify for o.URL, on a session that disturbs no attachment.
+func (o Options) Identify(ctx context.Context) (lun.Info, error) {
+	ctx, cancel := o.limitLogin(ctx)
+	defer cancel()
+	session, err := o.visit(ctx)
+	if err != nil {
+		return lun.Info{}, err
+	}
+	info, err := lun.Identify(ctx, session, o.URL.LUN)
+	_ = session.Logout(ctx) // nothing was written
+	if err != nil {
+		return info, o.loginFailed(ctx, err)
+	}
+	return info, nil
+}
+
+func (o *Options) visit(ctx context.Context) (*iscsi.Session, error) {
+	cfg := o.session(iscsi.RandomISID())
+	cfg.Limits = listLimits
+	session, err := iscsi.Login(ctx, o.dialer(o.URL.Portal), cfg)
+	if err != nil {
+		return nil, o.loginFailed(ctx, err)
+	}
+	return session, nil
 }

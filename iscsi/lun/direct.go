@@ -223,3 +223,13 @@ func List(ctx context.Context, s *iscsi.Session) ([]scsi.LUN, error) {
 	}
 	return disks, nil
 }
+
+// Identify asks LUN n only what a port in standby must answer too. The result has the
+// vendor, product and revision, the identity and the serial number.
+func Identify(ctx context.Context, s *iscsi.Session, n int) (Info, error) {
+	var f findings
+	if err := f.identify(ctx, unit{session: s}, n); err != nil {
+		return Info{}, err
+	}
+	return Info{Vendor: f.inquiry.Vendor, Product: f.inquiry.Product, Revision: f.inquiry.Revision, Identity: f.id.Identity, Serial: f.serial}, nil
+}

@@ -38,7 +38,8 @@ type route struct {
 	partial bool
 }
 
-// found is a LUN that a target lists, and either its description or why there is none.
+// found is a LUN that a target lists, and its description. If err says why it cannot
+// be opened, that has at most its names.
 type found struct {
 	number int
 	info   lun.Info
@@ -130,13 +131,19 @@ func (r *route) askAsIs(ctx context.Context) error {
 	case err != nil:
 		r.warnings = append(r.warnings, err.Error())
 	}
-	var p patience
+	var p, naming patience
 	for _, o.URL = range disks {
 		f := found{number: o.URL.LUN}
 		f.err = p.try(func() (err error) {
 			f.info, err = probe(ctx, o)
 			return err
 		})
+		if f.err != nil { // its port may be in standby
+			_ = naming.try(func() (err error) { // f.err says enough
+				f.info, err = o.Identify(ctx)
+				return option.Explain(err)
+			})
+		}
 		r.luns = append(r.luns, f)
 	}
 	return nil

@@ -55,8 +55,11 @@ func (p *Plan) merge(routes []*route) {
 			p.addUnseen(r, r.err, func(int) bool { return true })
 		}
 		for _, f := range r.luns {
-			if f.err != nil {
-				p.addUnseen(r, fmt.Errorf("LUN %d: %w", f.number, f.err), func(n int) bool { return n == f.number })
+			if f.err == nil {
+				continue
+			}
+			if err := fmt.Errorf("LUN %d: %w", f.number, f.err); !p.addNamed(r, f, err) {
+				p.addUnseen(r, err, func(n int) bool { return n == f.number })
 			}
 		}
 	}
@@ -158,6 +161,30 @@ func (a *attachment) pathTo(target string) (connect.URL, bool) {
 	return connect.URL{}, false
 }
 
+// addNamed settles a LUN that cannot be opened, and reports whether the names that it has told are enough for that.
+func (p *Plan) addNamed(r *route, f found, err error) bool {
+	if doubt(f.info) != "" {
+		return false
+	}
+	same := slices.DeleteFunc(slices.Clone(p.attachments), func(a *attachment) bool {
+		serial, seen := a.serials[r.Options.URL.Portal]
+		return !a.namedAs(volumeOf(f.info)) || seen && serial != f.info.Serial
+	})
+	switch {
+	case len(same) == 0:
+		p.refuse(r, err)
+	case len(same) > 1 || p.join(same[0], r, f.number) != "":
+		return false
+	default:
+		p.warnKept(r, err)
+	}
+	return true
+}
+
+func (p *Plan) warnKept(r *route, err error) {
+	p.warnf("%s is kept as a further portal, although it does not work now: %v", r.Path, err)
+}
+
 // addUnseen makes r a path to those LUNs of its target that it could not show, where another
 // route has shown them. That is safe where a path can prove the volume, as each must before it gets any I/O.
 func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
@@ -182,7 +209,7 @@ func (p *Plan) addUnseen(r *route, err error, wanted func(lun int) bool) {
 	case doubtful:
 		p.refuse(r, fmt.Errorf("%w; it may be another server with that target name, so import it when it works", err))
 	case joined:
-		p.warnf("%s is kept as a further portal, although it does not work now: %v", r.Path, err)
+		p.warnKept(r, err)
 	case covered:
 		p.warnf("%s is left out, since open-iscsi does not use it at boot and it does not work now: %v", r.Path, err)
 	default:

@@ -47,7 +47,11 @@ func via(t *testing.T, host, identities string, lines ...string) *route {
 		case "standby":
 			r.luns = append(r.luns, found{number: n, err: exit.Errorf(exit.Login, "standby")})
 		default:
-			r.luns = append(r.luns, found{number: n, info: infoOf(id)})
+			f := found{number: n, info: infoOf(strings.TrimPrefix(id, "standby "))}
+			if strings.HasPrefix(id, "standby ") { // which has told its name
+				f.err = exit.Errorf(exit.Login, "standby")
+			}
+			r.luns = append(r.luns, f)
 		}
 	}
 	return r
@@ -136,6 +140,11 @@ func TestEachVolumeBecomesOneAttachment(t *testing.T) {
 		{"a dead portal beside two arrays", []*route{via(t, "a", "x"), via(t, "b", "y"), via(t, "c", "dead")}, apart, "[] [c: dead; it may be"},
 		{"a standby LUN of another array", []*route{via(t, "a", "x,z"), via(t, "b", "y,standby")},
 			"iscsi://a:3260/t/0 [] manual; iscsi://a:3260/t/1 [] manual; iscsi://b:3260/t/0 [] manual; ", "[] [b: LUN 1: standby; it may be"},
+		{"a second controller in standby", []*route{via(t, "a", "x,y"), via(t, "b", "standby y,standby x", "node.name = u")},
+			"iscsi://a:3260/t/0 [iscsi://b:3260/u/1] manual; iscsi://a:3260/t/1 [iscsi://b:3260/u/0] manual; ", "kept as a further portal"},
+		{"a standby LUN that is another volume", []*route{via(t, "a", "x"), via(t, "b", "standby y")}, "iscsi://a:3260/t/0 [] manual; ", "[] [b: LUN 0: standby]"},
+		{"a standby LUN with a stock identity", []*route{via(t, "a", "tgt"), via(t, "b", "standby tgt", "node.name = u")},
+			"iscsi://a:3260/t/0 [] manual; ", "[] [b: LUN 0: standby]"},
 		{"two volumes at one URL", []*route{via(t, "a", "x"), via(t, "a", "y", "iface.initiatorname = i")},
 			"iscsi://a:3260/t/0 [] manual; ", "[] [a: LUN 0 is another volume"},
 		{"a target name that is turned off", []*route{via(t, "a", "x"), via(t, "b", "x", "node.name = u", atBoot)},

@@ -87,3 +87,32 @@ func TestIfacesOfALiveTarget(t *testing.T) {
 	check("an offload card's", "[]", "bind=missing0 is left out", gone+"iface.transport_name = bnx2i")
 	check("a name each", "iqn.2026-01.test:1[127.0.0.2][127.0.0.3]", "will log in as", first+one, second+two)
 }
+
+// Like a port in standby, an offline LUN of tgt answers INQUIRY and refuses TEST UNIT READY.
+func TestControllerThatServesNothingIsJoinedByWhatItsLUNsAreCalled(t *testing.T) {
+	const other = "iqn.2026-01.test:other"
+	file, nodes := tgttest.Disk(t, 1<<20), t.TempDir()
+	tgt := tgttest.Start(t, file)
+	tgt.Admin("update", "logicalunit", "--tid", "1", "--lun", "1", "--params", "scsi_id=1234abcd,scsi_sn=A")
+	tgt.Admin("new", "target", "--tid", "2", "--targetname", other)
+	tgt.Admin("bind", "target", "--tid", "2", "--initiator-address", "127.0.0.1")
+	for number, names := range map[string]string{"1": "scsi_id=5678abcd,scsi_sn=B", "3": "scsi_id=1234abcd,scsi_sn=A"} {
+		tgt.Admin("new", "logicalunit", "--tid", "2", "--lun", number, "--backing-store", file)
+		tgt.Admin("update", "logicalunit", "--tid", "2", "--lun", number, "--params", names+",removable=1,online=0")
+	}
+	host, port, _ := net.SplitHostPort(tgt.Addr)
+	for _, name := range []string{tgt.Name, other} {
+		record := fmt.Sprintf("node.name = %s\nnode.conn[0].address = %s\nnode.conn[0].port = %s\nnode.conn[0].timeo.login_timeout = 30\n", name, host, port)
+		if err := os.WriteFile(filepath.Join(nodes, name), []byte(record), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	p, err := New(t.Context(), saved.Dir(t.TempDir()), []string{nodes})
+	if err != nil || len(p.attachments) != 1 {
+		t.Fatalf("got %+v, %v", p, err)
+	}
+	got := fmt.Sprint(p.attachments[0].saved.Options.Portals)
+	if got != fmt.Sprintf("[iscsi://%s/%s/3]", tgt.Addr, other) || len(p.Problems) != 1 || !strings.Contains(p.Problems[0].Error(), "LUN 1") {
+		t.Errorf("the further paths are %s, with %q and %v", got, p.warnings, p.Problems)
+	}
+}

@@ -1,9 +1,10 @@
 package main
 
 import (
+	"time"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"time"
 
 	"github.com/iserctl/iserctl/internal/connect/option"
 )

@@ -98,6 +98,7 @@ func (d *Disk) setPath(p *path, seen sighting) {
 		d.readyPaths.And(^uint32(p.bit()))
 	} else if old.State != PathReady {
 		d.readyPaths.Or(uint32(p.bit()))
+		p.refused = time.Time{} // its state was the reason
 		// To spread over a path that was never seen to fail takes no I/O off another.
 		if !d.cfg.Spread || old.State != PathDown || old.Err != nil {
 			p.trusted = time.Now().Add(d.steadyAfter())

@@ -82,6 +82,25 @@ func TestFailbackWaitsForASteadyPathAndLogsOutFirst(t *testing.T) {
 	})
 }
 
+func TestFailbackToAPortThatRefusedInStandbyTakesOneLogin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		dev.groups = []byte{0, 1}
+		f := newFabric(dev, "1", "2")
+		d := f.open(t)
+		time.Sleep(time.Second)
+		dev.set(func() { dev.groups = []byte{2, 0} })
+		writes(t, d, 1)
+		time.Sleep(time.Second)
+		must(t, d.flush())
+		f.take()
+		dev.set(func() { dev.groups = []byte{0, 1} })
+		time.Sleep(12 * time.Second)
+		wantPaths(t, d, "active ready")
+		f.want(t, "p2 logout, p1 login 0")
+	})
+}
+
 func TestPathToAnotherVolumeIsNeverUsed(t *testing.T) {
 	for name, change := range map[string]func(*device){
 		"designator": func(d *device) { d.naa = 2 },

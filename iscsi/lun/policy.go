@@ -49,6 +49,11 @@ func (p *path) rank() int {
 	return rankOptimized
 }
 
+// blame returns how long p still comes last, for having refused a command. The caller holds the Disk's mutex.
+func (p *path) blame(now time.Time) time.Duration {
+	return max(p.refused.Add(holdDownTime).Sub(now), 0)
+}
+
 func (p *path) compare(other *path) int {
 	return cmp.Or(cmp.Compare(p.rank(), other.rank()), cmp.Compare(p.index, other.index))
 }
@@ -127,7 +132,7 @@ func (d *Disk) leftPath(l *link, othersGoOn bool) {
 	if errors.As(l.cause(), new(cannotServeError)) {
 		p.refused, p.trusted = now, now.Add(holdDownTime)
 	} else if othersGoOn && !errors.Is(l.cause(), errExclusive) {
-		p.trusted = now.Add(d.steadyAfter())
+		p.trusted = now.Add(max(d.steadyAfter(), p.blame(now)))
 	}
 }
 
@@ -142,7 +147,8 @@ func (d *Disk) holdDown(p *path, err error, while time.Duration) {
 		p.joinPause = min(max(2*p.joinPause, d.steadyAfter()), holdDownTime)
 		while = p.joinPause
 	}
-	if p.trusted = time.Now().Add(while); errors.Is(err, ErrDifferentLUN) && p.recheck != nil {
+	// A failback must not start while search would still pass the path over.
+	if p.trusted = time.Now().Add(max(while, p.blame(time.Now()))); errors.Is(err, ErrDifferentLUN) && p.recheck != nil {
 		p.recheck(err) // its watcher asked only once
 	}
 }

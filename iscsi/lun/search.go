@@ -133,6 +133,5 @@ func (d *Disk) bestPath(skip pathSet) *path {
 		return nil
 	}
 	now := time.Now()
-	blame := func(p *path) time.Duration { return max(p.refused.Add(holdDownTime).Sub(now), 0) }
-	return slices.MinFunc(ready, func(a, b *path) int { return cmp.Or(cmp.Compare(blame(a), blame(b)), a.compare(b)) })
+	return slices.MinFunc(ready, func(a, b *path) int { return cmp.Or(cmp.Compare(a.blame(now), b.blame(now)), a.compare(b)) })
 }

@@ -63,7 +63,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 
 	for {
 		u := impatient(unit{session: s, address: f.address})
-		seen, err := f.look(alive, u)
+		seen, err := f.look(alive, u, p.Access)
 		if err == nil && seen.access != scsi.AccessTransitioning {
 			err = d.measure(alive, p, u, f)
 		}
@@ -99,7 +99,7 @@ func impatient(u unit) unit {
 
 // look finds the state of the port that u goes through. An array without ALUA shows a
 // passive port only by refusing commands, and one with ALUA can lag behind its ports.
-func (f *findings) look(ctx context.Context, u unit) (sighting, error) {
+func (f *findings) look(ctx context.Context, u unit, was scsi.AccessState) (sighting, error) {
 	refusal := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
 	sense, _ := errors.AsType[scsi.Sense](refusal)
 	switch {
@@ -116,6 +116,8 @@ func (f *findings) look(ctx context.Context, u unit) (sighting, error) {
 	}
 	if later, _ := errors.AsType[scsi.Sense](err); later.Code == scsi.CodeALUATransition {
 		access = scsi.AccessTransitioning
+	} else if err != nil && was == scsi.AccessNonOptimized { // no answer is no reason to move the I/O here
+		access = was
 	}
 	seen := sighting{state: PathStandby, access: access, canActivate: f.canTransition() || sense.Code == scsi.CodeStartRequired}
 	switch {

@@ -19,6 +19,13 @@ func (q *queue) change(f func()) {
 	q.kick()
 }
 
+// pumpAll has each queue look again at what it may send.
+func (d *Disk) pumpAll() {
+	for _, q := range d.queues {
+		q.change(func() {})
+	}
+}
+
 // start sends to the sessions that links have for queue i. Earlier ones are fenced, so this
 // is also the moment to give up on a command that no link survives.
 func (q *queue) start(links []*link, i int) {

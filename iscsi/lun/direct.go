@@ -195,9 +195,7 @@ func (d *Disk) rescanWhenTold(ctx context.Context) {
 			d.mu.Lock()
 			d.move()
 			d.mu.Unlock()
-			for _, q := range d.queues {
-				q.change(func() {})
-			}
+			d.pumpAll()
 		}
 	}
 }

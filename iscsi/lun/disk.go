@@ -42,6 +42,7 @@ type Disk struct {
 	recoveryStopped atomic.Bool
 	// exclusive says that one session carries all I/O, and wasExclusive that it ever did.
 	exclusive, wasExclusive atomic.Bool
+	narrowing               atomic.Bool // the queues wait while the paths that it shuts out are flushed
 
 	recovery recovery
 

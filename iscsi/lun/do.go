@@ -37,10 +37,11 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 		}
 		defer d.holds.endDirectWrite()
 	}
+	covers := d.cache.written.Load() // first, or it could count the writes of a path that joins meanwhile
 	return d.direct(ctx, !writes && !t.Write, func(links []*link) error {
-		covers, flushed := d.cache.written.Load(), d.cache.flushed.Load()
+		flushed := d.cache.flushed.Load()
 		rw, _ := t.CDB.RW()
-		if !isFlush(t) || d.exclusive.Load() {
+		if !isFlush(t) || d.exclusive.Load() && !d.narrowing.Load() {
 			links = links[:1]
 		}
 		for _, l := range links {

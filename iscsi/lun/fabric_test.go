@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/testkit/iscsitest"
@@ -20,6 +21,8 @@ type fabric struct {
 	mu      sync.Mutex
 	ports   []*port
 	journal []string
+	// greet, if set, says whether a queue's new session is told of a power-on.
+	greet func() bool
 }
 
 type port struct {
@@ -64,6 +67,7 @@ func (f *fabric) open(t *testing.T, options ...func(*lun.Config)) *disk {
 	d, err := tryOpen(t, cfg)
 	must(t, err)
 	time.Sleep(10 * time.Second)
+	synctest.Wait() // the watchers poll at this very time
 	f.take()
 	return d
 }
@@ -154,13 +158,17 @@ func (p *port) serve(c *iscsitest.Conn) {
 		}
 	}
 	note(fmt.Sprint("login ", c.ISID[5]))
+	powerOn := p.fabric.greet != nil && c.ISID[4] == 0 && p.fabric.greet()
 	for r := c.Next(); r != nil; r = c.Next() {
 		switch r.Opcode() {
 		case pdu.OpCommand:
 			if what := map[byte]string{0x88: "read", 0x8a: "write"}[r.CDB[0]]; what != "" {
 				note(what)
 			}
-			if a, ok := p.answer(r); !ok {
+			if powerOn && r.CDB[0] != 0x12 && r.CDB[0] != 0xa0 {
+				powerOn = false
+				c.Respond(r, poweredOn)
+			} else if a, ok := p.answer(r); !ok {
 				dev.respond(c, r)
 			} else if a.Residual != unanswered.Residual {
 				c.Respond(r, a)

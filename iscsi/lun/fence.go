@@ -190,7 +190,13 @@ func (d *Disk) fenceWritesInDoubt(ctx context.Context, l *link, isNew bool) (err
 		}
 	}
 	if missed {
-		if err = l.sessions[0].ResetLUN(ctx, l.found.address); err != nil {
+		if !isNew { // a reset, unlike a command, would not be held back by the news of another volume
+			err = d.reprobe(ctx, l, d.unit(l))
+		}
+		if err == nil {
+			err = l.sessions[0].ResetLUN(ctx, l.found.address)
+		}
+		if err != nil {
 			err = fmt.Errorf("fence the writes that were under way on another path: %w", err)
 		}
 	} else if replaced {
@@ -213,15 +219,28 @@ func (d *Disk) reinstate(ctx context.Context, old, l *link) error {
 		defer cancel()
 		via = old
 	}
-	r := &via.path.route
-	return d.replace(ctx, r, d.cfg.Session.InitiatorName, d.sessions().isids(old.path.index), func(ctx context.Context, s *iscsi.Session) error {
+	r, isids := &via.path.route, d.sessions().isids(old.path.index)
+	var a firstAnswer
+	await := func(ctx context.Context, s *iscsi.Session) error {
+		// It takes the notice of a power-on, which the next link with this ISID would not get again.
+		a = firstAnswer{onPowerOn: func() { d.suspectLoss(l) }}
 		if d.cfg.portalGroup(r, s) != old.group {
 			return errors.New("the login ended up in another portal group")
 		}
-		// It takes the notice of a power-on, which the next link with this ISID would not get again.
-		a := firstAnswer{onPowerOn: func() {}}
-		err := awaitOlderCommands(ctx, unit{session: s, address: via.found.address, notice: d.persistLoss, first: &a})
-		d.judgePowerOn(a, d.vendor(l), false)
+		return awaitOlderCommands(ctx, unit{session: s, address: via.found.address, notice: d.persistLoss, first: &a})
+	}
+	defer d.endSuspicion()
+	next := 0
+	return d.replace(ctx, r, d.cfg.Session.InitiatorName, isids, func(ctx context.Context, s *iscsi.Session) error {
+		isid := isids[next : next+1]
+		next++
+		err := await(ctx, s)
+		if d.judgePowerOn(a, d.vendor(l), err == nil) {
+			s.Close(errLoginRepeated)
+			a = firstAnswer{}
+			err = d.replace(ctx, r, d.cfg.Session.InitiatorName, isid, await)
+			d.judgeRepeatedLogin(a, d.vendor(l))
+		}
 		return err
 	})
 }

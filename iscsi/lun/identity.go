@@ -2,6 +2,7 @@ package lun
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -75,6 +76,15 @@ func (d *Disk) expected(p *path, f *findings) Info {
 func (d *Disk) recognize(p *path, f *findings) error {
 	info := d.expected(p, f)
 	return same(&info, f)
+}
+
+// reprobe returns an error unless l still leads to the Disk's volume.
+func (d *Disk) reprobe(ctx context.Context, l *link, u unit) error {
+	var f findings
+	if err := f.probe(ctx, u, l.path.route.LUN); err != nil {
+		return err
+	}
+	return d.recognize(l.path, &f)
 }
 
 // mayBeVolume is recognize for a LUN that has told only its identity. Before the first link, any will do.

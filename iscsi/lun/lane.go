@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 )
 
 // lane is one queue's use of one session. That queue's mutex guards it.
@@ -55,7 +56,7 @@ func (q *queue) openLanes() []*lane {
 // freeLane returns the lane with the least load that has room for the command that is first
 // in line, or nil. So a slow path gets less, and a silent one soon nothing. Equal ones take turns.
 func (q *queue) freeLane() (best *lane) {
-	if !q.disk.health.trusted() {
+	if !q.disk.health.trusted() || q.disk.narrowing.Load() {
 		return nil
 	}
 	lanes := q.openLanes()
@@ -181,9 +182,7 @@ func (d *Disk) setExclusive(ctx context.Context, on bool) error {
 	}
 	if d.exclusive.Swap(on) != on {
 		d.pathNews.send()
-		for _, q := range d.queues {
-			q.change(func() {})
-		}
+		d.pumpAll()
 	}
 	for on && slices.ContainsFunc(d.queues, (*queue).sendingBesideSole) {
 		select {
@@ -191,6 +190,24 @@ func (d *Disk) setExclusive(ctx context.Context, on bool) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
+	}
+	return nil
+}
+
+// shutOut is setExclusive(true) while others carry I/O beside the first link. It flushes
+// them, since no later flush will, and the reservation would refuse theirs.
+func (d *Disk) shutOut(ctx context.Context, others []*link) error {
+	d.narrowing.Store(true)
+	d.pumpAll() // none is still choosing the paths of a flush after this
+	defer d.pumpAll()
+	defer d.narrowing.Store(false)
+	if err := d.setExclusive(ctx, true); err != nil || !d.cache.dirty() {
+		return err
+	}
+	flushed := d.cache.flushed.Load()
+	for _, l := range others {
+		// The supervisor leaves it at the same time, and logs out only after a flush of its own.
+		d.noticeFailedSync(d.unitInUse(l).do(ctx, &iscsi.Task{CDB: scsi.SynchronizeCache(), Slow: true}), flushed)
 	}
 	return nil
 }

@@ -18,19 +18,22 @@ func (d *Disk) leaveEnded(ctx context.Context, links []*link) (kept []*link, las
 	for _, q := range d.queues {
 		q.stop()
 	}
-	for {
+	for first := links[0]; ; {
 		var leaving []*link
 		if leaving, links = d.divide(links); len(leaving) > 0 {
 			d.leave(ctx, leaving, links)
 			last = leaving[0]
 			continue
 		}
-		d.directs.Wait()
+		if !slices.Contains(links, first) { // a caller's write on it may be in doubt
+			d.awaitDirects(ctx, links)
+		}
 		d.noteWritesInDoubt()
 		if len(links) == 0 || len(d.recovery.unfenced) == 0 {
 			return links, last
 		}
 		// A reset would end the commands of the other links too.
+		d.awaitDirects(ctx, links)
 		if d.awaitIdle(ctx); slices.ContainsFunc(links, (*link).ended) {
 			continue
 		}
@@ -41,6 +44,20 @@ func (d *Disk) leaveEnded(ctx context.Context, links []*link) (kept []*link, las
 		cancel()
 	}
 }
+
+// awaitDirects waits for the calls of direct. All I/O waits too, so if they take long it ends the links that were to be kept.
+func (d *Disk) awaitDirects(ctx context.Context, kept []*link) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		for _, l := range kept {
+			l.reset(errInTheWay)
+		}
+	})()
+	d.directs.Wait()
+}
+
+var errInTheWay = errors.New("a command on it held up the recovery from the loss of another path")
 
 // divide tells the links that must be left from the rest.
 func (d *Disk) divide(links []*link) (leaving, kept []*link) {
@@ -115,8 +132,11 @@ func (d *Disk) flushBeforeLeaving(ctx context.Context, links []*link) {
 	for _, l := range links {
 		// It must not wait for a path whose state is changing.
 		u := unit{session: l.sessions[0], address: l.found.address, notice: d.persistLoss, mayRepeat: func() bool { return d.mayServe(l.path) }}
+		if !l.ended() { // it goes on, and a unit attention is told only once
+			u.notice, u.mayRepeat = d.unit(l).notice, func() bool { return d.mayServe(l.path) && d.health.trusted() }
+		}
 		if !d.health.trusted() { // a flush of another volume would vouch for nothing
-			if f := new(findings); f.probe(ctx, u, l.path.route.LUN) != nil || d.recognize(l.path, f) != nil {
+			if d.reprobe(ctx, l, u) != nil {
 				return
 			}
 		}

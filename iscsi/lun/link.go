@@ -85,12 +85,8 @@ func (d *Disk) dial(ctx context.Context, p *path, how approach) (*link, error) {
 		// Not a logout: the target must see what it saw before the last login.
 		l.reset(errLoginRepeated)
 		l = newLink(p, how)
-		if a, err = d.join(ctx, l); a.powerOn {
-			d.recovery.reporting = reportsEverySession
-		} else {
-			d.judgePowerOn(a, vendor, false)
-			d.poweredOn()
-		}
+		a, err = d.join(ctx, l)
+		d.judgeRepeatedLogin(a, vendor)
 	}
 	for err == nil && len(l.sessions) < len(d.queues) {
 		a, err = d.join(ctx, l)

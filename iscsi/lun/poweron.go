@@ -71,7 +71,7 @@ func (d *Disk) endSuspicion() {
 
 // judgePowerOn decides what a first answer says about the cache. It reports whether that takes
 // a second session: a real power-on is told once, and a false one again. Only
-// dial calls it, and only one dial runs at a time.
+// the owner of d.recovery calls it.
 func (d *Disk) judgePowerOn(a firstAnswer, vendor string, mayRepeat bool) (repeat bool) {
 	switch {
 	case !a.powerOn:
@@ -85,6 +85,16 @@ func (d *Disk) judgePowerOn(a firstAnswer, vendor string, mayRepeat bool) (repea
 		d.poweredOn()
 	}
 	return false
+}
+
+// judgeRepeatedLogin takes the first answer of the second session that judgePowerOn has asked for.
+func (d *Disk) judgeRepeatedLogin(a firstAnswer, vendor string) {
+	if a.powerOn {
+		d.recovery.reporting = reportsEverySession
+		return
+	}
+	d.judgePowerOn(a, vendor, false)
+	d.poweredOn()
 }
 
 // poweredOn acts on evidence that the target's cache is gone.

@@ -85,6 +85,21 @@ func TestSpreadPathsShareTheKeyUnlessOneHoldsTheLUN(t *testing.T) {
 	})
 }
 
+func TestSpreadPathsAreFlushedBeforeAReservationShutsThemOut(t *testing.T) {
+	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+		d := s.open(t, spreading, oneQueue)
+		writes(t, d, 2)
+		s.set(func() { s.flushTime = time.Millisecond })
+		d.hold(t, 1)
+		must(t, d.flush())
+		s.set(func() {
+			if len(s.unflushed) > 0 {
+				t.Errorf("the flush left out %v", s.unflushed)
+			}
+		})
+	})
+}
+
 func TestReserveWaitsForTheWritesOfOtherSessions(t *testing.T) {
 	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
 		d := s.open(t)

@@ -93,6 +93,9 @@ func unitsOf(l *link, u unit) (all []unit) {
 // narrow says whether the first session alone carries I/O, and waits until that is so.
 func (k *keyring) narrow(ctx context.Context, on bool) error {
 	d := k.disk
+	if k.admitted = slices.DeleteFunc(k.admitted, (*link).lost); on && !d.exclusive.Load() && len(k.admitted) > 1 {
+		return d.shutOut(ctx, k.admitted[1:])
+	}
 	return d.setExclusive(ctx, on && (len(d.queues) > 1 || d.cfg.Spread))
 }
 

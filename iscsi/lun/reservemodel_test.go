@@ -43,8 +43,10 @@ type sharedLUN struct {
 	down       map[string]bool
 	cut        map[string]chan struct{}
 	writers    map[string]bool
-	conflicts  int           // of reads and writes
-	writeTime  time.Duration // before a write meets the reservation
+	unflushed  map[string]bool // the portals that took a write since their last flush
+	conflicts  int             // of reads and writes
+	writeTime  time.Duration   // before a write meets the reservation
+	flushTime  time.Duration   // and a flush
 	// before, if set, runs under mu ahead of a PERSISTENT RESERVE OUT. If it
 	// returns true, the command runs but its portal goes down in place of the answer.
 	before func(session string, out scsi.ReserveOut) (loseAnswer bool)
@@ -57,7 +59,7 @@ var conflict = answer{Status: scsi.StatusReservationConflict}
 func newSharedLUN() *sharedLUN {
 	return &sharedLUN{
 		dev: newDevice(), keys: map[string]uint64{}, attention: map[string]scsi.Code{}, writers: map[string]bool{},
-		down: map[string]bool{}, cut: map[string]chan struct{}{"p1": make(chan struct{}), "p2": make(chan struct{})},
+		unflushed: map[string]bool{}, down: map[string]bool{}, cut: map[string]chan struct{}{"p1": make(chan struct{}), "p2": make(chan struct{})},
 	}
 }
 
@@ -98,6 +100,7 @@ func (s *sharedLUN) open(t *testing.T, options ...func(*lun.Config)) *disk {
 	d, err := tryOpen(t, cfg)
 	must(t, err)
 	time.Sleep(10 * time.Second)
+	synctest.Wait() // the watchers poll at this very time
 	return d
 }
 
@@ -115,6 +118,9 @@ func (s *sharedLUN) serve(c *iscsitest.Conn) {
 	c.Run(func(r *request) bool {
 		var delay time.Duration
 		if s.set(func() { delay = s.writeTime }); r.CDB[0] == 0x8a && c.ISID[5] > 0 {
+			time.Sleep(delay)
+		}
+		if s.set(func() { delay = s.flushTime }); r.CDB[0] == 0x35 && c.ISID[5] > 0 {
 			time.Sleep(delay)
 		}
 		a, ours := s.answer(session, r)
@@ -155,6 +161,11 @@ func (s *sharedLUN) answer(session string, r *request) (a answer, ours bool) {
 			return answer{Sense: scsi.Sense{Key: 2, Code: 0x0800}}, true
 		}
 		return a, true
+	case 0x35:
+		if !admitted {
+			return conflict, true
+		}
+		delete(s.unflushed, session[:2])
 	case 0x8a, 0x88, 0x9e:
 		if !admitted && (op == 0x8a || s.kind == 3 || s.kind == 6 || s.kind == 8) {
 			if op != 0x9e {
@@ -164,7 +175,7 @@ func (s *sharedLUN) answer(session string, r *request) (a answer, ours bool) {
 		}
 		if op == 0x8a {
 			name, _, _ := strings.Cut(session, "#")
-			s.writers[name] = true
+			s.writers[name], s.unflushed[name[:2]] = true, true
 		}
 	}
 	return a, false

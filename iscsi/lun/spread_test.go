@@ -224,6 +224,8 @@ func TestSpreadTakesAPowerOnForALossOnlyIfThatPathLeftWritesUnflushed(t *testing
 	for _, flushed := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFabric(newDevice(), "1", "2")
+			var untold atomic.Bool
+			f.greet = func() bool { return untold.Swap(false) }
 			d := f.open(t, spreading)
 			writes(t, d, 2)
 			f.ports[1].setDown(true)
@@ -231,25 +233,15 @@ func TestSpreadTakesAPowerOnForALossOnlyIfThatPathLeftWritesUnflushed(t *testing
 				must(t, d.flush())
 			}
 			writes(t, d, 2)
+			untold.Store(true)
 			f.ports[1].setDown(false)
-			time.Sleep(time.Second) // the watcher is back, and asks again only after the link has joined
-			var told atomic.Bool
-			f.ports[1].setIntercept(func(r *request) (answer, bool) {
-				return poweredOn, r.CDB[0] == 0x00 && f.has("p2 login 16") && !told.Swap(true)
-			})
 			time.Sleep(10 * time.Second)
 			wantPaths(t, d, "active active")
-			if err := d.flush(); errors.Is(err, block.ErrWritesLost) == flushed || !told.Load() {
+			if err := d.flush(); errors.Is(err, block.ErrWritesLost) == flushed || untold.Load() {
 				t.Errorf("flushed before: %v; the flush gave %v", flushed, err)
 			}
 		})
 	}
-}
-
-func (f *fabric) has(entry string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return len(f.journal) > 0 && f.journal[len(f.journal)-1] == entry
 }
 
 func TestTakeoverEndsTheSessionsOfEveryPathOfASpreadDisk(t *testing.T) {
@@ -283,4 +275,18 @@ func TestSessionsOfSpreadPathsOverlapThoseWithTheirISIDs(t *testing.T) {
 			t.Errorf("an ISID that ends in %d: %v", last, got)
 		}
 	}
+}
+
+func TestPathKeepsItsAccessStateWhileTheTargetIsTooBusyToTellIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := newDevice()
+		dev.groups = []byte{1, 0}
+		f := newFabric(dev, "1", "2")
+		d := f.open(t)
+		time.Sleep(2 * time.Second)
+		wantPaths(t, d, "ready active")
+		f.ports[0].always(answer{Status: scsi.StatusBusy}, 0xa3)
+		time.Sleep(20 * time.Second)
+		wantPaths(t, d, "ready active")
+	})
 }

@@ -102,7 +102,11 @@ func (p *port) set(change func()) {
 	p.cut = make(chan struct{})
 }
 
-func (p *port) setDown(down bool) { p.set(func() { p.down = down }) }
+// setDown returns once the old connections can answer nothing more.
+func (p *port) setDown(down bool) {
+	p.set(func() { p.down = down })
+	synctest.Wait()
+}
 
 // setIntercept leaves the connections alone.
 func (p *port) setIntercept(f func(*request) (answer, bool)) {

@@ -1,11 +1,13 @@
 package lun
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/base/lossy"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -37,6 +39,14 @@ type Event struct {
 	Kind   EventKind
 	Portal string
 	Err    error
+	// State is what an EventPathChanged has found, and so is Access if the path is ready or in standby.
+	State  PathState
+	Access scsi.AccessState
+}
+
+// Planned reports whether the Disk has left a path that works, for a better one or for a reservation.
+func (e Event) Planned() bool {
+	return e.Kind == EventConnectionLost && (errors.Is(e.Err, errBetterPath) || errors.Is(e.Err, errExclusive))
 }
 
 // PIError reports the first block of a command that failed a protection check.

@@ -110,7 +110,7 @@ func (d *Disk) setPath(p *path, seen sighting) {
 		d.health.announce()
 	}
 	if old.State != seen.state || old.Access != seen.access || old.Err == nil && seen.err != nil {
-		d.events.report(Event{Kind: EventPathChanged, Portal: p.Portal, Err: seen.err})
+		d.events.report(Event{Kind: EventPathChanged, Portal: p.Portal, Err: seen.err, State: seen.state, Access: seen.access})
 		d.pathNews.send()
 	}
 }

@@ -100,7 +100,7 @@ func (d *Disk) awaitEnd(ctx context.Context, links []*link) []*link {
 		}
 		links = append(slices.Clip(links), added)
 		d.use(links, false)
-		d.events.report(Event{Kind: EventPathChanged, Portal: added.path.Portal})
+		d.events.report(Event{Kind: EventPathChanged, Portal: added.path.Portal, State: PathActive})
 	}
 }
 

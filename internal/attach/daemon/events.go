@@ -106,9 +106,13 @@ func (a *attachment) logEvent(e lun.Event) {
 	case e.Kind == lun.EventGaveUp:
 		a.log.WithError(e.Err).Error("I/O fails until the connection is back")
 	case e.Kind == lun.EventPathChanged && e.Err != nil:
-		a.log.WithField("portal", e.Portal).WithError(e.Err).Warn("path lost")
+		a.log.WithFields(logrus.Fields{"portal": e.Portal, "state": e.State.String()}).WithError(e.Err).Warn("path lost")
+	case e.Kind == lun.EventPathChanged && e.State == lun.PathActive:
+		a.logPath(e).Info("path joins the I/O")
 	case e.Kind == lun.EventPathChanged:
-		a.logPath(e).Info("path is up, or has another access state")
+		a.logPath(e).WithFields(logrus.Fields{"state": e.State.String(), "access": e.Access.String()}).Info("path is up, or has another access state")
+	case e.Planned():
+		a.log.WithFields(logrus.Fields{"portal": e.Portal, "reason": e.Err.Error()}).Info("I/O leaves a path")
 	case isPI:
 		a.log.WithFields(piFields(bad)).Error("PI error")
 	case e.Kind == lun.EventConnectionLost:

@@ -60,6 +60,9 @@ func loginAll(ctx context.Context, opts option.Login, persist, asJSON bool, logi
 		}
 		return status, err
 	})
+	if len(opts.Portals) > 0 {
+		warnOfPaths(ctx, attached...)
+	}
 	if listing != nil {
 		failures = append(failures, listing)
 	}

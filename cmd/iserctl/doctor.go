@@ -21,7 +21,7 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Doctor checks the drivers, permissions, RDMA, and live and saved attachments.
 With a disk it goes on through a login: the address, the route, the connection,
 CHAP, the LUN, its PI, and a read of one block. With a portal alone, it looks for
-disks instead. Give it the flags that the login would get.
+disks instead. Give it the flags that the login would get, and one path at a time.
 
 Each failure comes with a command. Doctor changes nothing, writes to no LUN and
 disturbs no attachment. It exits 0 unless a check failed; a warning is no failure.

@@ -3,14 +3,12 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/size"
-	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -76,23 +74,9 @@ func printList(list []listed) error {
 		})
 		if len(s.Paths) > 1 {
 			for _, p := range s.Paths {
-				rows = append(rows, []any{"  path", p.State, "", "", "", "", "", "", strings.TrimSpace(pathName(s.URL, p) + " " + cmp.Or(p.Error, p.Access))})
+				rows = append(rows, []any{"  path", p.State, "", "", "", "", "", "", pathLine(s.URL, p)})
 			}
 		}
 	}
 	return printFitted(rows, 1)
-}
-
-// pathName is a path's portal, with any target, LUN and bind that the disk's URL does not show.
-func pathName(url string, p record.Path) string {
-	first, _ := connect.ParseURL(url)
-	u, err := connect.ParseURL(p.URL)
-	if err != nil { // the process is of an older version
-		return p.Portal
-	}
-	name := u.Portal
-	if u.Target != first.Target || u.LUN != first.LUN {
-		name = u.String()
-	}
-	return strings.TrimSuffix(name+"?bind="+u.Bind, "?bind=")
 }

@@ -33,6 +33,9 @@ of its own serves the disk until logout. The URL is
 The disk is /dev/nbdX, unless --ublk, --vhost-scsi or --nbd-socket says otherwise.
 The first two carry the PI of the kernel, the application or the virtual machine.
 
+Each --portal adds a path to the same volume. End the URL or a portal with
+?bind=INTERFACE or ?bind=ADDRESS to choose the local port of that path.
+
 Repeating a login prints the same path. With other options it exits 15. If the
 process has died, it takes the same device over, and pending I/O goes on. A disk
 that is attached or saved brings its options, unless flags give others.`,
@@ -97,9 +100,13 @@ that is attached or saved brings its options, unless flags give others.`,
 		if *allLUNs {
 			return loginAll(untilSignal(), opts, *persist, *asJSON, login)
 		}
-		result, err := login(untilSignal(), opts)
+		ctx := untilSignal()
+		result, err := login(ctx, opts)
 		if err != nil {
 			return err
+		}
+		if len(opts.Portals) > 0 {
+			warnOfPaths(ctx, result)
 		}
 		warnOfStockPaths(opts, result)
 		return printLogin(result, *asJSON)

@@ -96,6 +96,25 @@ func TestLoginAndDoctorAdviseOnPIThatIsClaimedButRefused(t *testing.T) {
 	}
 }
 
+func TestDoctorAdvisesOnAPortInStandby(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	wire := proxy.Start(t, target.Portal())
+	wire.SetHook(func(f *proxy.Frame) {
+		const pduAt, cdbAt = 18 + 28, 18 + 28 + 32 // behind the DDP and iSER headers
+		// READ CAPACITY becomes an unknown command, and the refusal that of a port in standby.
+		if f.Dir == proxy.ToTarget && len(f.ULPDU) >= cdbAt+16 && f.ULPDU[pduAt] == 0x01 && f.ULPDU[cdbAt] == 0x9e {
+			f.ULPDU[cdbAt] = 0xff
+		} else if i := bytes.Index(f.ULPDU, []byte{0x70, 2: 0x05, 7: 0x0a, 12: 0x20, 0x00}); f.Dir == proxy.ToInitiator && i >= 0 {
+			f.ULPDU[i+2], f.ULPDU[i+12], f.ULPDU[i+13] = 0x02, 0x04, 0x0b
+		}
+	})
+	if fix := r.Doctor(5, target.Via(wire.Addr())).Expect("lun", "failed", "on standby"); !strings.Contains(fix, " discover ") {
+		t.Errorf("the fix is %q", fix)
+	}
+}
+
 func TestDoctorEndsAlthoughTheTargetHoldsItsRead(t *testing.T) {
 	t.Parallel()
 	r := harness.New(t)

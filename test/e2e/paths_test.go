@@ -164,6 +164,39 @@ func TestSpreadRidesOutTheLossOfAPath(t *testing.T) {
 	r.Refused(28, "would end a session", "login", target.URL, "--nbd-socket", r.Path("other.sock"), "--isid", fmt.Sprintf("%012x", isid^16))
 }
 
+func TestALoginNamesThePathsThatItCannotUse(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	target, other := r.StartTarget(harness.DefaultFormat, 1<<20), r.StartTarget(harness.DefaultFormat, 1<<20)
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer silent.Close()
+	a := r.LoginSocket(target.URL, "--portal", other.URL, "--portal", target.Portal()+"?bind=missing0", "--portal", silent.Addr().String())
+	awaitPaths(t, a, "active foreign down down")
+	notes := r.Must("login", a.Device).Stderr // on a loaded machine, the first may have come too soon
+	for _, want := range []string{" is foreign: this is not the volume", "?bind=missing0 is down: ", "through " + silent.Addr().String()} {
+		if !strings.Contains(notes, want) || strings.Count(a.Notes, "the path of ") != 3 {
+			t.Errorf("want three paths and %q in:\n%s%s", want, a.Notes, notes)
+		}
+	}
+	a.AwaitLog("level=warning", "state=foreign")
+	a.AwaitLog("state=ready", "access=active/optimized")
+	if report := r.Run("doctor").Stdout; !strings.Contains(report, " is foreign: ") || !strings.Contains(report, " discover iser://"+other.Portal()) {
+		t.Errorf("doctor says:\n%s", report)
+	}
+}
+
+func TestLeavingAPathThatWorksIsNoErrorInTheLog(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	a := r.LoginSocket(target.URL, "--portal", target.Portal()+"?bind=127.0.0.2", "--path-policy", "spread")
+	a.AwaitLog("joins")
+	r.Must("reservation", "register", a.Device, "--key", "a1")
+	r.Must("reservation", "reserve", a.Device, "--key", "a1")
+	a.AwaitLog("level=info", "leaves", "reservation")
+}
+
 // writeUntilHeld writes data at 0, in many requests at once, until a relay keeps some back. stop waits for them.
 func writeUntilHeld(t *testing.T, a *harness.Attachment, network *relay.Relay, data []byte) (stop func() error) {
 	const workers = 32

@@ -11,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 func (e *exam) attachments(context.Context) (findings []Finding) {
@@ -64,8 +65,16 @@ func (e *exam) ailments(a attach.Entry) (findings []Finding) {
 		findings = e.ublkAilments(a.Device)
 	}
 	for i, p := range a.Paths {
-		if i < len(routes) && p.Error != "" {
-			findings = append(findings, why(warning("the path of %s through %s is down: %s", a.Name(), p.Portal, p.Error), routes[i].Shareable()))
+		if i >= len(routes) || p.Error == "" {
+			continue
+		}
+		f := warning("the path of %s through %s is %s: %s", a.Name(), p.Portal, p.State, p.Error)
+		if p.State == lun.PathForeign.String() { // a login to it alone would find nothing wrong
+			portal := routes[i]
+			portal.Target = ""
+			findings = append(findings, f.fix("Look for the volume among the URLs of that portal", e.iserctl("discover", portal.Shareable())))
+		} else {
+			findings = append(findings, why(f, routes[i].Shareable()))
 		}
 	}
 	return findings

@@ -16,6 +16,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/host/kerneldisk"
 	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -68,6 +69,10 @@ func (e *exam) lun(ctx context.Context) []Finding {
 	if err := e.open(ctx); err != nil {
 		if exit.CodeOf(err) == exit.FatalLogin {
 			return failure(err).fix(e.listDisks()).only()
+		}
+		if sense, _ := errors.AsType[scsi.Sense](err); sense.Code == scsi.CodeALUAStandby {
+			_, cmd := e.listDisks()
+			return failure(err).fix("Another controller serves the LUN now. Look for its portal, and give a login both with --portal", cmd).only()
 		}
 		return failure(err).fix(e.targetLog()).only()
 	}

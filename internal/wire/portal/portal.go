@@ -25,7 +25,7 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
 func Parse(text string) (string, error) {
 	text, tag, tagged := strings.Cut(text, ",")
 	if _, err := strconv.ParseUint(tag, 10, 16); tagged && err != nil && tag != unknownTag {
-		return "", errors.New("the portal group tag after the comma must be a number from 0 to 65535, or -1")
+		return "", errors.New("the portal group tag after the comma must be a number from 0 to 65535, or -1, and nothing may follow it")
 	}
 	host, port, err := split(text)
 	if err != nil {

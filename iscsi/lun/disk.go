@@ -36,6 +36,7 @@ type Disk struct {
 	reconnects atomic.Uint64
 	pathNews   signal        // wakes the supervisor
 	readyPaths atomic.Uint32 // a pathSet
+	sparePaths atomic.Uint32 // those in standby that can be asked to become active
 	logins     turn          // keeps a further link and Fence from replacing each other's sessions
 	holds      holds
 
@@ -132,7 +133,14 @@ func (d *Disk) use(links []*link, probed bool) {
 	if probed {
 		d.health.newLink()
 	}
+	stale := links[len(links)-1].firstUse()
+	if stale { // before a caller of direct can have it
+		d.health.announce()
+	}
 	d.setLinks(links, Running)
+	if stale { // a probe that has begun since leaves it out
+		d.health.announce()
+	}
 	d.health.linksChanged()
 	// No queue may write through a path that a flush on another would leave out.
 	for _, q := range d.queues {

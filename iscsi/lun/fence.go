@@ -190,7 +190,7 @@ func (d *Disk) fenceWritesInDoubt(ctx context.Context, l *link, isNew bool) (err
 		}
 	}
 	if missed {
-		if !isNew { // a reset, unlike a command, would not be held back by the news of another volume
+		if !isNew || l.changed.Load() { // a reset, unlike a command, would not be held back by the news of another volume
 			err = d.reprobe(ctx, l, d.unit(l))
 		}
 		if err == nil {

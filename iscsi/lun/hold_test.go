@@ -138,3 +138,18 @@ func TestWithoutRecoveryNoWriteFollowsTheEndOfTheLink(t *testing.T) {
 		}
 	})
 }
+
+func TestADiskThatStoppedRecoveryDoesNotLeaveItsPathByChoice(t *testing.T) {
+	for _, spread := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			f := standbyFabric(0, 0)
+			d, dev := f.open(t, func(c *lun.Config) { c.Spread = spread }), f.ports[0].dev
+			must(t, d.StopRecovery())
+			dev.set(func() { dev.groups[0] = 1 })
+			time.Sleep(20 * time.Second)
+			writes(t, d, 1)
+			dev.script(0x8a, cannotCommunicate)
+			writes(t, d, 1)
+		})
+	}
+}

@@ -3,6 +3,7 @@ package lun
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -118,22 +119,36 @@ func (q *queue) abandon(l *link, cause error) {
 	q.lanes = nil
 }
 
-// tryOtherPath sends c, which its path has refused, down one that is ready and has not
+// otherPaths returns those of paths that c could move to.
+func (q *queue) otherPaths(c *command, paths *atomic.Uint32) pathSet {
+	if q.disk.recoveryStopped.Load() {
+		return 0
+	}
+	return pathSet(paths.Load()) &^ (c.refusedBy | c.lane.link.path.bit())
+}
+
+// tryOtherPath sends c, which its path has refused, down one of paths that has not
 // done so, and takes the I/O off the first. It reports false if there is none.
-func (q *queue) tryOtherPath(c *command) bool {
+func (q *queue) tryOtherPath(c *command, paths *atomic.Uint32) bool {
+	if q.otherPaths(c, paths) == 0 { // it keeps its move for when there is one
+		return false
+	}
 	l := c.lane.link
 	again := c.refusedBy&l.path.bit() != 0 // no other path took the I/O
 	c.refusedBy |= l.path.bit()
-	if again || pathSet(q.disk.readyPaths.Load())&^c.refusedBy == 0 {
+	if again {
 		return false
 	}
-	q.abandon(l, cannotServeError{c.Err})
+	q.abandon(l, cannotServeError{answer: c.Err, lasting: paths == &q.disk.sparePaths})
 	q.retry(c, 0)
 	return true
 }
 
 // cannotServeError is why a link is left that has refused a command which another path may take.
-type cannotServeError struct{ answer error }
+type cannotServeError struct {
+	answer  error
+	lasting bool // repeating has not helped, so a port in standby is worth a transition
+}
 
 func (e cannotServeError) Error() string {
 	return "the path cannot serve the LUN: " + e.answer.Error()

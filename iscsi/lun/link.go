@@ -34,7 +34,22 @@ type link struct {
 	// every write of the sessions that those replaced.
 	ordered bool
 	wasLost bool // it was not left in order
+	// hopeless says that it was left for a refusal which a new link on its path would meet again.
+	hopeless bool
+
+	// changed says that a unit attention has outdated its probe, which counts until it is used.
+	changed, used atomic.Bool
 }
+
+// hear takes in a refusal that came after the probe.
+func (l *link) hear(sense scsi.Sense) {
+	if tellsOfChange(sense) {
+		l.changed.Store(true)
+	}
+}
+
+// firstUse reports whether l is new, and needs another probe before any I/O.
+func (l *link) firstUse() bool { return !l.used.Swap(true) && l.changed.Load() }
 
 // nexus says which sessions of the Disk a link's logins replace: those with the same
 // ISIDs in the same portal group (RFC 7143, 6.3.5).
@@ -91,7 +106,10 @@ func (d *Disk) dial(ctx context.Context, p *path, how approach) (*link, error) {
 	for err == nil && len(l.sessions) < len(d.queues) {
 		a, err = d.join(ctx, l)
 		// A new ISID hears of a power-on of long ago. A recent one has ended the first session.
-		first := unit{session: l.sessions[0], address: l.found.address, notice: d.persistLoss}
+		first := unit{session: l.sessions[0], address: l.found.address, notice: func(sense scsi.Sense) {
+			d.persistLoss(sense)
+			l.hear(sense)
+		}}
 		if !a.powerOn || d.cache.dirty() && ready(ctx, first) != nil {
 			d.judgePowerOn(a, vendor, false)
 		}

@@ -76,8 +76,9 @@ func (q *queue) refused(c *command) {
 	case bad != nil && c.same == nil:
 		q.failed(c, bad)
 	case final:
-		if r.moveFirst && q.hasOtherPath(c) { // or every later one would fail here too
-			q.abandon(ln.link, cannotServeError{c.Err})
+		// Or every later one would fail here too.
+		if r.moveFirst && q.otherPaths(c, &d.readyPaths)|q.otherPaths(c, &d.sparePaths) != 0 {
+			q.abandon(ln.link, cannotServeError{answer: c.Err})
 		}
 		q.failed(c, c.Err)
 	case r.has(notSupported) && q.doWithout(c, r):
@@ -128,7 +129,8 @@ func (q *queue) retryOrFail(c *command, r *reaction) {
 	switch pause, again := c.next(r); {
 	case c.same == &q.disk.writeSame.writing && r.has(storeFailed): // which is how LIO declines it, on every path
 		q.giveUpWriteSame(c)
-	case c.wantsOtherPath(r, again) && q.hasOtherPath(c) && q.tryOtherPath(c):
+	case c.wantsOtherPath(r, again) && q.tryOtherPath(c, &q.disk.readyPaths),
+		c.same == nil && c.wantsTransition(r, again) && q.tryOtherPath(c, &q.disk.sparePaths):
 		c.moved()
 	case again && (c.same == nil || !r.has(storeFailed)):
 		q.retry(c, pause)
@@ -137,11 +139,6 @@ func (q *queue) retryOrFail(c *command, r *reaction) {
 	default:
 		q.failed(c, c.Err)
 	}
-}
-
-// hasOtherPath keeps c from using up its move while no other path is ready yet.
-func (q *queue) hasOtherPath(c *command) bool {
-	return pathSet(q.disk.readyPaths.Load())&^(c.refusedBy|c.lane.link.path.bit()) != 0
 }
 
 func (q *queue) retry(c *command, pause time.Duration) {
@@ -181,10 +178,11 @@ func (q *queue) reportPI(bad *PIError, blocks int) {
 // notice acts on what sense data from l says about the LUN as a whole. It does not block.
 func (d *Disk) notice(l *link, sense scsi.Sense) {
 	d.noticeLoss(sense)
+	l.hear(sense)
 	r := reactionTo(sense)
 	switch {
 	case r.has(newLogin) && r.move: // a passive port may pass the probe, so another goes first
-		d.distrust(l, cannotServeError{sense})
+		d.distrust(l, cannotServeError{answer: sense})
 	case r.has(newLogin):
 		d.distrust(l, sense)
 	case r.has(probeAgain):

@@ -94,6 +94,11 @@ func (d *Disk) setPath(p *path, seen sighting) {
 	d.mu.Lock()
 	old := p.Path
 	p.State, p.Access, p.Err, p.canActivate = seen.state, seen.access, seen.err, seen.canActivate
+	if seen.state == PathStandby && seen.canActivate && !d.cfg.NoTransition {
+		d.sparePaths.Or(uint32(p.bit()))
+	} else {
+		d.sparePaths.And(^uint32(p.bit()))
+	}
 	if seen.state != PathReady {
 		d.readyPaths.And(^uint32(p.bit()))
 	} else if old.State != PathReady {

@@ -227,3 +227,18 @@ func TestResumeStartsOnTheLastPathAndResetsNothingAfterACleanClose(t *testing.T)
 		f.want(t, "p2 logout, p2 login 0")
 	})
 }
+
+// LIO keeps unit attentions for an initiator name in a portal group, and not for each session (target_core_ua.c).
+func TestAChangeThatOnlyTheWatcherHearsOfStopsTheIO(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFabric(newDevice(), "1", "2")
+		d, dev := f.open(t), f.ports[0].dev
+		f.ports[1].setDown(true)
+		dev.set(func() { dev.naa = 2 })
+		dev.script(0x00, lunsChanged)
+		time.Sleep(6 * time.Second)
+		if err := d.write(0, ramp(512)); err == nil {
+			t.Error("another volume was written to")
+		}
+	})
+}

@@ -63,21 +63,21 @@ func (p *path) compare(other *path) int {
 func (d *Disk) review(links []*link) (add *path, again <-chan time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	exclusive := d.exclusive.Load()
+	exclusive, stopped := d.exclusive.Load(), d.recoveryStopped.Load()
 	best := slices.MinFunc(links, func(a, b *link) int { return a.path.compare(b.path) }).path
 	var used pathSet
 	for i, l := range links {
 		switch used |= l.path.bit(); {
 		case exclusive && i > 0:
 			l.end(errExclusive)
-		case !exclusive && l.path.rank() > best.rank():
+		case !exclusive && !stopped && l.path.rank() > best.rank():
 			l.end(errBetterPath)
 		}
 	}
-	if slices.ContainsFunc(links, (*link).ended) {
+	if stopped || slices.ContainsFunc(links, (*link).ended) {
 		return nil, nil
 	}
-	spread := d.cfg.Spread && !exclusive && !d.recoveryStopped.Load()
+	spread := d.cfg.Spread && !exclusive
 	var next *path // the first to be steady, among those that are wanted
 	for _, p := range d.paths {
 		wanted := p.compare(best) < 0 || spread && p.rank() == best.rank()
@@ -85,12 +85,16 @@ func (d *Disk) review(links []*link) (add *path, again <-chan time.Time) {
 			next = p
 		}
 	}
+	// Just after a transition, the watchers still tell of the states before it.
+	passive := best.rank() == rankStandby && time.Since(best.activated) > activateAfter
 	switch {
 	case next == nil:
-	case best.rank() == rankStandby, !spread && time.Until(next.trusted) <= 0: // a path that cannot serve is not worth a wait
+	case passive, !spread && time.Until(next.trusted) <= 0: // a path that cannot serve is not worth a wait
 		for _, l := range links {
 			l.end(errBetterPath)
 		}
+	case best.rank() == rankStandby:
+		return nil, time.After(longestRetry)
 	case time.Until(next.trusted) <= 0:
 		return next, nil
 	default:
@@ -129,7 +133,8 @@ func (d *Disk) leftPath(l *link, othersGoOn bool) {
 	defer d.mu.Unlock()
 	p, now := l.path, time.Now()
 	p.written, p.joinPause = written, 0
-	if errors.As(l.cause(), new(cannotServeError)) {
+	if refusal, ok := errors.AsType[cannotServeError](l.cause()); ok {
+		l.hopeless = refusal.lasting || p.blame(now) > 0
 		p.refused, p.trusted = now, now.Add(holdDownTime)
 	} else if othersGoOn && !errors.Is(l.cause(), errExclusive) {
 		p.trusted = now.Add(max(d.steadyAfter(), p.blame(now)))

@@ -69,7 +69,16 @@ func (f *findings) isPlaceholder() bool {
 }
 
 func (f *findings) inquire(ctx context.Context, u unit) (err error) {
+	const notConnected = 1
 	f.inquiry, err = ask(ctx, u, scsi.InquiryLen, fixed(scsi.Inquiry(scsi.InquiryLen)), scsi.ParseInquiry)
+	// Through an unavailable port, a disk may say that it is not connected.
+	if err == nil && f.inquiry.Qualifier == notConnected && f.inquiry.DeviceType == 0 && f.inquiry.ALUA {
+		if refusal := u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()}); isLost(refusal) {
+			return refusal
+		} else if isPassive(refusal) {
+			f.inquiry.Qualifier = 0
+		}
+	}
 	sense, _ := errors.AsType[scsi.Sense](err)
 	switch {
 	case sense.Code == scsi.CodeLUNNotSupported, err == nil && !f.inquiry.Present():

@@ -191,6 +191,11 @@ func (a spelledAnswer) fits(pattern string) bool {
 // needsNewLogin reports whether err calls for a new login and probe before any more I/O.
 func needsNewLogin(err error) bool { return reactionTo(err).has(newLogin) }
 
+// tellsOfChange reports whether sense is a unit attention after which the LUN may be another volume.
+func tellsOfChange(sense scsi.Sense) bool {
+	return sense.Key == scsi.KeyUnitAttention && reactionTo(sense).has(probeAgain|newLogin)
+}
+
 // unsupported reports whether the target does not know a command or a page.
 func unsupported(err error) bool { return reactionTo(err).has(notSupported) }
 

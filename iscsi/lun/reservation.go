@@ -27,7 +27,15 @@ type Registration struct {
 	Holds bool
 	// Copied says that a session which is not in use may have the key.
 	Copied bool
+	// CopiesBefore, unless it is 0, says that a REGISTER of the Disk's own may have undone a preempt, and
+	// has yet to be checked. Before it, the target listed Key so often, and had GenerationBefore.
+	CopiesBefore     int
+	GenerationBefore uint32
 }
+
+func (r Registration) unproven() bool { return r.CopiesBefore > 0 }
+
+func (r *Registration) judged() { r.CopiesBefore, r.GenerationBefore = 0, 0 }
 
 // keyring makes a Disk's sessions look like one to persistent reservations (SPC-4, 5.13).
 //
@@ -45,8 +53,6 @@ type keyring struct {
 	has      map[*iscsi.Session]bool // those that are known to have the key
 	// asked is what a caller's REGISTER has made of now, if it ran: its answer was lost.
 	asked *Registration
-	// unproven is the list of keys from before a REGISTER of ours, until the list after it has been judged.
-	unproven *scsi.Registrations
 	// unsettled says that some session may lack the key, so that the first alone carries I/O.
 	unsettled bool
 }
@@ -101,7 +107,7 @@ func (k *keyring) look(ctx context.Context, u unit) (scsi.Registrations, error) 
 		r = *k.asked
 	}
 	gone := r.Key != 0 && !slices.Contains(list.Keys, r.Key)
-	if k.unproven != nil && !gone {
+	if r.unproven() && !gone {
 		survived, err := k.survived(ctx, u, list)
 		if err != nil {
 			return list, err
@@ -117,7 +123,8 @@ func (k *keyring) look(ctx context.Context, u unit) (scsi.Registrations, error) 
 	if !slices.Contains(list.Keys, r.Former) {
 		r.Former = 0
 	}
-	k.asked, k.unproven = nil, nil
+	k.asked = nil
+	r.judged()
 	k.set(r)
 	return list, nil
 }
@@ -131,13 +138,7 @@ func (k *keyring) share(ctx context.Context, sessions []unit) error {
 	if _, err := k.look(ctx, sessions[0]); err != nil {
 		return err
 	}
-	if err := k.giveAll(ctx, sessions); err != nil {
-		return err
-	}
-	if r := k.get(); r.Key == 0 && r.Former != 0 { // without a key we cannot preempt it
-		return k.takeFrom(ctx, sessions, r.Former)
-	}
-	return nil
+	return k.giveAll(ctx, sessions)
 }
 
 // settle brings all the sessions that are to carry I/O in line with the Registration, and

@@ -2,6 +2,7 @@ package lun_test
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -352,4 +353,95 @@ func TestASessionThatCannotHaveTheKeyCarriesNoIO(t *testing.T) {
 		s.setDown("p1", false)
 		s.wantWriters(t, d, "p1/0")
 	})
+}
+
+func TestAChangeBetweenALinksProbeAndItsUseStopsTheIO(t *testing.T) {
+	onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+		d := s.open(t, onePath, oneQueue)
+		d.hold(t, 5)
+		s.set(func() {
+			s.before = func(session string, _ scsi.ReserveOut) bool {
+				s.before, s.attention[session] = nil, lunsChanged.Sense.Code
+				s.dev.set(func() { s.dev.naa = 2 })
+				return false
+			}
+			s.hangUp("p1", true)
+		})
+		synctest.Wait()
+		done := d.start(block.Request{Op: block.OpWrite, Buf: ramp(512)})
+		if s.setDown("p1", false); <-done == nil {
+			t.Error("another volume was written to")
+		}
+	})
+}
+
+func TestAPreemptIsNotUndoneByARegisterOnAllTargetPorts(t *testing.T) {
+	for kind, queues := range map[scsi.ReservationType]int{1: 2, 5: 3} {
+		onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+			s.copiesToOtherPort = true
+			d := s.open(t, func(c *lun.Config) { c.Queues = queues })
+			must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionRegister, ActionKey: 0xa, AllTargetPorts: true}))
+			must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionReserve, Type: kind, Key: 0xa}))
+			// After this preempt the key is listed once, and each of the other queues adds two.
+			s.set(func() {
+				registers := 0
+				s.before = func(_ string, out scsi.ReserveOut) bool {
+					if out.Action == scsi.ActionRegisterAndIgnore && out.ActionKey != 0 {
+						if registers++; registers == queues-1 {
+							s.fence()
+						}
+					}
+					return false
+				}
+			})
+			must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionPreempt, Type: kind, Key: 0xa, ActionKey: 0xa}))
+			s.want(t, "other=b, 5 by other")
+			wantFenced(t, d)
+		})
+	}
+}
+
+func TestARegisterOnAllTargetPortsIsNotTakenForAPreempt(t *testing.T) {
+	for kind, victim := range map[scsi.ReservationType]uint64{5: 0xa, 7: 0} {
+		onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+			s.copiesToOtherPort = true
+			d := s.open(t)
+			must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionRegister, ActionKey: 0xa, AllTargetPorts: true}))
+			must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionReserve, Type: kind, Key: 0xa}))
+			must(t, d.reserveOut(t, scsi.ReserveOut{Action: scsi.ActionPreempt, Type: kind, Key: 0xa, ActionKey: victim}))
+			s.wantWriters(t, d, "p1/0 p1/1")
+		})
+	}
+}
+
+func TestATakeoverJudgesARegisterThatWasNotChecked(t *testing.T) {
+	for _, preempted := range []bool{false, true} {
+		onSharedLUN(t, func(t *testing.T, s *sharedLUN) {
+			var told atomic.Pointer[lun.Info]
+			var atCrash *lun.Info
+			d := s.open(t, oneQueue, func(c *lun.Config) { c.Changed = func(i lun.Info) { told.Store(&i) } })
+			d.hold(t, 5)
+			s.set(func() {
+				s.before = func(_ string, out scsi.ReserveOut) bool {
+					if out.Action != scsi.ActionRegisterAndIgnore {
+						return false
+					}
+					if s.before, atCrash = nil, told.Load(); preempted {
+						s.fence()
+					}
+					return true
+				}
+			})
+			s.setDown("p1", true)
+			time.Sleep(time.Second)
+			must(t, d.Close(t.Context()))
+			s.setDown("p2", false)
+			if d = s.open(t, oneQueue, func(c *lun.Config) { c.Resume = atCrash }); preempted {
+				wantFenced(t, d)
+				s.want(t, "other=b, 5 by other")
+			} else {
+				s.wantWriters(t, d, "p2/0")
+			}
+		})
+	}
 }

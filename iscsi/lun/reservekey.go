@@ -22,6 +22,9 @@ func (k *keyring) giveAll(ctx context.Context, sessions []unit) error {
 			return fmt.Errorf("register the reservation key: %w", err)
 		}
 	}
+	if r := k.get(); r.Key == 0 && r.Former != 0 { // without a key we cannot preempt it
+		return k.takeFrom(ctx, sessions, r.Former)
+	}
 	return nil
 }
 
@@ -49,13 +52,20 @@ func (k *keyring) give(ctx context.Context, u unit) error {
 		if err != nil || k.get().Key == 0 {
 			return err
 		}
-		// Only on the one path that a caller has just registered are all copies within reach.
-		k.change(func(r *Registration) { r.Copied = r.Copied || !u.shared || len(k.disk.paths) > 1 })
-		err = reserveOut(ctx, u, out)
-		if !didNotRun(err) {
-			k.unproven = &before
+		k.change(func(r *Registration) {
+			// Only on the one path that a caller has just registered are all copies within reach.
+			r.Copied = r.Copied || !u.shared || len(k.disk.paths) > 1
+			r.CopiesBefore, r.GenerationBefore = copies(before, key), before.Generation
+		})
+		if err = reserveOut(ctx, u, out); didNotRun(err) {
+			k.change((*Registration).judged)
 		}
 		if err != nil {
+			return err
+		}
+		if out.AllTargetPorts { // to undo it on all ports could take the key from sessions that had it before
+			_, err := k.look(ctx, u)
+			k.has[u.session] = err == nil && k.get().Key != 0
 			return err
 		}
 		after, err := readKeys(ctx, u)
@@ -65,13 +75,14 @@ func (k *keyring) give(ctx context.Context, u unit) error {
 		was, is := copies(before, key), copies(after, key)
 		// Some targets list a key once however many have it, and then only the generation tells.
 		if is > was || is == was && after.Generation == before.Generation+1 {
-			k.unproven, k.has[u.session] = nil, true
+			k.change((*Registration).judged)
+			k.has[u.session] = true
 			return nil
 		}
 		if err := reserveOut(ctx, u, undo); err != nil {
 			return err
 		}
-		k.unproven = nil
+		k.change((*Registration).judged)
 	}
 	return errors.New("the LUN's keys changed at each try")
 }
@@ -79,12 +90,15 @@ func (k *keyring) give(ctx context.Context, u unit) error {
 // survived reports whether the key is listed for a better reason than the REGISTER that is unproven.
 func (k *keyring) survived(ctx context.Context, u unit, now scsi.Registrations) (bool, error) {
 	r := k.get()
-	was, is := copies(*k.unproven, r.Key), copies(now, r.Key)
-	if is > was || is > 1 && !r.AllTargetPorts || now.Generation-k.unproven.Generation <= 1 {
+	was, is, changes := r.CopiesBefore, copies(now, r.Key), now.Generation-r.GenerationBefore
+	// With ALL_TG_PT it makes a copy for each port. Those from before are at least
+	// as many, unless a preempt of our own has left only one.
+	if changes <= 1 || is > 1 && !r.AllTargetPorts || is > was && was > 1 {
 		return true, nil
 	}
 	held, err := readReservation(ctx, u)
-	return held.Key == r.Key, err
+	onlyOurs := is > was && int64(changes) == int64(is-was) // LIO counts each copy as a change
+	return held.Key == r.Key || onlyOurs && (!r.Holds || held.Key == 0), err
 }
 
 func copies(list scsi.Registrations, key uint64) (n int) {

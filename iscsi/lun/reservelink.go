@@ -63,7 +63,7 @@ func (k *keyring) prepare(ctx context.Context, l *link, sessions []unit, search 
 		return k.share(ctx, sessions)
 	}
 	err := k.settle(ctx, sessions)
-	if err == nil || unlessRefused(err) != nil || k.unproven != nil {
+	if err == nil || unlessRefused(err) != nil || k.get().unproven() {
 		return err
 	}
 	// Another try would change nothing, and the I/O may not need the key.

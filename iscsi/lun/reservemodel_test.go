@@ -28,6 +28,9 @@ type sharedLUN struct {
 	bySession bool
 	// cannotStore is LIO without its folder for reservations: a command runs, and its answer is 02/08/00.
 	cannotStore bool
+	// copiesToOtherPort is LIO's ALL_TG_PT: a registration on the other portal, with a generation of
+	// its own. It goes with the first only if the command that unregisters names the key.
+	copiesToOtherPort bool
 	// room, if set, is how many registrations it can keep.
 	room int
 
@@ -228,6 +231,14 @@ func (s *sharedLUN) reserveOut(session string, out scsi.ReserveOut) answer {
 		return answer{Sense: scsi.Sense{Key: 5, Code: 0x5504}}
 	case out.Action == 6, out.Action == 0 && out.Key == key:
 		s.persists, s.allPorts = out.Persist, out.AllTargetPorts
+		if s.copiesToOtherPort && out.AllTargetPorts {
+			if twin := "p2" + session[2:]; key == 0 && out.ActionKey != 0 {
+				s.keys[twin] = out.ActionKey
+				s.generation++
+			} else if out.ActionKey == 0 && out.Key == s.keys[twin] {
+				delete(s.keys, twin)
+			}
+		}
 		if s.keys[session] = out.ActionKey; out.ActionKey == 0 {
 			if delete(s.keys, session); holds && (s.kind < 7 || len(s.keys) == 0) {
 				s.kind = 0

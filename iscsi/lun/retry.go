@@ -21,6 +21,8 @@ const (
 	maxRetryTime = 3 * time.Minute
 	// patience is how long a path may say "later" while another is ready.
 	patience = 5 * time.Second
+	// longPatience is how long it may while another is in standby. Linux gives a transition as long.
+	longPatience = time.Minute
 
 	firstPause, longestPause = 5 * time.Millisecond, time.Second
 )
@@ -68,6 +70,11 @@ func (r *retrier) hasTime() bool { return r.spent < maxRetryTime }
 // wantsOtherPath reports whether a ready path would be better than what next has just said.
 func (r *retrier) wantsOtherPath(to *reaction, again bool) bool {
 	return to.move && r.hasTime() && (!again || to.moveFirst || to.repeat != fewTimes && r.spent-r.arrived > patience)
+}
+
+// wantsTransition is wantsOtherPath for a path in standby, which is the last resort.
+func (r *retrier) wantsTransition(to *reaction, again bool) bool {
+	return to.move && r.hasTime() && (!again || r.spent-r.arrived > longPatience)
 }
 
 // moved gives the command a new start on another path, but no more time.

@@ -12,27 +12,40 @@ import (
 const secondChance = time.Second
 
 // search tries the paths until one is admitted or ctx ends. A path that failed is
-// first: only a login there fences all that it holds.
-func (d *Disk) search(ctx context.Context, first *path) *link {
+// first: only a login there fences all that it holds. With standbyFirst, a port in
+// standby goes before the paths that have lately refused a command.
+func (d *Disk) search(ctx context.Context, first *path, standbyFirst bool) *link {
 	var (
 		pause  backoff
 		told   time.Time
 		warned bool
 		err    error
 		tried  pathSet
+		// A reservation is no fault of a path, and a host that is kept out must not move the LUN.
+		keptOut pathSet
 	)
 	how := approach{activateAt: time.Now().Add(activateAfter)}
 	for ctx.Err() == nil {
-		p, attempt, cancel := d.choose(ctx, first, tried)
-		var now approach
-		if len(d.paths) == 1 {
+		var (
+			p       *path
+			attempt context.Context
+			cancel  context.CancelFunc
+			now     approach
+		)
+		if standbyFirst {
+			p, attempt, cancel = d.chooseStandby(ctx, d.blamedPaths())
+			standbyFirst = p != nil
+		}
+		if p != nil {
+			now.activateAt = time.Now()
+		} else if p, attempt, cancel = d.choose(ctx, first, tried); len(d.paths) == 1 {
 			now = how
 		} else if p == nil && time.Until(how.activateAt) <= 0 {
-			p, attempt, cancel = d.chooseStandby(ctx)
+			p, attempt, cancel = d.chooseStandby(ctx, tried&^keptOut)
 			now = how
 		}
 		if p == nil {
-			tried = 0
+			tried, keptOut = 0, 0
 			pause.wait(ctx, err, d.pathNews)
 			continue
 		}
@@ -45,6 +58,9 @@ func (d *Disk) search(ctx context.Context, first *path) *link {
 		}
 		if ctx.Err() != nil { // a try that was cut short says nothing about the path
 			break
+		}
+		if isConflict(err) {
+			keptOut |= p.bit()
 		}
 		if p == first { // its watcher may not have noticed yet
 			d.holdDown(p, err, attemptTimeout+d.cfg.Session.PingInterval+d.cfg.Session.PingTimeout)
@@ -97,22 +113,38 @@ func (d *Disk) choose(ctx context.Context, first *path, tried pathSet) (*path, c
 	return p, ctx, cancel
 }
 
-// chooseStandby is choose for when no path is ready: it returns one that can be asked to
-// become so, and was not asked just now.
-func (d *Disk) chooseStandby(ctx context.Context) (*path, context.Context, context.CancelFunc) {
+// chooseStandby is choose for when no path is ready but those that have failed: it returns one that
+// can be asked to become so, and was not asked just now.
+func (d *Disk) chooseStandby(ctx context.Context, failed pathSet) (*path, context.Context, context.CancelFunc) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.bestPath(0) != nil {
+	if d.bestPath(failed) != nil {
 		return nil, nil, nil
 	}
+	pause := refusedRetry
+	if d.bestPath(0) != nil { // the fault may be the LUN's own, and follow it to and fro
+		pause = holdDownTime
+	}
 	for _, p := range d.paths {
-		if p.State == PathStandby && p.canActivate && time.Since(p.activated) > refusedRetry {
+		if p.State == PathStandby && p.canActivate && time.Since(p.activated) > pause {
 			p.activated = time.Now()
 			ctx, cancel := d.attemptOn(ctx, p)
 			return p, ctx, cancel
 		}
 	}
 	return nil, nil, nil
+}
+
+// blamedPaths returns those that have lately refused a command.
+func (d *Disk) blamedPaths() (blamed pathSet) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, p := range d.paths {
+		if p.blame(time.Now()) > 0 {
+			blamed |= p.bit()
+		}
+	}
+	return blamed
 }
 
 // attemptOn returns the context for a try on a path that has a watcher. The caller holds d.mu.

@@ -3,6 +3,7 @@ package lun_test
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -217,6 +218,115 @@ func TestIOGoesOnSoonAfterAPassivePortBecomesActive(t *testing.T) {
 			wantPaths(t, d, strings.TrimSpace(strings.Repeat("standby ", paths)))
 			dev.set(func() { dev.groups[paths-1] = 0 })
 			within(t, time.Second, done)
+		})
+	}
+}
+
+// dm-multipath fails such a path, whatever its checker says, and activates the next group.
+func TestStandbyPortTakesOverFromOneThatOnlyLooksReady(t *testing.T) {
+	refuse := func(a answer, opcodes ...byte) func(*port) {
+		return func(p *port) {
+			was := p.intercept
+			p.setIntercept(func(r *request) (answer, bool) {
+				if slices.Contains(opcodes, r.CDB[0]) {
+					return a, true
+				}
+				return was(r)
+			})
+		}
+	}
+	for name, c := range map[string]struct {
+		fault func(*port)
+		limit time.Duration
+	}{
+		"cannot serve":           {refuse(cannotCommunicate, 0x8a), time.Second},
+		"wants a new login":      {refuse(answer{Sense: scsi.Sense{Key: 2, Code: 0x0403}}, 0x8a), 2 * time.Second},
+		"stays in transitioning": {refuse(answer{Sense: scsi.Sense{Key: 2, Code: 0x040a}}, 0x00, 0x8a), 62 * time.Second},
+		"fails a link's probe": {func(p *port) {
+			refuse(cannotCommunicate, 0x25, 0x9e)(p)
+			p.setDown(false)
+		}, 3 * time.Second},
+	} {
+		for _, spread := range []bool{false, true} {
+			t.Run(name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					f := standbyFabric(0, 2)
+					asked := f.takeTransitions(t, true)
+					d := f.open(t, func(c *lun.Config) { c.Spread = spread })
+					c.fault(f.ports[0])
+					within(t, c.limit, d.start(block.Request{Op: block.OpWrite, Buf: ramp(512)}))
+					if wantPaths(t, d, "standby active"); asked.Load() != 1 {
+						t.Errorf("%d requests", asked.Load())
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestTheLUNIsNotMovedToAndFroForAFaultOfItsOwn(t *testing.T) {
+	for _, grant := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			f := standbyFabric(0, 2)
+			asked, dev := f.takeTransitions(t, grant), f.ports[0].dev
+			d := f.open(t)
+			dev.script(0x8a, cannotCommunicate, answer{Sense: scsi.Sense{Key: 2, Code: 0x040b}})
+			if writes(t, d, 1); asked.Load() > 0 {
+				t.Error("a refusal that passed has moved the LUN")
+			}
+			dev.script(0x88, slices.Repeat([]answer{cannotCommunicate}, 1000)...)
+			for range 5 {
+				if _, err := d.read(0, 512); !errors.Is(err, cannotCommunicate.Sense) {
+					t.Errorf("the read gave %v", err)
+				}
+				time.Sleep(6 * time.Second)
+			}
+			if writes(t, d, 1); asked.Load() > 2 {
+				t.Errorf("%d requests", asked.Load())
+			}
+		})
+	}
+}
+
+func TestAHostThatIsKeptOutDoesNotMoveTheLUN(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := standbyFabric(0, 2)
+		asked := f.takeTransitions(t, true)
+		f.open(t)
+		f.ports[0].always(conflict, 0x25, 0x9e)
+		f.ports[0].setDown(false)
+		if time.Sleep(10 * time.Second); asked.Load() > 0 {
+			t.Errorf("%d requests", asked.Load())
+		}
+	})
+}
+
+// On such a port, SCST's INQUIRY says that no device is connected (scst_vdisk.c, scst_tg.c).
+func TestUnavailablePortIsNotTakenForOneWithoutTheLUN(t *testing.T) {
+	for code, want := range map[scsi.Code]error{0x040c: nil, 0x2500: lun.ErrNoLUN} {
+		synctest.Test(t, func(t *testing.T) {
+			f := standbyFabric(3)
+			asked, p := f.takeTransitions(t, true), f.ports[0]
+			was := p.intercept
+			p.setIntercept(func(r *request) (answer, bool) {
+				switch op := r.CDB[0]; {
+				case asked.Load() > 0, op == 0xa0, op == 0xa3, op == 0xa4:
+					return was(r)
+				case op != 0x12:
+					return answer{Sense: scsi.Sense{Key: 2, Code: code}}, true
+				}
+				a, ok := was(r)
+				if !ok {
+					a = p.dev.answer(r, 1)
+				}
+				if len(a.Data) > 0 {
+					a.Data[0] = 0x20
+				}
+				return a, true
+			})
+			if _, err := tryOpen(t, f.config()); !errors.Is(err, want) {
+				t.Errorf("with %v the login gave %v", code, err)
+			}
 		})
 	}
 }

@@ -112,7 +112,7 @@ func (d *Disk) recover(ctx context.Context, last *link, deadline <-chan time.Tim
 		first = nil
 	}
 	found := make(chan *link)
-	go func() { found <- d.search(ctx, first) }()
+	go func() { found <- d.search(ctx, first, last.hopeless) }()
 	select {
 	case l := <-found:
 		return l

@@ -3,6 +3,7 @@ package lun
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
@@ -46,7 +47,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 		return err
 	}
 	l := newLink(p, approach{})
-	l.sessions = []*iscsi.Session{s}
+	l.sessions, l.group = []*iscsi.Session{s}, d.cfg.portalGroup(&p.route, s)
 	defer logOutQuietly(ctx, s)
 	f := &l.found
 	if err := f.identify(opening, unit{session: s}, p.route.LUN); err != nil {
@@ -61,8 +62,10 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	p.alive, p.recheck = alive, l.end
 	d.mu.Unlock()
 
+	var notice func(scsi.Sense) // what a new session hears first is no news
 	for {
-		u := impatient(unit{session: s, address: f.address})
+		u := impatient(unit{session: s, address: f.address, notice: notice})
+		notice = func(sense scsi.Sense) { d.overhear(l, sense) }
 		seen, err := f.look(alive, u, p.Access)
 		if err == nil && seen.access != scsi.AccessTransitioning {
 			err = d.measure(alive, p, u, f)
@@ -85,10 +88,25 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	}
 }
 
+// overhear passes on a unit attention that a watcher has taken on l. LIO tells only one of an
+// initiator's sessions in a portal group, so those that carry the I/O may never get it.
+func (d *Disk) overhear(l *link, sense scsi.Sense) {
+	d.mu.Lock()
+	inUse := slices.ContainsFunc(d.links, func(used *link) bool { return used.group == l.group })
+	d.mu.Unlock()
+	if inUse && tellsOfChange(sense) {
+		d.health.announce()
+	}
+}
+
 // impatient makes u repeat a command only for unit attentions. Any other wait is the path's state.
 func impatient(u unit) unit {
-	attentions, last := 0, false
-	u.notice = func(sense scsi.Sense) { last = reactionTo(sense).repeat == atOnce }
+	attentions, last, notice := 0, false, u.notice
+	u.notice = func(sense scsi.Sense) {
+		if last = reactionTo(sense).repeat == atOnce; notice != nil {
+			notice(sense)
+		}
+	}
 	u.mayRepeat = func() (may bool) {
 		attentions++
 		may, last = last && attentions <= promptRetries, false

@@ -40,6 +40,9 @@ type Reservation struct {
 	AllTargetPorts bool   `json:"all_target_ports,omitzero"`
 	Holds          bool   `json:"holds,omitzero"`
 	Copied         bool   `json:"copied,omitzero"`
+
+	CopiesBefore     int    `json:"copies_before,omitzero"`
+	GenerationBefore uint32 `json:"generation_before,omitzero"`
 }
 
 // Record is what others need to know of an attachment. It holds no secret.

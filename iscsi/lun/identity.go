@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/iserctl/iserctl/internal/wire/stockid"
 	"github.com/iserctl/iserctl/pi"
@@ -51,10 +50,8 @@ func same(was *Info, f *findings) error {
 }
 
 // vouchesAlone reports whether the designator of f shows which volume it is, whatever the serial number.
-// Some arrays make that of the controller's own. With a stock designator, it is all that tells volumes apart.
 func (f *findings) vouchesAlone() bool {
-	kind, _, _ := strings.Cut(f.id.Identity, ".")
-	return (kind == "naa" || kind == "eui" || kind == "uuid") && !stockid.MayBeStock(f.inquiry.Vendor, f.id.Identity)
+	return stockid.SerialMayDiffer(f.inquiry.Vendor, f.id.Identity)
 }
 
 // expected returns the Info that the LUN must fit if it is found as f through p. A path that

@@ -182,13 +182,15 @@ func (d *Disk) adopt(l *link) (err error) {
 	f := &l.found
 	serial := f.serial
 	if was := d.cfg.Resume; was != nil {
-		want := d.resumed(f)
-		if err = same(&want, f); len(d.paths) > 1 && was.Portal != l.path.Portal {
+		if want := d.resumed(f); len(d.paths) > 1 && was.Portal != l.path.Portal {
 			err = alike(&want, f, f.serial == was.Serial)
+		} else {
+			err = same(&want, f)
 		}
-		if serial = was.Serial; err != nil {
+		if err != nil {
 			return err
 		}
+		serial = was.Serial
 	}
 	if len(d.paths) > 1 && f.id.Identity == "" {
 		return fmt.Errorf("LUN %d has no designator by which to know it on another path; use one path", l.path.route.LUN)

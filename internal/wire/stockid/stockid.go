@@ -50,16 +50,13 @@ func Of(vendor, designator, serial string) *Scheme {
 	return nil
 }
 
-// MayBeStock reports whether a scheme may have made up the designator, whatever the serial number is.
-func MayBeStock(vendor, designator string) bool {
-	return slices.ContainsFunc(schemes, func(s Scheme) bool { return matches(s.vendor, vendor) && matches(s.designator, designator) })
-}
-
 // SerialMayDiffer reports whether the designator is an NAA, EUI or UUID that is the volume's own.
-// Beside such a one, some arrays give a volume a serial number for each controller.
+// Beside such a one, some arrays give a volume a serial number for each controller. Beside one that a
+// scheme may have made up, the serial number is all that tells volumes apart.
 func SerialMayDiffer(vendor, designator string) bool {
 	kind, _, _ := strings.Cut(designator, ".")
-	return (kind == "naa" || kind == "eui" || kind == "uuid") && !MayBeStock(vendor, designator)
+	mayBeStock := func(s Scheme) bool { return matches(s.vendor, vendor) && matches(s.designator, designator) }
+	return (kind == "naa" || kind == "eui" || kind == "uuid") && !slices.ContainsFunc(schemes, mayBeStock)
 }
 
 // OneVolume reports whether two LUNs have the identity of one volume.

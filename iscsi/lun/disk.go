@@ -226,15 +226,3 @@ func (d *Disk) Queues() []block.Queue {
 	}
 	return queues
 }
-
-// signal wakes one goroutine. Sends that it has not yet seen count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}

@@ -97,7 +97,7 @@ func (d *Disk) endSessions(ctx context.Context, links []*link, old Earlier) (e e
 			var group string
 			if group, errs[i] = d.groupOf(ctx, &r); errs[i] == nil {
 				// The same group need not be the same server, so the other ISIDs still get their logins.
-				_ = one.take(context.WithoutCancel(ctx))
+				one <- struct{}{}
 				defer one.release()
 				errs[i] = replace(&r, group, isids)
 			}

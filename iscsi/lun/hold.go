@@ -33,9 +33,7 @@ func (d *Disk) Hold(ctx context.Context, off, size int64, f func(block.Queue) er
 		defer q.change(q.unpark)
 	}
 	for d.holds.directWrites.Load() > 0 || slices.ContainsFunc(d.queues, (*queue).changesHeld) {
-		select {
-		case <-time.After(holdPoll):
-		case <-ctx.Done():
+		if !sleep(ctx, holdPoll) {
 			return context.Cause(ctx)
 		}
 	}

@@ -200,9 +200,7 @@ func (d *Disk) setExclusive(ctx context.Context, on bool) error {
 		d.pumpAll()
 	}
 	for on && slices.ContainsFunc(d.queues, (*queue).sendingBesideSole) {
-		select {
-		case <-time.After(time.Millisecond):
-		case <-ctx.Done():
+		if !sleep(ctx, time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}

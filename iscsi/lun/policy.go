@@ -164,17 +164,3 @@ func (d *Disk) mayServe(p *path) bool {
 	defer d.mu.Unlock()
 	return len(d.paths) == 1 || p.State != PathStandby
 }
-
-// turn is a lock whose wait a context can end.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (t turn) release() { <-t }

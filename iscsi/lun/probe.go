@@ -99,7 +99,7 @@ func ready(ctx context.Context, u unit) error {
 			err = u.do(ctx, &iscsi.Task{CDB: scsi.TestUnitReady()})
 		}
 	}
-	if hasStatus(err, scsi.StatusReservationConflict) {
+	if isConflict(err) {
 		return nil // it is there, and someone else's for now
 	}
 	if unsupported(err) {

@@ -61,16 +61,6 @@ type inStandbyError struct{ error }
 
 func (e inStandbyError) Unwrap() error { return e.error }
 
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // activate asks for the port group of u to become active and optimized, if the LUN has explicit ALUA.
 func (d *Disk) activate(ctx context.Context, p *path, u unit) error {
 	if d.cfg.NoTransition {

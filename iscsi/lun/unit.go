@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -51,9 +50,7 @@ func (u unit) do(ctx context.Context, t *iscsi.Task) error {
 		if refusal = err; !again || u.mustNotRepeat(t, reaction) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep(ctx, pause) {
 			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
 		}
 		if u.mayRepeat != nil && !u.mayRepeat() {

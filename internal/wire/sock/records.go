@@ -1,7 +1,6 @@
 package sock
 
 import (
-	"os"
 	"syscall"
 	"unsafe"
 
@@ -11,13 +10,9 @@ import (
 // RecordWriter sends a buffer as several records with one system call. TCP starts a
 // new segment with each record, and never joins two. It counts as the Conn's one writer.
 type RecordWriter struct {
-	raw   syscall.RawConn
-	iov   []unix.Iovec // one for each record
-	msgs  []mmsghdr
-	n     int
-	errno syscall.Errno
-	try   func(fd uintptr)
-	wait  func(fd uintptr) bool
+	writer // its iov has one element for each record
+	raw    syscall.RawConn
+	msgs   []mmsghdr
 }
 
 // mmsghdr is the kernel's struct of that name.
@@ -28,15 +23,11 @@ type mmsghdr struct {
 
 // Records returns a writer that takes up to most records in one call.
 func (c *Conn) Records(most int) *RecordWriter {
-	w := &RecordWriter{raw: c.raw, iov: make([]unix.Iovec, 0, most), msgs: make([]mmsghdr, most)}
+	w := &RecordWriter{raw: c.raw, msgs: make([]mmsghdr, most)}
+	w.bindTo("sendmmsg", most, w.send)
 	for i := range w.msgs {
 		w.msgs[i].Iov = &w.iov[:most][i]
 		w.msgs[i].SetIovlen(1)
-	}
-	w.try = w.send
-	w.wait = func(fd uintptr) bool {
-		w.send(fd)
-		return w.errno != unix.EAGAIN
 	}
 	return w
 }
@@ -54,20 +45,10 @@ func (w *RecordWriter) Write(buf []byte, ends []int, skip int, wait bool) (int, 
 			w.iov, skip = appendIovec(w.iov, buf[skip:end]), end
 		}
 	}
-	var err error
 	if wait {
-		err = w.raw.Write(w.wait)
-	} else {
-		err = w.raw.Control(w.try)
+		return w.result(w.raw.Write(w.wait))
 	}
-	clear(w.iov) // the buffer is the caller's again
-	switch {
-	case err != nil:
-		return 0, err
-	case w.errno != 0 && w.errno != unix.EAGAIN:
-		return 0, os.NewSyscallError("sendmmsg", w.errno)
-	}
-	return w.n, nil
+	return w.result(w.raw.Control(w.try))
 }
 
 // send is transfer for records. The kernel stops at the first that it takes only part of.

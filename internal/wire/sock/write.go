@@ -16,15 +16,20 @@ type writer struct {
 	iov   []unix.Iovec
 	n     int
 	errno syscall.Errno
+	call  string
 	try   func(fd uintptr)
 	wait  func(fd uintptr) bool
 }
 
 func (w *writer) bind() {
-	w.iov = make([]unix.Iovec, 0, maxIovecs)
-	w.try = func(fd uintptr) {
+	w.bindTo("sendmsg", maxIovecs, func(fd uintptr) {
 		w.n, w.errno = transfer(unix.SYS_SENDMSG, fd, w.iov, unix.MSG_NOSIGNAL)
-	}
+	})
+}
+
+// bindTo makes try the system call of that name, for up to most buffers.
+func (w *writer) bindTo(call string, most int, try func(fd uintptr)) {
+	w.call, w.iov, w.try = call, make([]unix.Iovec, 0, most), try
 	w.wait = func(fd uintptr) bool {
 		w.try(fd)
 		return w.errno != unix.EAGAIN
@@ -49,7 +54,7 @@ func (w *writer) result(err error) (int, error) {
 	case err != nil:
 		return 0, err
 	case w.errno != 0 && w.errno != unix.EAGAIN:
-		return 0, os.NewSyscallError("sendmsg", w.errno)
+		return 0, os.NewSyscallError(w.call, w.errno)
 	}
 	return w.n, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/iserctl/iserctl/internal/base/exit"
 	"github.com/iserctl/iserctl/internal/base/printable"
 	"github.com/iserctl/iserctl/internal/tool/selftest"
+	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
 // anyPort completes an address to which nothing is sent.
@@ -42,18 +43,12 @@ func (m *machine) isHardware(p port) bool {
 }
 
 // linkAddrs returns the addresses of a network interface, or none if it has gone.
-func linkAddrs(name string) (addrs []netip.Addr) {
+func linkAddrs(name string) []netip.Addr {
 	link, err := net.InterfaceByName(name)
 	if err != nil {
 		return nil
 	}
-	prefixes, _ := link.Addrs()
-	for _, text := range prefixes {
-		if prefix, err := netip.ParsePrefix(text.String()); err == nil {
-			addrs = append(addrs, prefix.Addr())
-		}
-	}
-	return addrs
+	return sock.AddressesOf(*link)
 }
 
 // addrsOf returns a port's addresses, from the likeliest to work: IPv4, IPv6, link-local.

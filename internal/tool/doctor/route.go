@@ -54,11 +54,7 @@ func findRoute(ctx context.Context, to netip.Addr, bind string) (route, error) {
 	r := route{to: to, from: from}
 	links, err := net.Interfaces()
 	for _, link := range links {
-		addrs, _ := link.Addrs() // it may have gone since
-		if zone := r.from.Zone(); (zone == "" || zone == link.Name) && slices.ContainsFunc(addrs, func(a net.Addr) bool {
-			prefix, ok := a.(*net.IPNet)
-			return ok && prefix.IP.Equal(r.from.AsSlice())
-		}) {
+		if zone := r.from.Zone(); (zone == "" || zone == link.Name) && slices.Contains(sock.AddressesOf(link), r.from.WithZone("")) {
 			r.link = link
 		}
 	}

@@ -124,9 +124,9 @@ func findOrigin(bind string) (o origin, err error) {
 	addr, o.isAddress = addr.Unmap().WithZone(""), notAddress == nil
 	for _, link := range links {
 		if !o.isAddress && link.Name == bind {
-			o.link, o.addrs = link, addressesOf(link)
+			o.link, o.addrs = link, AddressesOf(link)
 		} else if o.isAddress {
-			addrs := addressesOf(link)
+			addrs := AddressesOf(link)
 			o.machine = append(o.machine, addrs...)
 			owns := slices.Contains(addrs, addr) || addr.Is4() && addr.IsLoopback() && link.Flags&net.FlagLoopback != 0
 			if owns && (zone == "" || zone == link.Name) && o.link.Flags&net.FlagUp == 0 {
@@ -145,8 +145,9 @@ func findOrigin(bind string) (o origin, err error) {
 	return o, nil
 }
 
-func addressesOf(link net.Interface) (found []netip.Addr) {
-	addrs, _ := link.Addrs() // it may have gone since
+// AddressesOf returns those of an interface, without zones, or none if it has gone.
+func AddressesOf(link net.Interface) (found []netip.Addr) {
+	addrs, _ := link.Addrs()
 	for _, a := range addrs {
 		if prefix, ok := a.(*net.IPNet); ok {
 			addr, _ := netip.AddrFromSlice(prefix.IP)

@@ -10,12 +10,13 @@ import (
 	"github.com/iserctl/iserctl/internal/attach"
 	"github.com/iserctl/iserctl/internal/attach/record"
 	"github.com/iserctl/iserctl/internal/attach/rundir"
+	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
-// A login returns once one path works. It looks this long, and this often, for the first news of the others.
-const pathsWait, pathsPoll = time.Second, 20 * time.Millisecond
+// A login returns once one path works. It looks this long for the first news of the others.
+const pathsWait = time.Second
 
 // warnOfPaths names the paths that a failover could not use, so that a mistyped one shows before it is needed.
 func warnOfPaths(ctx context.Context, attached ...record.Status) {
@@ -25,11 +26,11 @@ func warnOfPaths(ctx context.Context, attached ...record.Status) {
 	}
 	deadline := time.Now().Add(pathsWait)
 	for _, s := range attached {
-		e, err := attach.Find(ctx, dir, s.URL)
-		for err == nil && slices.ContainsFunc(e.Paths, isUnheard) && time.Now().Before(deadline) {
-			time.Sleep(pathsPoll)
+		var e attach.Entry
+		poll.Until(ctx, time.Until(deadline), func() bool {
 			e, err = attach.Find(ctx, dir, s.URL)
-		}
+			return err != nil || !slices.ContainsFunc(e.Paths, isUnheard)
+		})
 		for _, p := range e.Paths {
 			switch {
 			case isUnheard(p):

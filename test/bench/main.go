@@ -124,6 +124,15 @@ func (p plan) run(ctx context.Context) error {
 }
 
 func (p plan) compare(ctx context.Context, s *site) error {
+	all, err := p.measureAll(ctx, s)
+	if err != nil {
+		return err
+	}
+	return p.report(os.Stdout, all)
+}
+
+// measureAll runs each load on each contender, in each round.
+func (p plan) measureAll(ctx context.Context, s *site) (results, error) {
 	all := results{}
 	for round := range p.rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, p.rounds)
@@ -132,11 +141,11 @@ func (p plan) compare(ctx context.Context, s *site) error {
 				c := p.contenders[(round+turn)%len(p.contenders)] // another goes first in each round
 				m, err := s.measure(ctx, c, l, p.runtime)
 				if err != nil {
-					return fmt.Errorf("%v under %v: %w", c, l, err)
+					return nil, fmt.Errorf("%v under %v: %w", c, l, err)
 				}
 				all.add(l, c, m)
 			}
 		}
 	}
-	return p.report(os.Stdout, all)
+	return all, nil
 }

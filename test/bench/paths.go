@@ -20,20 +20,11 @@ const pathRate = 50 << 20
 
 // paths reports what spreading gains over two paths of the same rate. The policies take turns.
 func (s *site) paths(ctx context.Context, out io.Writer, rounds int, length time.Duration) error {
-	policies := [2]contender{overTwoPaths("failover"), overTwoPaths("spread")}
-	all := results{}
+	policies := []contender{overTwoPaths("failover"), overTwoPaths("spread")}
 	deep := slices.DeleteFunc(slices.Clone(loads), func(l load) bool { return l.depth == 1 })
-	for round := range rounds {
-		for _, l := range deep {
-			for turn := range policies {
-				c := policies[(round+turn)%len(policies)]
-				m, err := s.measure(ctx, c, l, length)
-				if err != nil {
-					return fmt.Errorf("%v under %v: %w", c, l, err)
-				}
-				all.add(l, c, m)
-			}
-		}
+	all, err := plan{rounds: rounds, runtime: length, loads: deep, contenders: policies}.measureAll(ctx, s)
+	if err != nil {
+		return err
 	}
 	fmt.Fprintf(out, "\nTwo paths of %d MiB/s each, over iSER with PI; medians of %d; %d cores of %s\n", pathRate>>20, rounds, runtime.NumCPU(), cpuModel())
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

@@ -52,19 +52,34 @@ func TestDoctorNamesADamagedBlock(t *testing.T) {
 	}
 }
 
-func TestDoctorTellsPIThatItCannotUseFromALUNThatIsBroken(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t)
+// startTampered returns the URL of a new target behind a proxy with that hook.
+func startTampered(t *testing.T, hook func(*proxy.Frame)) (r *harness.Rig, url string) {
+	t.Helper()
+	r = harness.New(t)
 	target := r.StartTarget(harness.DefaultFormat, 1<<20)
 	wire := proxy.Start(t, target.Portal())
-	wire.SetHook(func(f *proxy.Frame) {
+	wire.SetHook(hook)
+	return r, target.Via(wire.Addr())
+}
+
+// cdbIn returns the CDB in f, or nil if that is no SCSI Command.
+func cdbIn(f *proxy.Frame) []byte {
+	const pduAt, cdbAt = 18 + 28, 18 + 28 + 32 // behind the DDP and iSER headers
+	if f.Dir != proxy.ToTarget || len(f.ULPDU) < cdbAt+16 || f.ULPDU[pduAt] != 0x01 {
+		return nil
+	}
+	return f.ULPDU[cdbAt:]
+}
+
+func TestDoctorTellsPIThatItCannotUseFromALUNThatIsBroken(t *testing.T) {
+	t.Parallel()
+	r, url := startTampered(t, func(f *proxy.Frame) {
 		// The data of READ CAPACITY(16): the last LBA, the block size and PROT_EN, and then P_I_EXPONENT.
 		capacity := []byte{6: 0x07, 0xff, 10: 0x02, 12: 0x01}
 		if i := bytes.Index(f.ULPDU, capacity); f.Dir == proxy.ToInitiator && i >= 0 {
 			f.ULPDU[i+len(capacity)] |= 0x10
 		}
 	})
-	url := target.Via(wire.Addr())
 	d := r.Doctor(5, url)
 	d.Expect("lun", "ok", "1MiB")
 	if fix := d.Expect("pi", "failed", "2 tuples in each block"); !strings.HasSuffix(fix, " --pi=off") {
@@ -75,19 +90,11 @@ func TestDoctorTellsPIThatItCannotUseFromALUNThatIsBroken(t *testing.T) {
 
 func TestLoginAndDoctorAdviseOnPIThatIsClaimedButRefused(t *testing.T) {
 	t.Parallel()
-	r := harness.New(t)
-	target := r.StartTarget(harness.DefaultFormat, 1<<20)
-	wire := proxy.Start(t, target.Portal())
-	wire.SetHook(func(f *proxy.Frame) {
-		const pduAt, cdbAt = 18 + 28, 18 + 28 + 32 // behind the DDP and iSER headers
-		if f.Dir != proxy.ToTarget || len(f.ULPDU) < cdbAt+16 || f.ULPDU[pduAt] != 0x01 {
-			return
-		}
-		if cdb := f.ULPDU[cdbAt:]; (cdb[0] == 0x88 || cdb[0] == 0x28) && cdb[1]>>5 != 0 {
+	r, url := startTampered(t, func(f *proxy.Frame) {
+		if cdb := cdbIn(f); cdb != nil && (cdb[0] == 0x88 || cdb[0] == 0x28) && cdb[1]>>5 != 0 {
 			cdb[1] |= 0xe0 // a reserved RDPROTECT, which gets 05/24/00
 		}
 	})
-	url := target.Via(wire.Addr())
 	if got := r.Start("login", url, "--nbd-socket", r.Path("nbd.sock")).Wait(); got.Code != 19 || !strings.Contains(got.Stderr, "--pi off") {
 		t.Errorf("login gave %+v", got)
 	}
@@ -98,19 +105,15 @@ func TestLoginAndDoctorAdviseOnPIThatIsClaimedButRefused(t *testing.T) {
 
 func TestDoctorAdvisesOnAPortInStandby(t *testing.T) {
 	t.Parallel()
-	r := harness.New(t)
-	target := r.StartTarget(harness.DefaultFormat, 1<<20)
-	wire := proxy.Start(t, target.Portal())
-	wire.SetHook(func(f *proxy.Frame) {
-		const pduAt, cdbAt = 18 + 28, 18 + 28 + 32 // behind the DDP and iSER headers
+	r, url := startTampered(t, func(f *proxy.Frame) {
 		// READ CAPACITY becomes an unknown command, and the refusal that of a port in standby.
-		if f.Dir == proxy.ToTarget && len(f.ULPDU) >= cdbAt+16 && f.ULPDU[pduAt] == 0x01 && f.ULPDU[cdbAt] == 0x9e {
-			f.ULPDU[cdbAt] = 0xff
+		if cdb := cdbIn(f); cdb != nil && cdb[0] == 0x9e {
+			cdb[0] = 0xff
 		} else if i := bytes.Index(f.ULPDU, []byte{0x70, 2: 0x05, 7: 0x0a, 12: 0x20, 0x00}); f.Dir == proxy.ToInitiator && i >= 0 {
 			f.ULPDU[i+2], f.ULPDU[i+12], f.ULPDU[i+13] = 0x02, 0x04, 0x0b
 		}
 	})
-	if fix := r.Doctor(5, target.Via(wire.Addr())).Expect("lun", "failed", "on standby"); !strings.Contains(fix, " discover ") {
+	if fix := r.Doctor(5, url).Expect("lun", "failed", "on standby"); !strings.Contains(fix, " discover ") {
 		t.Errorf("the fix is %q", fix)
 	}
 }

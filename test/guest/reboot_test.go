@@ -22,6 +22,9 @@ const arrays = "/run/arrays"
 // machineScript makes the guest a host with LVM and mdadm, and starts the targets that the how-to pages name.
 const machineScript = `
 tar -C / -xf "$LAB_FILES/../unpacked.tar" --keep-directory-symlink
+# A real boot makes this node early. Without it, two volume groups that start at once race to make it, and one fails.
+modprobe dm_mod
+test -c /dev/mapper/control
 mkdir -p ` + arrays + ` && cd ` + arrays + `
 serve() {
 	ip addr add $1/32 dev lo

@@ -1,9 +1,15 @@
 package wirebuf
 
-import "github.com/iserctl/iserctl/pi"
+import (
+	"slices"
+
+	"github.com/iserctl/iserctl/pi"
+)
 
 // Gather fills dst with the wire bytes [off, off+len(dst)), which the caller
 // has checked against Len. Stored tuples go out as they are, even bad ones.
+// In order, each guard is made or checked on the very bytes that dst gets, whatever
+// a guest does to the memory during or between the calls.
 func (v *View) Gather(dst []byte, off int) {
 	v.mustContain(off, len(dst))
 	if v.wireStride == 0 {
@@ -51,7 +57,7 @@ func (v *View) gatherBlocks(dst []byte, block int) int {
 	return n * v.wireStride
 }
 
-// gatherStraddling gathers a block and its tuple, of which one lies in several elements.
+// gatherStraddling gathers a block and its tuple, which may lie in several elements.
 // It makes or checks the guard on the copy, which nobody else can change.
 func (v *View) gatherStraddling(dst []byte, block int) {
 	data, tuple := dst[:v.sig.BlockSize], dst[v.sig.BlockSize:]
@@ -66,21 +72,15 @@ func (v *View) gatherStraddling(dst []byte, block int) {
 	}
 }
 
-// gatherPart gathers bytes of one block, from byte at of its wire form.
+// gatherPart gathers bytes of one block, from byte at of its wire form. All parts
+// that follow one another come from one copy of the block, so they fit its guard.
 func (v *View) gatherPart(dst []byte, block, at int) {
-	v.checkStored(block + 1)
-	data, tuple, tupleAt := v.split(dst, at)
-	v.mem.read(data, block*v.memStride+at)
-	if len(tuple) == 0 {
-		return
+	if at == 0 || v.held != block+1 {
+		n := v.sig.BlockSize + pi.TupleLen
+		v.leaving, v.held = slices.Grow(v.leaving[:0], n)[:n], block+1
+		v.gatherStraddling(v.leaving, block)
 	}
-	var t [pi.TupleLen]byte
-	if v.sig.Memory == pi.DataOnly {
-		v.generate(block, &t)
-	} else {
-		v.loadTuple(block, &t)
-	}
-	copy(tuple, t[tupleAt:])
+	copy(dst, v.leaving[at:])
 }
 
 // checksStored reports whether Gather has tuples to check, and the result is its own.

@@ -18,7 +18,7 @@ func (v *View) Place(src []byte, off int) {
 		v.arrived.add(off, off+len(src), v.length)
 		return
 	}
-	if !v.inbound {
+	if v.held = 0; !v.inbound {
 		v.turnInbound()
 	}
 	if off != v.arrived.filled {

@@ -30,6 +30,9 @@ type View struct {
 	cut     []byte // the wire form of the block that is arriving in parts
 	arrived coverage
 
+	leaving []byte // the block that is being gathered in parts, and its tuple
+	held    int    // that block's index plus 1, or 0
+
 	// Blocks below settled are counted in result, or have their generated tuple.
 	settled int
 	result  pi.Result
@@ -113,7 +116,7 @@ func (v *View) release() {
 	v.mem.release()
 	v.tuples.release()
 	v.arrived.reset()
-	v.length, v.memStride, v.wireStride = 0, 0, 0
+	v.length, v.memStride, v.wireStride, v.held = 0, 0, 0, 0
 	v.settled, v.result, v.inbound, v.deferred = 0, pi.Result{}, false, false
 }
 

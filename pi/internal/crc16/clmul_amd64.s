@@ -412,115 +412,139 @@ chunk:
 	VPERM2I128 $0x08, Y4, Y4, Y6
 	VPALIGNR   $0x0e, Y6, Y4, Y7
 	VPXOR      Y7, Y5, Y5
-	VPALIGNR   $0x0a, Y6, Y4, Y4
-	VPXOR      Y4, Y5, Y5
-	VPSLLDQ    $0x08, Y6, Y4
-	VPXOR      Y4, Y5, Y5
+	VPALIGNR   $0x0a, Y6, Y4, Y7
+	VPXOR      Y7, Y5, Y5
+	VPSLLDQ    $0x08, Y6, Y6
+	VPXOR      Y6, Y5, Y5
 
 	// Bytes 256 to 287.
-	VMOVDQU 32(BX), Y4
-	VMOVDQU Y4, 32(DI)
-	VMOVDQU 256(BX), Y4
-	VMOVDQU Y4, 256(DI)
-	VPXOR   30(BX), Y4, Y4
-	VPXOR   26(BX), Y4, Y4
-	VPXOR   8(BX), Y4, Y4
+	VMOVDQU    32(BX), Y6
+	VMOVDQU    Y6, 32(DI)
+	VMOVDQU    256(BX), Y7
+	VMOVDQU    Y7, 256(DI)
+	VPERM2I128 $0x21, Y6, Y4, Y9
+	VPALIGNR   $0x0e, Y9, Y6, Y10
+	VPXOR      Y10, Y7, Y7
+	VPALIGNR   $0x0a, Y9, Y6, Y10
+	VPXOR      Y10, Y7, Y7
+	VPALIGNR   $0x08, Y4, Y9, Y4
+	VPXOR      Y4, Y7, Y7
 
 	// Bytes 288 to 319.
-	VMOVDQU 64(BX), Y6
-	VMOVDQU Y6, 64(DI)
-	VMOVDQU 288(BX), Y6
-	VMOVDQU Y6, 288(DI)
-	VPXOR   62(BX), Y6, Y6
-	VPXOR   58(BX), Y6, Y6
-	VPXOR   40(BX), Y6, Y6
+	VMOVDQU    64(BX), Y4
+	VMOVDQU    Y4, 64(DI)
+	VMOVDQU    288(BX), Y9
+	VMOVDQU    Y9, 288(DI)
+	VPERM2I128 $0x21, Y4, Y6, Y10
+	VPALIGNR   $0x0e, Y10, Y4, Y11
+	VPXOR      Y11, Y9, Y9
+	VPALIGNR   $0x0a, Y10, Y4, Y11
+	VPXOR      Y11, Y9, Y9
+	VPALIGNR   $0x08, Y6, Y10, Y6
+	VPXOR      Y6, Y9, Y9
 
 	// Bytes 320 to 351.
-	VMOVDQU    96(BX), Y7
-	VMOVDQU    Y7, 96(DI)
-	VMOVDQU    320(BX), Y7
-	VMOVDQU    Y7, 320(DI)
-	VPXOR      94(BX), Y7, Y7
-	VPXOR      90(BX), Y7, Y7
-	VPXOR      72(BX), Y7, Y7
-	VPERM2I128 $0x08, Y5, Y5, Y9
-	VPSLLDQ    $0x01, Y9, Y10
-	VPXOR      Y10, Y7, Y7
-	VPSLLDQ    $0x03, Y9, Y10
-	VPXOR      Y10, Y7, Y7
-	VPSLLDQ    $0x0c, Y9, Y9
-	VPXOR      Y9, Y7, Y7
-	VPSHUFB    Y0, Y7, Y7
-	VMOVDQU    (R10), Y9
-	VPCLMULQDQ $0x00, Y9, Y7, Y10
-	VPXOR      Y10, Y2, Y2
-	VPCLMULQDQ $0x11, Y9, Y7, Y7
-	VPXOR      Y7, Y3, Y3
+	VMOVDQU    96(BX), Y6
+	VMOVDQU    Y6, 96(DI)
+	VMOVDQU    320(BX), Y10
+	VMOVDQU    Y10, 320(DI)
+	VPERM2I128 $0x21, Y6, Y4, Y11
+	VPALIGNR   $0x0e, Y11, Y6, Y12
+	VPXOR      Y12, Y10, Y10
+	VPALIGNR   $0x0a, Y11, Y6, Y12
+	VPXOR      Y12, Y10, Y10
+	VPALIGNR   $0x08, Y4, Y11, Y4
+	VPXOR      Y4, Y10, Y10
+	VPERM2I128 $0x08, Y5, Y5, Y4
+	VPSLLDQ    $0x01, Y4, Y11
+	VPXOR      Y11, Y10, Y10
+	VPSLLDQ    $0x03, Y4, Y11
+	VPXOR      Y11, Y10, Y10
+	VPSLLDQ    $0x0c, Y4, Y4
+	VPXOR      Y4, Y10, Y10
+	VPSHUFB    Y0, Y10, Y10
+	VMOVDQU    (R10), Y4
+	VPCLMULQDQ $0x00, Y4, Y10, Y11
+	VPXOR      Y11, Y2, Y2
+	VPCLMULQDQ $0x11, Y4, Y10, Y4
+	VPXOR      Y4, Y3, Y3
 
 	// Bytes 352 to 383.
-	VMOVDQU    128(BX), Y7
-	VMOVDQU    Y7, 128(DI)
-	VMOVDQU    352(BX), Y7
-	VMOVDQU    Y7, 352(DI)
-	VPXOR      126(BX), Y7, Y7
-	VPXOR      122(BX), Y7, Y7
-	VPXOR      104(BX), Y7, Y7
-	VPERM2I128 $0x21, Y4, Y5, Y9
-	VPALIGNR   $0x0f, Y5, Y9, Y10
-	VPXOR      Y10, Y7, Y7
-	VPALIGNR   $0x0d, Y5, Y9, Y10
-	VPXOR      Y10, Y7, Y7
-	VPALIGNR   $0x04, Y5, Y9, Y5
-	VPXOR      Y5, Y7, Y7
-	VPSHUFB    Y0, Y7, Y7
+	VMOVDQU    128(BX), Y4
+	VMOVDQU    Y4, 128(DI)
+	VMOVDQU    352(BX), Y10
+	VMOVDQU    Y10, 352(DI)
+	VPERM2I128 $0x21, Y4, Y6, Y11
+	VPALIGNR   $0x0e, Y11, Y4, Y12
+	VPXOR      Y12, Y10, Y10
+	VPALIGNR   $0x0a, Y11, Y4, Y12
+	VPXOR      Y12, Y10, Y10
+	VPALIGNR   $0x08, Y6, Y11, Y6
+	VPXOR      Y6, Y10, Y10
+	VPERM2I128 $0x21, Y7, Y5, Y6
+	VPALIGNR   $0x0f, Y5, Y6, Y11
+	VPXOR      Y11, Y10, Y10
+	VPALIGNR   $0x0d, Y5, Y6, Y11
+	VPXOR      Y11, Y10, Y10
+	VPALIGNR   $0x04, Y5, Y6, Y5
+	VPXOR      Y5, Y10, Y10
+	VPSHUFB    Y0, Y10, Y10
 	VMOVDQU    32(R10), Y5
-	VPCLMULQDQ $0x00, Y5, Y7, Y9
-	VPXOR      Y9, Y2, Y2
-	VPCLMULQDQ $0x11, Y5, Y7, Y5
+	VPCLMULQDQ $0x00, Y5, Y10, Y6
+	VPXOR      Y6, Y2, Y2
+	VPCLMULQDQ $0x11, Y5, Y10, Y5
 	VPXOR      Y5, Y3, Y3
 
 	// Bytes 384 to 415.
 	VMOVDQU    160(BX), Y5
 	VMOVDQU    Y5, 160(DI)
-	VMOVDQU    384(BX), Y5
-	VMOVDQU    Y5, 384(DI)
-	VPXOR      158(BX), Y5, Y5
-	VPXOR      154(BX), Y5, Y5
-	VPXOR      136(BX), Y5, Y5
-	VPERM2I128 $0x21, Y6, Y4, Y7
-	VPALIGNR   $0x0f, Y4, Y7, Y9
-	VPXOR      Y9, Y5, Y5
-	VPALIGNR   $0x0d, Y4, Y7, Y9
-	VPXOR      Y9, Y5, Y5
-	VPALIGNR   $0x04, Y4, Y7, Y4
-	VPXOR      Y4, Y5, Y5
-	VPSHUFB    Y0, Y5, Y5
+	VMOVDQU    384(BX), Y6
+	VMOVDQU    Y6, 384(DI)
+	VPERM2I128 $0x21, Y5, Y4, Y10
+	VPALIGNR   $0x0e, Y10, Y5, Y11
+	VPXOR      Y11, Y6, Y6
+	VPALIGNR   $0x0a, Y10, Y5, Y11
+	VPXOR      Y11, Y6, Y6
+	VPALIGNR   $0x08, Y4, Y10, Y4
+	VPXOR      Y4, Y6, Y6
+	VPERM2I128 $0x21, Y9, Y7, Y4
+	VPALIGNR   $0x0f, Y7, Y4, Y10
+	VPXOR      Y10, Y6, Y6
+	VPALIGNR   $0x0d, Y7, Y4, Y10
+	VPXOR      Y10, Y6, Y6
+	VPALIGNR   $0x04, Y7, Y4, Y4
+	VPXOR      Y4, Y6, Y6
+	VPSHUFB    Y0, Y6, Y6
 	VMOVDQU    64(R10), Y4
-	VPCLMULQDQ $0x00, Y4, Y5, Y7
+	VPCLMULQDQ $0x00, Y4, Y6, Y7
 	VPXOR      Y7, Y2, Y2
-	VPCLMULQDQ $0x11, Y4, Y5, Y4
+	VPCLMULQDQ $0x11, Y4, Y6, Y4
 	VPXOR      Y4, Y3, Y3
 
 	// Bytes 416 to 447.
 	VMOVDQU      192(BX), Y4
 	VMOVDQU      Y4, 192(DI)
-	VMOVDQU      416(BX), Y5
-	VMOVDQU      Y5, 416(DI)
-	VPXOR        190(BX), Y5, Y5
-	VPXOR        186(BX), Y5, Y5
-	VPXOR        168(BX), Y5, Y5
-	VEXTRACTI128 $0x01, Y6, X8
-	VPALIGNR     $0x0f, Y6, Y8, Y7
-	VPXOR        Y7, Y5, Y5
-	VPALIGNR     $0x0d, Y6, Y8, Y7
-	VPXOR        Y7, Y5, Y5
-	VPALIGNR     $0x04, Y6, Y8, Y6
-	VPXOR        Y6, Y5, Y5
-	VPSHUFB      Y0, Y5, Y5
-	VMOVDQU      96(R10), Y6
-	VPCLMULQDQ   $0x00, Y6, Y5, Y7
+	VMOVDQU      416(BX), Y6
+	VMOVDQU      Y6, 416(DI)
+	VPERM2I128   $0x21, Y4, Y5, Y7
+	VPALIGNR     $0x0e, Y7, Y4, Y10
+	VPXOR        Y10, Y6, Y6
+	VPALIGNR     $0x0a, Y7, Y4, Y10
+	VPXOR        Y10, Y6, Y6
+	VPALIGNR     $0x08, Y5, Y7, Y5
+	VPXOR        Y5, Y6, Y6
+	VEXTRACTI128 $0x01, Y9, X8
+	VPALIGNR     $0x0f, Y9, Y8, Y5
+	VPXOR        Y5, Y6, Y6
+	VPALIGNR     $0x0d, Y9, Y8, Y5
+	VPXOR        Y5, Y6, Y6
+	VPALIGNR     $0x04, Y9, Y8, Y5
+	VPXOR        Y5, Y6, Y6
+	VPSHUFB      Y0, Y6, Y6
+	VMOVDQU      96(R10), Y5
+	VPCLMULQDQ   $0x00, Y5, Y6, Y7
 	VPXOR        Y7, Y2, Y2
-	VPCLMULQDQ   $0x11, Y6, Y5, Y5
+	VPCLMULQDQ   $0x11, Y5, Y6, Y5
 	VPXOR        Y5, Y3, Y3
 
 	// Bytes 448 to 479.
@@ -965,169 +989,195 @@ chunk:
 	PXOR   X6, X5
 
 	// Bytes 240 to 255.
-	MOVOU  16(BX), X6
-	MOVOU  X6, 16(DI)
-	MOVOU  240(BX), X6
-	MOVOU  X6, 240(DI)
-	MOVOU  14(BX), X7
-	PXOR   X7, X6
-	MOVOU  10(BX), X7
-	PXOR   X7, X6
-	MOVO   X4, X4
-	PSLLDQ $0x08, X4
-	PXOR   X4, X6
+	MOVOU   16(BX), X6
+	MOVOU   X6, 16(DI)
+	MOVOU   240(BX), X7
+	MOVOU   X7, 240(DI)
+	MOVO    X4, X8
+	PSLLDQ  $0x08, X8
+	PXOR    X8, X7
+	MOVO    X6, X8
+	PALIGNR $0x0e, X4, X8
+	PXOR    X8, X7
+	MOVO    X6, X8
+	PALIGNR $0x0a, X4, X8
+	PXOR    X8, X7
 
 	// Bytes 256 to 271.
-	MOVOU 32(BX), X4
-	MOVOU X4, 32(DI)
-	MOVOU 256(BX), X4
-	MOVOU X4, 256(DI)
-	MOVOU 30(BX), X7
-	PXOR  X7, X4
-	MOVOU 26(BX), X7
-	PXOR  X7, X4
-	MOVOU 8(BX), X7
-	PXOR  X7, X4
+	MOVOU   32(BX), X8
+	MOVOU   X8, 32(DI)
+	MOVOU   256(BX), X9
+	MOVOU   X9, 256(DI)
+	MOVO    X6, X10
+	PALIGNR $0x08, X4, X10
+	PXOR    X10, X9
+	MOVO    X8, X4
+	PALIGNR $0x0e, X6, X4
+	PXOR    X4, X9
+	MOVO    X8, X4
+	PALIGNR $0x0a, X6, X4
+	PXOR    X4, X9
 
 	// Bytes 272 to 287.
-	MOVOU 48(BX), X7
-	MOVOU X7, 48(DI)
-	MOVOU 272(BX), X7
-	MOVOU X7, 272(DI)
-	MOVOU 46(BX), X8
-	PXOR  X8, X7
-	MOVOU 42(BX), X8
-	PXOR  X8, X7
-	MOVOU 24(BX), X8
-	PXOR  X8, X7
+	MOVOU   48(BX), X4
+	MOVOU   X4, 48(DI)
+	MOVOU   272(BX), X10
+	MOVOU   X10, 272(DI)
+	MOVO    X8, X11
+	PALIGNR $0x08, X6, X11
+	PXOR    X11, X10
+	MOVO    X4, X6
+	PALIGNR $0x0e, X8, X6
+	PXOR    X6, X10
+	MOVO    X4, X6
+	PALIGNR $0x0a, X8, X6
+	PXOR    X6, X10
 
 	// Bytes 288 to 303.
-	MOVOU 64(BX), X8
-	MOVOU X8, 64(DI)
-	MOVOU 288(BX), X8
-	MOVOU X8, 288(DI)
-	MOVOU 62(BX), X9
-	PXOR  X9, X8
-	MOVOU 58(BX), X9
-	PXOR  X9, X8
-	MOVOU 40(BX), X9
-	PXOR  X9, X8
+	MOVOU   64(BX), X6
+	MOVOU   X6, 64(DI)
+	MOVOU   288(BX), X11
+	MOVOU   X11, 288(DI)
+	MOVO    X4, X12
+	PALIGNR $0x08, X8, X12
+	PXOR    X12, X11
+	MOVO    X6, X8
+	PALIGNR $0x0e, X4, X8
+	PXOR    X8, X11
+	MOVO    X6, X8
+	PALIGNR $0x0a, X4, X8
+	PXOR    X8, X11
 
 	// Bytes 304 to 319.
-	MOVOU 80(BX), X9
-	MOVOU X9, 80(DI)
-	MOVOU 304(BX), X9
-	MOVOU X9, 304(DI)
-	MOVOU 78(BX), X10
-	PXOR  X10, X9
-	MOVOU 74(BX), X10
-	PXOR  X10, X9
-	MOVOU 56(BX), X10
-	PXOR  X10, X9
+	MOVOU   80(BX), X8
+	MOVOU   X8, 80(DI)
+	MOVOU   304(BX), X12
+	MOVOU   X12, 304(DI)
+	MOVO    X6, X13
+	PALIGNR $0x08, X4, X13
+	PXOR    X13, X12
+	MOVO    X8, X4
+	PALIGNR $0x0e, X6, X4
+	PXOR    X4, X12
+	MOVO    X8, X4
+	PALIGNR $0x0a, X6, X4
+	PXOR    X4, X12
 
 	// Bytes 320 to 335.
-	MOVOU     96(BX), X10
-	MOVOU     X10, 96(DI)
-	MOVOU     320(BX), X10
-	MOVOU     X10, 320(DI)
-	MOVOU     94(BX), X11
-	PXOR      X11, X10
-	MOVOU     90(BX), X11
-	PXOR      X11, X10
-	MOVOU     72(BX), X11
-	PXOR      X11, X10
-	PSHUFB    X0, X10
-	MOVOU     (R10), X11
-	MOVO      X10, X12
-	PCLMULQDQ $0x00, X11, X12
-	PXOR      X12, X2
-	MOVO      X10, X10
-	PCLMULQDQ $0x11, X11, X10
-	PXOR      X10, X3
+	MOVOU     96(BX), X4
+	MOVOU     X4, 96(DI)
+	MOVOU     320(BX), X13
+	MOVOU     X13, 320(DI)
+	MOVO      X8, X14
+	PALIGNR   $0x08, X6, X14
+	PXOR      X14, X13
+	MOVO      X4, X6
+	PALIGNR   $0x0e, X8, X6
+	PXOR      X6, X13
+	MOVO      X4, X6
+	PALIGNR   $0x0a, X8, X6
+	PXOR      X6, X13
+	PSHUFB    X0, X13
+	MOVOU     (R10), X6
+	MOVO      X13, X14
+	PCLMULQDQ $0x00, X6, X14
+	PXOR      X14, X2
+	MOVO      X13, X13
+	PCLMULQDQ $0x11, X6, X13
+	PXOR      X13, X3
 
 	// Bytes 336 to 351.
-	MOVOU     112(BX), X10
-	MOVOU     X10, 112(DI)
-	MOVOU     336(BX), X10
-	MOVOU     X10, 336(DI)
-	MOVOU     110(BX), X11
-	PXOR      X11, X10
-	MOVOU     106(BX), X11
-	PXOR      X11, X10
-	MOVOU     88(BX), X11
-	PXOR      X11, X10
-	MOVO      X5, X11
-	PSLLDQ    $0x01, X11
-	PXOR      X11, X10
-	MOVO      X5, X11
-	PSLLDQ    $0x03, X11
-	PXOR      X11, X10
-	MOVO      X5, X11
-	PSLLDQ    $0x0c, X11
-	PXOR      X11, X10
-	PSHUFB    X0, X10
-	MOVOU     16(R10), X11
-	MOVO      X10, X12
-	PCLMULQDQ $0x00, X11, X12
-	PXOR      X12, X2
-	MOVO      X10, X10
-	PCLMULQDQ $0x11, X11, X10
-	PXOR      X10, X3
+	MOVOU     112(BX), X6
+	MOVOU     X6, 112(DI)
+	MOVOU     336(BX), X13
+	MOVOU     X13, 336(DI)
+	MOVO      X4, X14
+	PALIGNR   $0x08, X8, X14
+	PXOR      X14, X13
+	MOVO      X6, X8
+	PALIGNR   $0x0e, X4, X8
+	PXOR      X8, X13
+	MOVO      X6, X8
+	PALIGNR   $0x0a, X4, X8
+	PXOR      X8, X13
+	MOVO      X5, X8
+	PSLLDQ    $0x01, X8
+	PXOR      X8, X13
+	MOVO      X5, X8
+	PSLLDQ    $0x03, X8
+	PXOR      X8, X13
+	MOVO      X5, X8
+	PSLLDQ    $0x0c, X8
+	PXOR      X8, X13
+	PSHUFB    X0, X13
+	MOVOU     16(R10), X8
+	MOVO      X13, X14
+	PCLMULQDQ $0x00, X8, X14
+	PXOR      X14, X2
+	MOVO      X13, X13
+	PCLMULQDQ $0x11, X8, X13
+	PXOR      X13, X3
 
 	// Bytes 352 to 367.
-	MOVOU     128(BX), X10
-	MOVOU     X10, 128(DI)
-	MOVOU     352(BX), X10
-	MOVOU     X10, 352(DI)
-	MOVOU     126(BX), X11
-	PXOR      X11, X10
-	MOVOU     122(BX), X11
-	PXOR      X11, X10
-	MOVOU     104(BX), X11
-	PXOR      X11, X10
-	MOVO      X6, X11
-	PALIGNR   $0x0f, X5, X11
-	PXOR      X11, X10
-	MOVO      X6, X11
-	PALIGNR   $0x0d, X5, X11
-	PXOR      X11, X10
-	MOVO      X6, X11
-	PALIGNR   $0x04, X5, X11
-	PXOR      X11, X10
-	PSHUFB    X0, X10
-	MOVOU     32(R10), X5
-	MOVO      X10, X11
-	PCLMULQDQ $0x00, X5, X11
-	PXOR      X11, X2
-	MOVO      X10, X10
-	PCLMULQDQ $0x11, X5, X10
-	PXOR      X10, X3
+	MOVOU     128(BX), X8
+	MOVOU     X8, 128(DI)
+	MOVOU     352(BX), X13
+	MOVOU     X13, 352(DI)
+	MOVO      X6, X14
+	PALIGNR   $0x08, X4, X14
+	PXOR      X14, X13
+	MOVO      X8, X4
+	PALIGNR   $0x0e, X6, X4
+	PXOR      X4, X13
+	MOVO      X8, X4
+	PALIGNR   $0x0a, X6, X4
+	PXOR      X4, X13
+	MOVO      X7, X4
+	PALIGNR   $0x0f, X5, X4
+	PXOR      X4, X13
+	MOVO      X7, X4
+	PALIGNR   $0x0d, X5, X4
+	PXOR      X4, X13
+	MOVO      X7, X4
+	PALIGNR   $0x04, X5, X4
+	PXOR      X4, X13
+	PSHUFB    X0, X13
+	MOVOU     32(R10), X4
+	MOVO      X13, X5
+	PCLMULQDQ $0x00, X4, X5
+	PXOR      X5, X2
+	MOVO      X13, X5
+	PCLMULQDQ $0x11, X4, X5
+	PXOR      X5, X3
 
 	// Bytes 368 to 383.
-	MOVOU     144(BX), X5
-	MOVOU     X5, 144(DI)
+	MOVOU     144(BX), X4
+	MOVOU     X4, 144(DI)
 	MOVOU     368(BX), X5
 	MOVOU     X5, 368(DI)
-	MOVOU     142(BX), X10
-	PXOR      X10, X5
-	MOVOU     138(BX), X10
-	PXOR      X10, X5
-	MOVOU     120(BX), X10
-	PXOR      X10, X5
-	MOVO      X4, X10
-	PALIGNR   $0x0f, X6, X10
-	PXOR      X10, X5
-	MOVO      X4, X10
-	PALIGNR   $0x0d, X6, X10
-	PXOR      X10, X5
-	MOVO      X4, X10
-	PALIGNR   $0x04, X6, X10
-	PXOR      X10, X5
+	MOVO      X8, X13
+	PALIGNR   $0x08, X6, X13
+	PXOR      X13, X5
+	MOVO      X4, X6
+	PALIGNR   $0x0e, X8, X6
+	PXOR      X6, X5
+	MOVO      X4, X6
+	PALIGNR   $0x0a, X8, X6
+	PXOR      X6, X5
+	MOVO      X9, X6
+	PALIGNR   $0x0f, X7, X6
+	PXOR      X6, X5
+	MOVO      X9, X6
+	PALIGNR   $0x0d, X7, X6
+	PXOR      X6, X5
+	MOVO      X9, X6
+	PALIGNR   $0x04, X7, X6
+	PXOR      X6, X5
 	PSHUFB    X0, X5
 	MOVOU     48(R10), X6
-	MOVO      X5, X10
-	PCLMULQDQ $0x00, X6, X10
-	PXOR      X10, X2
+	MOVO      X5, X7
+	PCLMULQDQ $0x00, X6, X7
+	PXOR      X7, X2
 	MOVO      X5, X5
 	PCLMULQDQ $0x11, X6, X5
 	PXOR      X5, X3
@@ -1135,153 +1185,166 @@ chunk:
 	// Bytes 384 to 399.
 	MOVOU     160(BX), X5
 	MOVOU     X5, 160(DI)
-	MOVOU     384(BX), X5
-	MOVOU     X5, 384(DI)
-	MOVOU     158(BX), X6
-	PXOR      X6, X5
-	MOVOU     154(BX), X6
-	PXOR      X6, X5
-	MOVOU     136(BX), X6
-	PXOR      X6, X5
-	MOVO      X7, X6
-	PALIGNR   $0x0f, X4, X6
-	PXOR      X6, X5
-	MOVO      X7, X6
-	PALIGNR   $0x0d, X4, X6
-	PXOR      X6, X5
-	MOVO      X7, X6
-	PALIGNR   $0x04, X4, X6
-	PXOR      X6, X5
-	PSHUFB    X0, X5
-	MOVOU     64(R10), X4
-	MOVO      X5, X6
-	PCLMULQDQ $0x00, X4, X6
-	PXOR      X6, X2
-	MOVO      X5, X5
-	PCLMULQDQ $0x11, X4, X5
-	PXOR      X5, X3
+	MOVOU     384(BX), X6
+	MOVOU     X6, 384(DI)
+	MOVO      X4, X7
+	PALIGNR   $0x08, X8, X7
+	PXOR      X7, X6
+	MOVO      X5, X7
+	PALIGNR   $0x0e, X4, X7
+	PXOR      X7, X6
+	MOVO      X5, X7
+	PALIGNR   $0x0a, X4, X7
+	PXOR      X7, X6
+	MOVO      X10, X7
+	PALIGNR   $0x0f, X9, X7
+	PXOR      X7, X6
+	MOVO      X10, X7
+	PALIGNR   $0x0d, X9, X7
+	PXOR      X7, X6
+	MOVO      X10, X7
+	PALIGNR   $0x04, X9, X7
+	PXOR      X7, X6
+	PSHUFB    X0, X6
+	MOVOU     64(R10), X7
+	MOVO      X6, X8
+	PCLMULQDQ $0x00, X7, X8
+	PXOR      X8, X2
+	MOVO      X6, X6
+	PCLMULQDQ $0x11, X7, X6
+	PXOR      X6, X3
 
 	// Bytes 400 to 415.
-	MOVOU     176(BX), X4
-	MOVOU     X4, 176(DI)
-	MOVOU     400(BX), X4
-	MOVOU     X4, 400(DI)
-	MOVOU     174(BX), X5
-	PXOR      X5, X4
-	MOVOU     170(BX), X5
-	PXOR      X5, X4
-	MOVOU     152(BX), X5
-	PXOR      X5, X4
-	MOVO      X8, X5
-	PALIGNR   $0x0f, X7, X5
-	PXOR      X5, X4
-	MOVO      X8, X5
-	PALIGNR   $0x0d, X7, X5
-	PXOR      X5, X4
-	MOVO      X8, X5
-	PALIGNR   $0x04, X7, X5
-	PXOR      X5, X4
-	PSHUFB    X0, X4
-	MOVOU     80(R10), X5
-	MOVO      X4, X6
-	PCLMULQDQ $0x00, X5, X6
-	PXOR      X6, X2
-	MOVO      X4, X4
-	PCLMULQDQ $0x11, X5, X4
-	PXOR      X4, X3
+	MOVOU     176(BX), X6
+	MOVOU     X6, 176(DI)
+	MOVOU     400(BX), X7
+	MOVOU     X7, 400(DI)
+	MOVO      X5, X8
+	PALIGNR   $0x08, X4, X8
+	PXOR      X8, X7
+	MOVO      X6, X4
+	PALIGNR   $0x0e, X5, X4
+	PXOR      X4, X7
+	MOVO      X6, X4
+	PALIGNR   $0x0a, X5, X4
+	PXOR      X4, X7
+	MOVO      X11, X4
+	PALIGNR   $0x0f, X10, X4
+	PXOR      X4, X7
+	MOVO      X11, X4
+	PALIGNR   $0x0d, X10, X4
+	PXOR      X4, X7
+	MOVO      X11, X4
+	PALIGNR   $0x04, X10, X4
+	PXOR      X4, X7
+	PSHUFB    X0, X7
+	MOVOU     80(R10), X4
+	MOVO      X7, X8
+	PCLMULQDQ $0x00, X4, X8
+	PXOR      X8, X2
+	MOVO      X7, X7
+	PCLMULQDQ $0x11, X4, X7
+	PXOR      X7, X3
 
 	// Bytes 416 to 431.
 	MOVOU     192(BX), X4
 	MOVOU     X4, 192(DI)
-	MOVOU     416(BX), X4
-	MOVOU     X4, 416(DI)
-	MOVOU     190(BX), X5
-	PXOR      X5, X4
-	MOVOU     186(BX), X5
-	PXOR      X5, X4
-	MOVOU     168(BX), X5
-	PXOR      X5, X4
-	MOVO      X9, X5
-	PALIGNR   $0x0f, X8, X5
-	PXOR      X5, X4
-	MOVO      X9, X5
-	PALIGNR   $0x0d, X8, X5
-	PXOR      X5, X4
-	MOVO      X9, X5
-	PALIGNR   $0x04, X8, X5
+	MOVOU     416(BX), X7
+	MOVOU     X7, 416(DI)
+	MOVO      X6, X8
+	PALIGNR   $0x08, X5, X8
+	PXOR      X8, X7
+	MOVO      X4, X5
+	PALIGNR   $0x0e, X6, X5
+	PXOR      X5, X7
+	MOVO      X4, X5
+	PALIGNR   $0x0a, X6, X5
+	PXOR      X5, X7
+	MOVO      X12, X5
+	PALIGNR   $0x0f, X11, X5
+	PXOR      X5, X7
+	MOVO      X12, X5
+	PALIGNR   $0x0d, X11, X5
+	PXOR      X5, X7
+	MOVO      X12, X5
+	PALIGNR   $0x04, X11, X5
+	PXOR      X5, X7
+	PSHUFB    X0, X7
+	MOVOU     96(R10), X5
+	MOVO      X7, X8
+	PCLMULQDQ $0x00, X5, X8
+	PXOR      X8, X2
+	MOVO      X7, X7
+	PCLMULQDQ $0x11, X5, X7
+	PXOR      X7, X3
+
+	// Bytes 432 to 447.
+	MOVOU     208(BX), X5
+	MOVOU     X5, 208(DI)
+	MOVOU     432(BX), X7
+	MOVOU     X7, 432(DI)
+	MOVO      X4, X8
+	PALIGNR   $0x08, X6, X8
+	PXOR      X8, X7
+	MOVO      X5, X6
+	PALIGNR   $0x0e, X4, X6
+	PXOR      X6, X7
+	MOVO      X5, X6
+	PALIGNR   $0x0a, X4, X6
+	PXOR      X6, X7
+	MOVO      X12, X6
+	PSRLDQ    $0x0f, X6
+	PXOR      X6, X7
+	MOVO      X12, X6
+	PSRLDQ    $0x0d, X6
+	PXOR      X6, X7
+	MOVO      X12, X6
+	PSRLDQ    $0x04, X6
+	PXOR      X6, X7
+	PSHUFB    X0, X7
+	MOVOU     112(R10), X6
+	MOVO      X7, X8
+	PCLMULQDQ $0x00, X6, X8
+	PXOR      X8, X2
+	MOVO      X7, X7
+	PCLMULQDQ $0x11, X6, X7
+	PXOR      X7, X3
+
+	// Bytes 448 to 463.
+	MOVOU     448(BX), X6
+	MOVOU     X6, 448(DI)
+	MOVO      X5, X7
+	PALIGNR   $0x08, X4, X7
+	PXOR      X7, X6
+	MOVO      X5, X4
+	PSRLDQ    $0x0e, X4
+	PXOR      X4, X6
+	MOVO      X5, X4
+	PSRLDQ    $0x0a, X4
+	PXOR      X4, X6
+	PSHUFB    X0, X6
+	MOVOU     128(R10), X4
+	MOVO      X6, X7
+	PCLMULQDQ $0x00, X4, X7
+	PXOR      X7, X2
+	MOVO      X6, X6
+	PCLMULQDQ $0x11, X4, X6
+	PXOR      X6, X3
+
+	// Bytes 464 to 479.
+	MOVOU     464(BX), X4
+	MOVOU     X4, 464(DI)
+	MOVO      X5, X5
+	PSRLDQ    $0x08, X5
 	PXOR      X5, X4
 	PSHUFB    X0, X4
-	MOVOU     96(R10), X5
+	MOVOU     144(R10), X5
 	MOVO      X4, X6
 	PCLMULQDQ $0x00, X5, X6
 	PXOR      X6, X2
 	MOVO      X4, X4
 	PCLMULQDQ $0x11, X5, X4
 	PXOR      X4, X3
-
-	// Bytes 432 to 447.
-	MOVOU     208(BX), X4
-	MOVOU     X4, 208(DI)
-	MOVOU     432(BX), X5
-	MOVOU     X5, 432(DI)
-	MOVOU     206(BX), X6
-	PXOR      X6, X5
-	MOVOU     202(BX), X6
-	PXOR      X6, X5
-	MOVOU     184(BX), X6
-	PXOR      X6, X5
-	MOVO      X9, X6
-	PSRLDQ    $0x0f, X6
-	PXOR      X6, X5
-	MOVO      X9, X6
-	PSRLDQ    $0x0d, X6
-	PXOR      X6, X5
-	MOVO      X9, X6
-	PSRLDQ    $0x04, X6
-	PXOR      X6, X5
-	PSHUFB    X0, X5
-	MOVOU     112(R10), X6
-	MOVO      X5, X7
-	PCLMULQDQ $0x00, X6, X7
-	PXOR      X7, X2
-	MOVO      X5, X5
-	PCLMULQDQ $0x11, X6, X5
-	PXOR      X5, X3
-
-	// Bytes 448 to 463.
-	MOVOU     448(BX), X5
-	MOVOU     X5, 448(DI)
-	MOVOU     200(BX), X6
-	PXOR      X6, X5
-	MOVO      X4, X6
-	PSRLDQ    $0x0e, X6
-	PXOR      X6, X5
-	MOVO      X4, X6
-	PSRLDQ    $0x0a, X6
-	PXOR      X6, X5
-	PSHUFB    X0, X5
-	MOVOU     128(R10), X6
-	MOVO      X5, X7
-	PCLMULQDQ $0x00, X6, X7
-	PXOR      X7, X2
-	MOVO      X5, X5
-	PCLMULQDQ $0x11, X6, X5
-	PXOR      X5, X3
-
-	// Bytes 464 to 479.
-	MOVOU     464(BX), X5
-	MOVOU     X5, 464(DI)
-	MOVO      X4, X4
-	PSRLDQ    $0x08, X4
-	PXOR      X4, X5
-	PSHUFB    X0, X5
-	MOVOU     144(R10), X4
-	MOVO      X5, X6
-	PCLMULQDQ $0x00, X4, X6
-	PXOR      X6, X2
-	MOVO      X5, X5
-	PCLMULQDQ $0x11, X4, X5
-	PXOR      X5, X3
 
 	// Bytes 480 to 495.
 	MOVOU     480(BX), X4

@@ -135,10 +135,11 @@ func (k *kernel) chunk() {
 		}
 		v := k.take(at)
 
-		// Unaligned loads are the cheapest shifts, but only within the head.
+		// Unaligned loads are the cheapest shifts, but only within the head. A copy
+		// loads each byte once, since the source may be a guest's, and change.
 		var edges []int
 		for _, d := range longJump {
-			if from := at - d; from >= 0 && from+w <= head {
+			if from := at - d; !k.copies && from >= 0 && from+w <= head {
 				k.xorMem(v, k.source(from))
 			} else {
 				edges = append(edges, d)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/iserctl/iserctl/internal/base/size"
 	"github.com/iserctl/iserctl/internal/connect"
+	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/internal/host/threads"
 	"github.com/iserctl/iserctl/internal/tool/bench"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
@@ -40,6 +42,7 @@ or an interrupt ends the run early: it prints what it measured, and exits 1.`,
 	flags.IntVar(&load.Depth, "depth", 32, "keep `N` requests in flight, over all queues")
 	flags.IntVar(&load.Queues, "queues", 1, "spread the I/O over `N` sessions, to use more cores")
 	flags.DurationVar(&load.Duration, "duration", 10*time.Second, "how long to run")
+	poll := flags.Bool("poll", false, option.ByFlag("poll").Usage)
 	destroy := flags.Bool("destroy-data", false, "allow writes, which DESTROY the data anywhere on the LUN")
 	asJSON := jsonFlag(cmd)
 
@@ -59,6 +62,9 @@ or an interrupt ends the run early: it prints what it measured, and exits 1.`,
 			return err
 		}
 		defer closeAfter(ctx, disk)() // what a load writes is not worth a long flush
+		if *poll {
+			threads.Poll(load.Queues)
+		}
 
 		result, err := bench.Run(ctx, disk, load)
 		if result == nil {

@@ -50,11 +50,7 @@ func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Wr
 	defer a.ending.release()
 	defer a.watchForRelease()()
 
-	// Each queue keeps two goroutines busy: one takes requests, and one completions.
-	// Each further path in use has its own for completions.
-	// Only iWARP on a socket is quick enough to be worth a spin.
-	sessions := opts.Sessions(a.isid)
-	threads.Fit((1+max(sessions.Paths, 1))*sessions.Queues, opts.Provider == connect.ProviderIWARP)
+	fitThreads(&opts, a.isid)
 	server, err := control.Serve(files, a.handle)
 	if err != nil {
 		return a.exit(err)
@@ -67,6 +63,18 @@ func serve(ctx context.Context, dir rundir.Dir, opts option.Login, console io.Wr
 		return replaceProgram(program, dir, handover{Options: opts, Console: console != nil, Stop: ctx.Err() != nil}, a.outgoing)
 	}
 	return errors.Join(err, store(a.outgoing))
+}
+
+func fitThreads(opts *option.Login, isid [6]byte) {
+	sessions := opts.Sessions(isid)
+	if opts.Poll {
+		threads.Poll(sessions.Queues)
+		return
+	}
+	// Each queue keeps two goroutines busy: one takes requests, and one completions.
+	// Each further path in use has its own for completions.
+	// Only iWARP on a socket is quick enough to be worth a spin.
+	threads.Fit((1+max(sessions.Paths, 1))*sessions.Queues, opts.Provider == connect.ProviderIWARP)
 }
 
 // prepare decides what becomes of a dead process's disk, and which sessions are ours.

@@ -32,6 +32,7 @@ type Login struct {
 	SocketOwner, SocketMode string
 
 	LogFormat string // empty is text
+	Poll      bool
 
 	// Force attaches the LUN although the kernel's initiator has the LUN too.
 	Force bool
@@ -163,6 +164,10 @@ var Table = []Option{
 		Field: "Depth", Flag: "depth", TOML: "depth", JSON: "depth",
 		Usage:  fmt.Sprintf("at most `N` commands in flight on each queue (default %d)", connect.MaxDepth),
 		zeroIs: connect.MaxDepth, min: 1, max: connect.MaxDepth, beyond: "--queues gives more commands in flight", Takeover: MayChange,
+	},
+	{
+		Field: "Poll", Flag: "poll", TOML: "poll", JSON: "poll", Takeover: MayChange,
+		Usage: "never sleep: spend a core for each queue to cut the latency",
 	},
 	{
 		Field: "RecoveryTimeout", Flag: "recovery-timeout", TOML: "recovery_timeout", JSON: "recovery_timeout_ns",

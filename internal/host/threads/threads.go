@@ -8,7 +8,9 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
+	"github.com/iserctl/iserctl/internal/base/spin"
 	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
@@ -20,15 +22,33 @@ var cores = firstGOMAXPROCS()
 
 func firstGOMAXPROCS() func() int { return sync.OnceValue(func() int { return runtime.GOMAXPROCS(0) }) }
 
+// sleepers counts the goroutines of AddSleepers.
+var sleepers atomic.Int64
+
 // Fit limits the process to as many running threads as it has busy goroutines,
 // and to a share of the cores, unless GOMAXPROCS is set. If that leaves one and
-// spin is true, sockets are polled for a moment before it sleeps, which trades
+// linger is true, sockets are polled for a moment before it sleeps, which trades
 // CPU time for latency. It is for a program's main, not for a library.
-func Fit(busy int, spin bool) { sock.SetSpin(limit(busy) && spin) }
+func Fit(busy int, linger bool) {
+	sleepers.Store(0)
+	sock.SetSpin(limit(busy) && linger)
+}
 
-// AddSleepers follows Fit, for n goroutines that sleep in system calls of their own.
+// Poll is Fit for a process that never sleeps while it has a connection, on up to most
+// threads. It has no more than it has things to poll, since Go would wake a spare
+// one at each turn.
+func Poll(most int) {
+	Fit(most, false)
+	spin.Enable(func(sources int) int {
+		limit(min(most, sources))
+		return runtime.GOMAXPROCS(0)
+	})
+}
+
+// AddSleepers follows Fit or Poll, for n goroutines that sleep in system calls of their own.
 // Go counts those as running for up to 10 ms, and would let no other run meanwhile.
 func AddSleepers(n int) {
+	sleepers.Add(int64(n))
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + n)
 	}
@@ -37,7 +57,7 @@ func AddSleepers(n int) {
 // limit reports whether the process is left with one thread among several cores.
 func limit(busy int) (alone bool) {
 	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(max(min(busy, cores()/coresPerThread), 1))
+		runtime.GOMAXPROCS(max(min(busy, cores()/coresPerThread), 1) + int(sleepers.Load()))
 	}
 	return runtime.GOMAXPROCS(0) == 1 && runtime.NumCPU() > 1
 }

@@ -11,7 +11,7 @@ func limitOn(t *testing.T, n, busy int) {
 	runtime.GOMAXPROCS(n)
 	cores = firstGOMAXPROCS()
 	t.Cleanup(runtime.SetDefaultGOMAXPROCS)
-	limit(busy)
+	Fit(busy, false)
 }
 
 func TestProcessTakesAShareOfTheCores(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 // Receiver is the parser of a stream. Its methods run on the goroutine that
@@ -25,30 +27,41 @@ type Receiver interface {
 // Receive feeds r until it fails or the stream does. It returns io.EOF when the
 // peer has finished. The read deadline is noticed only when the input runs dry.
 //
-// The whole stream is read inside one RawConn.Read, because each call of that
-// forgets whether data has arrived, and so has to begin with a read.
+// Unless the process polls, the whole stream is read inside one RawConn.Read, because
+// each call of that forgets whether data has arrived, and so has to begin with a read.
 func (c *Conn) Receive(r Receiver) error {
+	defer spin.Watch()()
 	var (
 		iov   [2]unix.Iovec
 		err   error
 		leave func()
+		found bool
+		loop  spin.Loop
 	)
-	waitErr := c.raw.Read(func(fd uintptr) bool {
+	step := func(fd uintptr) bool {
 		if leave == nil {
 			leave = register(fd)
 		}
+		if spin.On() {
+			found, _, err = c.read(fd, r, iov[:0])
+			return true
+		}
 		if err = c.drain(fd, r, iov[:0]); err == nil {
-			spin()
+			linger()
 		}
 		return err != nil
-	})
+	}
+	for err == nil {
+		if waitErr := c.raw.Read(step); waitErr != nil {
+			err = waitErr
+		} else if err == nil {
+			loop.Pause(found)
+		}
+	}
 	if leave != nil {
 		leave()
 	}
-	if err != nil {
-		return err
-	}
-	return waitErr
+	return err
 }
 
 // longStreak is how many reads without a wait make a socket a danger to the others.
@@ -62,31 +75,33 @@ func (c *Conn) drain(fd uintptr, r Receiver, iov []unix.Iovec) error {
 			// raw ones. It then lets other goroutines have their turn.
 			_, _, _ = unix.Syscall(unix.SYS_GETTID, 0, 0, 0)
 		}
-		first, second := r.Space()
-		n, errno := transfer(unix.SYS_RECVMSG, fd, appendIovec(appendIovec(iov, first), second), 0)
-		switch {
-		case errno == unix.EAGAIN:
-			r.Idle()
-			return nil
-		case errno != 0:
-			return os.NewSyscallError("recvmsg", errno)
-		case n == 0:
-			return io.EOF
-		}
-		answering, err := r.Received(n)
-		if err != nil {
+		if _, dry, err := c.read(fd, r, iov); dry || err != nil {
 			return err
 		}
-		if n == len(first)+len(second) {
-			continue
-		}
-		r.Idle()
-		// A short read took all the data, but the end of the stream may lie behind
-		// it, and its event is spent. On a Unix socket an answer brings that to
-		// light: the write fails, or the peer reads it, which raises a new event.
-		// TCP raises none for a peer that only shut its sending side.
-		if answering && c.local {
-			return nil
-		}
 	}
+}
+
+// read makes one system call. dry says that whatever follows will raise an event.
+func (c *Conn) read(fd uintptr, r Receiver, iov []unix.Iovec) (found, dry bool, err error) {
+	first, second := r.Space()
+	n, errno := transfer(unix.SYS_RECVMSG, fd, appendIovec(appendIovec(iov, first), second), 0)
+	switch {
+	case errno == unix.EAGAIN:
+		r.Idle()
+		return false, true, nil
+	case errno != 0:
+		return false, false, os.NewSyscallError("recvmsg", errno)
+	case n == 0:
+		return false, false, io.EOF
+	}
+	answering, err := r.Received(n)
+	if err != nil || n == len(first)+len(second) {
+		return true, false, err
+	}
+	r.Idle()
+	// A short read took all the data, but the end of the stream may lie behind
+	// it, and its event is spent. On a Unix socket an answer brings that to
+	// light: the write fails, or the peer reads it, which raises a new event.
+	// TCP raises none for a peer that only shut its sending side.
+	return true, answering && c.local, nil
 }

@@ -24,7 +24,7 @@ type mmsghdr struct {
 // Records returns a writer that takes up to most records in one call.
 func (c *Conn) Records(most int) *RecordWriter {
 	w := &RecordWriter{raw: c.raw, msgs: make([]mmsghdr, most)}
-	w.bindTo("sendmmsg", most, w.send)
+	w.bindTo(c.raw, "sendmmsg", most, w.send)
 	for i := range w.msgs {
 		w.msgs[i].Iov = &w.iov[:most][i]
 		w.msgs[i].SetIovlen(1)
@@ -46,7 +46,7 @@ func (w *RecordWriter) Write(buf []byte, ends []int, skip int, wait bool) (int, 
 		}
 	}
 	if wait {
-		return w.result(w.raw.Write(w.wait))
+		return w.result(w.room.Wait())
 	}
 	return w.result(w.raw.Control(w.try))
 }

@@ -39,7 +39,7 @@ func New(c net.Conn) (*Conn, error) {
 // Wrap is New for a caller that has the socket's raw handle, and its peer's address.
 func Wrap(raw syscall.RawConn, peer net.Addr) *Conn {
 	conn := &Conn{raw: raw}
-	conn.out.bind()
+	conn.out.bind(raw)
 	if tcp, ok := peer.(*net.TCPAddr); ok && tcp.IP.IsLoopback() {
 		// Loopback has no congestion, and BBR would pace it with a timer for each packet.
 		// Every kernel has Reno, and if it says no, the default works too.

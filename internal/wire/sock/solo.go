@@ -48,9 +48,9 @@ func register(fd uintptr) (leave func()) {
 	}
 }
 
-// spin returns when any receiving socket has input, or after spinTime. The caller
+// linger returns when any receiving socket has input, or after spinTime. The caller
 // then waits as usual, and the scheduler finds that input without going to sleep.
-func spin() {
+func linger() {
 	if !solo.spins.Load() {
 		return
 	}

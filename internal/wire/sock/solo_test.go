@@ -17,7 +17,7 @@ func TestSpinEndsOnInputAndRestsWhileNoneComes(t *testing.T) {
 		if solo.left == 0 {
 			futile++
 		}
-		spin()
+		linger()
 	}
 	if futile > 16 {
 		t.Errorf("%d of %d waits for a silent peer began with a spin", futile, 4*maxRest)
@@ -25,7 +25,7 @@ func TestSpinEndsOnInputAndRestsWhileNoneComes(t *testing.T) {
 	_, err := peer.Write([]byte{1})
 	must(t, err)
 	for range 2 * maxRest {
-		spin()
+		linger()
 	}
 	if solo.rest != 0 || solo.left != 0 {
 		t.Errorf("with input waiting, the rest is still %d", solo.rest)

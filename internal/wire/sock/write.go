@@ -5,6 +5,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 // maxIovecs is the kernel's UIO_MAXIOV.
@@ -18,22 +20,22 @@ type writer struct {
 	errno syscall.Errno
 	call  string
 	try   func(fd uintptr)
-	wait  func(fd uintptr) bool
+	room  *spin.Waiter // tries until the socket takes something
 }
 
-func (w *writer) bind() {
-	w.bindTo("sendmsg", maxIovecs, func(fd uintptr) {
+func (w *writer) bind(raw syscall.RawConn) {
+	w.bindTo(raw, "sendmsg", maxIovecs, func(fd uintptr) {
 		w.n, w.errno = transfer(unix.SYS_SENDMSG, fd, w.iov, unix.MSG_NOSIGNAL)
 	})
 }
 
 // bindTo makes try the system call of that name, for up to most buffers.
-func (w *writer) bindTo(call string, most int, try func(fd uintptr)) {
+func (w *writer) bindTo(raw syscall.RawConn, call string, most int, try func(fd uintptr)) {
 	w.call, w.iov, w.try = call, make([]unix.Iovec, 0, most), try
-	w.wait = func(fd uintptr) bool {
+	w.room = spin.NewWaiter(raw.Write, func(fd uintptr) bool {
 		w.try(fd)
 		return w.errno != unix.EAGAIN
-	}
+	})
 }
 
 func (w *writer) gather(bufs [][]byte, skip int) {
@@ -71,5 +73,5 @@ func (c *Conn) TryWrite(bufs [][]byte, skip int) (int, error) {
 // passes.
 func (c *Conn) WriteSome(bufs [][]byte, skip int) (int, error) {
 	c.out.gather(bufs, skip)
-	return c.out.result(c.raw.Write(c.out.wait))
+	return c.out.result(c.out.room.Wait())
 }

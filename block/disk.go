@@ -31,6 +31,23 @@ type Queue interface {
 	Kick()
 }
 
+// Lender is the part of a Disk that lends buffers. A Queue of a MultiQueueDisk may be one
+// too, and then shares no lock with the others while memory is not short. A buffer goes
+// back to the Lender that it came from.
+type Lender interface {
+	TryBorrow(n int) []byte
+	Borrow(ctx context.Context, n int) ([]byte, error)
+	Return(buf []byte)
+}
+
+// LenderOf returns where the caller of q, which is a queue of d, should borrow.
+func LenderOf(d Disk, q Queue) Lender {
+	if own, ok := q.(Lender); ok {
+		return own
+	}
+	return d
+}
+
 // MultiQueueDisk is a Disk whose queues a caller can use one by one. The Disk's own
 // Submit spreads requests over all of them.
 type MultiQueueDisk interface {

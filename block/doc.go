@@ -21,8 +21,8 @@
 // # Locking
 //
 // Submit and Kick may be called from any goroutine, and from an Owner's methods.
-// A caller that has a [Queue] of a [MultiQueueDisk] to itself, and brings its own
-// memory, shares no lock with the other queues while it reads and writes.
+// A caller that has a [Queue] of a [MultiQueueDisk] to itself, and brings its own memory
+// or borrows from [LenderOf], shares no lock with the other queues while it reads and writes.
 //
 // # Deadlocks
 //

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"unsafe"
+
+	"golang.org/x/sys/cpu"
 )
 
 // pageSize is the unit and the alignment of buffers in an Arena.
@@ -19,11 +22,17 @@ var ErrClosed = errors.New("the arena is closed")
 // wait are served in arrival order, so small buffers cannot starve a large
 // one. Its methods may be called from any goroutine.
 type Arena struct {
-	mu      sync.Mutex
+	// Shares read these without the mutex.
 	mem     []byte
-	used    pageMap
-	lent    int       // pages
+	awaited atomic.Bool // there are waiters
+	_       cpu.CacheLinePad
+
+	mu      sync.Mutex
+	used    pageMap   // on loan, or with a Share
+	taken   int       // the pages that are used
+	loans   pageMap   // those that no Share has
 	waiters list.List // of *waiter
+	shares  []*Share
 }
 
 type waiter struct {
@@ -39,7 +48,7 @@ func NewArena(size int) (*Arena, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserve %d KiB for buffers: %w", n*pageSize/1024, err)
 	}
-	return &Arena{mem: mem, used: newPageMap(n)}, nil
+	return &Arena{mem: mem, used: newPageMap(n), loans: newPageMap(n)}, nil
 }
 
 func pages(size int) int { return (size + pageSize - 1) / pageSize }
@@ -55,6 +64,10 @@ func (a *Arena) TryGet(n int) []byte {
 	if a.waiters.Len() > 0 {
 		return nil
 	}
+	if buf := a.take(n); buf != nil {
+		return buf
+	}
+	a.reclaim()
 	return a.take(n)
 }
 
@@ -73,6 +86,8 @@ func (a *Arena) Get(ctx context.Context, n int) ([]byte, error) {
 		return nil, ErrClosed
 	}
 	place := a.waiters.PushBack(w)
+	a.awaited.Store(true)
+	a.reclaim()
 	a.serve()
 	a.mu.Unlock()
 
@@ -107,8 +122,8 @@ func (a *Arena) Put(buf []byte) {
 func (a *Arena) Close() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.lent > 0 {
-		return fmt.Errorf("%d KiB of buffers are still on loan", a.lent*pageSize/1024)
+	if a.reclaim(); a.taken > 0 {
+		return fmt.Errorf("%d KiB of buffers are still on loan", a.taken*pageSize/1024)
 	}
 	if a.used.len == 0 {
 		return nil
@@ -118,23 +133,42 @@ func (a *Arena) Close() error {
 }
 
 func (a *Arena) take(n int) []byte {
-	count := pages(n)
-	first, ok := a.used.claim(count)
+	first, ok := a.used.claim(pages(n))
 	if !ok {
 		return nil
 	}
-	a.lent += count
+	a.taken += pages(n)
+	return a.startLoan(&a.loans, first, n)
+}
+
+func (a *Arena) release(buf []byte) {
+	first, count := a.endLoan(&a.loans, buf)
+	a.used.free(first, count)
+	a.taken -= count
+}
+
+// startLoan notes n bytes from the page first in loans, which are the Arena's or a Share's.
+func (a *Arena) startLoan(loans *pageMap, first, n int) []byte {
+	loans.flip(first, first+pages(n))
 	off := first * pageSize
 	return a.mem[off : off+n : off+n]
 }
 
-func (a *Arena) release(buf []byte) {
+// endLoan strikes buf from loans, and returns its pages.
+func (a *Arena) endLoan(loans *pageMap, buf []byte) (first, count int) {
 	off := uintptr(unsafe.Pointer(unsafe.SliceData(buf))) - uintptr(unsafe.Pointer(unsafe.SliceData(a.mem)))
-	count := pages(cap(buf))
-	if off >= uintptr(len(a.mem)) || off%pageSize != 0 || !a.used.free(int(off/pageSize), count) {
+	first, count = int(off/pageSize), pages(cap(buf))
+	if off >= uintptr(len(a.mem)) || off%pageSize != 0 || !loans.free(first, count) {
 		panic("mem: Put of a buffer that is not on loan")
 	}
-	a.lent -= count
+	return first, count
+}
+
+// reclaim takes back the pages that Shares keep.
+func (a *Arena) reclaim() {
+	for _, s := range a.shares {
+		s.giveBack()
+	}
 }
 
 func (a *Arena) serve() {
@@ -146,5 +180,8 @@ func (a *Arena) serve() {
 		}
 		a.waiters.Remove(e)
 		w.buf <- buf
+	}
+	if a.awaited.Load() {
+		a.awaited.Store(false)
 	}
 }

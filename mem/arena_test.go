@@ -115,7 +115,7 @@ func TestBufferLargerThanTheArenaIsRefusedAtOnce(t *testing.T) {
 func TestArenaIsNotFreedUnderABuffer(t *testing.T) {
 	a := newArena(t, 1)
 	buf := a.TryGet(10)
-	if a.Close() == nil || a.lent != 1 {
+	if a.Close() == nil || a.taken != 1 {
 		t.Error("Close() ignored a buffer on loan")
 	}
 	buf[9] = 1

@@ -14,7 +14,8 @@
 //
 // # Locking
 //
-// An Arena has one mutex, under which it calls nothing. A Pool and its Leases have
+// An Arena has one mutex, under which it calls nothing. A [Share] has its own, and takes
+// the Arena's only to grow, or while memory is short. A Pool and its Leases have
 // none: the caller's lock guards them.
 //
 // # Deadlocks

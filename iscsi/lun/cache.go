@@ -17,7 +17,7 @@ var errCacheLost = fmt.Errorf("%w: the target was powered on before they were fl
 type cache struct {
 	volatile atomic.Bool   // some probe found that an acknowledged write can be lost
 	shown    atomic.Bool   // the LUN has said that its cache is on, or has carried out a flush
-	written  atomic.Uint64 // acknowledged writes without FUA
+	written  tally         // acknowledged writes without FUA
 	flushed  atomic.Uint64 // of those, how many are durable or written off; it changes under mu
 	losses   atomic.Uint64 // how often some were lost
 	// failedSyncs counts the flushes and writes with FUA that the storage has failed, with a loss or without.
@@ -71,10 +71,10 @@ func (c *cache) leave(owner block.Owner, how block.Departure) {
 	}
 }
 
-// wrote counts a write that the target has acknowledged.
-func (c *cache) wrote(durable bool) {
+// wrote counts a write that the target has acknowledged on a queue.
+func (c *cache) wrote(queue int, durable bool) {
 	if !durable && c.volatile.Load() {
-		c.written.Add(1)
+		c.written.add(queue)
 	}
 }
 

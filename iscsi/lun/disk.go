@@ -2,10 +2,10 @@ package lun
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
@@ -29,7 +29,6 @@ type Disk struct {
 	health     *health
 	cache      cache
 	size       atomic.Int64
-	turn       atomic.Uint64 // spreads requests over the queues
 	writeSame  sameRecords
 	noExtents  atomic.Bool // the target has refused GET LBA STATUS
 	piAdded    atomic.Bool // EventPIAdded has been reported
@@ -44,6 +43,10 @@ type Disk struct {
 	// exclusive says that one session carries all I/O, and wasExclusive that it ever did.
 	exclusive, wasExclusive atomic.Bool
 	narrowing               atomic.Bool // the queues wait while the paths that it shuts out are flushed
+
+	_    cpu.CacheLinePad
+	turn atomic.Uint64 // spreads the requests of Submit over the queues
+	_    cpu.CacheLinePad
 
 	recovery recovery
 
@@ -178,21 +181,6 @@ func (d *Disk) Leave(client block.Owner, how block.Departure) {
 	d.changes.note()
 }
 
-// TryBorrow implements block.Disk.
-func (d *Disk) TryBorrow(n int) []byte { return d.arena.TryGet(n) }
-
-// Borrow implements block.Disk.
-func (d *Disk) Borrow(ctx context.Context, n int) ([]byte, error) {
-	buf, err := d.arena.Get(ctx, n)
-	if errors.Is(err, mem.ErrClosed) {
-		err = block.ErrShutdown
-	}
-	return buf, err
-}
-
-// Return implements block.Disk.
-func (d *Disk) Return(buf []byte) { d.arena.Put(buf) }
-
 // turnLen is how many bytes go to one queue before the next has its turn, so
 // that small requests still share a system call.
 const turnLen = 32 << 10
@@ -218,7 +206,7 @@ func (d *Disk) Kick() {
 }
 
 // Queues implements block.MultiQueueDisk. Each of the Config.Queues has a session of its own
-// on each path that is in use.
+// on each path that is in use, and is a block.Lender.
 func (d *Disk) Queues() []block.Queue {
 	queues := make([]block.Queue, len(d.queues))
 	for i, q := range d.queues {

@@ -53,7 +53,7 @@ func (d *Disk) Do(ctx context.Context, t *iscsi.Task) error {
 			}
 		}
 		if writes {
-			d.cache.wrote(rw.FUA && d.format.mode.FUA)
+			d.cache.wrote(0, rw.FUA && d.format.mode.FUA)
 		}
 		if !d.confirmed(ctx, links[0]) {
 			return errUnconfirmed

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -18,6 +20,8 @@ type lane struct {
 	inFlight int  // commands
 	load     int  // their bytes, and commandCost for each
 	unkicked bool // it is in queue.toKick
+
+	_ cpu.CacheLinePad // the lanes of all queues are made in a row
 }
 
 const (

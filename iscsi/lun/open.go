@@ -75,8 +75,9 @@ func newDisk(cfg Config) (*Disk, error) {
 		recovery: recovery{unfenced: map[nexus]*link{}},
 		moved:    make(chan struct{}),
 	}
-	for range max(cfg.Queues, 1) {
-		d.queues = append(d.queues, &queue{disk: d})
+	d.cache.written = make(tally, max(cfg.Queues, 1))
+	for i := range d.cache.written {
+		d.queues = append(d.queues, newQueue(d, i))
 	}
 	for i, dialer := range cfg.Paths {
 		route := cfg.route(dialer)
@@ -85,7 +86,7 @@ func newDisk(cfg Config) (*Disk, error) {
 	if was := cfg.Resume; was != nil {
 		// Its last moments are unknown: what it had not flushed, and on which path it was.
 		if was.WriteCache && !was.ReadOnly && !was.Flushed {
-			d.cache.written.Add(1)
+			d.cache.written.add(0)
 		}
 		if was.WritesLost {
 			d.cache.failed()

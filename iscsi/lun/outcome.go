@@ -26,7 +26,7 @@ func (q *queue) succeeded(c *command) {
 			d.cache.synced(j.covers)
 		}
 	default:
-		d.cache.wrote(c.fua)
+		d.cache.wrote(q.index, c.fua)
 	}
 	d.format.width.passed(&c.Task)
 	if c.same != nil {

@@ -7,9 +7,12 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/fifo"
 	"github.com/iserctl/iserctl/iscsi"
+	"github.com/iserctl/iserctl/mem"
 )
 
 // The way of one request. The functions of this file are in this order.
@@ -40,7 +43,10 @@ import (
 // Its mutex is taken before the session's, and is never held across a call of
 // an owner or a Kick.
 type queue struct {
+	_        cpu.CacheLinePad
 	disk     *Disk
+	index    int
+	buffers  *mem.Share
 	unkicked atomic.Bool // something was submitted since the last Kick
 
 	mu      sync.Mutex
@@ -65,6 +71,15 @@ type queue struct {
 	spareCommands []*command
 
 	watch stopwatch
+
+	kickRoom [MaxPaths]*lane // backs toKick, which alone would share a cache line with another queue's
+	_        cpu.CacheLinePad
+}
+
+func newQueue(d *Disk, index int) *queue {
+	q := &queue{disk: d, index: index, buffers: d.arena.NewShare()}
+	q.toKick = q.kickRoom[:0]
+	return q
 }
 
 // Submit implements block.Queue.

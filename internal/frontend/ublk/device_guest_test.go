@@ -180,7 +180,7 @@ func TestGuestStartGivesUpDuringThePartitionScan(t *testing.T) {
 	over := make(chan struct{})
 	defer close(over)
 	disk.setJudge(func(r *block.Request) error {
-		if _, isKernel := r.Owner.(*server); isKernel {
+		if _, isKernel := r.Owner.(*queue); isKernel {
 			cancel()
 			<-over
 		}

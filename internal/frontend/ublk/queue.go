@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/block"
@@ -26,11 +27,12 @@ import (
 // mailTag stands in the ring for the mailbox, beside the tags.
 const mailTag = maxDepth
 
-// queue serves one of the device's queues.
+// queue serves one of the device's queues, and owns its requests but for the flushes.
 type queue struct {
 	*server
 	id      uint16
 	to      block.Queue
+	buffers block.Lender
 	mailbox mailbox
 	gone    <-chan struct{} // closed when the thread is; nil until it has started
 
@@ -45,10 +47,12 @@ type queue struct {
 	inDisk      int
 	wrote       bool
 	missedFlush bool // one has failed, and the kernel was not told
+
+	_ cpu.CacheLinePad // the queues are made in a row
 }
 
 func newQueue(s *server, id uint16, depth int, to block.Queue) *queue {
-	q := &queue{server: s, id: id, to: to, fd: int(s.char.Fd()), slots: make([]slot, depth)}
+	q := &queue{server: s, id: id, to: to, buffers: block.LenderOf(s.disk, to), fd: int(s.char.Fd()), slots: make([]slot, depth)}
 	q.line.Reserve(depth)
 	for tag := range q.slots {
 		q.slots[tag].tag = uint16(tag)

@@ -19,7 +19,7 @@ const (
 	halting       // end now
 )
 
-// server joins a device's queues to a Disk. It owns the requests of them all, because
+// server joins a device's queues to a Disk. It owns the flushes of them all, because
 // to the Disk the kernel is one client: any of its flushes may tell it of lost writes.
 type server struct {
 	disk      block.Disk
@@ -69,16 +69,13 @@ func queuesOf(disk block.Disk, n int) []block.Queue {
 
 // Complete implements block.Owner.
 func (s *server) Complete(r *block.Request, err error) {
-	q := s.queues[r.Tag/maxDepth]
-	slot := &q.slots[r.Tag%maxDepth]
-	slot.err = err
-	q.post(slot)
+	s.queues[r.Tag/maxDepth].Complete(r, err)
 }
 
 // BatchEnd implements block.Owner.
 func (s *server) BatchEnd() {
 	for _, q := range s.queues {
-		q.mailbox.wakeIfOwed()
+		q.BatchEnd()
 	}
 }
 

@@ -33,7 +33,7 @@ func (s *slot) need() int { return int(s.Size) + s.tuplesLen }
 func (q *queue) admit() {
 	for q.line.Len() > 0 && !q.borrowing {
 		s := *q.line.At(0)
-		if s.memory = q.disk.TryBorrow(s.need()); s.memory == nil {
+		if s.memory = q.buffers.TryBorrow(s.need()); s.memory == nil {
 			if q.holding == 0 { // others have it all, and only Borrow gets a turn among them
 				q.borrowing = true
 				go q.borrow(s)
@@ -45,15 +45,25 @@ func (q *queue) admit() {
 }
 
 func (q *queue) borrow(s *slot) {
-	s.memory, s.err = q.disk.Borrow(q.ctx, s.need())
+	s.memory, s.err = q.buffers.Borrow(q.ctx, s.need())
 	q.post(s)
 	q.mailbox.wakeIfOwed()
 }
 
+// Complete implements block.Owner.
+func (q *queue) Complete(r *block.Request, err error) {
+	s := &q.slots[r.Tag%maxDepth]
+	s.err = err
+	q.post(s)
+}
+
+// BatchEnd implements block.Owner.
+func (q *queue) BatchEnd() { q.mailbox.wakeIfOwed() }
+
 // post hands s back to the thread, from any goroutine.
 func (q *queue) post(s *slot) {
 	if !q.mailbox.put(s) && s.memory != nil {
-		q.disk.Return(s.memory)
+		q.buffers.Return(s.memory)
 	}
 }
 
@@ -70,7 +80,7 @@ func (q *queue) returned(s *slot) {
 	case s.err == nil && q.currentMode() == serving:
 		q.submit(s)
 	case s.err == nil:
-		q.disk.Return(s.memory)
+		q.buffers.Return(s.memory)
 		s.memory = nil
 	case q.ctx.Err() == nil:
 		q.finish(s, s.err)
@@ -92,7 +102,10 @@ func (q *queue) submit(s *slot) {
 		}
 	}
 	q.wrote = q.wrote || s.Op != block.OpRead && s.Op != block.OpFlush
-	s.Owner, s.Tag, s.submitted = q.server, uint64(q.id)*maxDepth+uint64(s.tag), true
+	s.Owner, s.Tag, s.submitted = q, uint64(q.id)*maxDepth+uint64(s.tag), true
+	if s.Op == block.OpFlush {
+		s.Owner = q.server
+	}
 	q.inDisk++
 	q.to.Submit(&s.Request)
 }
@@ -110,7 +123,7 @@ func (q *queue) finish(s *slot, err error) {
 	}
 	if s.memory != nil {
 		q.holding--
-		q.disk.Return(s.memory)
+		q.buffers.Return(s.memory)
 		s.memory = nil
 	}
 }

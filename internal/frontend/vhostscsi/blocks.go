@@ -109,13 +109,13 @@ func (c *command) protection(rw *scsi.RW, hasTuples bool) (p block.Protection, r
 	return p, good
 }
 
-// stage gives the request memory from the Disk's arena, and copies a write into it.
+// stage gives the request memory from its lane's buffers, and copies a write into it.
 func (c *command) stage(tuples int) result {
 	q, r, size := c.queue, &c.request, int(c.request.Size)
-	if c.staged = q.disk.TryBorrow(size + tuples); c.staged == nil {
+	if c.staged = q.buffers.TryBorrow(size + tuples); c.staged == nil {
 		q.kick()
 		var err error
-		if c.staged, err = q.disk.Borrow(q.ring.Connection(), size+tuples); err != nil {
+		if c.staged, err = q.buffers.Borrow(q.ring.Connection(), size+tuples); err != nil {
 			return result{response: responseTransportFailure}
 		}
 	}

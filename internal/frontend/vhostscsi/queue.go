@@ -33,6 +33,7 @@ type requestQueue struct {
 	number   int
 	ring     *vhost.Queue
 	lane     block.Queue
+	buffers  block.Lender
 	commands []command // by the head of their chain
 	// piType is the protection that the guest is told of.
 	piType pi.Type
@@ -61,6 +62,7 @@ func (e extent) isEmpty() bool { return e.tuples == 0 && e.data == 0 }
 func newRequestQueue(g *guest, ring *vhost.Queue) *requestQueue {
 	number := ring.Index - firstRequestQueue
 	q := &requestQueue{guest: g, number: number, ring: ring, lane: g.lanes[number%len(g.lanes)], commands: make([]command, ring.Size)}
+	q.buffers = block.LenderOf(g.disk, q.lane)
 	if ring.Features&featureT10PI != 0 {
 		q.piType = g.disk.Geometry().PIType
 	}
@@ -206,7 +208,7 @@ func (q *requestQueue) BatchEnd() { q.ring.Notify() }
 // finish answers the guest, and reports whether it can see that. c may be in use again at once.
 func (c *command) finish(r result) (delivered bool) {
 	if c.staged != nil {
-		c.queue.disk.Return(c.staged)
+		c.queue.buffers.Return(c.staged)
 	}
 	var response [responseLen]byte
 	r.encode(&response, c.in.data+c.out.data)

@@ -113,7 +113,7 @@ linters:
             - github.com/iserctl/iserctl/pi
         frontend:
           list-mode: lax
-          files: ["${config-path}/internal/frontend/**", "!${config-path}/internal/frontend/vhostscsi/**", "!$test"]
+          files: ["${config-path}/internal/frontend/**", "!${config-path}/internal/frontend/vhostscsi/**", "!${config-path}/internal/frontend/vhostdisk/**", "!$test"]
           deny: *module
           allow:
             - github.com/iserctl/iserctl/block
@@ -124,13 +124,14 @@ linters:
             - github.com/iserctl/iserctl/internal/wire/
             - github.com/iserctl/iserctl/nbd
             - github.com/iserctl/iserctl/pi
-        vhostscsi: # the one front end that speaks SCSI
+        vhostscsi: # the one front end that speaks SCSI, and what tells a guest's LUN from others
           list-mode: lax
-          files: ["${config-path}/internal/frontend/vhostscsi/**", "!$test"]
+          files: ["${config-path}/internal/frontend/vhostscsi/**", "${config-path}/internal/frontend/vhostdisk/**", "!$test"]
           deny: *module
           allow:
             - github.com/iserctl/iserctl/block
             - github.com/iserctl/iserctl/internal/frontend/vhost$
+            - github.com/iserctl/iserctl/internal/frontend/vhostdisk
             - github.com/iserctl/iserctl/internal/wire/stockid
             - github.com/iserctl/iserctl/iscsi$
             - github.com/iserctl/iserctl/iscsi/lun

@@ -30,8 +30,9 @@ of its own serves the disk until logout. The URL is
 
   ` + connect.URLForm + `
 
-The disk is /dev/nbdX, unless --ublk, --vhost-scsi or --nbd-socket says otherwise.
-The first two carry the PI of the kernel, the application or the virtual machine.
+The disk is /dev/nbdX, unless --ublk, --vhost-scsi, --vhost-blk or --nbd-socket
+says otherwise. The first two carry the PI of the kernel, the application or the
+virtual machine. With the others, PI starts in iserctl.
 
 Each --portal adds a path to the same volume. End the URL or a portal with
 ?bind=INTERFACE or ?bind=ADDRESS to choose the local port of that path.
@@ -44,7 +45,8 @@ that is attached or saved brings its options, unless flags give others.`,
   iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --nbd-socket disk.sock
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --portal 192.0.2.8 --path-policy spread
   sudo iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --ublk
-  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --vhost-scsi vm.sock`,
+  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --vhost-scsi vm.sock
+  iserctl login iser://192.0.2.7/iqn.2003-01.com.example:disks/0 --vhost-blk vm.sock --queues 4`,
 		Args: operands("URL"),
 	}
 	conn := loginFlags(cmd, &opts)

@@ -19,6 +19,7 @@ var frontends = map[Kind]Frontend{
 	option.NBD:       nbdDevice{},
 	option.NBDSocket: nbdSocket{},
 	option.VhostSCSI: vhostSCSI{},
+	option.VhostBlk:  vhostBlk{},
 	option.Ublk:      ublkDevice{},
 }
 

@@ -6,10 +6,12 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/frontend/vhost"
+	"github.com/iserctl/iserctl/internal/frontend/vhostblk"
+	"github.com/iserctl/iserctl/internal/frontend/vhostdisk"
 	"github.com/iserctl/iserctl/internal/frontend/vhostscsi"
 )
 
-// vhostSCSI serves a disk to a virtual machine, on a vhost-user socket.
+// vhostSCSI serves a virtio-scsi disk to a virtual machine, on a vhost-user socket.
 type vhostSCSI struct{ socket }
 
 func (s vhostSCSI) Reserve(ctx context.Context, c Config) (Export, error) {
@@ -17,35 +19,72 @@ func (s vhostSCSI) Reserve(ctx context.Context, c Config) (Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &vhostExport{Config: c, listener: l}, nil
+	return &vhostSCSIExport{vhostExport: vhostExport{Config: c, listener: l}}, nil
 }
 
-type vhostExport struct {
-	Config
-	listener socketListener
-	// These are nil before Start.
-	device *vhostscsi.Device
-	server *vhost.Server
+type vhostSCSIExport struct {
+	vhostExport
+	device *vhostscsi.Device // nil before Start
 }
 
-var _ TupleCarrier = (*vhostExport)(nil)
+var _ TupleCarrier = (*vhostSCSIExport)(nil)
 
-func (e *vhostExport) Start(disk block.Disk) (path, owner string, err error) {
+func (e *vhostSCSIExport) Start(disk block.Disk) (path, owner string, err error) {
 	unit, ok := disk.(vhostscsi.Disk)
 	if !ok {
 		return "", "", errors.New("vhost-scsi needs a disk that takes SCSI commands")
 	}
 	e.device = vhostscsi.New(unit, func(message string, why error) { e.Warn(message, "reason", why) })
-	e.server = vhost.NewServer(e.device.Vhost(e.Login.URL.String()), func(err error) { e.Warn("virtual machine dropped", "error", err) })
-	go e.server.Serve(e.listener)
-	return e.listener.path, "", nil
+	return e.serve(e.device.Vhost(e.Login.URL.String()), &e.device.Logout), "", nil
 }
 
-func (e *vhostExport) CheckTuples() error { return e.device.CheckTuples() }
+func (e *vhostSCSIExport) CheckTuples() error { return e.device.CheckTuples() }
 
-func (e *vhostExport) Grow(int64) error {
+func (e *vhostSCSIExport) Grow(int64) error {
 	e.device.Grow()
 	return nil
+}
+
+// vhostBlk serves a virtio-blk disk in the same way.
+type vhostBlk struct{ socket }
+
+func (s vhostBlk) Reserve(ctx context.Context, c Config) (Export, error) {
+	l, err := s.listen(ctx, c, "--vhost-blk")
+	if err != nil {
+		return nil, err
+	}
+	return &vhostBlkExport{vhostExport{Config: c, listener: l}}, nil
+}
+
+type vhostBlkExport struct{ vhostExport }
+
+func (e *vhostBlkExport) Start(disk block.Disk) (path, owner string, err error) {
+	unit, ok := disk.(vhostdisk.Disk)
+	if !ok {
+		return "", "", errors.New("vhost-blk needs a disk that has queues and an identity")
+	}
+	device := vhostblk.New(unit, e.Login.URL.String())
+	return e.serve(device.Vhost(), &device.Logout), "", nil
+}
+
+func (e *vhostBlkExport) Grow(int64) error {
+	e.server.Resized()
+	return nil
+}
+
+// vhostExport is what the two share.
+type vhostExport struct {
+	Config
+	listener socketListener
+	// These are nil before Start.
+	server *vhost.Server
+	logout *vhostdisk.Logout
+}
+
+func (e *vhostExport) serve(d vhost.Device, logout *vhostdisk.Logout) (path string) {
+	e.server, e.logout = vhost.NewServer(d, func(err error) { e.Warn("virtual machine dropped", "error", err) }), logout
+	go e.server.Serve(e.listener)
+	return e.listener.path
 }
 
 // Flush cannot reach the guest's own cache.
@@ -65,7 +104,7 @@ func (e *vhostExport) Stop(ctx context.Context, leave bool) error {
 	if e.server.InUse() {
 		e.Warn("a virtual machine loses its disk", "effect", errGuestWaits)
 	}
-	lost := e.device.PrepareLogout()
+	lost := e.logout.PrepareLogout()
 	e.server.Shutdown(ctx)
 	return errors.Join(err, lost())
 }

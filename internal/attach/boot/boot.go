@@ -43,7 +43,7 @@ func DefaultSite(warn func(string)) (Site, error) {
 func (s Site) Save(asked, resolved option.Login, status record.Status) (name string, err error) {
 	// The secrets go into the saved attachment, since their file or variable may not be there at boot.
 	asked.URL, asked.CHAPFile = resolved.URL, ""
-	asked.Socket, asked.VhostSCSI = resolved.Socket, resolved.VhostSCSI
+	asked.Socket, asked.VhostSCSI, asked.VhostBlk = resolved.Socket, resolved.VhostSCSI, resolved.VhostBlk
 	asked.Portals, asked.PortalSecrets, asked.Volume = resolved.Portals, resolved.PortalSecrets, status.Volume()
 	r, earlier := saved.Attachment{Options: asked}, s.index.Find(asked.URL)
 	if name, err = s.index.Put(r); err != nil {

@@ -14,7 +14,11 @@ const (
 	NBDSocket = "nbd-socket"
 	Ublk      = "ublk"
 	VhostSCSI = "vhost-scsi"
+	VhostBlk  = "vhost-blk"
 )
+
+// frontendFlags exclude each other.
+var frontendFlags = []string{"device", NBDSocket, Ublk, VhostSCSI, VhostBlk}
 
 // Frontend returns the kind of front end that l asks for, and the path if l gives one.
 func (l *Login) Frontend() (kind, path string) {
@@ -23,6 +27,8 @@ func (l *Login) Frontend() (kind, path string) {
 		return NBDSocket, l.Socket
 	case l.VhostSCSI != "":
 		return VhostSCSI, l.VhostSCSI
+	case l.VhostBlk != "":
+		return VhostBlk, l.VhostBlk
 	case l.Ublk:
 		return Ublk, ""
 	}
@@ -36,13 +42,15 @@ func (l *Login) SocketPath() *string {
 		return &l.Socket
 	case l.VhostSCSI != "":
 		return &l.VhostSCSI
+	case l.VhostBlk != "":
+		return &l.VhostBlk
 	}
 	return nil
 }
 
 func (l *Login) checkFrontend() error {
 	given := Where(func(o *Option) bool {
-		return slices.Contains([]string{"device", NBDSocket, Ublk, VhostSCSI}, o.Flag) && !o.In(l).IsZero()
+		return slices.Contains(frontendFlags, o.Flag) && !o.In(l).IsZero()
 	})
 	if len(given) > 1 {
 		return exit.Errorf(exit.BadArgument, "give %s or %s, not both", given[0].Name(), given[1].Name())
@@ -51,7 +59,7 @@ func (l *Login) checkFrontend() error {
 		return exit.Errorf(exit.BadArgument, "--%s needs a PATH, and %.64q looks like a flag; if it is the path, put ./ before it", flag, path)
 	}
 	if l.SocketPath() == nil && l.SocketOwner+l.SocketMode != "" {
-		return exit.Errorf(exit.BadArgument, "--socket-owner and --socket-mode need --nbd-socket or --vhost-scsi; a udev rule sets those of a device")
+		return exit.Errorf(exit.BadArgument, "--socket-owner and --socket-mode need --nbd-socket, --vhost-blk or --vhost-scsi; a udev rule sets those of a device")
 	}
 	return nil
 }

@@ -35,6 +35,8 @@ func (a Attached) Login(u connect.URL) Login {
 		l.Socket = a.Path
 	case VhostSCSI:
 		l.VhostSCSI = a.Path
+	case VhostBlk:
+		l.VhostBlk = a.Path
 	case Ublk:
 		l.Ublk = true
 	}
@@ -54,7 +56,7 @@ func (o *Option) Reaches() bool {
 
 // rivals are sets of flags that decide one thing between them.
 var rivals = [][]string{
-	{"device", NBDSocket, Ublk, VhostSCSI},
+	frontendFlags,
 	{"provider", "registration", "pi-offload"},
 }
 

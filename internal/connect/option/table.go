@@ -26,9 +26,9 @@ import (
 type Login struct {
 	connect.Options
 	// At most one of these is set. With none, the kernel picks an NBD device.
-	Device, Socket, VhostSCSI string
-	Ublk                      bool
-	// These say who may connect to Socket or VhostSCSI. See SocketAccess.
+	Device, Socket, VhostSCSI, VhostBlk string
+	Ublk                                bool
+	// These say who may connect to Socket, VhostSCSI or VhostBlk. See SocketAccess.
 	SocketOwner, SocketMode string
 
 	LogFormat string // empty is text
@@ -76,6 +76,11 @@ var Table = []Option{
 		Field: "VhostSCSI", Flag: "vhost-scsi", TOML: "vhost_scsi",
 		Usage:  "serve a virtual machine's SCSI disk, with its own PI, on a vhost-user socket at `PATH`",
 		IsPath: true, check: checkSocket, same: sameSocket(VhostSCSI),
+	},
+	{
+		Field: "VhostBlk", Flag: "vhost-blk", TOML: "vhost_blk",
+		Usage:  "serve a virtio-blk disk to a virtual machine or libblkio, on a vhost-user socket at `PATH`",
+		IsPath: true, check: checkSocket, same: sameSocket(VhostBlk),
 	},
 	{
 		Field: "SocketOwner", Flag: "socket-owner", TOML: "socket_owner", JSON: "socket_owner",

@@ -35,6 +35,14 @@ func load16(b []byte) uint16 {
 	return uint16(atomic.LoadUint32((*uint32)(unsafe.Add(p, -int(odd)))) >> (8 * odd))
 }
 
+// store16 writes the first half of an aligned word, whose other half is not ours, before all
+// later reads. For a moment it is 0.
+func store16(b []byte, value uint16) {
+	p := (*uint32)(unsafe.Pointer(&b[0]))
+	atomic.AndUint32(p, 0xffff0000)
+	atomic.OrUint32(p, uint32(value))
+}
+
 // storePair writes two 16-bit fields that make an aligned word, after all earlier writes.
 func storePair(b []byte, first, second uint16) {
 	atomic.StoreUint32((*uint32)(unsafe.Pointer(&b[:4][0])), uint32(first)|uint32(second)<<16)

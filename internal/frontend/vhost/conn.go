@@ -36,7 +36,10 @@ type conn struct {
 	protocolFeatures uint64
 	memory           memory
 	inflight         inflightRegion
-	lostWrites       atomic.Bool // as in the region's trailer
+	lostWrites       atomic.Bool   // as in the region's trailer
+	cacheMode        atomic.Uint32 // likewise
+	toldSize         atomic.Int64  // what the front end has last read in the configuration
+	channel          channel
 	rings            []vring
 }
 
@@ -71,12 +74,13 @@ func (c *conn) run() error {
 	}
 
 	// QEMU gives up between these two messages, and says why only on its own standard error.
-	if err = context.Cause(c.ctx); errors.Is(err, errHungUp) && c.hasFeatures && len(c.memory.regions) == 0 {
+	if err = context.Cause(c.ctx); errors.Is(err, errHungUp) && c.hasFeatures && len(c.memory.regions) == 0 && c.protocolFeatures&protocolSlots == 0 {
 		err = errNotShared
 	}
 	for i := range c.rings {
 		c.rings[i].close()
 	}
+	c.channel.set(nil)
 	c.inflight.unmap()
 	c.memory.unmap()
 	return err

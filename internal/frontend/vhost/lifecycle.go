@@ -11,23 +11,28 @@ import (
 	"github.com/iserctl/iserctl/internal/base/poll"
 )
 
+var errNoRings = errors.New("it has no size, or its rings are not aligned inside the guest's memory")
+
 // newQueue finds a queue's rings, and where the last to serve them left off.
 func newQueue(c *conn, index int) (*Queue, error) {
-	r := &c.rings[index]
+	r, event := &c.rings[index], 0
+	if c.features&FeatureEventIndex != 0 {
+		event = eventLen
+	}
 	q := &Queue{
-		Index: index, Size: r.size, Features: c.features, Sealed: c.memory.sealed,
+		Index: index, Size: r.size, Features: c.features, Sealed: c.memory.isSealed(),
 		conn: c, ring: r, freed: make(chan struct{}, 1), chains: make([]Chain, r.size), nextAvail: r.base,
 		desc:  c.memory.ring(r.desc, r.size*descLen, 1),
-		avail: c.memory.ring(r.avail, ringHeaderLen+r.size*availLen, 2),
-		used:  c.memory.ring(r.used, ringHeaderLen+r.size*usedLen, 4),
+		avail: c.memory.ring(r.avail, ringHeaderLen+r.size*availLen+event, 2),
+		used:  c.memory.ring(r.used, ringHeaderLen+r.size*usedLen+event, 4),
 	}
 	if r.size == 0 || q.desc == nil || q.avail == nil || q.used == nil {
-		return nil, errors.New("it has no size, or its rings are not aligned inside the guest's memory")
+		return nil, errNoRings
 	}
 	q.hasWork = func(uintptr) bool {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		return q.backlog() > 0
+		return q.backlog() > 0 || q.askForKick() && q.backlog() > 0
 	}
 	var err error
 	if q.log, err = c.inflight.log(index, r.size); err != nil {
@@ -43,6 +48,7 @@ func (q *Queue) resume() (err error) {
 	err = errFault
 	defer q.conn.survive(debug.SetPanicOnFault(true))
 	q.nextUsed = load16(q.used[ringIndexAt:])
+	q.toldUsed = q.nextUsed
 	storePair(q.used, 0, q.nextUsed) // no flag may keep the guest from kicking
 	if q.log == nil {
 		return nil

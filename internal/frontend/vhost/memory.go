@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,7 +23,6 @@ const maxMapping = 4 << 40
 // memory is the guest's, as this process has mapped it.
 type memory struct {
 	regions []region
-	sealed  bool // no part of it can fault
 }
 
 type region struct {
@@ -80,6 +80,36 @@ func (m *memory) unmap() {
 	*m = memory{}
 }
 
+// add maps the region that b describes.
+func (m *memory) add(b []byte, fd int) error {
+	guest, size, frontEnd, offset := le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
+	if max(guest, frontEnd) > math.MaxUint64-size {
+		return errors.New("it ends behind the last address")
+	}
+	total := min(size, maxMapping)
+	for _, r := range m.regions {
+		total += uint64(len(r.bytes))
+	}
+	if total > maxRegions*maxMapping {
+		return fmt.Errorf("the memory would have more than %d bytes", uint64(maxRegions*maxMapping))
+	}
+	mapped, err := mapFile(fd, offset, size)
+	if err == nil {
+		m.regions = append(m.regions, region{guest, frontEnd, mapped})
+	}
+	return err
+}
+
+func (m *memory) remove(i int) {
+	m.regions[i].unmap()
+	m.regions = slices.Delete(m.regions, i, i+1)
+}
+
+// isSealed reports whether no part of it can fault.
+func (m *memory) isSealed() bool {
+	return !slices.ContainsFunc(m.regions, func(r region) bool { return !r.sealed })
+}
+
 // setMemTable waits for the pending chains, which point into the old table.
 func (c *conn) setMemTable(m, _ *message) error {
 	n := len(m.fds)
@@ -88,19 +118,10 @@ func (c *conn) setMemTable(m, _ *message) error {
 	}
 	return c.paused(func() error {
 		c.memory.unmap()
-		c.memory.sealed = true
 		for i, fd := range m.fds {
-			b := m.payload[tableHeaderLen+i*regionLen:]
-			guest, size, frontEnd, offset := le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
-			if max(guest, frontEnd) > math.MaxUint64-size {
-				return fmt.Errorf("region %d ends behind the last address", i)
-			}
-			mapped, err := mapFile(fd, offset, size)
-			if err != nil {
+			if err := c.memory.add(m.payload[tableHeaderLen+i*regionLen:], fd); err != nil {
 				return fmt.Errorf("region %d: %w", i, err)
 			}
-			c.memory.regions = append(c.memory.regions, region{guest, frontEnd, mapped})
-			c.memory.sealed = c.memory.sealed && mapped.sealed
 		}
 		if c.memory.isPrivateTo(c.socket) {
 			return errNotShared

@@ -19,7 +19,7 @@ const (
 	flagReply     = 0x4
 	flagNeedReply = 0x8
 
-	maxPayload = tableHeaderLen + maxRegions*regionLen
+	maxPayload = max(tableHeaderLen+maxRegions*regionLen, configHeaderLen+maxConfigLen)
 )
 
 // message is a request of the front end, or our reply.

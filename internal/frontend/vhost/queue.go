@@ -17,11 +17,13 @@ import (
 //  4. Notify interrupts the guest, once for a batch.
 
 // The rings of a split virtqueue (virtio 1.2, 2.7.6 and 2.7.8). Each starts with flags and an index.
+// With FeatureEventIndex, each ends with the index in the other ring of which its writer wants to hear.
 const (
 	ringIndexAt   = 2
 	ringHeaderLen = 4
 	availLen      = 2
 	usedLen       = 8
+	eventLen      = 2
 	noInterrupt   = 1
 )
 
@@ -52,6 +54,7 @@ type Queue struct {
 	log               inflightLog
 	nextAvail         uint16
 	nextUsed          uint16
+	toldUsed          uint16   // nextUsed at the last Notify
 	redo              []uint16 // heads that an earlier connection left open
 	chains            []Chain  // by head
 	taken             uint64   // the order of the next chain
@@ -87,6 +90,17 @@ func (q *Queue) isCrowded() bool { return q.listed > maxListed && q.open > 0 }
 func (q *Queue) backlog() (n int) {
 	defer q.conn.survive(debug.SetPanicOnFault(true))
 	return len(q.redo) + int(load16(q.avail[ringIndexAt:])-q.nextAvail)
+}
+
+// askForKick reports whether the guest had to be asked. It kicks once for that, and so not while
+// chains are being taken. The caller holds q.mu, and looks at the ring again.
+func (q *Queue) askForKick() (asked bool) {
+	if q.Features&FeatureEventIndex == 0 {
+		return false
+	}
+	defer q.conn.survive(debug.SetPanicOnFault(true))
+	store16(q.used[ringHeaderLen+q.Size*usedLen:], q.nextAvail)
+	return true
 }
 
 // Next returns a chain, or nil if there is none now.
@@ -187,8 +201,12 @@ func (q *Queue) wantsInterrupt() (wanted bool) {
 	if !q.untold {
 		return false
 	}
-	q.untold = false
+	news := q.nextUsed - q.toldUsed
+	q.untold, q.toldUsed = false, q.nextUsed
 	defer q.conn.survive(debug.SetPanicOnFault(true))
+	if q.Features&FeatureEventIndex != 0 {
+		return q.nextUsed-1-load16(q.avail[ringHeaderLen+q.Size*availLen:]) < news
+	}
 	return load16(q.avail)&noInterrupt == 0
 }
 

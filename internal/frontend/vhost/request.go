@@ -8,21 +8,32 @@ import (
 // The feature bits of virtio that do not depend on the device.
 const (
 	featureIndirect       = 1 << 28
-	featureEventIndex     = 1 << 29
 	featureProtocol       = 1 << 30
 	featureVersion1       = 1 << 32
 	featureAccessPlatform = 1 << 33
 	featurePacked         = 1 << 34
 )
 
+// FeatureEventIndex lets each side say when it next wants to hear of the other. A Device may offer it.
+const FeatureEventIndex = 1 << 29
+
 // The protocol features of vhost-user.
 const (
 	protocolMultiQueue = 1 << 0
 	protocolReplyAck   = 1 << 3
+	protocolChannel    = 1 << 5
+	protocolConfig     = 1 << 9
 	protocolInflight   = 1 << 12
-
-	protocolFeatures = protocolMultiQueue | protocolReplyAck | protocolInflight
+	protocolSlots      = 1 << 15
 )
+
+func (d *Device) protocolFeatures() uint64 {
+	const always = protocolMultiQueue | protocolReplyAck | protocolInflight
+	if d.Config == nil {
+		return always
+	}
+	return always | protocolChannel | protocolConfig | protocolSlots // libblkio needs the last too
+}
 
 // varies stands for a count that the handler checks.
 const varies = -1
@@ -49,8 +60,14 @@ var requests = map[uint32]struct {
 	16: {"SET_PROTOCOL_FEATURES", 8, 0, (*conn).setProtocolFeatures},
 	17: {"GET_QUEUE_NUM", 0, 0, (*conn).getQueueNum},
 	18: {"SET_VRING_ENABLE", 8, 0, onRing(setEnable)},
+	21: {"SET_BACKEND_REQ_FD", 0, 1, (*conn).setChannel},
+	24: {"GET_CONFIG", varies, 0, (*conn).getConfig},
+	25: {"SET_CONFIG", varies, 0, (*conn).setConfig},
 	31: {"GET_INFLIGHT_FD", inflightPayloadLen, 0, (*conn).getInflight},
 	32: {"SET_INFLIGHT_FD", inflightPayloadLen, 1, (*conn).setInflight},
+	36: {"GET_MAX_MEM_SLOTS", 0, 0, (*conn).getMaxSlots},
+	37: {"ADD_MEM_REG", slotPayloadLen, 1, (*conn).addSlot},
+	38: {"REM_MEM_REG", slotPayloadLen, varies, (*conn).removeSlot},
 }
 
 func (c *conn) handle(m, reply *message) (err error) {
@@ -82,7 +99,7 @@ func (c *conn) getFeatures(_, reply *message) error {
 // setFeatures takes bits that were never offered, since QEMU offers the guest some of its own.
 func (c *conn) setFeatures(m, _ *message) error {
 	features := le.Uint64(m.payload)
-	if features&(featureEventIndex|featureAccessPlatform|featurePacked) != 0 {
+	if features&(FeatureEventIndex&^c.device.Features|featureAccessPlatform|featurePacked) != 0 {
 		return errors.New("only plain split virtqueues are supported; give the device packed=off, iommu_platform=off and event_idx=off")
 	}
 	return c.paused(func() error {
@@ -92,13 +109,13 @@ func (c *conn) setFeatures(m, _ *message) error {
 }
 
 func (c *conn) getProtocolFeatures(_, reply *message) error {
-	reply.payload = le.AppendUint64(nil, protocolFeatures)
+	reply.payload = le.AppendUint64(nil, c.device.protocolFeatures())
 	return nil
 }
 
 func (c *conn) setProtocolFeatures(m, _ *message) error {
 	c.protocolFeatures = le.Uint64(m.payload)
-	if extra := c.protocolFeatures &^ protocolFeatures; extra != 0 {
+	if extra := c.protocolFeatures &^ c.device.protocolFeatures(); extra != 0 {
 		return fmt.Errorf("the bits %#x were not offered", extra)
 	}
 	return nil

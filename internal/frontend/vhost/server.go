@@ -19,6 +19,8 @@ type Device struct {
 	// FormerVolume, if set, is what earlier versions called the same storage.
 	FormerVolume string
 	Size         func() int64
+	// Config is nil if the front end answers for the configuration.
+	Config *ConfigSpace
 	// Connect is called for each front end, after the last one's Session has closed.
 	Connect func() Session
 }
@@ -113,6 +115,15 @@ func (s *Server) InUse() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.latest != nil && s.latest.isAlive()
+}
+
+// Resized tells the front end of a Device with a Config that Size has changed. It does not wait.
+func (s *Server) Resized() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest != nil {
+		s.latest.announceSize()
+	}
 }
 
 // Shutdown takes no more chains, waits for those that the device has, and hangs up.

@@ -13,6 +13,7 @@ const (
 	volumeAt     = 0  // a hash of Device.Volume
 	sizeAt       = 8  // the largest Device.Size so far
 	lostWritesAt = 16 // 1 until the guest has heard of them
+	cacheModeAt  = 20 // see Queue.WriteBack
 	trailerLen   = 24
 )
 
@@ -39,7 +40,16 @@ func (c *conn) claimVolume() (err error) {
 	le.PutUint64(trailer[volumeAt:], hash)
 	le.PutUint64(trailer[sizeAt:], size)
 	c.lostWrites.Store(trailer[lostWritesAt] != 0)
+	c.cacheMode.CompareAndSwap(cacheUnknown, uint32(trailer[cacheModeAt]))
+	c.keepCacheMode()
 	return nil
+}
+
+func (c *conn) keepCacheMode() {
+	defer c.survive(debug.SetPanicOnFault(true))
+	if c.inflight.bytes != nil {
+		storePair(c.inflight.trailer()[cacheModeAt:], uint16(c.cacheMode.Load()), 0)
+	}
 }
 
 func (c *conn) markLostWrites(mark uint16) {

@@ -18,8 +18,10 @@ type vring struct {
 	desc, used, avail uint64 // addresses in the front end
 	base              uint16 // the next entry of the available ring
 	enabled           bool
-	kick              *os.File
-	call              callFD
+	// displaced says that a region was removed under it. QEMU does that before it adds a larger one.
+	displaced bool
+	kick      *os.File
+	call      callFD
 
 	// Other queues look at these.
 	started atomic.Bool           // it has a kick descriptor, so the guest may have made requests
@@ -34,11 +36,19 @@ func (c *conn) startIfReady(index int) error {
 		return nil
 	}
 	q, err := newQueue(c, index)
-	if err != nil {
+	switch {
+	case errors.Is(err, errNoRings) && r.displaced:
+		return nil
+	case errors.Is(err, errNoRings) && len(c.memory.regions) == 0 && c.protocolFeatures&protocolSlots != 0:
+		return errNotShared
+	case err != nil:
 		return fmt.Errorf("queue %d: %w", index, err)
 	}
+	r.displaced = false
 	r.queue.Store(q)
-	q.start()
+	if q.start(); index == 0 {
+		c.announceSize()
+	}
 	return nil
 }
 
@@ -53,7 +63,7 @@ func (r *vring) setKick(kick *os.File) {
 	if r.kick != nil {
 		r.kick.Close()
 	}
-	r.kick = kick
+	r.kick, r.displaced = kick, false
 	r.started.Store(kick != nil)
 }
 

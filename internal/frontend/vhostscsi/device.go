@@ -23,9 +23,8 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/frontend/vhost"
-	"github.com/iserctl/iserctl/internal/wire/stockid"
+	"github.com/iserctl/iserctl/internal/frontend/vhostdisk"
 	"github.com/iserctl/iserctl/iscsi"
-	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -53,14 +52,13 @@ const (
 
 // Disk is the part of a lun.Disk that a Device uses.
 type Disk interface {
-	block.MultiQueueDisk
-	block.SharedDisk
-	Info() lun.Info
+	vhostdisk.Disk
 	Do(ctx context.Context, t *iscsi.Task) error
 }
 
 // Device serves a Disk to one guest at a time. Its methods may be called from any goroutine.
 type Device struct {
+	vhostdisk.Logout
 	disk  Disk
 	lanes []block.Queue
 	warn  func(message string, why error)
@@ -68,9 +66,6 @@ type Device struct {
 	withoutTuples atomic.Bool   // a driver runs that cannot bring them
 	grown         chan struct{} // is full while no guest has been told
 	attention     atomic.Uint32 // the scsi.Code of a unit attention that is due, or 0
-
-	ending atomic.Bool           // no takeover will follow
-	loss   atomic.Pointer[error] // what the guest's last flush has then found
 
 	warnedOfTuples atomic.Bool
 }
@@ -83,36 +78,19 @@ func New(disk Disk, warn func(message string, why error)) *Device {
 // Vhost returns what a vhost.Server needs to serve d. url is where the LUN was found.
 func (d *Device) Vhost(url string) vhost.Device {
 	info := d.disk.Info()
-	if info.Identity != "" && stockid.Of(info.Vendor, info.Identity, info.Serial) == nil {
-		url = "" // it is known under any
+	name := func(v vhostdisk.Volume) string {
+		return fmt.Sprintf("%v %d %d %d", v, info.BlockSize, info.FormattedPI, info.PIType)
 	}
-	name := func(serial string) string {
-		return fmt.Sprintf("%q %q %q %d %d %d", url, info.Identity, serial, info.BlockSize, info.FormattedPI, info.PIType)
-	}
-	volume := name(info.Serial)
-	if stockid.SerialMayDiffer(info.Vendor, info.Identity) { // the next login may go through another controller
-		volume = name("")
-	}
+	volume := vhostdisk.VolumeOf(d.disk, url)
+	former := volume
+	former.Serial = info.Serial
 	return vhost.Device{
 		Features:     featureHotplug | featureChange | featureT10PI,
 		Queues:       firstRequestQueue + maxRequestQueues,
-		Volume:       volume,
-		FormerVolume: name(info.Serial),
+		Volume:       name(volume),
+		FormerVolume: name(former),
 		Size:         func() int64 { return d.disk.Geometry().Size },
 		Connect:      d.connect,
-	}
-}
-
-// PrepareLogout comes before a Shutdown that no takeover follows. The guest may come back
-// after another login, so its writes are flushed, and it keeps word of any that are lost.
-// The Disk tells of a loss only once, so lost returns it after the Shutdown.
-func (d *Device) PrepareLogout() (lost func() error) {
-	d.ending.Store(true)
-	return func() error {
-		if err := d.loss.Load(); err != nil {
-			return *err
-		}
-		return nil
 	}
 }
 

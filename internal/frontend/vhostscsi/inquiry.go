@@ -3,6 +3,7 @@ package vhostscsi
 import (
 	"slices"
 
+	"github.com/iserctl/iserctl/internal/frontend/vhostdisk"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -100,12 +101,12 @@ func (q *requestQueue) blockLimits() []byte {
 		be.PutUint32(b[12:], optimal)
 	}
 	if g.Trim {
-		be.PutUint32(b[20:], blocks(maxUnmapBytes))
+		be.PutUint32(b[20:], blocks(vhostdisk.MaxTrim))
 		be.PutUint32(b[24:], 1) // range
 		be.PutUint32(b[28:], blocks(g.TrimGranularity))
 		be.PutUint32(b[32:], blocks(g.TrimAlignment)|alignmentValid)
 	}
-	be.PutUint64(b[36:], uint64(blocks(maxZeroBytes)))
+	be.PutUint64(b[36:], uint64(blocks(vhostdisk.MaxZeroes)))
 	return vpdPage(scsi.PageBlockLimits, b)
 }
 

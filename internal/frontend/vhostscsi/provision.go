@@ -2,13 +2,8 @@ package vhostscsi
 
 import (
 	"github.com/iserctl/iserctl/block"
+	"github.com/iserctl/iserctl/internal/frontend/vhostdisk"
 	"github.com/iserctl/iserctl/iscsi/scsi"
-)
-
-// These bound one command, because a reset or a stop has to wait for it. The Disk splits it further.
-const (
-	maxUnmapBytes = 1 << 30
-	maxZeroBytes  = 32 << 20
 )
 
 // prepareUnmap takes a list of one range, which is what the Block Limits page allows.
@@ -38,7 +33,7 @@ func (c *command) prepareUnmap() result {
 	switch {
 	case n < scsi.UnmapLen(1):
 		return good
-	case n >= scsi.UnmapLen(2), blocks > uint32(maxUnmapBytes/g.BlockSize):
+	case n >= scsi.UnmapLen(2), blocks > uint32(vhostdisk.MaxTrim/g.BlockSize):
 		return invalidParameter
 	}
 	return c.place(&g, block.OpTrim, lba, blocks)
@@ -53,7 +48,7 @@ func (c *command) prepareWriteSame() result {
 	if flags&noData != 0 {
 		size = 0
 	}
-	if flags&unsupported != 0 || same.Protect != scsi.ProtectNone || same.Blocks == 0 || same.Blocks > uint32(maxZeroBytes/g.BlockSize) {
+	if flags&unsupported != 0 || same.Protect != scsi.ProtectNone || same.Blocks == 0 || same.Blocks > uint32(vhostdisk.MaxZeroes/g.BlockSize) {
 		return invalidField
 	}
 	if refusal := c.carries(true, size, 0); refusal != good {

@@ -183,7 +183,7 @@ func (c *command) submit(r result) {
 		return
 	}
 	if c.request.Op != block.OpRead {
-		c.queue.noteWrite()
+		c.queue.NoteWrite()
 	}
 	c.request.Owner, c.request.Tag = c.queue, uint64(c.chain.Head)
 	c.queue.lane.Submit(&c.request)

@@ -30,19 +30,19 @@ func (l *LUN) begin(c change) error {
 	if err := l.tuples.reserve(c.lba, c.tuples); err != nil {
 		return err
 	}
-	if err := l.mark(extent{c.lba, c.end}); err != nil {
+	if err := l.mark(c); err != nil {
 		return err
 	}
 	err := l.intent.begin(c.slot, c.intentEntry)
 	if err != nil {
-		l.dirty.leave(extent{c.lba, c.end})
+		l.dirty.leave(c.slot, extent{c.lba, c.end})
 	}
 	return err
 }
 
-func (l *LUN) mark(e extent) error {
+func (l *LUN) mark(c change) error {
 	for {
-		if err := l.dirty.enter(e); !errors.Is(err, errMapFull) {
+		if err := l.dirty.enter(c.slot, extent{c.lba, c.end}); !errors.Is(err, errMapFull) {
 			return err
 		}
 		if err := l.Sync(); err != nil {
@@ -74,7 +74,7 @@ func (l *LUN) complete(c change) error {
 	if err := l.intent.end(c.slot); err != nil {
 		return err
 	}
-	l.dirty.leave(extent{c.lba, c.end})
+	l.dirty.leave(c.slot, extent{c.lba, c.end})
 	return nil
 }
 

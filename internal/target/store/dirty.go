@@ -9,7 +9,10 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/cpu"
 
 	"github.com/iserctl/iserctl/internal/target/vfs"
 )
@@ -71,12 +74,11 @@ func usedLen(b []byte) int {
 
 // mark is the state of one entry.
 type mark struct {
-	region  uint64
-	used    bool
-	recent  bool   // written since the last sweep
-	writers int    // changes under way
-	change  uint64 // the change of the map that set it
-	sync    uint64 // the first sync that covers its writes
+	region uint64
+	used   bool
+	recent bool   // written since the last sweep
+	change uint64 // the change of the map that set it
+	sync   uint64 // the first sync that covers its writes
 }
 
 // dirtyMap is the durable list of the regions in which a power loss could part a
@@ -85,6 +87,9 @@ type mark struct {
 type dirtyMap struct {
 	regionBlocks uint64
 	inherited    int // bytes of the file that reset has to clear
+	busy         busyRegions
+	writers      writers
+	_            cpu.CacheLinePad
 
 	mu              sync.Mutex     // never held across file I/O
 	marks           []mark         // by entry
@@ -102,7 +107,10 @@ type dirtyMap struct {
 }
 
 func newDirtyMap(regionBlocks int) *dirtyMap {
-	return &dirtyMap{regionBlocks: uint64(regionBlocks), entries: map[uint64]int{}, from: maxMarks}
+	return &dirtyMap{
+		regionBlocks: uint64(regionBlocks), entries: map[uint64]int{}, from: maxMarks,
+		busy: busyRegions{table: make([]atomic.Uint64, maxMarks)},
+	}
 }
 
 // load returns what the file held when the last process ended.
@@ -128,9 +136,12 @@ func (m *dirtyMap) reset(fsys vfs.FS, path string) (err error) {
 var errMapFull = errors.New("the dirty map is full")
 
 // enter returns once the regions of e are marked on the disk. Unless it fails, they
-// stay so until after leave.
-func (m *dirtyMap) enter(e extent) error {
+// stay so until after leave. The caller holds slot.
+func (m *dirtyMap) enter(slot int, e extent) error {
 	first, last := e.lba/m.regionBlocks, (e.end-1)/m.regionBlocks
+	if m.writers.begin(slot, first, last); m.busy.has(first, last) {
+		return nil
+	}
 	m.mu.Lock()
 	missing := 0
 	for region := first; region <= last && len(m.entries)+int(last-first) >= maxMarks; region++ {
@@ -140,13 +151,12 @@ func (m *dirtyMap) enter(e extent) error {
 	}
 	if len(m.entries)+missing > maxMarks {
 		m.mu.Unlock()
+		m.writers.end(slot)
 		return errMapFull
 	}
 	var change uint64
 	for region := first; region <= last; region++ {
-		k := m.markOf(region)
-		k.writers++
-		change = max(change, k.change)
+		change = max(change, m.markOf(region).change)
 	}
 	stored := m.stored
 	m.mu.Unlock()
@@ -155,7 +165,7 @@ func (m *dirtyMap) enter(e extent) error {
 	}
 	err := m.store(change)
 	if err != nil {
-		m.leave(e)
+		m.leave(slot, e)
 	}
 	return err
 }
@@ -163,10 +173,14 @@ func (m *dirtyMap) enter(e extent) error {
 // expect lets the mark for a write that is still queued share the next sync of the
 // map. It does not block.
 func (m *dirtyMap) expect(lba uint64) {
+	region := lba / m.regionBlocks
+	if m.busy.has(region, region) {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.entries) < maxMarks {
-		m.markOf(lba / m.regionBlocks).recent = true
+		m.markOf(region).recent = true
 	}
 }
 
@@ -190,13 +204,19 @@ func (m *dirtyMap) touch(entry int) {
 }
 
 // leave follows the last store to the blocks of e and to their tuples.
-func (m *dirtyMap) leave(e extent) {
+func (m *dirtyMap) leave(slot int, e extent) {
+	defer m.writers.end(slot)
+	first, last := e.lba/m.regionBlocks, (e.end-1)/m.regionBlocks
+	if m.busy.has(first, last) {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for region := e.lba / m.regionBlocks; region*m.regionBlocks < e.end; region++ {
+	for region := first; region <= last; region++ {
 		k := &m.marks[m.entries[region]]
-		k.writers--
-		k.recent, k.sync = true, m.begun+1
+		if k.recent, k.sync = true, m.begun+1; k.change <= m.stored {
+			m.busy.add(region)
+		}
 	}
 }
 
@@ -240,6 +260,7 @@ func (m *dirtyMap) beginSync() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.begun++
+	m.busy.clear()
 }
 
 func (m *dirtyMap) endSync() {
@@ -277,9 +298,11 @@ func (m *dirtyMap) sweep() {
 // whether it has spared one for being recent.
 func (m *dirtyMap) clearSynced(spareRecent bool) (spared bool, err error) {
 	m.mu.Lock()
+	m.busy.clear()
+	written := m.writers.regions()
 	for i := len(m.marks) - 1; i >= 0; i-- { // so that new marks lie close together
 		switch k := &m.marks[i]; {
-		case !k.used, k.writers > 0, k.sync > m.synced:
+		case !k.used, k.sync > m.synced, slices.ContainsFunc(written, extent{k.region, k.region + 1}.overlaps):
 		case k.recent && spareRecent:
 			spared = true
 		default:

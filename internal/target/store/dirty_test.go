@@ -342,3 +342,31 @@ func TestWriteDuringASyncKeepsItsRegionMarked(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowWriteToABusyRegionKeepsItMarked(t *testing.T) {
+	bubble(t, func(s *sim) {
+		mustWrite(t, s.LUN, 0, 1, 1)
+		s.Before(func(_, path string) error {
+			if path == simImage { // the write has passed the map
+				s.Before(nil)
+				check(t, s.Sync())
+				if rest(); len(s.marked()) != 1 {
+					t.Errorf("under the write: %v", s.marked())
+				}
+			}
+			return nil
+		})
+		mustWrite(t, s.LUN, 1, 1, 2)
+		if _, err := s.dirty.clearSynced(false); err != nil || len(s.marked()) != 1 {
+			t.Errorf("after the write: %v, %v", s.marked(), err)
+		}
+	})
+}
+
+func TestWriteToABusyRegionTakesNoLockOfTheMap(t *testing.T) {
+	l := open(t, memoryPath(t), Options{Size: 1 << 20})
+	mustWrite(t, l, 0, 1, 1)
+	l.dirty.mu.Lock() // a write that needs it hangs
+	defer l.dirty.mu.Unlock()
+	mustWrite(t, l, 1, 1, 2)
+}

@@ -108,8 +108,9 @@ func (l *LUN) inSteps(lba, blocks uint64, step func(lba uint64, size int) error)
 // punchBlocks is a write of size bytes of zeros that leaves a hole.
 func (l *LUN) punchBlocks(lba uint64, size int, tuples []byte) error {
 	c := change{intentEntry: intentEntry{lba: lba, tuples: tuples, zeros: true}, end: lba + uint64(size/l.blockSize)}
-	c.slot, _ = l.ranges.lock(request{lba: lba, end: c.end, write: true, wait: true})
-	defer l.ranges.unlock(c.slot)
+	held, _ := l.ranges.lock(request{lba: lba, end: c.end, write: true, wait: true})
+	defer l.ranges.unlock(held)
+	c.slot = held.slot
 	switch err := l.begin(c); {
 	case noSpace(err) && bytes.Equal(tuples, allOnes[:len(tuples)]):
 		if l.isBare(c) { // it would free nothing, and in a zeroed chunk its tuples would take room

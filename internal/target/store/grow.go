@@ -50,8 +50,8 @@ func (l *LUN) Grow() (grew bool, err error) {
 
 func (l *LUN) resize(blocks uint64) error {
 	if l.tuples != nil {
-		slot, _ := l.ranges.lock(request{end: math.MaxUint64, write: true, wait: true})
-		defer l.ranges.unlock(slot)
+		held, _ := l.ranges.lock(request{end: math.MaxUint64, write: true, wait: true})
+		defer l.ranges.unlock(held)
 		if err := l.tuples.resize(blocks); err != nil {
 			return err
 		}

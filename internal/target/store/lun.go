@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/internal/target/vfs"
 	"github.com/iserctl/iserctl/pi"
 )
@@ -56,6 +58,7 @@ type LUN struct {
 	started  atomic.Bool // changes under starting
 	starting sync.Mutex
 
+	_         cpu.CacheLinePad
 	ranges    rangeLock
 	syncs     syncer
 	pending   pendingTuples
@@ -102,22 +105,22 @@ func (l *LUN) TuplesLen(size int) int {
 
 // Read fills data and tuples from the blocks at lba.
 func (l *LUN) Read(lba uint64, data, tuples []byte) error {
-	slot, err := l.lock(request{wait: true}, lba, data, tuples)
+	held, err := l.lock(request{wait: true}, lba, data, tuples)
 	if err != nil {
 		return err
 	}
-	defer l.ranges.unlock(slot)
+	defer l.ranges.unlock(held)
 	return l.read(lba, data, tuples)
 }
 
 // TryRead is Read, or ErrWouldBlock if a disk or a write is in the way. The
 // buffers may have changed even then.
 func (l *LUN) TryRead(lba uint64, data, tuples []byte) error {
-	slot, err := l.lock(request{}, lba, data, tuples)
+	held, err := l.lock(request{}, lba, data, tuples)
 	if err != nil {
 		return err
 	}
-	defer l.ranges.unlock(slot)
+	defer l.ranges.unlock(held)
 	if l.inMemory {
 		return l.read(lba, data, tuples)
 	}
@@ -154,19 +157,19 @@ func (l *LUN) TryWrite(lba uint64, data, tuples []byte) error {
 func (l *LUN) offset(lba uint64) int64 { return int64(lba) * int64(l.blockSize) }
 
 // lock checks a transfer and locks its blocks.
-func (l *LUN) lock(r request, lba uint64, data, tuples []byte) (slot int, err error) {
+func (l *LUN) lock(r request, lba uint64, data, tuples []byte) (grant, error) {
 	blocks := uint64(len(data) / l.blockSize)
 	if len(data)%l.blockSize != 0 || len(data) > MaxTransfer || len(tuples) != l.TuplesLen(len(data)) ||
 		!l.Holds(lba, blocks) {
-		return 0, fmt.Errorf("%s: cannot move %d bytes and %d bytes of tuples at LBA %d",
+		return grant{}, fmt.Errorf("%s: cannot move %d bytes and %d bytes of tuples at LBA %d",
 			l.path, len(data), len(tuples), lba)
 	}
 	r.lba, r.end = lba, lba+blocks
-	slot, ok := l.ranges.lock(r)
+	held, ok := l.ranges.lock(r)
 	if !ok {
-		return 0, ErrWouldBlock
+		return grant{}, ErrWouldBlock
 	}
-	return slot, nil
+	return held, nil
 }
 
 func (l *LUN) read(lba uint64, data, tuples []byte) error {
@@ -185,15 +188,15 @@ func (l *LUN) write(r request, lba uint64, data, tuples []byte) error {
 			return err
 		}
 	}
-	slot, err := l.lock(r, lba, data, tuples)
+	held, err := l.lock(r, lba, data, tuples)
 	if err != nil {
 		return err
 	}
-	defer l.ranges.unlock(slot)
+	defer l.ranges.unlock(held)
 	if len(data) == 0 {
 		return nil
 	}
-	c := change{intentEntry{lba: lba, tuples: tuples}, lba + uint64(len(data)/l.blockSize), slot}
+	c := change{intentEntry{lba: lba, tuples: tuples}, lba + uint64(len(data)/l.blockSize), held.slot}
 	if err := l.begin(c); err != nil {
 		return err
 	}

@@ -84,7 +84,7 @@ func (m *model) arm(calls int32, fault func()) {
 		}
 		m.nested = true
 		switch {
-		case call == "sync" && len(m.lun.ranges.queue) == 0:
+		case call == "sync" && m.lun.ranges.idle():
 			m.write()
 		case call != "sync" && m.lun.syncs.mu.TryLock():
 			m.lun.syncs.mu.Unlock()

@@ -175,10 +175,10 @@ func (p *pass) step(ctx context.Context) error {
 	lba := min(p.skipHole(p.next), blocks)
 	end := min(lba-lba%most+most, blocks)
 	if lba < end {
-		slot, _ := l.ranges.lock(request{lba: lba, end: end, write: true, wait: true, background: true})
+		held, _ := l.ranges.lock(request{lba: lba, end: end, write: true, wait: true, background: true})
 		before := p.tally
 		err := p.cover(ctx, extent{lba, end})
-		l.ranges.unlock(slot)
+		l.ranges.unlock(held)
 		if err != nil {
 			p.escaped, p.unreadable = before.escaped, before.unreadable // it will meet them again
 			return err

@@ -157,7 +157,7 @@ func (l *LUN) protectAround(e extent, wait bool) error {
 		if edge.lba >= edge.end {
 			continue
 		}
-		slot, ok := l.ranges.lock(request{lba: edge.lba, end: edge.end, write: true, wait: wait})
+		held, ok := l.ranges.lock(request{lba: edge.lba, end: edge.end, write: true, wait: wait})
 		if !ok {
 			return ErrWouldBlock
 		}
@@ -165,7 +165,7 @@ func (l *LUN) protectAround(e extent, wait bool) error {
 		p := protection{lun: l, data: buf.data[:], tuples: buf.tuples[:], holes: true}
 		_ = p.cover(context.Background(), edge) // the write may still work, and the next pass makes up for it
 		unitBuffers.Put(buf)
-		l.ranges.unlock(slot)
+		l.ranges.unlock(held)
 	}
 	return nil
 }

@@ -1,17 +1,30 @@
 package store
 
 import (
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 )
 
-// ask requests a range and returns the channel that gets the slot.
-func ask(l *rangeLock, r request) chan int {
-	granted := make(chan int, 1)
+func (l *rangeLock) idle() bool {
+	for i := range l.stripes {
+		if len(l.stripes[i].line) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// ask requests a range and returns the channel that gets the grant.
+func ask(l *rangeLock, r request) chan grant {
+	granted := make(chan grant, 1)
 	r.wait = true
 	go func() {
-		slot, _ := l.lock(r)
-		granted <- slot
+		g, _ := l.lock(r)
+		granted <- g
 	}()
 	synctest.Wait()
 	return granted
@@ -29,31 +42,77 @@ func TestReadersShareButDoNotOvertakeAWriter(t *testing.T) {
 			t.Fatal("granted while a reader holds the writer's block")
 		}
 		l.unlock(first)
-		slot := <-writer
+		held := <-writer
 		if synctest.Wait(); len(late) != 0 {
 			t.Fatal("a reader got in beside the writer")
 		}
-		l.unlock(slot)
+		l.unlock(held)
 		<-late
 	})
 }
 
-func TestRequestWaitsForAFreeSlot(t *testing.T) {
+func TestWriteWaitsForAFreeSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var l rangeLock
 		l.init()
-		for want := range slots {
-			if slot, ok := l.lock(request{end: 1}); !ok || slot != want {
-				t.Fatalf("got slot %d, %v; want %d", slot, ok, want)
-			}
+		write := func(lba uint64) request { return request{lba: lba, end: lba + 1, write: true} }
+		held := map[int]grant{}
+		for i := range uint64(slots) {
+			g, _ := l.lock(write(100 * i))
+			held[g.slot] = g
 		}
-		if _, ok := l.lock(request{end: 1}); ok {
+		if _, ok := l.lock(write(1)); ok || len(held) != slots {
 			t.Fatal("a slot was given out twice")
 		}
-		waiting := ask(&l, request{end: 1})
-		l.unlock(5)
-		if slot := <-waiting; slot != 5 {
-			t.Errorf("got slot %d", slot)
+		read, ok := l.lock(request{lba: 1, end: 2})
+		if !ok {
+			t.Fatal("a read from the cache needs no slot")
+		}
+		l.unlock(read)
+		waiting := ask(&l, write(1))
+		l.unlock(held[5])
+		if g := <-waiting; g.slot != 5 {
+			t.Errorf("got slot %d", g.slot)
 		}
 	})
+}
+
+// Each block is a plain variable, so the race detector also sees a grant that is too early.
+func TestRangesExcludeEachOtherAcrossStripes(t *testing.T) {
+	var l rangeLock
+	l.init()
+	const step = stripeBlocks / 2
+	var owners [2*stripes + 8]uint64 // one for each step, round all stripes and a little further
+	var wg sync.WaitGroup
+	for me := range uint64(8) {
+		wg.Go(func() {
+			random := rand.New(rand.NewPCG(me, 0))
+			for range 300 {
+				first := (uint64(len(owners)) - 12 + random.Uint64N(20)) % uint64(len(owners))
+				mine := owners[first:min(first+1+random.Uint64N(6), uint64(len(owners)))]
+				r := request{lba: first * step, end: (first + uint64(len(mine))) * step, write: random.IntN(2) == 0, wait: random.IntN(4) > 0}
+				if random.IntN(20) == 0 {
+					r.lba, r.end, mine = 0, math.MaxUint64, owners[:]
+				}
+				g, ok := l.lock(r)
+				if !ok {
+					continue
+				}
+				for i := range mine {
+					if mine[i] != 0 {
+						t.Errorf("%+v was granted beside a writer", r)
+					} else if r.write {
+						mine[i] = me + 1
+					}
+				}
+				if runtime.Gosched(); r.write {
+					clear(mine)
+				}
+				l.unlock(g)
+			}
+		})
+	}
+	if wg.Wait(); !l.idle() {
+		t.Error("a request is left in line")
+	}
 }

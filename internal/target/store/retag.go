@@ -16,8 +16,8 @@ import (
 // know what to do about it.
 func (l *LUN) retag(f fill, lba, end uint64, buf *scratch) (done uint64) {
 	chunk := uint64(chunkSize / l.blockSize)
-	slot, _ := l.ranges.lock(request{lba: lba / chunk * chunk, end: (end + chunk - 1) / chunk * chunk, write: true, wait: true})
-	defer l.ranges.unlock(slot)
+	held, _ := l.ranges.lock(request{lba: lba / chunk * chunk, end: (end + chunk - 1) / chunk * chunk, write: true, wait: true})
+	defer l.ranges.unlock(held)
 	data := holeEnd(l.image, uint64(l.blockSize), lba)
 	if data < end {
 		end = data / chunk * chunk

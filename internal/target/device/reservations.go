@@ -14,10 +14,17 @@ const maxRegistrations = 128
 // reservations is a unit's persistent reservation state (SPC-4, 5.13). It knows
 // initiator ports and not sessions, so it outlives them.
 type reservations struct {
-	reserved atomic.Bool // kind is not 0; it spares most commands the lock
+	// inForce is a copy of the terms that never changes, or nil without a reservation. Reads
+	// and writes look at it, since even a shared lock is a store to what all sessions share.
+	inForce atomic.Pointer[terms]
 
-	mu          sync.RWMutex // taken before Server.mu, and never held across I/O
-	generation  uint32
+	mu         sync.RWMutex // taken before Server.mu, and never held across I/O
+	generation uint32
+	terms
+}
+
+// terms say who may do what.
+type terms struct {
 	registrants []registrant
 	kind        scsi.ReservationType // 0 if there is no reservation
 	holder      string               // a port; it means nothing if all registrants hold
@@ -39,7 +46,7 @@ type outcome struct {
 }
 
 // keyOf returns 0 for a port that is not registered.
-func (r *reservations) keyOf(port string) uint64 {
+func (r *terms) keyOf(port string) uint64 {
 	for _, g := range r.registrants {
 		if g.port == port {
 			return g.key
@@ -48,24 +55,22 @@ func (r *reservations) keyOf(port string) uint64 {
 	return 0
 }
 
-func (r *reservations) allHold() bool { return r.kind >= scsi.WriteExclusiveAllRegistrants }
+func (r *terms) allHold() bool { return r.kind >= scsi.WriteExclusiveAllRegistrants }
 
-func (r *reservations) admitsRegistrants() bool { return r.kind >= scsi.WriteExclusiveRegistrantsOnly }
+func (r *terms) admitsRegistrants() bool { return r.kind >= scsi.WriteExclusiveRegistrantsOnly }
 
 // heldBy reports whether a registered port holds the reservation.
-func (r *reservations) heldBy(port string) bool {
+func (r *terms) heldBy(port string) bool {
 	return r.allHold() || r.kind != 0 && r.holder == port
 }
 
 func (r *reservations) allow(port string, n need) bool {
-	if !r.reserved.Load() {
-		return true
-	}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
+	t := r.inForce.Load()
+	return t == nil || t.admit(port, n)
+}
+
+func (r *terms) admit(port string, n need) bool {
 	switch r.kind {
-	case 0:
-		return true
 	case scsi.WriteExclusive, scsi.WriteExclusiveRegistrantsOnly, scsi.WriteExclusiveAllRegistrants:
 		if n == needsRead {
 			return true
@@ -98,7 +103,11 @@ func (r *reservations) apply(port string, cmd scsi.ReserveOut) (o outcome) {
 	if len(r.registrants) == 0 {
 		r.kind = 0
 	}
-	r.reserved.Store(r.kind != 0)
+	if r.kind == 0 {
+		r.inForce.Store(nil)
+	} else {
+		r.inForce.Store(&terms{slices.Clone(r.registrants), r.kind, r.holder})
+	}
 	if !o.conflict && o.refusal == 0 && cmd.Action != scsi.ActionReserve && cmd.Action != scsi.ActionRelease {
 		r.generation++
 	}

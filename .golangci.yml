@@ -333,4 +333,5 @@ linters:
           files: ["${config-path}/pi/**", "!$test"]
           deny: *module
           allow:
+            - github.com/iserctl/iserctl/internal/wire/crc
             - github.com/iserctl/iserctl/pi

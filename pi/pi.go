@@ -13,13 +13,13 @@
 // nothing is checked and nothing is counted.
 package pi
 
-import "github.com/iserctl/iserctl/pi/internal/crc16"
+import "github.com/iserctl/iserctl/internal/wire/crc"
 
 // batch is how many guards are computed before their tuples are handled.
 const batch = 64
 
 // Guard returns the CRC that a tuple's guard field holds for b.
-func Guard(b []byte) uint16 { return crc16.Checksum(b) }
+func Guard(b []byte) uint16 { return crc.Guard(b) }
 
 // Generate writes a tuple to tuples for each block of data.
 func Generate(p Params, data, tuples []byte) {
@@ -27,7 +27,7 @@ func Generate(p Params, data, tuples []byte) {
 	var guards [batch]uint16
 	for i := 0; i < n; i += batch {
 		g := guards[:min(batch, n-i)]
-		crc16.Blocks(g, p.BlockSize, data[i*p.BlockSize:], p.BlockSize)
+		crc.Blocks(g, p.BlockSize, data[i*p.BlockSize:], p.BlockSize)
 		p.stamp(column{tuples, TupleLen}, i, g)
 	}
 }
@@ -40,7 +40,7 @@ func Verify(p Params, data, tuples []byte) Result {
 	for i := 0; i < n; i += batch {
 		g := guards[:min(batch, n-i)]
 		if p.Check&FieldGuard != 0 {
-			crc16.Blocks(g, p.BlockSize, data[i*p.BlockSize:], p.BlockSize)
+			crc.Blocks(g, p.BlockSize, data[i*p.BlockSize:], p.BlockSize)
 		}
 		p.check(&res, column{tuples, TupleLen}, i, g)
 	}
@@ -73,7 +73,7 @@ func Copy(p Params, dst, src Buffer) Result {
 	for i := 0; i < n; i += batch {
 		g := guards[:min(batch, n-i)]
 		if guarded {
-			crc16.CopyBlocks(g, p.BlockSize, to.from(i), to.stride, from.from(i), from.stride)
+			crc.CopyBlocks(g, p.BlockSize, to.from(i), to.stride, from.from(i), from.stride)
 		} else {
 			for j := range g {
 				copy(to.from(i+j), from.from(i + j)[:p.BlockSize])

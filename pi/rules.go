@@ -3,6 +3,8 @@ package pi
 import (
 	"encoding/binary"
 	"fmt"
+
+	"github.com/iserctl/iserctl/internal/wire/crc"
 )
 
 // Validate reports why tuples cannot be made or checked with p, if they cannot.
@@ -32,27 +34,14 @@ func (p *Params) step() uint32 {
 	return 1
 }
 
-// compared returns the bits of a packed tuple that the checks look at.
-func (p *Params) compared() uint64 {
-	var t Tuple
-	if p.Check&FieldGuard != 0 {
-		t.Guard = 0xFFFF
-	}
+// masks returns the bits of a packed tuple that the checks look at, and those that,
+// all set, turn its checks off.
+func (p *Params) masks() (compared, escape uint64) {
+	var appMask uint16
 	if p.Check&FieldAppTag != 0 {
-		t.AppTag = p.AppMask
+		appMask = p.AppMask
 	}
-	if p.Check&FieldRefTag != 0 && p.Type != Type3 {
-		t.RefTag = 0xFFFFFFFF
-	}
-	return t.pack()
-}
-
-// escape returns the bits of a packed tuple that, all set, turn its checks off.
-func (p *Params) escape() uint64 {
-	if p.Type == Type3 {
-		return Tuple{AppTag: 0xFFFF, RefTag: 0xFFFFFFFF}.pack()
-	}
-	return Tuple{AppTag: 0xFFFF}.pack()
+	return crc.Masks(p.Check&FieldGuard != 0, appMask, p.Check&FieldRefTag != 0, p.Type == Type3)
 }
 
 // tuple returns the tuple of a block that has this guard.
@@ -83,7 +72,7 @@ func (p *Params) check(res *Result, tuples column, first int, guards []uint16) {
 		res.Verified += len(guards)
 		return
 	}
-	compared, escape := p.compared(), p.escape()
+	compared, escape := p.masks()
 	for i, guard := range guards {
 		block := first + i
 		got, want := binary.BigEndian.Uint64(tuples.from(block)), p.tuple(block, guard).pack()

@@ -1,8 +1,10 @@
 package iwarp
 
 import (
+	"encoding/binary"
 	"math"
 
+	"github.com/iserctl/iserctl/internal/wire/crc"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -43,7 +45,8 @@ func (r *region) admit(t *right, key verbs.Key, addr uint64, n uint32) (int, err
 
 // place stores a segment of the peer's Write or Read Response. The sink of a
 // Read takes only Read Responses, and any other region only Writes.
-func (r *region) place(h *header, payload []byte) error {
+// unchecked is the segment's FPDU, if its CRC is still to be checked.
+func (r *region) place(h *header, payload, unchecked []byte) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n := uint32(len(payload))
@@ -54,20 +57,29 @@ func (r *region) place(h *header, payload []byte) error {
 	if r.sink != (h.opcode == opReadResponse) {
 		return toPlace.refuse(termAccess, h.stag, h.addr, n)
 	}
-	r.view.Place(payload, off)
-	return nil
+	if unchecked == nil {
+		r.view.Place(payload, off)
+		return nil
+	}
+	const start = lengthLen + taggedLen
+	end := len(unchecked) - crcLen
+	head, pad := unchecked[:start], unchecked[start+len(payload):end]
+	if !r.view.PlaceIntact(payload, off, crc.Update(0, head), pad, binary.LittleEndian.Uint32(unchecked[end:])) {
+		r.damage = damaged(unchecked)
+	}
+	return r.damage
 }
 
-// serve admits the peer's Read and returns its offset in the view. The key
-// cannot be invalidated until the Read Response is staged.
-func (r *region) serve(req *readRequest) (int, error) {
+// serve admits the peer's Read, and points its response m at the bytes. The key
+// cannot be invalidated until that is staged.
+func (r *region) serve(req *readRequest, m *message) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	off, err := r.admit(&toRead, req.source, req.sourceAddr, req.size)
-	if err == nil {
+	if m.off, err = r.admit(&toRead, req.source, req.sourceAddr, req.size); err == nil {
+		m.stride = r.stride
 		r.serving++
 	}
-	return off, err
+	return err
 }
 
 // revoke invalidates key for the peer, or at the end of a Read with Invalidate.

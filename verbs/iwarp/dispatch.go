@@ -6,7 +6,7 @@ import (
 	"github.com/iserctl/iserctl/verbs"
 )
 
-// dispatch acts on a segment whose CRC has passed.
+// dispatch acts on a segment whose CRC has passed, or is left to its placement.
 func (r *receiver) dispatch(h *header, payload []byte) error {
 	if h.tagged {
 		switch h.opcode {
@@ -37,7 +37,7 @@ func (r *receiver) write(h *header, payload []byte) error {
 		return toPlace.refuse(termSTag, h.stag, h.addr, uint32(len(payload)))
 	}
 	r.accesses.Add(1)
-	return sink.place(h, payload)
+	return sink.place(h, payload, r.unchecked)
 }
 
 // expect checks that an untagged segment is the next one on its queue.
@@ -119,8 +119,7 @@ func (r *receiver) readRequest(h *header, payload []byte) error {
 			return toRead.refuse(termSourceSTag, req.source, req.sourceAddr, req.size)
 		}
 		r.accesses.Add(1)
-		var err error
-		if m.off, err = m.region.serve(&req); err != nil {
+		if err := m.region.serve(&req, &m); err != nil {
 			return err
 		}
 	}
@@ -152,7 +151,7 @@ func (r *receiver) readResponse(h *header, payload []byte) error {
 	case h.last && end < w.Len:
 		return violate(termStream, "a Read Response ends after %d of %d bytes", end, w.Len)
 	}
-	if err := due.region.place(h, payload); err != nil {
+	if err := due.region.place(h, payload, r.unchecked); err != nil {
 		return err
 	}
 	r.readFilled += len(payload)

@@ -2,8 +2,8 @@ package iwarp
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 
+	"github.com/iserctl/iserctl/internal/wire/crc"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -54,8 +54,6 @@ const (
 	numQueues
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // fpduLen returns the size of the FPDU around a segment of n bytes.
 func fpduLen(n int) int { return (lengthLen+n+3)&^3 + crcLen }
 
@@ -71,14 +69,17 @@ func enclose(fpdu []byte, n int) {
 // seal gives an FPDU its CRC, which covers its markers too.
 func seal(fpdu []byte) {
 	body := fpdu[:len(fpdu)-crcLen]
-	binary.LittleEndian.PutUint32(fpdu[len(body):], crc32.Checksum(body, castagnoli))
+	binary.LittleEndian.PutUint32(fpdu[len(body):], crc.Update(0, body))
 }
 
 // intact reports whether an FPDU's CRC is right.
 func intact(fpdu []byte) bool {
 	body := fpdu[:len(fpdu)-crcLen]
-	return crc32.Checksum(body, castagnoli) == binary.LittleEndian.Uint32(fpdu[len(body):])
+	return crc.Update(0, body) == binary.LittleEndian.Uint32(fpdu[len(body):])
 }
+
+// damaged is the violation of an FPDU whose CRC is wrong.
+func damaged(fpdu []byte) error { return violate(termCRC, "in an FPDU of %d bytes", len(fpdu)) }
 
 // header is the DDP and RDMAP header of a segment.
 type header struct {

@@ -1,6 +1,9 @@
 package iwarp
 
-import "github.com/iserctl/iserctl/verbs"
+import (
+	"github.com/iserctl/iserctl/internal/wire/crc"
+	"github.com/iserctl/iserctl/verbs"
+)
 
 // message is an outgoing message, and how much of it is left to stage.
 type message struct {
@@ -8,6 +11,7 @@ type message struct {
 	// The payload is in region, under the key source, or else in list.
 	region *region
 	source verbs.Key
+	stride int // wire bytes in a block of region; 0 without a signature
 	list   [][]byte
 	off    int // of the next byte, in region or in list[0]
 	left   int
@@ -24,27 +28,35 @@ func (t *transmitter) encode(m *message) (done bool, err error) {
 		if room == 0 || len(free) < t.marked(t.staged, fpduLen(headerLen+n)) {
 			return false, nil
 		}
-		payload := free[lengthLen+headerLen:][:n]
-		if m.region == nil {
-			m.takeFromList(payload)
-		} else if n, err = m.region.gather(payload, m, t.packer == nil); err != nil {
-			return false, err
+		if t.packer == nil && n < m.left && m.stride != 0 {
+			n -= n % m.stride // whole blocks take the fast path at both ends
 		}
 		m.last = n == m.left
-		m.encode(free[lengthLen:])
-		t.commit(headerLen + n)
+		fpdu := free[:fpduLen(headerLen+n)]
+		enclose(fpdu, headerLen+n)
+		m.encode(fpdu[lengthLen:])
+		sum, payload := crc.Update(0, fpdu[:lengthLen+headerLen]), fpdu[lengthLen+headerLen:][:n]
+		if m.region == nil {
+			sum = m.takeFromList(payload, sum)
+		} else if sum, err = m.region.gather(payload, m, sum); err != nil {
+			return false, err
+		}
+		t.commit(headerLen+n, sum)
 		m.left -= n
 		m.addr, m.offset = m.addr+uint64(n), m.offset+uint32(n)
 	}
 	return true, nil
 }
 
-func (m *message) takeFromList(dst []byte) {
+// takeFromList fills dst, and continues the CRC sum over it.
+func (m *message) takeFromList(dst []byte, sum uint32) uint32 {
 	for len(dst) > 0 {
 		for m.off == len(m.list[0]) {
 			m.list, m.off = m.list[1:], 0
 		}
-		n := copy(dst, m.list[0][m.off:])
+		n := min(len(dst), len(m.list[0])-m.off)
+		sum = crc.Send(sum, dst[:n], m.list[0][m.off:][:n])
 		dst, m.off = dst[n:], m.off+n
 	}
+	return sum
 }

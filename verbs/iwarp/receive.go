@@ -11,6 +11,9 @@ import (
 // start only when less than maxFPDU is left, so at most once in 256 KiB.
 const receiveLen = 256<<10 + maxFPDU
 
+// minOnePass is the shortest payload that gains from having its CRC taken while it is placed.
+const minOnePass = 512
+
 var errPeerClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 
 // receiver reads FPDUs and acts on them. It belongs to the receiving goroutine,
@@ -18,7 +21,8 @@ var errPeerClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 type receiver struct {
 	*conn
 	buf        []byte
-	start, end int // buf[start:end] is a partial FPDU
+	start, end int    // buf[start:end] is a partial FPDU
+	unchecked  []byte // the FPDU at hand, if its CRC is left to its placement
 
 	msn         [numQueues]uint32 // of the last whole message
 	assembly    []byte            // of a Send in several segments; its capacity is the limit
@@ -85,24 +89,42 @@ func (r *receiver) parse() error {
 		if len(b) < size {
 			break
 		}
-		if !intact(b[:size]) {
-			return violate(termCRC, "in an FPDU of %d bytes", size)
+		if err := r.take(b[:size]); err != nil {
+			return err
 		}
 		r.start += size
-		if !r.heard {
-			r.hear()
-		}
-		var h header
-		segment := b[lengthLen:][:n:n]
-		err := h.decode(segment)
-		if err == nil {
-			err = r.dispatch(&h, segment[h.size():])
-		}
-		if err != nil {
-			return blame(err, &h, segment)
-		}
 	}
 	return nil
+}
+
+// take acts on one FPDU.
+//
+// Long tagged data has its CRC taken in the pass that places it, so its header is used
+// before it is known to be intact. The worst that a damaged one can do is to spoil bytes
+// which the peer may write and has not yet written, in a use that then never completes.
+func (r *receiver) take(fpdu []byte) error {
+	n := segmentLen(fpdu)
+	segment := fpdu[lengthLen:][:n:n]
+	switch r.unchecked = nil; {
+	case r.heard && n >= taggedLen+minOnePass && segment[0]&flagTagged != 0:
+		r.unchecked = fpdu
+	case !intact(fpdu):
+		return damaged(fpdu)
+	case !r.heard:
+		r.hear()
+	}
+	var h header
+	err := h.decode(segment)
+	if err == nil {
+		err = r.dispatch(&h, segment[h.size():])
+	}
+	switch {
+	case err == nil:
+		return nil
+	case r.unchecked != nil && !intact(fpdu):
+		return damaged(fpdu) // whatever rule it seemed to break
+	}
+	return blame(err, &h, segment)
 }
 
 // hear lets the accepting side transmit.

@@ -57,6 +57,9 @@ type region struct {
 	sink    bool // of a Read of ours, since it became valid
 	taken   int  // wire bytes gathered in this use
 	serving int  // Read Responses that are not fully staged
+	// damage is set once bytes with a bad CRC may be in the memory. The link is about
+	// to end, and until then they must not be sent on, nor their use complete.
+	damage error
 }
 
 func (r *region) Map(m *verbs.Mapping) (verbs.Window, error) {
@@ -155,6 +158,8 @@ func (r *region) invalidate() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
+	case r.damage != nil:
+		return r.damage
 	case !r.valid:
 		return errNotRegistered
 	case r.serving > 0:
@@ -164,17 +169,18 @@ func (r *region) invalidate() error {
 	return nil
 }
 
-// beginWrite returns the window that a Write of ours sends.
-func (r *region) beginWrite() (verbs.Window, error) {
+// beginWrite makes the whole region the payload of m, a Write of ours.
+func (r *region) beginWrite(m *message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case !r.valid:
-		return verbs.Window{}, errNotRegistered
+		return errNotRegistered
 	case r.stride != 0 && r.access&verbs.LocalWrite != 0:
-		return verbs.Window{}, errors.New("the region's signature is inbound")
+		return errors.New("the region's signature is inbound")
 	}
-	return r.window, nil
+	m.region, m.source, m.stride, m.left = r, r.window.Key, r.stride, r.window.Len
+	return nil
 }
 
 // beginRead returns the window that a Read of ours fills.
@@ -191,25 +197,23 @@ func (r *region) beginRead() (verbs.Window, error) {
 	return r.window, nil
 }
 
-// gather copies the next bytes of m to dst, and returns how many. Unless it may
-// stop at the end of a block, it fills dst.
-func (r *region) gather(dst []byte, m *message, mayStop bool) (int, error) {
+// gather fills dst with the next bytes of m, and continues the CRC sum over them.
+func (r *region) gather(dst []byte, m *message, sum uint32) (uint32, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.live(m.source) {
+	switch {
+	case r.damage != nil:
+		return 0, r.damage
+	case !r.live(m.source):
 		return 0, fmt.Errorf("key %#x was invalidated during a transfer", m.source)
 	}
-	n := len(dst)
-	if mayStop && n < m.left && r.stride != 0 {
-		n -= n % r.stride // whole blocks take the fast path at both ends
-	}
-	r.view.Gather(dst[:n], m.off)
-	m.off += n
-	r.taken += n
-	if m.opcode == opReadResponse && n == m.left {
+	sum = r.view.GatherSum(dst, m.off, sum)
+	m.off += len(dst)
+	r.taken += len(dst)
+	if m.opcode == opReadResponse && m.last {
 		r.serving--
 	}
-	return n, nil
+	return sum, nil
 }
 
 // live reports whether key works. The caller holds r.mu.

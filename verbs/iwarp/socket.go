@@ -1,6 +1,11 @@
 package iwarp
 
-import "github.com/iserctl/iserctl/internal/wire/sock"
+import (
+	"encoding/binary"
+
+	"github.com/iserctl/iserctl/internal/wire/crc"
+	"github.com/iserctl/iserctl/internal/wire/sock"
+)
 
 // socketWriter is the staging buffer and its way to the socket.
 type socketWriter struct {
@@ -15,15 +20,21 @@ type socketWriter struct {
 	origin  int // how far buf[0] is behind the place of a marker
 }
 
-// commit makes an FPDU of the segment of n bytes that has been put behind what is staged.
-func (w *socketWriter) commit(n int) {
+// commit adds the FPDU that has been put behind what is staged. Its segment has n bytes,
+// and sum is its CRC up to the pad.
+func (w *socketWriter) commit(n int, sum uint32) {
 	size := fpduLen(n)
-	enclose(w.buf[w.staged:][:size], n)
 	if w.markers {
 		w.insertMarkers(w.staged, size)
 		size = w.marked(w.staged, size)
+		seal(w.buf[w.staged:][:size])
+	} else {
+		body := w.buf[w.staged:][:size-crcLen]
+		if pad := body[lengthLen+n:]; len(pad) > 0 {
+			sum = crc.Update(sum, pad)
+		}
+		binary.LittleEndian.PutUint32(w.buf[w.staged+len(body):], sum)
 	}
-	seal(w.buf[w.staged:][:size])
 	w.staged += size
 	if w.packer != nil {
 		w.packer.used += size

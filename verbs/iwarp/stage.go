@@ -141,9 +141,7 @@ func (c *conn) begin(w *work) error {
 		if w.region == nil {
 			return nil
 		}
-		window, err := w.region.beginWrite()
-		m.region, m.source, m.left = w.region, window.Key, window.Len
-		return err
+		return w.region.beginWrite(m)
 	}
 	if c.ord == 0 {
 		return errors.New("the handshake allowed us no RDMA Reads")

@@ -127,7 +127,7 @@ func TestSegmentWithoutAHeaderIsRefused(t *testing.T) {
 	}
 }
 
-func TestBadCRCPlacesNothing(t *testing.T) {
+func TestBadCRCOfAShortSegmentPlacesNothing(t *testing.T) {
 	// The key, the payload, the pad and the CRC itself.
 	for _, at := range []int{7, 20, 26, 31} {
 		s := newScene(t)

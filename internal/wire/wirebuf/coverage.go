@@ -15,6 +15,9 @@ type coverage struct {
 
 func (c *coverage) reset() { c.filled, c.beyond = 0, c.beyond[:0] }
 
+// endsAt reports whether exactly the bytes below off have arrived.
+func (c *coverage) endsAt(off int) bool { return c.filled == off && len(c.beyond) == 0 }
+
 // add records the bytes [from, to) of a stream of the given length.
 func (c *coverage) add(from, to, length int) {
 	if from > c.filled {

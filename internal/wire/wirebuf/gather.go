@@ -10,17 +10,26 @@ import (
 // has checked against Len. Stored tuples go out as they are, even bad ones.
 // In order, each guard is made or checked on the very bytes that dst gets, whatever
 // a guest does to the memory during or between the calls.
-func (v *View) Gather(dst []byte, off int) {
+func (v *View) Gather(dst []byte, off int) { v.gather(dst, off, &summer{}) }
+
+// GatherSum is Gather that continues the CRC32C sum over dst, in the same pass.
+func (v *View) GatherSum(dst []byte, off int, sum uint32) uint32 {
+	s := summer{true, sum}
+	v.gather(dst, off, &s)
+	return s.sum
+}
+
+func (v *View) gather(dst []byte, off int, s *summer) {
 	v.mustContain(off, len(dst))
 	if v.wireStride == 0 {
-		v.mem.read(dst, off)
+		s.read(dst, &v.mem, off)
 		return
 	}
 	for len(dst) > 0 {
 		block, at := off/v.wireStride, off%v.wireStride
 		n := 0
 		if at == 0 {
-			n = v.gatherBlocks(dst, block)
+			n = v.gatherBlocks(dst, block, s)
 		}
 		if n == 0 {
 			if n = min(len(dst), v.wireStride-at); n == v.wireStride && v.sig.Wire {
@@ -28,6 +37,7 @@ func (v *View) Gather(dst []byte, off int) {
 			} else {
 				v.gatherPart(dst[:n], block, at)
 			}
+			s.add(dst[:n])
 		}
 		dst, off = dst[n:], off+n
 	}
@@ -35,7 +45,7 @@ func (v *View) Gather(dst []byte, off int) {
 
 // gatherBlocks gathers as many whole blocks as one pass can, and returns their
 // wire bytes.
-func (v *View) gatherBlocks(dst []byte, block int) int {
+func (v *View) gatherBlocks(dst []byte, block int, s *summer) int {
 	limit, counts := len(dst)/v.wireStride, v.checksStored()
 	if counts && block < v.settled {
 		limit, counts = min(limit, v.settled-block), false
@@ -49,8 +59,13 @@ func (v *View) gatherBlocks(dst []byte, block int) int {
 	if !counts {
 		p.Check = 0
 	}
-	res := pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst},
-		pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples})
+	var res pi.Result
+	if dst = dst[:n*v.wireStride]; s.on && v.sig.Wire {
+		res = s.move(true, &p, dst, pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples}, n)
+	} else {
+		res = pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst}, pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples})
+		s.add(dst)
+	}
 	if counts {
 		v.count(res, n)
 	}

@@ -2,6 +2,7 @@ package wirebuf_test
 
 import (
 	"bytes"
+	"hash/crc32"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -165,6 +166,8 @@ func mapped(t *rapid.T, v *wirebuf.View, x transfer, mem, tuples []byte) func() 
 	}
 }
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
 func TestGatherMatchesModelForAnyCuts(t *testing.T) {
 	var v wirebuf.View
 	rapid.Check(t, func(t *rapid.T) {
@@ -182,7 +185,11 @@ func TestGatherMatchesModelForAnyCuts(t *testing.T) {
 		stride, touched := x.stride(x.sig.Wire), 0
 		for _, c := range drawCuts(t, len(wire), stride) {
 			got := noise(2, c.to-c.from)
-			v.Gather(got, c.from)
+			if rapid.Bool().Draw(t, "plain") {
+				v.Gather(got, c.from)
+			} else if v.GatherSum(got, c.from, 7) != crc32.Update(7, castagnoli, got) {
+				t.Fatalf("wrong CRC32C of %v", c)
+			}
 			if !bytes.Equal(got, wire[c.from:c.to]) {
 				t.Fatalf("wrong bytes in %v", c)
 			}
@@ -230,7 +237,12 @@ func TestPlaceMatchesModelForAnyCuts(t *testing.T) {
 				read = rapid.SampledFrom(drawPartition(t, len(wire), stride)).Draw(t, "cut")
 			}
 			v.Gather(make([]byte, read.to-read.from), read.from)
-			v.Place(src, c.from)
+			pad := make([]byte, len(src)%4)
+			if rapid.Bool().Draw(t, "plain") {
+				v.Place(src, c.from)
+			} else if !v.PlaceIntact(src, c.from, 7, pad, crc32.Update(7, castagnoli, slices.Concat(src, pad))) {
+				t.Fatalf("wrong CRC32C of %v", c)
+			}
 			v.Gather(make([]byte, read.to-read.from), read.from)
 			clear(src)
 			if got, want := v.Filled(), slices.Index(arrived, false); got != want {
@@ -263,6 +275,43 @@ func TestPlaceMatchesModelForAnyCuts(t *testing.T) {
 		}
 		if x.sig.Memory != pi.Separate && !bytes.Equal(tuples, stale.tuples) {
 			t.Fatal("a tuple buffer that the layout does not use changed")
+		}
+	})
+}
+
+func TestDamagedBytesNeitherArriveNorAreChecked(t *testing.T) {
+	var v wirebuf.View
+	rapid.Check(t, func(t *rapid.T) {
+		x := drawTransfer(t)
+		interleaved, stride := x.sig.Memory == pi.Interleaved, x.stride(x.sig.Wire)
+		memory := mapped(t, &v, x, make([]byte, len(x.flat(interleaved))), make([]byte, len(x.tuples)))
+		wire := x.flat(x.sig.Wire)
+		arrived := make([]bool, len(wire)+1)
+		cuts := drawCuts(t, len(wire), stride)
+		cuts = cuts[:rapid.IntRange(0, len(cuts)).Draw(t, "good")]
+		for _, c := range cuts {
+			v.Place(wire[c.from:c.to], c.from)
+			copy(arrived[c.from:], slices.Repeat([]bool{true}, c.to-c.from))
+		}
+		filled, before := v.Filled(), memory()
+
+		from := rapid.SampledFrom([]int{filled, filled, drawPoint(t, len(wire), stride)}).Draw(t, "from")
+		bad := noise(5, max(drawPoint(t, len(wire), stride)-from, 0))
+		if v.PlaceIntact(bad, from, 0, nil, crc32.Checksum(bad, castagnoli)^1) || v.Filled() != filled {
+			t.Fatalf("damaged bytes arrived: Filled() went from %d to %d", filled, v.Filled())
+		}
+		for i, b := range memory() {
+			block, at := i/x.stride(interleaved), i%x.stride(interleaved)
+			if at < stride && arrived[block*stride+at] && b != before[i] {
+				t.Fatalf("byte %d had arrived, and changed", i)
+			}
+		}
+		var want pi.Result
+		if x.sig.Wire {
+			want = x.verify(filled / stride)
+		}
+		if got := v.Finish(); got != want {
+			t.Fatalf("Finish() = %+v, want %+v", got, want)
 		}
 	})
 }

@@ -3,18 +3,46 @@ package wirebuf
 import (
 	"slices"
 
+	"github.com/iserctl/iserctl/internal/wire/crc"
 	"github.com/iserctl/iserctl/pi"
 )
 
 // Place stores src as the wire bytes [off, off+len(src)), which the caller has
 // checked against Len.
-func (v *View) Place(src []byte, off int) {
+func (v *View) Place(src []byte, off int) { v.place(src, off, &summer{}) }
+
+// PlaceIntact is Place for bytes that a CRC32C covers. It reports whether sum, continued
+// over src and then pad, comes to want. If not, the bytes neither count as arrived nor
+// show in the result of the checks, and no byte that had arrived has changed.
+//
+// Bytes in order take one pass, so damaged ones do reach memory that was still to be filled.
+func (v *View) PlaceIntact(src []byte, off int, sum uint32, pad []byte, want uint32) bool {
+	if !v.arrived.endsAt(off) || v.wireStride != 0 && !(v.sig.Wire && v.inOrder()) {
+		intact := crc.Update(crc.Update(sum, src), pad) == want
+		if intact {
+			v.Place(src, off)
+		}
+		return intact
+	}
+	settled, result, s := v.settled, v.result, summer{true, sum}
+	v.place(src, off, &s)
+	if s.add(pad); s.sum != want {
+		// The block that was arriving in parts may be lost from cut, but is still in memory.
+		v.arrived.filled, v.settled, v.result, v.deferred = off, settled, result, v.wireStride != 0
+	}
+	return s.sum == want
+}
+
+// inOrder reports whether all that is settled was placed, and checked as it came.
+func (v *View) inOrder() bool { return !v.deferred && (v.inbound || v.settled == 0) }
+
+func (v *View) place(src []byte, off int, s *summer) {
 	v.mustContain(off, len(src))
 	if len(src) == 0 {
 		return
 	}
 	if v.wireStride == 0 {
-		v.mem.write(src, off)
+		s.write(&v.mem, src, off)
 		v.arrived.add(off, off+len(src), v.length)
 		return
 	}
@@ -32,11 +60,12 @@ func (v *View) Place(src []byte, off int) {
 		block, at := off/v.wireStride, off%v.wireStride
 		n := 0
 		if at == 0 {
-			n = v.placeBlocks(src, block)
+			n = v.placeBlocks(src, block, s)
 		}
 		if n == 0 {
 			n = min(len(src), v.wireStride-at)
 			v.placePart(src[:n], block, at)
+			s.add(src[:n])
 		}
 		v.arrived.add(off, off+n, v.length)
 		if !v.deferred && !v.sig.Wire {
@@ -58,7 +87,7 @@ func (v *View) turnInbound() {
 
 // placeBlocks places as many whole blocks as one pass can, and returns their
 // wire bytes.
-func (v *View) placeBlocks(src []byte, block int) int {
+func (v *View) placeBlocks(src []byte, block int, s *summer) int {
 	data, tuples, n := v.contiguous(block, len(src)/v.wireStride)
 	if n == 0 {
 		return 0
@@ -71,8 +100,12 @@ func (v *View) placeBlocks(src []byte, block int) int {
 	if layout == pi.DataOnly {
 		layout = pi.Separate // into side
 	}
-	res := pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples},
-		pi.Buffer{Layout: v.wireLayout(), Data: src[:n*v.wireStride]})
+	var res pi.Result
+	if src = src[:n*v.wireStride]; s.on {
+		res = s.move(false, &p, src, pi.Buffer{Layout: layout, Data: data, Tuples: tuples}, n)
+	} else {
+		res = pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples}, pi.Buffer{Layout: v.wireLayout(), Data: src})
+	}
 	if !v.deferred {
 		v.count(res, n)
 	}

@@ -9,6 +9,7 @@ import (
 type scatter struct {
 	pieces []piece // none is empty
 	size   int
+	last   int // the piece that was found last
 }
 
 type piece struct {
@@ -41,14 +42,22 @@ func (s *scatter) add(b []byte) {
 
 func (s *scatter) release() {
 	clear(s.pieces)
-	s.pieces, s.size = s.pieces[:0], 0
+	s.pieces, s.size, s.last = s.pieces[:0], 0, 0
 }
 
 // from returns the bytes from off, which is below size, to the end of their element.
 func (s *scatter) from(off int) []byte {
-	i := sort.Search(len(s.pieces)-1, func(i int) bool { return s.pieces[i+1].start > off })
-	p := &s.pieces[i]
+	if !s.holds(s.last, off) {
+		if s.last++; !s.holds(s.last, off) {
+			s.last = sort.Search(len(s.pieces)-1, func(i int) bool { return s.pieces[i+1].start > off })
+		}
+	}
+	p := &s.pieces[s.last]
 	return p.bytes[off-p.start:]
+}
+
+func (s *scatter) holds(i, off int) bool {
+	return i < len(s.pieces) && uint(off-s.pieces[i].start) < uint(len(s.pieces[i].bytes))
 }
 
 func (s *scatter) read(dst []byte, off int) {

@@ -15,6 +15,7 @@ const (
 type constants struct {
 	swap    Mem // reverses the bytes of each 16-byte lane
 	barrett Mem // x^80/P and P, each without its top term, in each lane
+	joins   Mem // take the first two streams of a CRC32C to the end of their chunk
 	weights Mem // a row for the tail of each chunk of the largest block
 }
 
@@ -23,6 +24,8 @@ func declareConstants() constants {
 	c.swap = lanes("swap", 0x08090A0B0C0D0E0F, 0x0001020304050607)
 	quotient, _ := divide(80)
 	c.barrett = lanes("barrett", quotient, poly&0xFFFF<<scale)
+
+	c.joins = table("joins", skip(chunk-streams[1]), skip(chunk-streams[2]))
 
 	var words []uint64
 	for start := 0; start < maxBlock; start += chunk {
@@ -36,6 +39,19 @@ func declareConstants() constants {
 	}
 	c.weights = table("weights", words...)
 	return c
+}
+
+// castagnoli is the generator of the CRC32C, reflected and without its top term.
+const castagnoli = 0x82F63B78
+
+// skip returns the factor that takes a CRC32C past n bytes, if the product goes
+// through the CRC32 instruction in place of the last 8 of them.
+func skip(n int) uint64 {
+	r := uint64(1) << 31
+	for range 8*n - 33 {
+		r = r>>1 ^ r&1*castagnoli
+	}
+	return r
 }
 
 // divide returns the low 64 bits of the quotient of x^n by P, and the remainder.

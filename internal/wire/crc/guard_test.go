@@ -1,4 +1,4 @@
-package crc16
+package crc
 
 import (
 	"bytes"
@@ -88,7 +88,7 @@ func TestKnownVectors(t *testing.T) {
 func TestChosenKernelIsRight(t *testing.T) {
 	block, sum := fill(make([]byte, chunk), 6), []uint16{0}
 	CopyBlocks(sum, chunk, make([]byte, chunk), chunk, block, chunk)
-	if got, want := Checksum(block), bitwise(0, block); got != want || sum[0] != want {
+	if got, want := Guard(block), bitwise(0, block); got != want || sum[0] != want {
 		t.Errorf("got %#04x and %#04x, want %#04x", got, sum[0], want)
 	}
 }
@@ -182,31 +182,38 @@ func TestBlocksAtAnyAlignmentStayInBounds(t *testing.T) {
 	})
 }
 
-// A guest can change either side at any moment. Its pages are mapped, so the race detector lets that be.
+// whileChanging calls try many times while a guest changes bytes all over mem. That is
+// mapped, like a guest's, so the race detector lets it be.
+func whileChanging(mem []byte, try func()) {
+	var (
+		writer  sync.WaitGroup
+		over    atomic.Bool
+		changes atomic.Int64
+	)
+	defer writer.Wait()
+	defer over.Store(true)
+	writer.Go(func() {
+		for !over.Load() {
+			n := changes.Add(1)
+			mem[n*61%int64(len(mem))] = byte(n >> 3)
+		}
+	})
+	for n := 0; n < 500 || changes.Load() < 50000; n++ {
+		try()
+	}
+}
+
 func TestCopySumsWhatItMovedWhileOneSideChanges(t *testing.T) {
 	eachKernel(t, func(t *testing.T, k kernel) {
-		guest, own := fenced(t, maxBlock)[:maxBlock], make([]byte, maxBlock)
-		var (
-			writer  sync.WaitGroup
-			over    atomic.Bool
-			changes atomic.Int64
-		)
-		defer writer.Wait()
-		defer over.Store(true)
-		writer.Go(func() {
-			for !over.Load() {
-				guest[maxBlock-1] = byte(changes.Add(1))
-			}
-		})
-		var sum [1]uint16
-		for n := 0; n < 2000 || changes.Load() == 0; n++ {
+		guest, own := fenced(t, maxBlock)[:chunk], make([]byte, chunk)
+		whileChanging(guest, func() {
+			var sum [1]uint16
 			for _, way := range [][2][]byte{{own, guest}, {guest, own}} {
-				own[maxBlock-1] = 0
-				if k.copyBlocks(sum[:], maxBlock, way[0], maxBlock, way[1], maxBlock); sum[0] != k.checksum(own) {
+				if k.copyBlocks(sum[:], chunk, way[0], chunk, way[1], chunk); sum[0] != k.checksum(own) {
 					t.Fatal("the sum is that of other bytes")
 				}
 			}
-		}
+		})
 	})
 }
 

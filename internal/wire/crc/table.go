@@ -1,4 +1,4 @@
-package crc16
+package crc
 
 import "sync"
 

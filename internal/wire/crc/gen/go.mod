@@ -1,4 +1,4 @@
-module github.com/iserctl/iserctl/pi/internal/crc16/gen
+module github.com/iserctl/iserctl/internal/wire/crc/gen
 
 go 1.26.8
 

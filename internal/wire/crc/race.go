@@ -1,6 +1,6 @@
 //go:build race
 
-package crc16
+package crc
 
 // The race detector cannot see into assembly, so raceRead and raceWrite touch
 // each block with a copy that it does see. They leave out the bytes between

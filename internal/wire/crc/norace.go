@@ -1,6 +1,6 @@
 //go:build !race
 
-package crc16
+package crc
 
 func raceRead([]byte, int, int, int)  {}
 func raceWrite([]byte, int, int, int) {}

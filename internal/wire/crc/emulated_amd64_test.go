@@ -1,4 +1,4 @@
-package crc16
+package crc
 
 import (
 	"bytes"
@@ -36,7 +36,7 @@ func TestHeavyArm64UnderQEMU(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			for _, name := range []string{"crc16.sumPMULL", "crc16.copyPMULL"} {
+			for _, name := range []string{"crc.sumPMULL", "crc.copyPMULL"} {
 				if got := bytes.Contains(ran, []byte(name)); got != want {
 					t.Errorf("%s ran: %v, want %v", name, got, want)
 				}

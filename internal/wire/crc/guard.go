@@ -1,10 +1,11 @@
-// Package crc16 computes the T10 guard CRC: polynomial 0x8BB7, start 0, no
-// reflection and no final XOR.
+// Package crc computes the T10 guard CRC: polynomial 0x8BB7, start 0, no
+// reflection and no final XOR. It can do so while it copies, and take the CRC32C
+// of the wire in the same pass.
 //
 // An architecture with vector code supplies supported, sumVector and copyVector,
 // as amd64 and arm64 do. The others use tables. The arm64 kernel is tested under
 // QEMU only: it has not run on arm64 hardware, and its speed is not known.
-package crc16
+package crc
 
 const (
 	// Vector kernels take blocks of one to eight chunks.
@@ -20,9 +21,9 @@ const portable kernel = 0
 
 var best = supported()[0]
 
-// Checksum returns the CRC of b. Only the last len(b)%512 bytes go without
+// Guard returns the CRC of b. Only the last len(b)%512 bytes go without
 // vector code.
-func Checksum(b []byte) uint16 { return best.checksum(b) }
+func Guard(b []byte) uint16 { return best.checksum(b) }
 
 // Blocks sets sums[i] to the CRC of the size bytes at src[i*stride:]. size is a
 // multiple of 512, up to 4096, and stride is from size to 8192.
@@ -105,9 +106,9 @@ func copyTable(sums []uint16, size int, dst []byte, dstStride int, src []byte, s
 // mustHold makes the checks that the assembly leaves out.
 func mustHold(b []byte, n, size, stride int) {
 	if size < chunk || size > maxBlock || size%chunk != 0 {
-		panic("crc16: unsupported block size")
+		panic("crc: unsupported block size")
 	}
 	if stride < size || stride > 2*maxBlock || (n-1)*stride+size > len(b) {
-		panic("crc16: blocks out of range")
+		panic("crc: blocks out of range")
 	}
 }

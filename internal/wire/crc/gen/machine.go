@@ -19,15 +19,15 @@ type machine interface {
 	xor(v, with vec)
 	xorMem(v vec, with Mem)
 	shuffle(v, order vec)
-	// clmul multiplies the words of a and b that bits 0 and 4 of words select.
-	clmul(words uint8, a, b vec) vec
+	// weigh adds to low and high the products of v's low and high words with those of weights.
+	weigh(low, high, v vec, weights Mem)
 	// xorShifted XORs into v, for each 0 < n < width, the last n bytes of prev
 	// followed by the first bytes of cur. One of the two may be nil, for zeros.
 	xorShifted(v, prev, cur vec, shifts []int)
-	// reduce stores the CRC that the lanes of sum add up to. The high word plus
-	// the top of its product with barrett's low word is the quotient, and adding
-	// the quotient times P leaves the remainder.
-	reduce(m Mem, sum, barrett vec)
+	// reduce puts the CRC that the lanes of sum add up to in memory or a register. The
+	// high word plus the top of its product with barrett's low word is the quotient,
+	// and adding the quotient times P leaves the remainder.
+	reduce(to Op, sum, barrett vec)
 	leave()
 }
 
@@ -55,6 +55,13 @@ func (sse) load(m Mem) vec {
 	return v
 }
 
+func (s sse) weigh(low, high, v vec, weights Mem) {
+	w := s.load(weights)
+	PXOR(s.clmul(0x00, v, w), low)
+	PXOR(s.clmul(0x11, v, w), high)
+}
+
+// clmul multiplies the words of a and b that bits 0 and 4 of words select.
 func (sse) clmul(words uint8, a, b vec) vec {
 	v := XMM()
 	MOVO(a, v)
@@ -80,18 +87,24 @@ func (sse) xorShifted(v, prev, cur vec, shifts []int) {
 	}
 }
 
-func (s sse) reduce(m Mem, sum, barrett vec) {
+func (s sse) reduce(to Op, sum, barrett vec) {
 	v := s.clmul(0x01, sum, barrett)
 	PXOR(sum, v)
 	PCLMULQDQ(U8(0x11), barrett, v)
 	PXOR(sum, v)
-	PEXTRW(U8(3), v, m)
+	PEXTRW(U8(3), v, to)
 }
 
-// avx2 needs VPCLMULQDQ and AVX2.
-type avx2 struct{}
+// avx2 needs PCLMULQDQ and AVX2, and VPCLMULQDQ if it multiplies wide, on 256 bits.
+type avx2 struct{ wide bool }
 
-func (avx2) name() string         { return "AVX2" }
+func (a avx2) name() string {
+	if a.wide {
+		return "Wide"
+	}
+	return "AVX2"
+}
+
 func (avx2) width() int           { return 32 }
 func (avx2) store(m Mem, v vec)   { VMOVDQU(v, m) }
 func (avx2) xor(v, with vec)      { VPXOR(with, v, v) }
@@ -111,10 +124,25 @@ func (avx2) load(m Mem) vec {
 	return v
 }
 
-func (avx2) clmul(words uint8, a, b vec) vec {
-	v := YMM()
-	VPCLMULQDQ(U8(words), b, a, v)
-	return v
+func (a avx2) weigh(low, high, v vec, weights Mem) {
+	if a.wide {
+		w, x, y := a.load(weights), YMM(), YMM()
+		VPCLMULQDQ(U8(0x00), w, v, x)
+		VPXOR(x, low, low)
+		VPCLMULQDQ(U8(0x11), w, v, y)
+		VPXOR(y, high, high)
+		return
+	}
+	upper := XMM()
+	VEXTRACTI128(U8(1), v, upper)
+	for i, lane := range []reg.Register{v.AsX(), upper} {
+		w, x, y := XMM(), XMM(), XMM()
+		VMOVDQU(weights.Offset(16*i), w)
+		VPCLMULQDQ(U8(0x00), w, lane, x)
+		VPXOR(x, low.AsX(), low.AsX())
+		VPCLMULQDQ(U8(0x11), w, lane, y)
+		VPXOR(y, high.AsX(), high.AsX())
+	}
 }
 
 func (avx2) xorShifted(v, prev, cur vec, shifts []int) {
@@ -144,13 +172,15 @@ func (avx2) xorShifted(v, prev, cur vec, shifts []int) {
 	}
 }
 
-func (avx2) reduce(m Mem, sum, barrett vec) {
-	s, v := XMM(), XMM()
-	VEXTRACTI128(U8(1), sum, s)
-	VPXOR(sum.AsX(), s, s)
+func (a avx2) reduce(to Op, sum, barrett vec) {
+	s, v := sum.AsX(), XMM()
+	if a.wide {
+		VEXTRACTI128(U8(1), sum, v)
+		VPXOR(v, s, s)
+	}
 	VPCLMULQDQ(U8(0x01), barrett.AsX(), s, v)
 	VPXOR(s, v, v)
 	VPCLMULQDQ(U8(0x11), barrett.AsX(), v, v)
 	VPXOR(s, v, v)
-	VPEXTRW(U8(3), v, m)
+	VPEXTRW(U8(3), v, to)
 }

@@ -1,4 +1,4 @@
-// Gen writes the amd64 kernels of package crc16. Run "go generate" there. It is
+// Gen writes the amd64 kernels of package crc. Run "go generate" there. It is
 // a module of its own so that avo is no dependency of iserctl.
 //
 // A CRC is the remainder of the message, as a polynomial, modulo the generator
@@ -10,7 +10,7 @@
 //     as large. So the remainder stays the same if a byte is cleared and XORed
 //     into the bytes 113, 115 and 124 places further on, or twice as far. Of each
 //     512-byte chunk, the long jump clears the head and the short one the middle,
-//     which leaves 3/8 of it without one multiplication.
+//     which leaves a quarter of it without one multiplication.
 //  2. Each 64-bit word of the tail is multiplied by the weight of its place in
 //     the block, modulo P, and the products are summed. No product waits for
 //     another, and no block for the one before, so the processor keeps several
@@ -28,10 +28,9 @@ const (
 	chunk    = 512
 	maxBlock = 8 * chunk
 
-	// The parts of a chunk. What a jump clears must land behind that part and
-	// inside the chunk.
+	// The parts of a chunk. What a jump clears must land inside the chunk.
 	head   = 224
-	middle = 96
+	middle = 160
 	tail   = chunk - head - middle
 )
 
@@ -43,9 +42,15 @@ var (
 
 func main() {
 	c := declareConstants()
-	for _, m := range []machine{avx2{}, sse{}} {
+	for _, m := range []machine{avx2{wide: true}, avx2{}, sse{}} {
 		(&kernel{machine: m, constants: c}).emit()
 		(&kernel{machine: m, constants: c, copies: true}).emit()
+	}
+	for _, out := range []bool{true, false} {
+		for _, wide := range []bool{true, false} {
+			(&pass{kernel: kernel{machine: avx2{wide}, constants: c}, out: out}).emitBlocks()
+		}
+		(&pass{kernel: kernel{machine: avx2{}, constants: c}, out: out}).emitPlain()
 	}
 	Generate()
 }
@@ -55,6 +60,8 @@ type kernel struct {
 	machine
 	constants
 	copies bool
+	// between, if set, emits a share of other work after each vector.
+	between func(step, steps int)
 
 	src, dst, weight reg.Register // pointers that advance by chunks
 	byteSwap         vec
@@ -86,19 +93,8 @@ func (k *kernel) emit() {
 		SUBQ(size, dstGap)
 	}
 
-	Comment("A block uses the last rows of weights, one for each of its chunks.")
-	first, end := GP64(), GP64()
-	LEAQ(k.weights.Offset(maxBlock/chunk*tail), end)
-	SHRQ(U8(9), size)
-	IMUL3Q(I32(-tail), size, first)
-	ADDQ(end, first)
-	k.byteSwap = k.load(k.swap)
-	barrett := k.load(k.barrett)
-
-	Label("block")
-	k.weight = GP64()
-	MOVQ(first, k.weight)
-	k.low, k.high = k.zero(), k.zero()
+	first, end := k.rows(size)
+	k.beginBlock(first)
 
 	Label("chunk")
 	k.chunk()
@@ -112,7 +108,7 @@ func (k *kernel) emit() {
 
 	Comment("Reduce the sum.")
 	k.xor(k.low, k.high)
-	k.reduce(Mem{Base: sums}, k.low, barrett)
+	k.reduce(Mem{Base: sums}, k.low, k.load(k.barrett))
 	ADDQ(U8(2), sums)
 	ADDQ(srcGap, k.src)
 	if k.copies {
@@ -122,6 +118,25 @@ func (k *kernel) emit() {
 	JNE(LabelRef("block"))
 	k.leave()
 	RET()
+}
+
+// rows loads the byte order, and returns where a block's weights begin and end. It spends size.
+func (k *kernel) rows(size reg.Register) (first, end reg.Register) {
+	Comment("A block uses the last rows of weights, one for each of its chunks.")
+	first, end = GP64(), GP64()
+	LEAQ(k.weights.Offset(maxBlock/chunk*tail), end)
+	SHRQ(U8(9), size)
+	IMUL3Q(I32(-tail), size, first)
+	ADDQ(end, first)
+	k.byteSwap = k.load(k.swap)
+	return first, end
+}
+
+func (k *kernel) beginBlock(first reg.Register) {
+	Label("block")
+	k.weight = GP64()
+	MOVQ(first, k.weight)
+	k.low, k.high = k.zero(), k.zero()
 }
 
 // chunk emits steps 1 and 2, and the copy, for one chunk.
@@ -146,16 +161,16 @@ func (k *kernel) chunk() {
 			}
 		}
 		k.land(v, at, heads, edges)
+		k.land(v, at, middles, shortJump)
 		if at < head+middle {
 			middles[at] = v
-			continue
+		} else {
+			k.shuffle(v, k.byteSwap)
+			k.weigh(k.low, k.high, v, Mem{Base: k.weight, Disp: at - head - middle})
 		}
-		k.land(v, at, middles, shortJump)
-
-		k.shuffle(v, k.byteSwap)
-		weights := k.load(Mem{Base: k.weight, Disp: at - head - middle})
-		k.xor(k.low, k.clmul(0x00, v, weights))
-		k.xor(k.high, k.clmul(0x11, v, weights))
+		if k.between != nil {
+			k.between((at-head)/w, (chunk-head)/w)
+		}
 	}
 }
 

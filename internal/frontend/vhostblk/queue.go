@@ -21,6 +21,7 @@ type queue struct {
 	*guest
 	ring     *vhost.Queue
 	lane     block.Queue
+	buffers  block.Lender
 	geometry block.Geometry // but for the size, which may grow
 	requests []request      // by the head of their chain
 	// stalled waits for the arena, and keeps the later ones in the ring.
@@ -34,7 +35,8 @@ type request struct {
 }
 
 func newQueue(g *guest, ring *vhost.Queue) *queue {
-	return &queue{guest: g, ring: ring, lane: g.lanes[ring.Index%len(g.lanes)], geometry: g.disk.Geometry(), requests: make([]request, ring.Size)}
+	lane := g.lanes[ring.Index%len(g.lanes)]
+	return &queue{guest: g, ring: ring, lane: lane, buffers: block.LenderOf(g.disk, lane), geometry: g.disk.Geometry(), requests: make([]request, ring.Size)}
 }
 
 func (q *queue) serve() {

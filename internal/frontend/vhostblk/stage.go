@@ -2,10 +2,10 @@ package vhostblk
 
 import "github.com/iserctl/iserctl/block"
 
-// stage submits a read or a write with a buffer from the Disk's arena, or else stalls it.
+// stage submits a read or a write with a buffer of its lane's, or else stalls it.
 func (q *queue) stage(r *request) {
 	if r.Size <= block.MaxPayload {
-		r.Buf = q.disk.TryBorrow(int(r.Size))
+		r.Buf = q.buffers.TryBorrow(int(r.Size))
 	}
 	if r.Buf == nil {
 		q.stalled = r
@@ -35,7 +35,7 @@ func (q *queue) unstall() {
 		return
 	}
 	var err error
-	if r.Buf, err = q.disk.Borrow(q.ring.Connection(), int(r.Size)); err != nil {
+	if r.Buf, err = q.buffers.Borrow(q.ring.Connection(), int(r.Size)); err != nil {
 		q.end(r, err)
 		return
 	}
@@ -50,7 +50,7 @@ func (q *queue) runInPieces(r *request) (err error) {
 	for at := int64(0); at < r.Size && err == nil; at += block.MaxPayload {
 		piece := r.Request
 		piece.Off, piece.Size = r.Off+at, min(r.Size-at, block.MaxPayload)
-		if r.Buf, err = q.disk.Borrow(q.ring.Connection(), int(piece.Size)); err != nil {
+		if r.Buf, err = q.buffers.Borrow(q.ring.Connection(), int(piece.Size)); err != nil {
 			return err
 		}
 		if piece.Buf, err = r.Buf, errOutside; q.fill(r, int(at)) {
@@ -71,6 +71,6 @@ func (q *queue) unstage(r *request, at int, err error) {
 	if err == nil && r.Op == block.OpRead {
 		r.chain.Writable.Write(r.Buf, at)
 	}
-	q.disk.Return(r.Buf)
+	q.buffers.Return(r.Buf)
 	r.Buf = nil
 }

@@ -1,12 +1,18 @@
 package mem
 
-import "github.com/iserctl/iserctl/verbs"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/iserctl/iserctl/verbs"
+)
 
 // Pool holds the regions of one connection, and ends with it: after a failed
 // or flushed request a region's state in the device is unknown, so none is
 // carried over. The caller's lock guards a Pool and its Leases.
 type Pool struct {
 	free []*Lease
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 // NewPool takes over the regions of a new connection.

@@ -6,6 +6,8 @@ import (
 	"math"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
@@ -30,6 +32,8 @@ type job struct {
 	covers  uint64
 
 	data, tuples cursor // behind what is cut, if the request has those lists
+
+	_ cpu.CacheLinePad // the next in memory may be another queue's
 }
 
 // rewind puts j at the start of its request.

@@ -72,14 +72,15 @@ type queue struct {
 
 	watch stopwatch
 
-	kickRoom [MaxPaths]*lane // backs toKick, which alone would share a cache line with another queue's
-	_        cpu.CacheLinePad
+	_ cpu.CacheLinePad
 }
 
 func newQueue(d *Disk, index int) *queue {
-	q := &queue{disk: d, index: index, buffers: d.arena.NewShare()}
-	q.toKick = q.kickRoom[:0]
-	return q
+	const room = 16 // a shorter list would share a cache line with another queue's
+	return &queue{
+		disk: d, index: index, buffers: d.arena.NewShare(),
+		toKick: make([]*lane, 0, room), spareJobs: make([]*job, 0, room), spareCommands: make([]*command, 0, room),
+	}
 }
 
 // Submit implements block.Queue.

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"sync"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/internal/wire/tcpwire"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -30,6 +32,8 @@ type conn struct {
 	// mu guards the slots. It is never held across a call of up.
 	mu    sync.Mutex
 	slots []slot
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 // terms is what the login settled (RFC 7143, section 13).

@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/cpu"
 )
 
 // The way of one chain. The methods of this file are in this order.
@@ -62,6 +64,8 @@ type Queue struct {
 	untold            bool // the guest has had no interrupt for a completion
 	spareLists        [][][]byte
 	listed            int
+
+	_ cpu.CacheLinePad // the next in memory may be another queue's
 }
 
 // Wait reports whether Next may have a chain. If not, the queue is stopping.

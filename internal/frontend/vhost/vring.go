@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,6 +27,8 @@ type vring struct {
 	// Other queues look at these.
 	started atomic.Bool           // it has a kick descriptor, so the guest may have made requests
 	queue   atomic.Pointer[Queue] // nil unless it runs
+
+	_ cpu.CacheLinePad // the next in memory is another queue's
 }
 
 // startIfReady runs a queue that is started and enabled. It waits for no kick: the

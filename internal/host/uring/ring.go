@@ -11,6 +11,7 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 )
 
@@ -43,6 +44,8 @@ type Ring struct {
 	entries                        []Entry
 	completions                    []Completion
 	added                          uint32 // what sqTail becomes at the next Enter
+
+	_ cpu.CacheLinePad // the next in memory may be another queue's
 }
 
 // New makes a ring for at least that many entries between two calls of Enter, and

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/internal/target/store"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -43,6 +45,8 @@ type link struct {
 	// gate is held shared while a command executes, so that taking it whole
 	// waits for this link's file I/O, and holds up no other unit meanwhile.
 	gate sync.RWMutex
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 // Connect starts a Nexus. initiatorPort must be the same when a session is

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
@@ -22,6 +24,8 @@ type Mover struct {
 	chain   []verbs.WR
 	list    [][]byte
 	mapping verbs.Mapping
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 // NewMover takes over the regions of conn, each of regionLen bytes.

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"net"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/internal/target/device"
 	"github.com/iserctl/iserctl/internal/target/login"
 	"github.com/iserctl/iserctl/internal/target/session"
@@ -41,6 +43,8 @@ type Link struct {
 	request   session.Request
 	filling   *transfer // takes the Data-Out that is arriving
 	cancelled bool      // an R2T was given up, so data may come that nobody awaits
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 // New takes over socket for a session with this window. Run must follow, unless

@@ -4,6 +4,7 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/internal/base/spin"
@@ -21,6 +22,8 @@ type writer struct {
 	call  string
 	try   func(fd uintptr)
 	room  *spin.Waiter // tries until the socket takes something
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 func (w *writer) bind(raw syscall.RawConn) {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/iserctl/iserctl/internal/wire/sock"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
@@ -61,6 +63,8 @@ type Conn struct {
 	peerClosed bool // after our orderly Close
 	inOrder    bool // both sides have closed, so there is no need for a reset
 	drainTimer *time.Timer
+
+	_ cpu.CacheLinePad // the next in memory may be another session's
 }
 
 // New takes over tcp. Run must follow, unless New fails and has closed it.

@@ -154,10 +154,13 @@ func (r *receiver) takeHeader() (ok bool, err error) {
 func (r *receiver) takeData() (ok bool, err error) {
 	if n := min(r.sink.Len, r.end-r.start); n > 0 {
 		data := r.buf[r.start:][:n]
-		if r.sink.View != nil {
-			r.sink.View.Place(data, r.sink.Offset)
-		} else {
+		switch {
+		case r.sink.View == nil:
 			copy(r.sink.next(n), data)
+		case r.digested:
+			r.sum = r.sink.View.PlaceSum(data, r.sink.Offset, r.sum)
+		default:
+			r.sink.View.Place(data, r.sink.Offset)
 		}
 		r.sunk(data)
 		r.start += n
@@ -184,7 +187,7 @@ func (r *receiver) takeData() (ok bool, err error) {
 func (r *receiver) sunk(data []byte) {
 	r.sink.advance(len(data))
 	r.placed.Add(uint64(len(data)))
-	if r.digested {
+	if r.digested && r.sink.View == nil {
 		r.sum = crc32.Update(r.sum, castagnoli, data)
 	}
 }

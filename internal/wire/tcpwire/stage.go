@@ -136,7 +136,11 @@ func (t *transmitter) stageData(e *entry) {
 	switch {
 	case e.View != nil:
 		data = t.extend(min(t.left, cap(t.buf)-len(t.buf)-t.pad-digestLen))
-		e.View.Gather(data, e.Offset)
+		if e.digests.Data {
+			t.sum = e.View.GatherSum(data, e.Offset, t.sum)
+		} else {
+			e.View.Gather(data, e.Offset)
+		}
 	case t.left < minInPlace:
 		data = t.extend(t.left)
 		copy(data, e.next(t.left))
@@ -148,7 +152,7 @@ func (t *transmitter) stageData(e *entry) {
 	}
 	e.advance(len(data))
 	t.left -= len(data)
-	if e.digests.Data {
+	if e.digests.Data && e.View == nil {
 		t.sum = crc32.Update(t.sum, castagnoli, data)
 	}
 	if t.left > 0 {

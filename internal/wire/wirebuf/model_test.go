@@ -237,10 +237,16 @@ func TestPlaceMatchesModelForAnyCuts(t *testing.T) {
 				read = rapid.SampledFrom(drawPartition(t, len(wire), stride)).Draw(t, "cut")
 			}
 			v.Gather(make([]byte, read.to-read.from), read.from)
-			pad := make([]byte, len(src)%4)
-			if rapid.Bool().Draw(t, "plain") {
+			pad, sum, summed := make([]byte, len(src)%4), crc32.Update(7, castagnoli, src), true
+			switch rapid.IntRange(0, 2).Draw(t, "call") {
+			case 0:
 				v.Place(src, c.from)
-			} else if !v.PlaceIntact(src, c.from, 7, pad, crc32.Update(7, castagnoli, slices.Concat(src, pad))) {
+			case 1:
+				summed = v.PlaceSum(src, c.from, 7) == sum
+			case 2:
+				summed = v.PlaceIntact(src, c.from, 7, pad, crc32.Update(sum, castagnoli, pad))
+			}
+			if !summed {
 				t.Fatalf("wrong CRC32C of %v", c)
 			}
 			v.Gather(make([]byte, read.to-read.from), read.from)

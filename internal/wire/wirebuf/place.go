@@ -11,6 +11,13 @@ import (
 // checked against Len.
 func (v *View) Place(src []byte, off int) { v.place(src, off, &summer{}) }
 
+// PlaceSum is Place that continues the CRC32C sum over src, in the same pass.
+func (v *View) PlaceSum(src []byte, off int, sum uint32) uint32 {
+	s := summer{true, sum}
+	v.place(src, off, &s)
+	return s.sum
+}
+
 // PlaceIntact is Place for bytes that a CRC32C covers. It reports whether sum, continued
 // over src and then pad, comes to want. If not, the bytes neither count as arrived nor
 // show in the result of the checks, and no byte that had arrived has changed.
@@ -101,10 +108,11 @@ func (v *View) placeBlocks(src []byte, block int, s *summer) int {
 		layout = pi.Separate // into side
 	}
 	var res pi.Result
-	if src = src[:n*v.wireStride]; s.on {
+	if src = src[:n*v.wireStride]; s.on && v.sig.Wire {
 		res = s.move(false, &p, src, pi.Buffer{Layout: layout, Data: data, Tuples: tuples}, n)
 	} else {
 		res = pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples}, pi.Buffer{Layout: v.wireLayout(), Data: src})
+		s.add(src)
 	}
 	if !v.deferred {
 		v.count(res, n)

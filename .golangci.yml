@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [guest, isal]
+  build-tags: [guest, isal, libiscsi]
 
 formatters:
   enable: [gofmt]

@@ -15,8 +15,8 @@ GOLANGCI_VERSION := 2.12.2
 CACHE := $(or $(LAB_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/iserctl)
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
-# Debian's names. The race detector needs gcc, and lint reads the benchmark that links ISA-L.
-HOST_PACKAGES := gcc libc6-dev libisal-dev libibverbs-dev librdmacm-dev fio iproute2 libnbd-bin nbdkit qemu-utils \
+# Debian's names. The race detector needs gcc, and lint reads the benchmarks that link ISA-L and libiscsi.
+HOST_PACKAGES := gcc libc6-dev libisal-dev libiscsi-dev libibverbs-dev librdmacm-dev fio iproute2 libnbd-bin nbdkit qemu-utils \
 	qemu-block-extra qemu-user libiscsi-bin sg3-utils tgt tshark git rpm mandoc
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 \
 	libvirt-clients libxml2-utils \
@@ -33,7 +33,7 @@ export RAPID_SEED ?= 1
 run-tests = go run ./test/run -run "$$RUN" $(if $(V),-v)
 
 .PHONY: build demo install uninstall package lint compat baseline test test-unit test-e2e test-heavy test-guest soak fuzz \
-	bench bench-guest clean host-tools host-packages nfpm guest-tools
+	bench loadgen bench-guest clean host-tools host-packages nfpm guest-tools
 
 build:
 	$(go-build) -o $(BIN)/iserctl ./cmd/iserctl
@@ -67,7 +67,7 @@ package:
 
 lint: $(GOLANGCI) host-tools
 	@files=$$("$$(go env GOROOT)/bin/gofmt" -l .) && [ -z "$$files" ] || { echo "gofmt would change:" $$files; exit 1; }
-	go vet -tags guest,isal ./...
+	go vet -tags guest,isal,libiscsi ./...
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
 	"$(GOLANGCI)" run --allow-serial-runners ./...
 
@@ -107,10 +107,16 @@ FUZZTIME := 5m
 fuzz:
 	test/fuzz $(FUZZTIME) $(PKG)
 
-# For example: make bench BENCH='-rounds 3 -loads read-4k-32'
-bench: build host-tools
-	go run -tags isal ./test/bench/guard
-	go run ./test/bench -iserctl bin/iserctl $(BENCH)
+# For example: make bench BDEVPERF=/opt/spdk/bdevperf BENCH='-parts direct -rounds 3 -loads read-4k-32'
+bench: build loadgen
+	@test/install qemu-system-common
+	$(if $(findstring -parts,$(BENCH)),,go run -tags isal ./test/bench/guard)
+	go run ./test/bench -iserctl $(BIN)/iserctl -loadgen $(BIN)/loadgen -bdevperf '$(BDEVPERF)' $(BENCH)
+
+loadgen: host-packages
+	@test/install debian-archive-keyring
+	blkio=$$(test/lab/libblkio) && CGO_CFLAGS="-O2 -I$$blkio/include" CGO_LDFLAGS="-L$$blkio/lib -Wl,-rpath,$$blkio/lib" \
+		go build -tags libiscsi,blkio -o $(BIN)/loadgen ./test/bench/loadgen
 
 bench-guest: build guest-tools
 	go test -c -tags guest -o bin/bench-guest ./test/bench

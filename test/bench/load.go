@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -9,12 +10,13 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/tool/bench"
 	"github.com/iserctl/iserctl/test/internal/fio"
 )
 
 const diskSize = 256 << 20
 
-// A load is one fio job.
+// A load is one job, with fio's name for its pattern.
 type load struct {
 	name, pattern string
 	size, depth   int
@@ -52,35 +54,58 @@ func (s *site) fio(ctx context.Context, l load, args ...string) (fio.Side, error
 	return fio.Side{}, errors.New("fio did no I/O")
 }
 
-// A measurement is the outcome of one run. Its CPU time and memory are those of the process that serves NBD.
+// A measurement is the outcome of one run. Its CPU time and memory are those of the initiator, or of what stands in its place.
 type measurement struct {
-	iops               float64
+	ios, iops          float64
 	p50, p99, cpuPerIO float64 // microseconds
 	idleMiB, peakMiB   float64
 }
 
-// measure starts the contender afresh, so that no run inherits another's state, and runs the load on it.
-func (s *site) measure(ctx context.Context, c contender, l load, runtime time.Duration) (m measurement, err error) {
-	defer s.stopAll(&err)
-	server, err := c.start(ctx, s)
-	if err != nil {
-		return m, err
+// A server starts what serves the disk on the site's socket, and returns that process.
+type server func(context.Context, *site) (*exec.Cmd, error)
+
+// underFio runs a load on the NBD server that start returns.
+func underFio(start server) turn {
+	return func(ctx context.Context, s *site, l load, runtime time.Duration) (m measurement, err error) {
+		server, err := start(ctx, s)
+		if err != nil {
+			return m, err
+		}
+		watch, err := watchUsage(server.Process.Pid, residentMiB)
+		if err != nil {
+			return m, err
+		}
+		side, err := s.fio(ctx, l, "--time_based", "--runtime="+strconv.Itoa(int(runtime.Seconds())))
+		used, usageErr := watch()
+		if err = errors.Join(err, usageErr); err != nil {
+			return m, err
+		}
+		return measurement{
+			iops:     side.IOPS,
+			p50:      side.Latency.Percentile["50.000000"] / 1e3,
+			p99:      side.Latency.Percentile["99.000000"] / 1e3,
+			cpuPerIO: used.cpu.Seconds() * 1e6 / float64(side.IOs),
+			idleMiB:  used.idleMiB,
+			peakMiB:  used.peakMiB,
+		}, nil
 	}
-	watch, err := watchUsage(server.Process.Pid)
-	if err != nil {
-		return m, err
+}
+
+// flags describes l to "iserctl bench" or loadgen.
+func (l load) flags(runtime time.Duration) []string {
+	return []string{"--pattern", l.pattern, "--block-size", strconv.Itoa(l.size), "--depth", strconv.Itoa(l.depth), "--duration", runtime.String()}
+}
+
+// readResult takes the rate and the latencies from what either of those printed.
+func readResult(printed []byte) (measurement, error) {
+	var result bench.Result
+	if err := json.Unmarshal(printed, &result); err != nil {
+		return measurement{}, fmt.Errorf("%w in %q", err, printed)
 	}
-	side, err := s.fio(ctx, l, "--time_based", "--runtime="+strconv.Itoa(int(runtime.Seconds())))
-	used, usageErr := watch()
-	if err = errors.Join(err, usageErr); err != nil {
-		return m, err
+	for _, side := range []bench.Side{result.Read, result.Write} {
+		if side.IOs > 0 {
+			return measurement{ios: float64(side.IOs), iops: side.IOPS, p50: side.Latency.P50.Seconds() * 1e6, p99: side.Latency.P99.Seconds() * 1e6}, nil
+		}
 	}
-	return measurement{
-		iops:     side.IOPS,
-		p50:      side.Latency.Percentile["50.000000"] / 1e3,
-		p99:      side.Latency.Percentile["99.000000"] / 1e3,
-		cpuPerIO: used.cpu.Seconds() * 1e6 / float64(side.IOs),
-		idleMiB:  used.idleMiB,
-		peakMiB:  used.peakMiB,
-	}, nil
+	return measurement{}, errors.New("the load did no I/O")
 }

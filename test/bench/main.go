@@ -1,9 +1,10 @@
-// Command bench compares iserctl with other ways to serve a disk over NBD, under
-// fio. The contenders take turns within each round, so that a machine whose speed
+// Command bench compares iserctl with its peers: without a front end, over vhost-user-blk and over NBD.
+// The contenders take turns within each round, so that a machine whose speed
 // drifts treats them alike, and the report gives the medians over the rounds.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -18,14 +19,35 @@ import (
 
 // A plan is what the command line asks for.
 type plan struct {
-	iserctl, other, parent string
-	copyDir                string
-	rounds                 int
-	runtime                time.Duration
-	loads                  []load
-	contenders             []contender
-	footprint, many        bool
-	saved, paths           bool
+	programs
+	other           string
+	parent, copyDir string
+	rounds          int
+	runtime         time.Duration // 0 leaves it to the group
+	parts           []part
+	loads           []load
+	contenders      []contender // nil leaves them to the group
+}
+
+// A part of the benchmark prints a report of its own.
+type part struct {
+	name string
+	run  func(context.Context, plan, *site) error
+}
+
+func (p part) String() string { return p.name }
+
+var parts = []part{
+	{"direct", direct.run},
+	{"vhost", overVhost.run},
+	{"nbd", overNBD.run},
+	{"footprint", func(ctx context.Context, _ plan, s *site) error { return s.footprints(ctx, os.Stdout) }},
+	{"paths", func(ctx context.Context, p plan, s *site) error {
+		return s.paths(ctx, os.Stdout, p.rounds, cmp.Or(p.runtime, overNBD.runtime))
+	}},
+	{"many", func(ctx context.Context, p plan, s *site) error { return s.many(ctx, os.Stdout, p.rounds) }},
+	{"saved", func(ctx context.Context, p plan, s *site) error { return s.saved(ctx, os.Stdout, p.rounds) }},
+	{"copy", func(ctx context.Context, p plan, s *site) error { return s.copies(ctx, os.Stdout, p.copyDir, p.rounds) }},
 }
 
 func main() {
@@ -42,31 +64,34 @@ func main() {
 }
 
 func parseFlags() (p plan, err error) {
+	contenders := slices.Concat(direct.contenders, overVhost.contenders, overNBD.contenders)
 	flag.StringVar(&p.iserctl, "iserctl", "bin/iserctl", "the `binary` to measure")
-	flag.StringVar(&p.other, "other", "", "the `binary` of the contender \"other\", such as an earlier release")
+	flag.StringVar(&p.other, "other", "", "also run each of our contenders with this `binary` at both ends, such as an earlier release")
+	flag.StringVar(&p.loadgen, "loadgen", "bin/loadgen", "the `binary` of test/bench/loadgen")
+	flag.StringVar(&p.bdevperf, "bdevperf", "", "the `binary` of SPDK's bdevperf, with its iSCSI initiator")
 	flag.StringVar(&p.parent, "dir", "/dev/shm", "a tmpfs `folder` with room for three disks of 256 MiB")
+	flag.StringVar(&p.copyDir, "copy-dir", os.TempDir(), "a `folder` on a disk, with room for the 1 GiB of the part \"copy\"")
 	flag.IntVar(&p.rounds, "rounds", 5, "how often each contender runs each load")
-	seconds := flag.Int("seconds", 3, "the length of one run")
-	loadNames := flag.String("loads", names(loads), "the loads to run, or none if empty")
-	contenderNames := flag.String("contenders", "pi-on,pi-off,tcp-tgt,qemu-nbd,nbdkit",
-		"some of "+names(contenders)+"; the first is compared with the others")
-	flag.BoolVar(&p.footprint, "footprint", true, "also measure an attachment's memory and idle CPU time")
-	flag.BoolVar(&p.many, "many", true, "also measure login and list with 64 LUNs")
-	flag.BoolVar(&p.saved, "saved", true, "also compare 640 saved LUNs with 64")
-	flag.BoolVar(&p.paths, "paths", true, "also compare spread with failover, over two slow paths")
-	flag.StringVar(&p.copyDir, "copy", os.TempDir(), "also copy a thin disk in and out, with 1 GiB of files in this `folder`, unless it is empty")
+	seconds := flag.Int("seconds", 0, "the length of one run; by default 3 over NBD, and else 2")
+	partNames := flag.String("parts", "direct,vhost,nbd,footprint", "some of "+names(parts))
+	loadNames := flag.String("loads", names(loads), "the loads to run")
+	contenderNames := flag.String("contenders", "", "run only these, of "+names(contenders))
 	flag.Parse()
-	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 1 {
+	if flag.NArg() > 0 || p.rounds < 1 || *seconds < 0 {
 		return p, errors.New("-rounds and -seconds must be at least 1, and there are no arguments; see -help")
 	}
 	p.runtime = time.Duration(*seconds) * time.Second
+	if p.parts, err = choose(parts, *partNames); err != nil {
+		return p, fmt.Errorf("-parts: %w", err)
+	}
 	if p.loads, err = choose(loads, *loadNames); err != nil {
 		return p, fmt.Errorf("-loads: %w", err)
 	}
 	if p.contenders, err = choose(contenders, *contenderNames); err != nil {
 		return p, fmt.Errorf("-contenders: %w", err)
-	} else if p.contenders == nil {
-		return p, errors.New("-contenders is empty")
+	}
+	if p.parts == nil || p.loads == nil {
+		return p, errors.New("-parts and -loads must not be empty")
 	}
 	return p, nil
 }
@@ -96,56 +121,14 @@ func (p plan) run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	s := &site{iserctl: p.iserctl, other: p.other, dir: dir}
-	if p.loads != nil || p.paths || p.footprint {
-		if err := s.makeDisks(ctx); err != nil {
-			return fmt.Errorf("fill the disks: %w", err)
+	s := &site{programs: p.programs, dir: dir}
+	if err := s.makeDisks(ctx); err != nil {
+		return fmt.Errorf("fill the disks: %w", err)
+	}
+	for _, part := range p.parts {
+		if err := part.run(ctx, p, s); err != nil {
+			return fmt.Errorf("%v: %w", part, err)
 		}
 	}
-	if p.loads != nil {
-		err = p.compare(ctx, s)
-	}
-	if err == nil && p.paths {
-		err = s.paths(ctx, os.Stdout, p.rounds, p.runtime)
-	}
-	if err == nil && p.footprint {
-		err = s.footprints(ctx, os.Stdout)
-	}
-	if err == nil && p.many {
-		err = s.many(ctx, os.Stdout, p.rounds)
-	}
-	if err == nil && p.saved {
-		err = s.saved(ctx, os.Stdout, p.rounds)
-	}
-	if err == nil && p.copyDir != "" {
-		err = s.copies(ctx, os.Stdout, p.copyDir, p.rounds)
-	}
-	return err
-}
-
-func (p plan) compare(ctx context.Context, s *site) error {
-	all, err := p.measureAll(ctx, s)
-	if err != nil {
-		return err
-	}
-	return p.report(os.Stdout, all)
-}
-
-// measureAll runs each load on each contender, in each round.
-func (p plan) measureAll(ctx context.Context, s *site) (results, error) {
-	all := results{}
-	for round := range p.rounds {
-		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, p.rounds)
-		for _, l := range p.loads {
-			for turn := range p.contenders {
-				c := p.contenders[(round+turn)%len(p.contenders)] // another goes first in each round
-				m, err := s.measure(ctx, c, l, p.runtime)
-				if err != nil {
-					return nil, fmt.Errorf("%v under %v: %w", c, l, err)
-				}
-				all.add(l, c, m)
-			}
-		}
-	}
-	return all, nil
+	return nil
 }

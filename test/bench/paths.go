@@ -39,7 +39,7 @@ func (s *site) paths(ctx context.Context, out io.Writer, rounds int, length time
 
 // overTwoPaths attaches through two slow relays.
 func overTwoPaths(policy string) contender {
-	return contender{name: policy, start: func(ctx context.Context, s *site) (*exec.Cmd, error) {
+	return contender{name: policy, run: underFio(func(ctx context.Context, s *site) (*exec.Cmd, error) {
 		url, err := startTarget(ctx, s, "--lun", s.protected())
 		if err != nil {
 			return nil, err
@@ -50,9 +50,9 @@ func overTwoPaths(policy string) contender {
 		if err := errors.Join(err1, err2); err != nil {
 			return nil, err
 		}
-		return s.serveNBD(ctx, s.iserctl, "login", strings.Replace(url, portal, first, 1), "--portal", second,
+		return s.serve(ctx, s.iserctl, "login", strings.Replace(url, portal, first, 1), "--portal", second,
 			"--path-policy", policy, "--pi", "require", "--nbd-socket", s.socket(), "--foreground")
-	}}
+	})}
 }
 
 // startRelay forwards connections to target until stopAll, and returns its address. They share pathRate.

@@ -33,26 +33,23 @@ func median(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sort
 
 func iops(m measurement) float64 { return m.iops }
 
-func (p plan) report(out io.Writer, r results) error {
-	fmt.Fprintf(out, "\nfio over NBD, on %d MiB in %s; %d cores of %s\n", diskSize>>20, p.parent, runtime.NumCPU(), cpuModel())
-	fmt.Fprintf(out, "Medians of %d rounds of %v. CPU time and resident memory are those of the NBD server alone.\n\n", p.rounds, p.runtime)
+func (p plan) report(out io.Writer, g group, r results) error {
+	fmt.Fprintf(out, "\n%s, on %d MiB in %s; %d cores of %s\n", g.title, diskSize>>20, p.parent, runtime.NumCPU(), cpuModel())
+	fmt.Fprintf(out, "Medians of %d rounds of %v. %s\n\n", p.rounds, p.runtime, g.method)
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, c := range p.contenders {
+	for _, c := range g.contenders {
 		fmt.Fprintf(w, "%v\t%s\n", c, c.about)
 	}
 	fmt.Fprintln(w, "\nload\tcontender\trate\tlowest..highest\tp50 µs\tp99 µs\tCPU µs/IO\tidle MiB\tpeak MiB")
 	for _, l := range p.loads {
-		for _, c := range p.contenders {
+		for _, c := range g.contenders {
 			r.row(w, l, c)
 		}
 	}
-	if len(p.contenders) > 1 {
-		p.ratios(w, r, p.contenders[0], p.contenders[1:], "rate", iops)
-	}
-	// These two share a target, so they differ only in the initiator.
-	if pair, err := choose(p.contenders, "tcp-tgt,qemu-nbd"); err == nil {
-		p.ratios(w, r, pair[0], pair[1:], "rate", iops)
-		p.ratios(w, r, pair[0], pair[1:], "CPU per I/O", func(m measurement) float64 { return m.cpuPerIO })
+	if len(g.pairs) > 0 {
+		p.compare(w, r, g.pairs, "rate, above 1 is better", iops)
+		p.compare(w, r, g.pairs, "p99, below 1 is better", func(m measurement) float64 { return m.p99 })
+		p.compare(w, r, g.pairs, "CPU per I/O, below 1 is better", func(m measurement) float64 { return m.cpuPerIO })
 	}
 	return w.Flush()
 }
@@ -78,12 +75,21 @@ func (r results) row(w io.Writer, l load, c contender) {
 
 // ratios compares a figure of one contender with each of the others'.
 func (p plan) ratios(w io.Writer, r results, first contender, others []contender, name string, figure func(measurement) float64) {
-	fmt.Fprintf(w, "\n%s of %v against\t%s\tgeometric mean\n", name, first, strings.ReplaceAll(names(p.loads), ",", "\t"))
+	var pairs []pair
 	for _, other := range others {
-		fmt.Fprint(w, other)
+		pairs = append(pairs, pair{first.name, other.name})
+	}
+	p.compare(w, r, pairs, name, figure)
+}
+
+// compare prints the ratio of a figure's medians, for each pair and load.
+func (p plan) compare(w io.Writer, r results, pairs []pair, name string, figure func(measurement) float64) {
+	fmt.Fprintf(w, "\n%s\t%s\tgeometric mean\n", name, strings.ReplaceAll(names(p.loads), ",", "\t"))
+	for _, two := range pairs {
+		fmt.Fprintf(w, "%s to %s", two[0], two[1])
 		product := 1.0
 		for _, l := range p.loads {
-			ratio := median(r.sorted(l, first, figure)) / median(r.sorted(l, other, figure))
+			ratio := median(r.sorted(l, contender{name: two[0]}, figure)) / median(r.sorted(l, contender{name: two[1]}, figure))
 			product *= ratio
 			fmt.Fprintf(w, "\t%.2f", ratio)
 		}

@@ -7,20 +7,31 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"syscall"
 	"time"
 )
 
+// programs are the binaries that have no fixed name.
+type programs struct{ iserctl, loadgen, bdevperf string }
+
 // A site is the folder in which the contenders take turns, and the processes of the current turn.
 type site struct {
-	iserctl, other, dir string
-	running             []*exec.Cmd
-	relays              []net.Listener
+	programs
+	dir     string
+	running []*exec.Cmd
+	relays  []net.Listener
 }
 
-func (s *site) socket() string { return filepath.Join(s.dir, "nbd.sock") }
+func (s *site) socket() string { return filepath.Join(s.dir, "disk.sock") }
 func (s *site) log() string    { return filepath.Join(s.dir, "log") }
+
+// printed returns what the servers of this turn have printed.
+func (s *site) printed() string {
+	text, _ := os.ReadFile(s.log())
+	return string(text)
+}
 
 // protected is the disk with tuples. The other contenders' writes would spoil those, so they get a copy, plain.
 func (s *site) protected() string { return filepath.Join(s.dir, "protected.img") }
@@ -73,19 +84,37 @@ func (s *site) start(ctx context.Context, ready func() bool, name string, args .
 	return cmd, nil
 }
 
-// serveNBD is start for the process that fio connects to.
-func (s *site) serveNBD(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
+// serve is start for the process that serves the disk on the site's socket.
+func (s *site) serve(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
 	return s.start(ctx, func() bool {
 		_, err := os.Stat(s.socket())
 		return err == nil
 	}, name, args...)
 }
 
+// startTarget returns the iSER URL of the first LUN.
+func startTarget(ctx context.Context, s *site, args ...string) (string, error) {
+	_, url, err := s.listen(ctx, "iser", s.iserctl, append([]string{"target", "--listen", "127.0.0.1:0"}, args...)...)
+	return url, err
+}
+
+// listen is start for a server that prints where it listens, as a URL with that scheme.
+func (s *site) listen(ctx context.Context, scheme, name string, args ...string) (server *exec.Cmd, url string, err error) {
+	line := regexp.MustCompile(`(?m)^(` + scheme + `://\S+)\n`)
+	server, err = s.start(ctx, func() bool {
+		if match := line.FindStringSubmatch(s.printed()); match != nil {
+			url = match[1]
+		}
+		return url != ""
+	}, name, args...)
+	return server, url, err
+}
+
 // stopAll ends the turn. If it failed, what its processes printed is added to the error.
 func (s *site) stopAll(err *error) {
 	for _, cmd := range slices.Backward(s.running) {
 		stop := syscall.SIGKILL // tgtd ignores SIGTERM, and no other contender has anything to save
-		if cmd.Args[0] == s.iserctl || cmd.Args[0] == s.other {
+		if cmd.Args[1] == "target" || cmd.Args[1] == "login" {
 			stop = syscall.SIGTERM
 		}
 		_ = cmd.Process.Signal(stop)
@@ -97,8 +126,8 @@ func (s *site) stopAll(err *error) {
 		relay.Close()
 	}
 	s.running, s.relays = nil, nil
-	if printed, _ := os.ReadFile(s.log()); *err != nil {
-		*err = fmt.Errorf("%w\n%s", *err, printed)
+	if *err != nil {
+		*err = fmt.Errorf("%w\n%s", *err, s.printed())
 	}
 	os.Remove(s.log())
 	os.Remove(s.socket())

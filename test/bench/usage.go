@@ -15,20 +15,20 @@ type usage struct {
 }
 
 // watchUsage measures a child process until the returned function is called.
-func watchUsage(pid int) (func() (usage, error), error) {
+func watchUsage(pid int, resident func(pid int) (now, peak float64)) (func() (usage, error), error) {
 	before, err := cpuTime(pid)
 	if err != nil {
 		return nil, err
 	}
 	var u usage
-	u.idleMiB, _ = residentMiB(pid)
+	u.idleMiB, _ = resident(pid)
 	stop := make(chan struct{})
 	// nbdkit can die as fio leaves. Its CPU time outlives it until it is waited for, but not its memory figures.
 	go func() {
 		for tick := time.Tick(200 * time.Millisecond); ; {
 			select {
 			case <-tick:
-				_, peak := residentMiB(pid)
+				_, peak := resident(pid)
 				u.peakMiB = max(u.peakMiB, peak)
 			case stop <- struct{}{}:
 				return

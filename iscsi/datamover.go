@@ -103,6 +103,11 @@ type Transfer struct {
 	Segments [][]byte
 	Offset   int
 
+	// Inline lets a small write travel whole in its command where the standard's keys do not
+	// allow that, if the target is iserctl's own and the transport is iSER. The network can deliver
+	// such a write late, so set it only if every path to the LUN is in one portal group.
+	Inline bool
+
 	// Registered is set by a Datamover that has made a key for this command alone.
 	// It is not part of the Placement, because a lost command has none.
 	Registered bool

@@ -140,7 +140,7 @@ func (n *negotiation) settle(key, offer, other string) error {
 
 // accept answers a proposal. For a key that we did not offer, the default suits us.
 func (n *negotiation) accept(p pdu.Pair) string {
-	if !loginkeys.Known(p.Key) {
+	if !loginkeys.Known(p.Key) || p.Key == loginkeys.InlineWrite { // only we offer that
 		return pdu.NotUnderstood
 	}
 	if n.settle(p.Key, p.Value, loginkeys.Default(p.Key)) != nil {

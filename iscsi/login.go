@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -52,6 +54,7 @@ type login struct {
 	itt   uint32
 	pdus  int
 	stage pdu.Stage // the last that the target moved to
+	ours  bool      // the target has shown that it is iserctl's
 	terms negotiation
 }
 
@@ -94,6 +97,9 @@ func (s *Session) login(ctx context.Context, discovery, brief bool, algorithms [
 // negotiate runs the operational stage: it makes an offer, and answers the
 // target's own until that agrees to move on.
 func (l *login) negotiate(ctx context.Context, text pdu.Text) error {
+	if !l.ours {
+		text = slices.DeleteFunc(text, func(p pdu.Pair) bool { return p.Key == loginkeys.InlineWrite })
+	}
 	l.terms.offer(text)
 	req := pdu.Login{Transit: true, Current: pdu.StageOperational, Next: pdu.StageFullFeature}
 	for {
@@ -121,6 +127,9 @@ func (l *login) exchange(ctx context.Context, req pdu.Login, text pdu.Text) (rsp
 			return rsp, nil, err
 		}
 		rsp.Decode(&r.Header)
+		if l.pdus == 1 {
+			l.ours = r.Get(pdu.StatSN) == loginkeys.OurStatSN
+		}
 		in = append(in, r.data...)
 		switch {
 		case rsp.Status.Class() != 0:

@@ -7,6 +7,7 @@ import (
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/mem"
+	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -30,6 +31,7 @@ type slot struct {
 	keyed bool // the command advertised the lease's key
 	// invalidation is set by the response of a keyed command.
 	invalidation iscsi.Invalidation
+	checked      pi.Result // the caller's tuples of a write without a key
 
 	// The response waits here while the key is being invalidated.
 	response pdu.Header
@@ -52,11 +54,11 @@ func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	}
 	s.keyed = size > 0 && !c.immediate(t, size, ahs)
 
-	var buffers iserwire.Header
 	if !s.keyed {
-		c.post(append(c.chain[:0], c.message(uint64(itt), &buffers, h, ahs, data, t.Offset)))
+		c.sendWhole(s, h, ahs, t, data)
 		return
 	}
+	var buffers iserwire.Header
 	register, err := c.expose(s, t, data, size, &buffers)
 	if err != nil {
 		s.phase = unused
@@ -72,14 +74,6 @@ func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 		}
 	}
 	c.post(append(c.chain[:0], register, send))
-}
-
-// immediate reports whether all of a write goes in the command's own Send.
-// Otherwise none of it does, because targets and RFC 7145, 6.9 disagree on the
-// base offset of a write that is partly immediate. The Linux target needs the
-// whole of a protected write in its RDMA Read, and misreads data behind an AHS.
-func (c *conn) immediate(t *iscsi.Transfer, size int, ahs []byte) bool {
-	return t.Write && size <= c.maxImmediate && !t.Signature.Active() && len(ahs) == 0
 }
 
 // expose maps exactly the size bytes of t, which lie in data, with no more access
@@ -164,7 +158,7 @@ func (c *conn) find(itt uint32, p phase) *slot {
 // The slot needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
 	if !s.keyed {
-		return c.up.Response(h, sense, iscsi.Placement{Filled: -1})
+		return c.up.Response(h, sense, iscsi.Placement{Filled: -1, PI: s.checked})
 	}
 	w, status := s.lease.Window(), s.lease.Finish()
 	p := iscsi.Placement{Filled: status.Filled, PI: status.PI}

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/iserctl/iserctl/internal/wire/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/verbs"
@@ -28,6 +30,7 @@ type conn struct {
 	adopted      bool  // Dial has succeeded, so up hears of the end
 	ended        error // why the link ended
 	maxImmediate int
+	maxInline    int // in wire bytes
 	slots        []slot
 
 	// Scratch for building a chain. The provider copies it in Post.
@@ -36,6 +39,8 @@ type conn struct {
 	data    [1][]byte
 	mapping verbs.Mapping
 	chain   [2]verbs.WR
+	view    wirebuf.View
+	wire    []byte // of maxInline bytes
 }
 
 // controlID is the work request ID of a PDU that is no command. A command's
@@ -89,6 +94,7 @@ func (c *conn) Offer(discovery bool) pdu.Text {
 	text.Add("ImmediateData", "Yes")
 	text.Add("FirstBurstLength", "65536")
 	text.Add("MaxBurstLength", "262144")
+	text.Add(loginkeys.InlineWrite, strconv.Itoa(iserwire.MaxInline))
 	return text
 }
 
@@ -101,6 +107,8 @@ func (c *conn) Start(result iscsi.Keys, discovery bool) error {
 	if result.Bool("ImmediateData") {
 		c.maxImmediate = min(result.Int("FirstBurstLength"), result.Int("TargetRecvDataSegmentLength"))
 	}
+	c.maxInline = min(result.Int(loginkeys.InlineWrite), iserwire.MaxInline)
+	c.wire = make([]byte, c.maxInline)
 	return nil
 }
 

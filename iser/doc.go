@@ -1,6 +1,7 @@
 // Package iser is the iSER datamover (RFC 7145): it carries iSCSI PDUs in RDMA
 // Sends, and lets the target move each command's data through a key that serves
-// that command alone. Give a [Dialer] to package iscsi or lun.
+// that command alone. A small write may carry its data in its Send instead.
+// Give a [Dialer] to package iscsi or lun.
 //
 // # Ownership
 //

@@ -31,6 +31,8 @@ func FuzzSession(f *testing.F) {
 		f.Add(withPI, script(write, p.abort(read), p.abort(write), p.function(clearTaskSet, 0), p.abort(lost)))
 		write.data = make([]byte, 100)
 	}
+	p.cmdSN = firstCmdSN + 2
+	f.Add(true, script(p.inline(1, 1, protected(pattern(1, 1024), 1)), p.inline(0, 1, pattern(1, 1024))))
 	rigs := map[bool]*rig{
 		false: newRig(f, setup{noSpy: true}),
 		true:  newRig(f, setup{noSpy: true, piType: pi.Type1}),
@@ -39,7 +41,7 @@ func FuzzSession(f *testing.F) {
 	source, sink := make([]byte, 64<<10), make([]byte, 64<<10)
 
 	f.Fuzz(func(t *testing.T, withPI bool, b []byte) {
-		p := rigs[withPI].ready(dial(t, rigs[withPI].Addr(), likeLibiscsi))
+		p := rigs[withPI].ready(dial(t, rigs[withPI].Addr(), likeLibiscsi), inlineKey+"=8320")
 		out, in := p.expose(source, verbs.RemoteRead), p.expose(sink, verbs.LocalWrite|verbs.RemoteWrite)
 		keys := (&request{write: out, read: in}).appendTo(nil)[4:28]
 		for sent := 0; len(b) >= 2 && sent < 200; sent++ {

@@ -80,7 +80,7 @@ func (ep iserCaller) open(c *conn) (link, error) {
 	}
 	l.Conn, err = ep.Open(verbs.Config{
 		SendQueue: depth*requestsPerCommand + spareMessages, Receives: window + spareMessages,
-		SendLen: frameLen + login.MaxReplyData, ReceiveLen: frameLen + maxAHSLen + iserwire.MaxData,
+		SendLen: frameLen + login.MaxReplyData, ReceiveLen: frameLen + maxAHSLen + iserwire.MaxInline,
 		Regions: regions, RegionLen: regionLen, Memory: c.arena.Bytes(),
 	}, l)
 	if err != nil {

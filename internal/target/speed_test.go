@@ -68,10 +68,10 @@ func TestSteadyIOAllocatesNothing(t *testing.T) {
 		for _, slow := range []bool{false, true} {
 			r := newRig(t, setup{piType: piType, noSpy: true})
 			r.disk.slow.Store(slow)
-			p := r.session()
+			p := r.session(inlineKey + "=8320")
 			protect, immediate, data := byte(0), 4096, pattern(1, 4096)
 			if piType != pi.None {
-				protect, immediate, data = 1, 0, protected(data, 0)
+				protect, immediate, data = 1, 4160, protected(data, 0)
 			}
 			back := make([]byte, len(data))
 			allocs := testing.AllocsPerRun(200, func() {

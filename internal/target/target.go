@@ -54,7 +54,7 @@ type Config struct {
 	// Exports, if set, takes the place of LUNs, which count from 0 and admit everyone.
 	Exports []device.Export
 	// Changeable prepares for Reconfigure. It costs iSER its immediate data, which a session
-	// could not give up when a LUN with PI comes.
+	// could not give up when a LUN with PI comes. Inline writes do not depend on that.
 	Changeable bool
 	// MaxConnections is DefaultMaxConnections unless set.
 	MaxConnections int

@@ -38,6 +38,7 @@ type Disk struct {
 	sparePaths atomic.Uint32 // those in standby that can be asked to become active
 	logins     turn          // keeps a further link and Fence from replacing each other's sessions
 	holds      holds
+	groups     groups
 
 	recoveryStopped atomic.Bool
 	// exclusive says that one session carries all I/O, and wasExclusive that it ever did.

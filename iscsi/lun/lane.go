@@ -102,7 +102,7 @@ func (q *queue) send(c *command, ln *lane) error {
 			ln = lanes[i]
 		}
 	}
-	c.LUN = ln.link.found.address
+	c.LUN, c.Inline = ln.link.found.address, q.disk.groups.one.Load()
 	if err := ln.session.Submit(&c.Task); err != nil {
 		q.abandon(ln.link, err)
 		return err

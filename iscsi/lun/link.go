@@ -143,6 +143,7 @@ func (d *Disk) join(ctx context.Context, l *link) (a firstAnswer, err error) {
 		return a, err
 	}
 	l.sessions = append(l.sessions, s)
+	d.groups.saw(l.path, len(d.paths), d.cfg.portalGroup(route, s))
 	defer func(born time.Time) {
 		if isLost(err) && ctx.Err() == nil {
 			d.sessionLost(l.path, born)

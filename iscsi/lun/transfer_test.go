@@ -94,9 +94,9 @@ func TestEachTransportMovesItsOwnCounters(t *testing.T) {
 		pi       pi.Type
 		want     transfers
 	}{
-		"iwarp":                      {iwarp.Provider{}, pi.Type1, transfers{3, 3, 0, long + 2*short, 0}},
+		"iwarp":                      {iwarp.Provider{}, pi.Type1, transfers{2, 2, 0, long + 2*short, 0}},
 		"iwarp with immediate data":  {iwarp.Provider{}, pi.None, transfers{2, 2, 0, long + 2*short, 0}},
-		"iwarp invalidating locally": {keepsItsKeys{iwarp.Provider{}}, pi.Type1, transfers{3, 0, 3, long + 2*short, 0}},
+		"iwarp invalidating locally": {keepsItsKeys{iwarp.Provider{}}, pi.Type1, transfers{2, 0, 2, long + 2*short, 0}},
 		"TCP":                        {nil, pi.None, transfers{0, 0, 0, 2 * short, long}},
 		"TCP with PI":                {nil, pi.Type1, transfers{0, 0, 0, long + 2*short, 0}},
 	} {

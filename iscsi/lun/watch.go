@@ -48,6 +48,7 @@ func (d *Disk) watchSession(ctx context.Context, p *path, pause *backoff) error 
 	}
 	l := newLink(p, approach{})
 	l.sessions, l.group = []*iscsi.Session{s}, d.cfg.portalGroup(&p.route, s)
+	d.groups.saw(p, len(d.paths), l.group)
 	defer logOutQuietly(ctx, s)
 	f := &l.found
 	if err := f.identify(opening, unit{session: s}, p.route.LUN); err != nil {

@@ -6,10 +6,11 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/iscsi/lun"
+	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/test/internal/harness"
 )
 
-// Without PI a small write carries its data, so that it can land with no help from the initiator.
+// A small write carries its data, so that it can land with no help from the initiator.
 var heldSetups = []setup{
 	{name: "iSER, reconnect", paths: 1},
 	{name: "iSER, failover", paths: 2},
@@ -17,6 +18,9 @@ var heldSetups = []setup{
 	{name: "TCP, failover", tcp: true, paths: 2},
 	{name: "iSER, spread", paths: 2, spread: true},
 	{name: "TCP, spread", tcp: true, paths: 2, spread: true},
+	{name: "iSER with PI, reconnect", piType: pi.Type1, paths: 1},
+	{name: "iSER with PI, failover", piType: pi.Type2, paths: 2},
+	{name: "iSER with PI, spread", piType: pi.Type3, paths: 2, spread: true},
 }
 
 // holdWrite starts a write of version 1 that gets stuck in the first relay, whose path then breaks.

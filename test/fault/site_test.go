@@ -36,10 +36,12 @@ const (
 type setup struct {
 	name   string
 	tcp    bool
-	piType pi.Type // without PI, small writes travel inside their command
+	piType pi.Type
 	paths  int
 	queues int
 	spread bool
+	// blockSize is that of the constant, unless it is set.
+	blockSize int
 }
 
 // site is a target with a relay in front of it for each path.
@@ -57,7 +59,7 @@ func check(t *testing.T, err error) {
 }
 
 func newSite(t *testing.T, s setup) *site {
-	unit, err := store.Open(filepath.Join(t.TempDir(), "disk.img"), store.Options{Size: diskSize, PIType: &s.piType})
+	unit, err := store.Open(filepath.Join(t.TempDir(), "disk.img"), store.Options{Size: diskSize, BlockSize: s.blockSize, PIType: &s.piType})
 	check(t, err)
 	t.Cleanup(func() { check(t, unit.Close()) })
 	tgt, err := target.Start(target.Config{
@@ -132,7 +134,8 @@ func (d disk) abandon() {
 // do runs one request. By its LBA, that has a buffer of the arena as under NBD, or
 // pieces of one, or on a protected disk pieces and tuples. The memory holds stale data.
 func (d disk) do(op block.Op, lba int, data []byte) error {
-	r := block.Request{Op: op, Off: int64(lba) * blockSize, Size: int64(len(data))}
+	blockSize := d.Geometry().BlockSize
+	r := block.Request{Op: op, Off: int64(lba * blockSize), Size: int64(len(data))}
 	if op != block.OpRead && op != block.OpWrite {
 		return block.Do(d, r)
 	}

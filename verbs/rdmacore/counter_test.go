@@ -32,6 +32,10 @@ func TestEachModeMovesItsOwnCounters(t *testing.T) {
 			if want := wants[path.Base(t.Name())][i]; got != want {
 				t.Errorf("PI mode %d: counted %+v, want %+v", mode, got, want)
 			}
+			must(t, c.do(block.OpWrite, 0, make([]byte, 8<<10))) // it goes inline
+			if now := disk.Stats(); now.Registrations != s.Registrations || now.CopiedBytes != s.CopiedBytes+8<<10 {
+				t.Errorf("PI mode %d: a small write changed the counters from %+v to %+v", mode, s, now)
+			}
 			must(t, disk.Close(t.Context()))
 		}
 	})

@@ -58,6 +58,7 @@ func TestPDUsAreDecoded(t *testing.T) {
 			"Reject" + fromTarget + ` reason=protocol-error rejected="Text Request" task=0x7`},
 		{describeCommand(header("01a10000 00000000 00030000 00000000 00000007 00001040 00000001 00000002 8a280000 00000000 01000000 00080000"), nil),
 			"SCSI Command" + fromUs + " lun=3 length=4160 op=WRITE(16) lba=256 blocks=8 protect=1 fua cdb=8a280000000000000100000000080000"},
+		{describeKey(7, iscsi.Key{STag: 0x1234ab, Len: 512}), "Key itt=0x7 key=0x1234ab base=0x0 length=512 access=remote-read"},
 		{describeKey(7, iscsi.Key{STag: 0x1234ab, Base: 0x1000, Len: 512, Writable: true, Standing: true}),
 			"Key itt=0x7 key=0x1234ab base=0x1000 length=512 access=remote-read,remote-write standing"},
 		{describeResponse(&pdu.Header{0x21, 0x80}, nil, iscsi.Placement{Invalidation: iscsi.InvalidatedLocally}),

@@ -91,6 +91,9 @@ func (c *Command) Unit() int {
 	return c.unit.slot
 }
 
+// Clears returns how often the task set of a prepared command had been cleared by then.
+func (c *Command) Clears() uint32 { return c.clears }
+
 // Sense returns the sense data, which is empty unless Status is CHECK CONDITION.
 // It points into c.
 func (c *Command) Sense() []byte { return c.senseBuf[:c.senseLen] }

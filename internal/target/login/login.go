@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/iserctl/iserctl/internal/wire/chap"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -61,6 +62,8 @@ type Params struct {
 	// MaxImmediate is the most write data that a command may carry. MaxUnsolicited
 	// is the most with the Data-Out behind it, and 0 if there may be none.
 	MaxImmediate, MaxUnsolicited int
+	// MaxInline is the result of loginkeys.InlineWrite.
+	MaxInline int
 	// MaxSegment is the longest data segment that the initiator takes, and MaxBurst
 	// the longest sequence of them.
 	MaxSegment, MaxBurst     int
@@ -112,7 +115,11 @@ type Exchange struct {
 
 // New starts a login.
 func New(cfg Config) *Exchange {
-	return &Exchange{cfg: cfg, keys: newNegotiation(&cfg), auth: newAuthenticator(cfg.CHAP)}
+	e := &Exchange{cfg: cfg, keys: newNegotiation(&cfg), auth: newAuthenticator(cfg.CHAP)}
+	if cfg.ISER {
+		e.statSN = loginkeys.OurStatSN
+	}
+	return e
 }
 
 // Step answers one PDU. An error ends the login: the caller sends the reply, if

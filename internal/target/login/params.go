@@ -42,6 +42,7 @@ func (n *negotiation) iserParams(p Params) (Params, *refusal) {
 	// The standard's default is No (RFC 7145, 6.9), but ib_iser and libiscsi leave
 	// the key out and act as if it were Yes.
 	p.BaseCoversImmediate = n.value("TaggedBufferForSolicitedDataOnly") == "No"
+	p.MaxInline = n.number(loginkeys.InlineWrite)
 	return p, nil
 }
 

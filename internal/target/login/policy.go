@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/iserctl/iserctl/internal/wire/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/loginkeys"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -92,7 +93,9 @@ var chapPolicies = map[string]policy{
 
 func policiesFor(cfg *Config) map[string]policy {
 	all := maps.Clone(policies)
-	if !cfg.ISER {
+	if cfg.ISER {
+		all[loginkeys.InlineWrite] = policy{stages: inOperational, ours: strconv.Itoa(iserwire.MaxInline)}
+	} else {
 		maps.Copy(all, tcpPolicies)
 	}
 	if len(cfg.CHAP.Users) > 0 {

@@ -20,6 +20,8 @@ type lane struct {
 	barrier bool // one of them is ORDERED
 	working int  // tasks that a worker has or is about to get
 	held    int  // bytes of the arena
+
+	cleared lastClear
 }
 
 // laneOf returns the lane of a prepared task. Those for a missing LUN share one.

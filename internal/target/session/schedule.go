@@ -209,6 +209,7 @@ func (s *Session) turned(t *Task) {
 		s.fail(err)
 	case bad.Field != 0:
 		s.failPI(t, bad)
+		s.end(t)
 	case t.aborted, over && t.Dir == device.In:
 		s.end(t)
 	case over:
@@ -225,5 +226,4 @@ func (s *Session) failPI(t *Task, bad pi.Mismatch) {
 	}
 	s.cfg.Errorf("PI error on LUN %v: op=%s lba=%d field=%v expected=%#04x actual=%#04x",
 		t.LUN, op, t.FailPI(bad), bad.Field, bad.Expected, bad.Actual)
-	s.end(t)
 }

@@ -33,7 +33,9 @@ type Task struct {
 func (t *Task) ITT() uint32 { return t.itt }
 
 // whole reports whether t's data needs neither a transfer nor a conversion.
-func (t *Task) whole() bool { return len(t.Unsolicited) == t.DataLen && !t.Signature.Active() }
+func (t *Task) whole() bool {
+	return t.unpacked || len(t.Unsolicited) == t.DataLen && !t.Signature.Active()
+}
 
 // progress is how far a Task has come.
 type progress struct {
@@ -43,6 +45,7 @@ type progress struct {
 	buffer   []byte
 	ordered  bool
 	finished bool // it needs no execution
+	unpacked bool // Unsolicited holds Data and Tuples, which have passed their checks
 	admitted bool
 	sending  bool // it counts towards Session.sending
 	answered bool // its response is queued behind its data
@@ -69,8 +72,15 @@ func (s *Session) command(r *Request) {
 	t.ordered = h.Flags()&attributeMask == pdu.FlagOrdered
 	t.finished = s.cfg.Nexus.Prepare(&t.Command)
 	t.collecting = s.announcesData(h)
-	t.collect(r.Data, s.cfg.MaxImmediate)
 	s.enqueue(t)
+	switch late := s.cfg.MaxInline > 0 && t.lane.cleared.mayBeOlder(t, h, s.statSN); {
+	case !s.comesWhole(t, r.Data):
+		t.collect(r.Data, s.cfg.MaxImmediate)
+	case late:
+		t.Status, t.finished = scsi.StatusTaskAborted, true
+	default:
+		s.unpack(t, r.Data)
+	}
 }
 
 // newTask cannot run out: the window and MaxImmediate bound the tasks without an
@@ -139,7 +149,7 @@ func (s *Session) end(t *Task) {
 // lendBuffer gives t its memory, and reports false if there is none now.
 func (s *Session) lendBuffer(t *Task) bool {
 	if t.whole() {
-		t.Data, t.Tuples = t.Unsolicited, nil
+		t.Data, t.Tuples = t.Unsolicited[:t.DataLen], t.Unsolicited[t.DataLen:]
 		return true
 	}
 	n := footprint(t.DataLen + t.TuplesLen)

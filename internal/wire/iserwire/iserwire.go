@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/iserctl/iserctl/iscsi/pdu"
+	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -16,8 +17,11 @@ const (
 	// MaxData is the largest data segment that we send or receive. The Linux
 	// target's buffers have this size, whatever it negotiates.
 	MaxData = 8192
+	// MaxInline is the longest write, in wire bytes, that our two ends agree to carry in
+	// its command: MaxData in the smallest blocks, each with its tuple.
+	MaxInline = MaxData / 512 * (512 + pi.TupleLen)
 	// MaxMessage is the size of the largest Send.
-	MaxMessage = HeaderLen + pdu.HeaderLen + pdu.MaxAHSLen + MaxData
+	MaxMessage = HeaderLen + pdu.HeaderLen + pdu.MaxAHSLen + MaxInline
 
 	// WriteSTagAt is where the header has the write buffer, whose STag comes first.
 	WriteSTagAt = 4

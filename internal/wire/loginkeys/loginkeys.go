@@ -66,6 +66,8 @@ var rules = map[string]rule{
 	"DefaultTime2Retain":             {least, "20", 0, 3600},
 	"DefaultTime2Wait":               {greatest, "2", 0, 3600},
 	"iSCSIProtocolLevel":             {least, "1", 0, 31},
+
+	InlineWrite: {least, "0", 0, maxLen},
 }
 
 // Known reports whether key has a rule here.

@@ -14,7 +14,7 @@ type Frame struct {
 	Dir   Direction
 	ULPDU []byte // the DDP header and the payload
 
-	// Data is the payload if RDMA is moving it for a READ(16) or WRITE(16), and otherwise nil.
+	// Data is what the frame has of the data of a READ(16) or WRITE(16), or nil.
 	// It starts Offset bytes into the transfer, tuples included, of a command that starts at LBA.
 	Data   []byte
 	LBA    uint64

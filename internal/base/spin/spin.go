@@ -1,72 +1,75 @@
-// Package spin is the --poll mode of a process. In it, a goroutine that would sleep
-// until it has input looks again and again, in turns with the others.
+// Package spin is how the I/O path waits: asleep in Go's poller, or by looking again and
+// again. A wake-up costs more than a small request does, so polling trades CPU time for latency.
 //
-// While any does, the scheduler asks its own poller only every 10 ms. So everything on
-// the I/O path has to poll, and the rest, such as a login, waits that long at each step.
+// Goroutines that poll take turns on their threads. Meanwhile the scheduler asks its own poller
+// only every 10 ms. So every wait on the I/O path must be a Waiter's, and the others, such as
+// for a new connection, can take that much longer.
 package spin
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
+// Mode says when a process polls.
+type Mode int32
+
+// The modes.
 const (
-	// perThread is how many sources a thread looks at in less time than a wake-up takes.
-	perThread = 16
-	// yieldEvery is how many looks in vain come before other processes get a turn.
-	yieldEvery = 16
+	Never Mode = iota
+	// Adaptive polls for a moment after any input, unless that has been in vain of late.
+	// It is for a process that runs one thread.
+	Adaptive
+	Always
 )
+
+// perThread is how many sources a thread looks at in less time than a wake-up takes.
+const perThread = 16
 
 var (
-	on atomic.Bool
+	current atomic.Int32 // the Mode, or Never while there are too many sources
+	crowded atomic.Bool  // there are more sources than threads
 
-	mu      sync.Mutex
-	sources int
-	fit     func(sources int) (threads int) // nil unless enabled
+	setting struct {
+		sync.Mutex
+		mode       Mode
+		sources    int
+		threadsFor func(sources int) int
+	}
 )
 
-// Enable turns the mode on for the process, or with nil off. threadsFor is told how many
-// sources there are whenever that changes, and returns how many threads run them.
-func Enable(threadsFor func(sources int) int) {
-	mu.Lock()
-	defer mu.Unlock()
-	fit = threadsFor
+// Set is for a program's main. threadsFor is told how many sources there are whenever
+// that changes, and returns how many threads run them. Never does not call it.
+func Set(m Mode, threadsFor func(sources int) int) {
+	setting.Lock()
+	defer setting.Unlock()
+	setting.mode, setting.threadsFor = m, threadsFor
 	decide()
 }
 
 // Watch counts a source of input, such as a socket, until leave is called.
 func Watch() (leave func()) {
-	add(1)
-	return func() { add(-1) }
+	count(1)
+	return func() { count(-1) }
 }
 
-func add(n int) {
-	mu.Lock()
-	defer mu.Unlock()
-	sources += n
+func count(n int) {
+	setting.Lock()
+	defer setting.Unlock()
+	setting.sources += n
 	decide()
 }
 
-func decide() { on.Store(fit != nil && sources <= perThread*fit(sources)) }
-
-// On reports whether to poll instead of sleeping. Ask before each wait: with
-// too many sources for the threads, all of them sleep.
-func On() bool { return on.Load() }
-
-// Loop is one goroutine's polling. The zero value is ready.
-type Loop struct{ vain int }
-
-// Pause comes between two looks, and lets the other goroutines have theirs.
-func (l *Loop) Pause(found bool) {
-	if l.vain++; found {
-		l.vain = 0
-	} else if l.vain%yieldEvery == 0 {
-		// The process that we wait for may be waiting for this core.
-		_, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+func decide() {
+	m := setting.mode
+	if m != Never {
+		threads := setting.threadsFor(setting.sources)
+		crowded.Store(setting.sources > threads)
+		if setting.sources > perThread*threads {
+			m = Never
+		}
 	}
-	runtime.Gosched()
+	current.Store(int32(m))
 }
+
+func mode() Mode { return Mode(current.Load()) }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/base/spin"
+
 	"github.com/iserctl/iserctl/internal/base/poll"
 )
 
@@ -29,18 +31,17 @@ func newQueue(c *conn, index int) (*Queue, error) {
 	if r.size == 0 || q.desc == nil || q.avail == nil || q.used == nil {
 		return nil, errNoRings
 	}
-	q.hasWork = func(uintptr) bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return q.backlog() > 0 || q.askForKick() && q.backlog() > 0
-	}
 	var err error
 	if q.log, err = c.inflight.log(index, r.size); err != nil {
 		return nil, err
 	}
-	if q.kick, err = r.kick.SyscallConn(); err != nil {
+	kick, err := r.kick.SyscallConn()
+	if err != nil {
 		return nil, err
 	}
+	// The poller reports each write to the eventfd, so its count is never read.
+	q.kick = spin.Reading(kick, q.look)
+	q.kick.Due = func() bool { return q.look(0, false) == spin.Done }
 	return q, errors.Join(r.kick.SetReadDeadline(time.Time{}), q.resume())
 }
 
@@ -61,7 +62,10 @@ func (q *Queue) resume() (err error) {
 
 func (q *Queue) start() {
 	q.ctx, q.cancel = context.WithCancel(q.conn.ctx)
-	q.busy.Go(func() { q.conn.session.Serve(q.ctx, q) })
+	q.busy.Go(func() {
+		defer spin.Watch()()
+		q.conn.session.Serve(q.ctx, q)
+	})
 	q.ring.call.signal() // the last process may have died before it could
 }
 

@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 // The way of one chain. The methods of this file are in this order.
@@ -42,14 +43,13 @@ type Queue struct {
 	// Sealed says that the guest's memory cannot fault, so any code may touch the segments.
 	Sealed bool
 
-	conn    *conn
-	ring    *vring
-	ctx     context.Context
-	cancel  context.CancelFunc
-	kick    syscall.RawConn
-	hasWork func(uintptr) bool // bound once, so that Wait does not allocate
-	busy    sync.WaitGroup     // Serve, and each open chain
-	freed   chan struct{}      // a list was given up
+	conn   *conn
+	ring   *vring
+	ctx    context.Context
+	cancel context.CancelFunc
+	kick   *spin.Waiter
+	busy   sync.WaitGroup // Serve, and each open chain
+	freed  chan struct{}  // a list was given up
 
 	mu                sync.Mutex
 	desc, avail, used []byte // nil once it has stopped
@@ -78,8 +78,17 @@ func (q *Queue) Wait() bool {
 			return false
 		}
 	}
-	// The poller reports each write to the eventfd, so its count is never read.
-	return q.kick.Read(q.hasWork) == nil && q.ctx.Err() == nil
+	return q.kick.Wait() == nil && q.ctx.Err() == nil
+}
+
+// look spares the guest its kicks for as long as the process polls.
+func (q *Queue) look(_ uintptr, last bool) spin.Outcome {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.backlog() > 0 || last && q.askForKick() && q.backlog() > 0 {
+		return spin.Done
+	}
+	return spin.Nothing
 }
 
 func (q *Queue) mustWaitForRoom() bool {

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 
 	"github.com/iserctl/iserctl/internal/base/spin"
-	"github.com/iserctl/iserctl/internal/wire/sock"
 )
 
 // coresPerThread leaves cores to the application, the kernel and a local target.
@@ -27,11 +26,15 @@ var sleepers atomic.Int64
 
 // Fit limits the process to as many running threads as it has busy goroutines,
 // and to a share of the cores, unless GOMAXPROCS is set. If that leaves one and
-// linger is true, sockets are polled for a moment before it sleeps, which trades
-// CPU time for latency. It is for a program's main, not for a library.
-func Fit(busy int, linger bool) {
+// adaptive is true, it polls for a moment before it sleeps, which trades CPU time
+// for latency. It is for a program's main, not for a library.
+func Fit(busy int, adaptive bool) {
 	sleepers.Store(0)
-	sock.SetSpin(limit(busy) && linger)
+	mode := spin.Never
+	if limit(busy) && adaptive {
+		mode = spin.Adaptive
+	}
+	spin.Set(mode, func(int) int { return 1 })
 }
 
 // Poll is Fit for a process that never sleeps while it has a connection, on up to most
@@ -39,7 +42,7 @@ func Fit(busy int, linger bool) {
 // one at each turn.
 func Poll(most int) {
 	Fit(most, false)
-	spin.Enable(func(sources int) int {
+	spin.Set(spin.Always, func(sources int) int {
 		limit(min(most, sources))
 		return runtime.GOMAXPROCS(0)
 	})

@@ -1,6 +1,7 @@
 package sock
 
 import (
+	"cmp"
 	"io"
 	"os"
 
@@ -25,83 +26,43 @@ type Receiver interface {
 }
 
 // Receive feeds r until it fails or the stream does. It returns io.EOF when the
-// peer has finished. The read deadline is noticed only when the input runs dry.
-//
-// Unless the process polls, the whole stream is read inside one RawConn.Read, because
-// each call of that forgets whether data has arrived, and so has to begin with a read.
-func (c *Conn) Receive(r Receiver) error {
+// peer has finished. The read deadline may be noticed only when the input runs dry.
+func (c *Conn) Receive(r Receiver) (err error) {
 	defer spin.Watch()()
-	var (
-		iov   [2]unix.Iovec
-		err   error
-		leave func()
-		found bool
-		loop  spin.Loop
-	)
-	step := func(fd uintptr) bool {
-		if leave == nil {
-			leave = register(fd)
+	var iov [2]unix.Iovec
+	waitErr := spin.Reading(c.raw, func(fd uintptr, _ bool) (o spin.Outcome) {
+		if o, err = c.read(fd, r, iov[:0]); err != nil {
+			return spin.Done
 		}
-		if spin.On() {
-			found, _, err = c.read(fd, r, iov[:0])
-			return true
-		}
-		if err = c.drain(fd, r, iov[:0]); err == nil {
-			linger()
-		}
-		return err != nil
-	}
-	for err == nil {
-		if waitErr := c.raw.Read(step); waitErr != nil {
-			err = waitErr
-		} else if err == nil {
-			loop.Pause(found)
-		}
-	}
-	if leave != nil {
-		leave()
-	}
-	return err
+		return o
+	}).Wait()
+	return cmp.Or(err, waitErr)
 }
 
-// longStreak is how many reads without a wait make a socket a danger to the others.
-const longStreak = 64
-
-// drain returns nil when it is safe to wait for the poller's next event.
-func (c *Conn) drain(fd uintptr, r Receiver, iov []unix.Iovec) error {
-	for reads := 1; ; reads++ {
-		if reads%longStreak == 0 {
-			// An ordinary system call wakes the runtime's monitor, which sleeps through
-			// raw ones. It then lets other goroutines have their turn.
-			_, _, _ = unix.Syscall(unix.SYS_GETTID, 0, 0, 0)
-		}
-		if _, dry, err := c.read(fd, r, iov); dry || err != nil {
-			return err
-		}
-	}
-}
-
-// read makes one system call. dry says that whatever follows will raise an event.
-func (c *Conn) read(fd uintptr, r Receiver, iov []unix.Iovec) (found, dry bool, err error) {
+// read makes one system call.
+func (c *Conn) read(fd uintptr, r Receiver, iov []unix.Iovec) (spin.Outcome, error) {
 	first, second := r.Space()
 	n, errno := transfer(unix.SYS_RECVMSG, fd, appendIovec(appendIovec(iov, first), second), 0)
 	switch {
 	case errno == unix.EAGAIN:
 		r.Idle()
-		return false, true, nil
+		return spin.Nothing, nil
 	case errno != 0:
-		return false, false, os.NewSyscallError("recvmsg", errno)
+		return 0, os.NewSyscallError("recvmsg", errno)
 	case n == 0:
-		return false, false, io.EOF
+		return 0, io.EOF
 	}
 	answering, err := r.Received(n)
 	if err != nil || n == len(first)+len(second) {
-		return true, false, err
+		return spin.More, err
 	}
 	r.Idle()
 	// A short read took all the data, but the end of the stream may lie behind
 	// it, and its event is spent. On a Unix socket an answer brings that to
 	// light: the write fails, or the peer reads it, which raises a new event.
 	// TCP raises none for a peer that only shut its sending side.
-	return true, answering && c.local, nil
+	if answering && c.local {
+		return spin.Drained, nil
+	}
+	return spin.More, nil
 }

@@ -13,6 +13,8 @@ import (
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -144,14 +146,32 @@ func (e *echo) Received(n int) (bool, error) {
 }
 
 func TestExchangeLosesNoWakeUpAndAllocatesNothing(t *testing.T) {
+	defer spin.Set(spin.Never, nil)
+	for _, mode := range []spin.Mode{spin.Never, spin.Adaptive, spin.Always} {
+		spin.Set(mode, func(int) int { return 1 })
+		exchange(t, mode)
+	}
+}
+
+func exchange(t *testing.T, mode spin.Mode) {
 	c, _, peer := pair(t, "unix")
 	done := make(chan error)
 	go func() { done <- c.Receive(&echo{conn: c}) }()
-	buf := make([]byte, 2)
-	allocs := testing.AllocsPerRun(5000, func() {
+	raw, err := peer.(syscall.Conn).SyscallConn()
+	must(t, err)
+	buf, got := make([]byte, 2), 0
+	answer := spin.Reading(raw, func(fd uintptr, _ bool) spin.Outcome {
+		n, _ := unix.Read(int(fd), buf)
+		if got += max(n, 0); got < len(buf) {
+			return spin.Nothing
+		}
+		got = 0
+		return spin.Done
+	})
+	allocs := testing.AllocsPerRun(2000, func() {
 		_, err := peer.Write(buf[:1])
 		if err == nil {
-			_, err = io.ReadFull(peer, buf)
+			err = answer.Wait()
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -159,7 +179,7 @@ func TestExchangeLosesNoWakeUpAndAllocatesNothing(t *testing.T) {
 	})
 	c.Cut()
 	if err := <-done; allocs != 0 || !errors.Is(err, io.EOF) {
-		t.Errorf("%v allocations for each exchange, then Receive() = %v", allocs, err)
+		t.Errorf("mode %v: %v allocations for each exchange, then Receive() = %v", mode, allocs, err)
 	}
 }
 

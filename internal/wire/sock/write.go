@@ -35,9 +35,11 @@ func (w *writer) bind(raw syscall.RawConn) {
 // bindTo makes try the system call of that name, for up to most buffers.
 func (w *writer) bindTo(raw syscall.RawConn, call string, most int, try func(fd uintptr)) {
 	w.call, w.iov, w.try = call, make([]unix.Iovec, 0, most), try
-	w.room = spin.NewWaiter(raw.Write, func(fd uintptr) bool {
-		w.try(fd)
-		return w.errno != unix.EAGAIN
+	w.room = spin.Writing(raw, func(fd uintptr, _ bool) spin.Outcome {
+		if w.try(fd); w.errno == unix.EAGAIN {
+			return spin.Nothing
+		}
+		return spin.Done
 	})
 }
 

@@ -32,6 +32,10 @@ const (
 	head   = 224
 	middle = 160
 	tail   = chunk - head - middle
+
+	line = 64
+	// ahead is how far memory is prefetched. The processor's own prefetch stops at each page.
+	ahead = 4096
 )
 
 // The distances of step 1, in bytes.
@@ -97,6 +101,9 @@ func (k *kernel) emit() {
 	k.beginBlock(first)
 
 	Label("chunk")
+	if k.copies {
+		k.between = k.prefetch
+	}
 	k.chunk()
 	ADDQ(U32(chunk), k.src)
 	if k.copies {
@@ -118,6 +125,14 @@ func (k *kernel) emit() {
 	JNE(LabelRef("block"))
 	k.leave()
 	RET()
+}
+
+// prefetch asks for a line of each side of a copy, since either may be the cold one.
+func (k *kernel) prefetch(step, _ int) {
+	if step < chunk/line {
+		PREFETCHT0(k.source(ahead + step*line))
+		PREFETCHT0(Mem{Base: k.dst, Disp: ahead + step*line})
+	}
 }
 
 // rows loads the byte order, and returns where a block's weights begin and end. It spends size.

@@ -8,9 +8,7 @@ import (
 
 const (
 	tupleLen = 8
-	line     = 64
-	// How far each side is prefetched. Memory is the cold one.
-	memAhead  = 2048
+	// wireAhead is how far the wire's side is prefetched. It is in the second-level cache.
 	wireAhead = 1024
 )
 
@@ -198,7 +196,7 @@ func (p *pass) share(step, steps int) {
 		XORL(p.sums[2].As32(), p.sums[2].As32())
 	}
 	for i, to := part(chunk / line); i < to; i++ {
-		PREFETCHT0(Mem{Base: p.mem, Disp: memAhead + i*line})
+		PREFETCHT0(Mem{Base: p.mem, Disp: ahead + i*line})
 		PREFETCHT0(p.source(wireAhead + i*line))
 	}
 	for i, to := part(chunk / p.width()); i < to && !p.out; i++ {

@@ -29,16 +29,18 @@ func check(b *testing.B, err error) {
 	}
 }
 
-// countSystemCalls counts those of this process, until the returned function is called.
-func countSystemCalls(b *testing.B) (stop func() uint64) {
+const systemCalls, contextSwitches = "raw_syscalls/sys_enter", "sched/sched_switch"
+
+// countEvents counts how often a process passes a tracepoint, until the returned function is called.
+func countEvents(b *testing.B, pid int, tracepoint string) (stop func() uint64) {
 	tracing := b.TempDir()
 	check(b, unix.Mount("tracefs", tracing, "tracefs", 0, ""))
-	text, err := os.ReadFile(tracing + "/events/raw_syscalls/sys_enter/id")
+	text, err := os.ReadFile(tracing + "/events/" + tracepoint + "/id")
 	check(b, unix.Unmount(tracing, 0))
 	check(b, err)
 	id, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 	check(b, err)
-	tasks, err := procfs.AllThreads(os.Getpid())
+	tasks, err := procfs.AllThreads(pid)
 	check(b, err)
 	var counters []int
 	for _, thread := range tasks {
@@ -58,7 +60,7 @@ func countSystemCalls(b *testing.B) (stop func() uint64) {
 	}
 }
 
-// BenchmarkCostOfARead counts what the rdma-core provider does for a 4 KiB read from LIO, without NBD.
+// BenchmarkCostOfARead counts what the rdma-core provider does for a 4 KiB read from LIO, without a front end.
 func BenchmarkCostOfARead(b *testing.B) {
 	threads.Fit(2, false) // as an attachment does
 	image := harness.New(b).Path("lio.img")
@@ -71,7 +73,7 @@ func BenchmarkCostOfARead(b *testing.B) {
 		disk, err := connect.Open(b.Context(), o, connect.Hooks{})
 		check(b, err)
 		for _, depth := range []int{1, 32} {
-			stop, cgoBefore := countSystemCalls(b), runtime.NumCgoCall()
+			stop, cgoBefore := countEvents(b, os.Getpid(), systemCalls), runtime.NumCgoCall()
 			result, err := bench.Run(b.Context(), disk, bench.Load{Pattern: "randread", BlockSize: 4096, Depth: depth, Queues: 1, Duration: 3 * time.Second})
 			check(b, err)
 			reads := float64(result.Read.IOs)
@@ -79,5 +81,18 @@ func BenchmarkCostOfARead(b *testing.B) {
 				disk.Info().Transport, depth, float64(runtime.NumCgoCall()-cgoBefore)/reads, float64(stop())/reads)
 		}
 		check(b, disk.Close(b.Context()))
+	}
+}
+
+// BenchmarkCostOfARequest counts what an attachment does for a 4 KiB read of its kernel device, from LIO over soft RoCE.
+func BenchmarkCostOfARequest(b *testing.B) {
+	portal, target := lioOnRXE(b)
+	for _, a := range []*harness.Attachment{attach(b, "ublk", portal, target, "--ublk"), attach(b, "nbd", portal, target)} {
+		for _, l := range guestLoads[:2] {
+			calls, switches := countEvents(b, a.PID, systemCalls), countEvents(b, a.PID, contextSwitches)
+			reads := float64(runFio(b, 1, fioJob(l.name, a.Device, l))[0].Read.IOs)
+			fmt.Printf("%s, depth %d: %.1f system calls and %.1f context switches a read\n",
+				a.Device, l.depth, float64(calls())/reads, float64(switches())/reads)
+		}
 	}
 }

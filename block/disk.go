@@ -75,3 +75,15 @@ type Departure struct {
 	// MissedFlush says that a flush failed whose reply could not be sent.
 	MissedFlush bool
 }
+
+// AnnounceDisk is a Disk that may save a copy if it knows the memory that requests will lie in.
+type AnnounceDisk interface {
+	Disk
+	// Announce names memory outside Go's heap, such as a guest's, which stays mapped and cannot
+	// fault until withdraw has returned. Call that once no request lies in it any more.
+	// No peer gets to reach more of it than the bytes of a command.
+	//
+	// With pin, the Disk may lock all of its pages for that long. The caller then vouches that
+	// none is replaced, as by a hole punched in its file: a device would go on using the old one.
+	Announce(memory []byte, pin bool) (withdraw func())
+}

@@ -128,6 +128,15 @@ type Conn interface {
 	Close(cause error)
 }
 
+// Announcer is a Conn that can map long-lived memory of the caller's without a copy, as it
+// can Config.Memory. Each key still covers one Mapping.
+type Announcer interface {
+	// Announce names memory that stays mapped until withdraw has returned or the link has
+	// ended. With pin, all of its pages may be locked for that long, so none may be replaced.
+	// It returns at once. withdraw may wait for the device, and no Region may map the memory by then.
+	Announce(memory []byte, pin bool) (withdraw func())
+}
+
 // Handler receives a connection's events. No method may block.
 type Handler interface {
 	// Received delivers a Send, in order, on the receiving goroutine. msg is

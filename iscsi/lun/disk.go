@@ -39,6 +39,7 @@ type Disk struct {
 	logins     turn          // keeps a further link and Fence from replacing each other's sessions
 	holds      holds
 	groups     groups
+	announced  announcements
 
 	recoveryStopped atomic.Bool
 	// exclusive says that one session carries all I/O, and wasExclusive that it ever did.
@@ -106,6 +107,7 @@ func (d *Disk) Stats() Stats {
 }
 
 func (d *Disk) setLinks(links []*link, state State) {
+	d.announced.useLinks(links)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.links, d.state = links, state

@@ -131,6 +131,7 @@ func (c *conn) releaseKeys() {
 		r.(*region).release()
 	}
 	c.arena.unpin()
+	c.withdrawAll()
 }
 
 // releaseRest frees all else. On iWARP it waits for a handshake that is under way.

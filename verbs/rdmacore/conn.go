@@ -39,6 +39,7 @@ type conn struct {
 	watchers sync.WaitGroup
 
 	registrars registrars
+	announced  announcements
 
 	completed []uint64 // scratch for run
 

@@ -22,6 +22,7 @@ import (
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/iser"
+	"github.com/iserctl/iserctl/verbs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -52,7 +53,7 @@ func startTarget(t testing.TB, p Provider, addr string) *target.Target {
 var sessions atomic.Uint32
 
 // openDisk logs in. The disk gives up soon after it has lost its link.
-func openDisk(t testing.TB, p Provider, tgt *target.Target, mode lun.PIMode) (*lun.Disk, error) {
+func openDisk(t testing.TB, p verbs.Provider, tgt *target.Target, mode lun.PIMode) (*lun.Disk, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), verbstest.Patience)
 	defer cancel()
 	disk, err := lun.Open(ctx, lun.Config{
@@ -68,11 +69,35 @@ func openDisk(t testing.TB, p Provider, tgt *target.Target, mode lun.PIMode) (*l
 	return disk, err
 }
 
-func mustOpenDisk(t testing.TB, p Provider, tgt *target.Target, mode lun.PIMode) *lun.Disk {
+func mustOpenDisk(t testing.TB, p verbs.Provider, tgt *target.Target, mode lun.PIMode) *lun.Disk {
 	t.Helper()
 	disk, err := openDisk(t, p, tgt, mode)
 	must(t, err)
 	return disk
+}
+
+// spy is a Provider that shows the connection which it has opened last.
+type spy struct {
+	Provider
+	last atomic.Pointer[conn]
+}
+
+type spiedEndpoint struct {
+	verbs.Endpoint
+	spy *spy
+}
+
+func (s *spy) Resolve(ctx context.Context, addr string) (verbs.Endpoint, error) {
+	e, err := s.Provider.Resolve(ctx, addr)
+	return spiedEndpoint{e, s}, err
+}
+
+func (e spiedEndpoint) Open(cfg verbs.Config, h verbs.Handler) (verbs.Conn, error) {
+	c, err := e.Endpoint.Open(cfg, h)
+	if err == nil {
+		e.spy.last.Store(c.(*conn))
+	}
+	return c, err
 }
 
 // client issues one request at a time.

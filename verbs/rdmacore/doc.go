@@ -22,9 +22,11 @@
 //
 // # Memory
 //
-// A buffer without a signature that lies in the arena goes to the device as it
-// is. Any other goes through the region's own buffer, in wire layout: a scatter
-// list, memory of the caller's own, and with [Standing] everything.
+// A buffer without a signature that lies in the arena, or in memory that was announced
+// ([verbs.Announcer]), goes to the device as it is. Any other goes through the region's own
+// buffer, in wire layout: a scatter list, other memory, and with [Standing] everything.
+// Windows and signature keys reach announced memory only once it is pinned, and windows
+// never on a device that does not confine them.
 // An outbound one is filled by Map. An inbound one is checked
 // and copied out by Finish, when the key is dead.
 //
@@ -38,7 +40,7 @@
 //   - Without PI, Status.Filled is -1, and the target's status and residual are all
 //     there is, as with the kernel's initiator. If a target claims bytes that it
 //     never wrote, they are zeros in a buffer that was copied, such as a probe's,
-//     and the earlier contents in a buffer of the arena.
+//     and the earlier contents in one that was not.
 //   - An RDMA Read of ours is whole once it has completed.
 //
 // # Locked memory

@@ -91,6 +91,13 @@ func (a *account) takeSpare(bytes int) bool {
 	return true
 }
 
+// returnSpare undoes takeSpare.
+func (a *account) returnSpare(bytes int) {
+	ledger.Lock()
+	defer ledger.Unlock()
+	a.set(a.bytes - bytes)
+}
+
 func (a *account) close() {
 	ledger.Lock()
 	defer ledger.Unlock()

@@ -44,7 +44,7 @@ type region struct {
 type use struct {
 	access verbs.Access
 	window verbs.Window
-	mem    []byte    // in the caller's arena or in the region's buffer
+	mem    []byte    // in the caller's memory or in the region's buffer
 	span   *span     // that mem lies in
 	local  ibv.Range // names it in a Read or a Write of ours
 	// busyUntil is the number behind that of the last device request that needs the key.

@@ -17,7 +17,7 @@ import (
 type stageKind uint8
 
 const (
-	direct    stageKind = iota // the device reaches the caller's arena
+	direct    stageKind = iota // the device reaches the caller's memory
 	copied                     // through the region's buffer, in wire layout
 	offloaded                  // the device does the signature work; see offload.go
 )
@@ -74,9 +74,7 @@ func (r *region) lay(m *verbs.Mapping) error {
 	switch first := m.Data[0][m.Offset:]; {
 	case len(first) < u.window.Mapped, len(m.MoreTuples) > 0:
 		r.layCopy()
-	case !signed && r.reaches(first[:n]):
-		s.kind, u.mem, u.span = direct, first[:n], &r.conn.arena
-		u.window.Direct = true
+	case !signed && r.layDirect(first[:n]):
 	case r.conn.mode == signatureKeys && offloads(&m.Signature):
 		r.layOffload(first, m.Tuples)
 	default:
@@ -85,7 +83,20 @@ func (r *region) lay(m *verbs.Mapping) error {
 	return nil
 }
 
-// reaches reports whether the device can be given b itself.
+// layDirect gives the device b itself, if that can be done.
+func (r *region) layDirect(b []byte) bool {
+	in := &r.conn.arena
+	if !r.reaches(b) {
+		if in = r.conn.announced.around(b); in == nil {
+			return false
+		}
+	}
+	u := &r.use
+	r.stage.kind, u.mem, u.span, u.window.Direct = direct, b, in, true
+	return true
+}
+
+// reaches reports whether b lies in the arena, where the device can be given it.
 func (r *region) reaches(b []byte) bool {
 	c := r.conn
 	if c.mode == PerIO {

@@ -78,6 +78,14 @@ func (m *mover) Progress(commands []uint32) uint64 {
 	return 0
 }
 
+// Announce passes the optional method on, so that tracing adds no copy.
+func (m *mover) Announce(memory []byte, pin bool) (withdraw func()) {
+	if down, ok := m.Datamover.(interface{ Announce([]byte, bool) func() }); ok {
+		return down.Announce(memory, pin)
+	}
+	return func() {}
+}
+
 // receiver traces what comes from the target.
 type receiver struct {
 	iscsi.Receiver

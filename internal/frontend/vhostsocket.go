@@ -35,7 +35,7 @@ func (e *vhostSCSIExport) Start(disk block.Disk) (path, owner string, err error)
 		return "", "", errors.New("vhost-scsi needs a disk that takes SCSI commands")
 	}
 	e.device = vhostscsi.New(unit, func(message string, why error) { e.Warn(message, "reason", why) })
-	return e.serve(e.device.Vhost(e.Login.URL.String()), &e.device.Logout), "", nil
+	return e.serve(disk, e.device.Vhost(e.Login.URL.String()), &e.device.Logout), "", nil
 }
 
 func (e *vhostSCSIExport) CheckTuples() error { return e.device.CheckTuples() }
@@ -64,7 +64,7 @@ func (e *vhostBlkExport) Start(disk block.Disk) (path, owner string, err error) 
 		return "", "", errors.New("vhost-blk needs a disk that has queues and an identity")
 	}
 	device := vhostblk.New(unit, e.Login.URL.String())
-	return e.serve(device.Vhost(), &device.Logout), "", nil
+	return e.serve(disk, device.Vhost(), &device.Logout), "", nil
 }
 
 func (e *vhostBlkExport) Grow(int64) error {
@@ -81,7 +81,10 @@ type vhostExport struct {
 	logout *vhostdisk.Logout
 }
 
-func (e *vhostExport) serve(d vhost.Device, logout *vhostdisk.Logout) (path string) {
+func (e *vhostExport) serve(disk block.Disk, d vhost.Device, logout *vhostdisk.Logout) (path string) {
+	if disk, ok := disk.(block.AnnounceDisk); ok {
+		d.Announce = func(region []byte) func() { return disk.Announce(region, e.Login.PinGuest) }
+	}
 	e.server, e.logout = vhost.NewServer(d, func(err error) { e.Warn("virtual machine dropped", "error", err) }), logout
 	go e.server.Serve(e.listener)
 	return e.listener.path

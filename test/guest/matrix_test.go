@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
+	"github.com/iserctl/iserctl/iscsi/scsi"
 	"github.com/iserctl/iserctl/test/internal/fio"
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/peer"
@@ -74,6 +76,7 @@ func TestGuestMatrix(t *testing.T) {
 	t.Run("rxe-standing-to-our-rdma-core", func(t *testing.T) {
 		initiator{"rdma-core", "standing", []string{"--registration", "standing"}}.check(t, coreRXE)
 	})
+	t.Run("vhost-on-rxe-to-LIO", func(t *testing.T) { checkGuestsMemory(t, "iser://"+lioPortals[rxe]+"/"+lio.Name+"/0", lioFile) })
 
 	peer.StartKernel(t)
 	preload := keepLibiscsiContext(t)
@@ -90,6 +93,25 @@ func TestGuestMatrix(t *testing.T) {
 		if log := lun.ours.Wait().Stderr; strings.Count(log, "logged out") != lun.cells || strings.Contains(log, "lost its connection") {
 			t.Errorf("%s did not see %d sessions that all logged out:\n%s", lun.url, lun.cells, log)
 		}
+	}
+}
+
+// checkGuestsMemory reads what earlier cells wrote into a virtual machine's memory. The device gets that
+// with per-io, and never through a window of rxe, which would reach all of it.
+func checkGuestsMemory(t *testing.T, url, file string) {
+	want := readFile(t, file)[:64<<10]
+	for registration, direct := range map[string]int64{"per-io": int64(len(want)), "window": 0} {
+		a := harness.New(t).LoginVhost(url, "--registration", registration, "--pin-guest", "--initiator-name", peer.Initiator, "--recovery-timeout", "0")
+		disk, err := vhostclient.Dial(a.Device)
+		check(t, err)
+		read := scsi.RW{Blocks: uint32(len(want) / 512)}
+		r, err := disk.Do(vhostclient.Command{CDB: read.CDB16(), In: len(want), Piece: len(want)})
+		check(t, err)
+		if got := a.Stats().DirectBytes; got != direct || !bytes.Equal(r.Data.Bytes, want) {
+			t.Errorf("with %s, %d bytes came without a copy, want %d; they are right: %v", registration, got, direct, bytes.Equal(r.Data.Bytes, want))
+		}
+		disk.Close()
+		a.Logout()
 	}
 }
 

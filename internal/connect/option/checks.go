@@ -65,6 +65,13 @@ func checkRegistration(l *Login, name string) error {
 	return of(name, err)
 }
 
+func checkPinGuest(l *Login, name string) error {
+	if l.PinGuest && l.VhostSCSI == "" && l.VhostBlk == "" {
+		return fmt.Errorf("%s is for a virtual machine, so it needs --vhost-blk or --vhost-scsi", name)
+	}
+	return nil
+}
+
 func checkPortals(l *Login, name string) error {
 	if len(l.Portals) >= lun.MaxPaths {
 		return fmt.Errorf("%s can be given at most %d times", name, lun.MaxPaths-1)

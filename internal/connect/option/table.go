@@ -33,6 +33,7 @@ type Login struct {
 
 	LogFormat string // empty is text
 	Poll      bool
+	PinGuest  bool
 
 	// Force attaches the LUN although the kernel's initiator has the LUN too.
 	Force bool
@@ -144,6 +145,10 @@ var Table = []Option{
 	{
 		Field: "PIOffload", Flag: "pi-offload", TOML: "pi_offload", JSON: "pi_offload", Shared: true,
 		Usage: "let an mlx5 adapter do the PI work (has not run on hardware)", Takeover: MayChange,
+	},
+	{
+		Field: "PinGuest", Flag: "pin-guest", TOML: "pin_guest", JSON: "pin_guest", check: checkPinGuest, Takeover: MayChange,
+		Usage: "lock a virtual machine's memory, so that an adapter reads into it without a copy; it must have no balloon",
 	},
 	{
 		Field: "MaxTransfer", Flag: "max-transfer", TOML: "max_transfer", JSON: "max_transfer", Shared: true,

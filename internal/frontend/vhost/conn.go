@@ -55,7 +55,7 @@ func (c *conn) interrupt() { _ = c.socket.SetDeadline(longAgo) } // it may be cl
 
 // run serves the front end, and returns why that ended.
 func (c *conn) run() error {
-	c.session = c.device.Connect()
+	c.session, c.memory.announce = c.device.Connect(), c.device.Announce
 	var err error
 	for err == nil {
 		err = c.serveMessage()

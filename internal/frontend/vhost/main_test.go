@@ -1,11 +1,13 @@
 package vhost_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -67,6 +69,17 @@ type backend struct {
 	chains   chan taken
 	dropped  chan error
 	sessions chan bool // true for Connect, false for Close
+
+	announced atomic.Int64 // bytes
+}
+
+// announce crashes the test if a region is unmapped before it is withdrawn.
+func (b *backend) announce(region []byte) (withdraw func()) {
+	b.announced.Add(int64(len(region)))
+	return func() {
+		runtime.KeepAlive(bytes.Clone(region[:1]))
+		b.announced.Add(-int64(len(region)))
+	}
 }
 
 func start(t testing.TB, volume string, echoes bool) *backend {
@@ -80,7 +93,7 @@ func start(t testing.TB, volume string, echoes bool) *backend {
 	listener, err := net.Listen("unix", b.path)
 	must(t, err)
 	before := vhostclient.Shared()
-	b.Server = vhost.NewServer(vhost.Device{Queues: 3, Volume: volume, FormerVolume: strings.TrimPrefix(volume, "renamed "), Size: b.size.Load, Connect: func() vhost.Session {
+	b.Server = vhost.NewServer(vhost.Device{Queues: 3, Volume: volume, FormerVolume: strings.TrimPrefix(volume, "renamed "), Size: b.size.Load, Announce: b.announce, Connect: func() vhost.Session {
 		offer(b.sessions, true)
 		return session{b}
 	}}, func(err error) { offer(b.dropped, err) })
@@ -89,7 +102,9 @@ func start(t testing.TB, volume string, echoes bool) *backend {
 		must(t, errors.Join(listener.Close(), os.Remove(dir)))
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
-		b.Shutdown(ctx)
+		if b.Shutdown(ctx); b.announced.Load() != 0 {
+			t.Errorf("%d bytes were never withdrawn", b.announced.Load())
+		}
 		if now := vhostclient.Shared(); len(now) > len(before) {
 			t.Errorf("the process has %q, and had %q", now, before)
 		}

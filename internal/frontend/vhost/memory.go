@@ -22,7 +22,8 @@ const maxMapping = 4 << 40
 
 // memory is the guest's, as this process has mapped it.
 type memory struct {
-	regions []region
+	regions  []region
+	announce func([]byte) (withdraw func()) // may be nil
 }
 
 type region struct {
@@ -36,6 +37,8 @@ type mapping struct {
 	pages  []byte // the whole pages around them
 	inode  uint64
 	sealed bool
+	// withdraw is set if the bytes were announced.
+	withdraw func()
 }
 
 func mapFile(fd int, offset, size uint64) (mapping, error) {
@@ -63,10 +66,13 @@ func mapFile(fd int, offset, size uint64) (mapping, error) {
 	_ = unix.Madvise(pages, unix.MADV_DONTDUMP) // a core file works with them too
 	// Huge pages can fault even when sealed: a hole may be punched, and the pool be empty.
 	sealed := notMemfd == nil && seals&unix.F_SEAL_SHRINK != 0 && fs.Type == unix.TMPFS_MAGIC
-	return mapping{pages[skip : skip+size : skip+size], pages, st.Ino, sealed}, nil
+	return mapping{bytes: pages[skip : skip+size : skip+size], pages: pages, inode: st.Ino, sealed: sealed}, nil
 }
 
 func (m *mapping) unmap() {
+	if m.withdraw != nil {
+		m.withdraw()
+	}
 	if m.pages != nil {
 		_ = unix.Munmap(m.pages) // it fails only for what is not mapped
 	}
@@ -77,7 +83,7 @@ func (m *memory) unmap() {
 	for i := range m.regions {
 		m.regions[i].unmap()
 	}
-	*m = memory{}
+	m.regions = nil
 }
 
 // add maps the region that b describes.
@@ -94,10 +100,14 @@ func (m *memory) add(b []byte, fd int) error {
 		return fmt.Errorf("the memory would have more than %d bytes", uint64(maxRegions*maxMapping))
 	}
 	mapped, err := mapFile(fd, offset, size)
-	if err == nil {
-		m.regions = append(m.regions, region{guest, frontEnd, mapped})
+	if err != nil {
+		return err
 	}
-	return err
+	if mapped.sealed && m.announce != nil {
+		mapped.withdraw = m.announce(mapped.bytes)
+	}
+	m.regions = append(m.regions, region{guest, frontEnd, mapped})
+	return nil
 }
 
 func (m *memory) remove(i int) {

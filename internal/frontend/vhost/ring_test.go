@@ -140,6 +140,17 @@ func TestLongChainsTakeBoundedMemory(t *testing.T) {
 	}
 }
 
+func TestOnlyMemoryThatCannotFaultIsAnnounced(t *testing.T) {
+	for unsealed, want := range map[bool]int64{false: 2 << 20, true: 0} {
+		b := start(t, "", true)
+		m := b.boot(vhostclient.Config{Memory: 2 << 20, Unsealed: unsealed})
+		must(t, m.SendTable()) // which replaces the first
+		if expectEcho(t, m); b.announced.Load() != want {
+			t.Errorf("%d bytes are announced, want %d", b.announced.Load(), want)
+		}
+	}
+}
+
 func TestAFileThatShrinksCostsOnlyItsConnection(t *testing.T) {
 	for _, inflight := range []bool{false, true} {
 		for _, pending := range []bool{false, true} {

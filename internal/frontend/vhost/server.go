@@ -21,6 +21,9 @@ type Device struct {
 	Size         func() int64
 	// Config is nil if the front end answers for the configuration.
 	Config *ConfigSpace
+	// Announce, if set, is told of each region of the guest's memory that cannot fault. withdraw
+	// is called when no chain is open, before the region is unmapped.
+	Announce func(region []byte) (withdraw func())
 	// Connect is called for each front end, after the last one's Session has closed.
 	Connect func() Session
 }

@@ -28,6 +28,7 @@ type Stats struct {
 	PIErrors          int64 `json:"pi_errors"`
 	PIErrorsOnArrival int64 `json:"pi_errors_on_arrival"`
 	PIBlocksVerified  int64 `json:"pi_blocks_verified"`
+	DirectBytes       int64 `json:"direct_bytes"`
 }
 
 // LoginSocket attaches a LUN as an NBD socket.

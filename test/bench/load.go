@@ -59,6 +59,7 @@ type measurement struct {
 	ios, iops          float64
 	p50, p99, cpuPerIO float64 // microseconds
 	idleMiB, peakMiB   float64
+	targetCPUPerIO     float64 // only the part "queues" measures it
 }
 
 // A server starts what serves the disk on the site's socket, and returns that process.

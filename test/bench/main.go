@@ -41,6 +41,7 @@ var parts = []part{
 	{"direct", direct.run},
 	{"vhost", overVhost.run},
 	{"nbd", overNBD.run},
+	{"queues", queues},
 	{"footprint", func(ctx context.Context, _ plan, s *site) error { return s.footprints(ctx, os.Stdout) }},
 	{"paths", func(ctx context.Context, p plan, s *site) error {
 		return s.paths(ctx, os.Stdout, p.rounds, cmp.Or(p.runtime, overNBD.runtime))
@@ -72,8 +73,8 @@ func parseFlags() (p plan, err error) {
 	flag.StringVar(&p.parent, "dir", "/dev/shm", "a tmpfs `folder` with room for three disks of 256 MiB")
 	flag.StringVar(&p.copyDir, "copy-dir", os.TempDir(), "a `folder` on a disk, with room for the 1 GiB of the part \"copy\"")
 	flag.IntVar(&p.rounds, "rounds", 5, "how often each contender runs each load")
-	seconds := flag.Int("seconds", 0, "the length of one run; by default 3 over NBD, and else 2")
-	partNames := flag.String("parts", "direct,vhost,nbd,footprint", "some of "+names(parts))
+	seconds := flag.Int("seconds", 0, "the length of one run; by default 3 over NBD, 1 for the queues, and else 2")
+	partNames := flag.String("parts", "direct,vhost,nbd,queues,footprint", "some of "+names(parts))
 	loadNames := flag.String("loads", names(loads), "the loads to run")
 	contenderNames := flag.String("contenders", "", "run only these, of "+names(contenders))
 	flag.Parse()

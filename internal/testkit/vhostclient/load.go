@@ -1,6 +1,7 @@
 package vhostclient
 
 import (
+	"crypto/rand"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
@@ -51,6 +52,7 @@ func DialLoad(path string, l Load) (*Loader, error) {
 		for i := range uint16(l.Depth) {
 			d.Alloc(-d.allocated & 4095)
 			data, header, status := d.Alloc(l.Size), d.Alloc(headerLen), d.Alloc(statusLen)
+			_, _ = rand.Read(data.Bytes) // it never fails
 			ring.Chain(2*i, []Span{header}, loader.answer(data, status))
 			ring.Chain(2*i+1, []Span{header, data}, []Span{status})
 			q.places = append(q.places, loadPlace{header.Bytes, status.Bytes})

@@ -21,6 +21,8 @@ HOST_PACKAGES := gcc libc6-dev libisal-dev libiscsi-dev libibverbs-dev librdmacm
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils debian-archive-keyring libelf1 \
 	libvirt-clients libxml2-utils \
 	ibverbs-providers ibverbs-utils librdmacm1 e2fsprogs btrfs-progs systemd udev fdisk dmsetup cryptsetup-bin libaio1 libedit2
+# qemu-storage-daemon, and the keys for fetching libblkio.
+BENCH_PACKAGES := qemu-system-common debian-archive-keyring
 # To install these would rebuild the host's initramfs and start services on its disks, so only the guest gets them.
 GUEST_UNPACKED := lvm2 mdadm libdevmapper-event1.02.1
 
@@ -109,12 +111,11 @@ fuzz:
 
 # For example: make bench BDEVPERF=/opt/spdk/bdevperf BENCH='-parts direct -rounds 3 -loads read-4k-32'
 bench: build loadgen
-	@test/install qemu-system-common
 	$(if $(findstring -parts,$(BENCH)),,go run -tags isal ./test/bench/guard)
 	go run ./test/bench -iserctl $(BIN)/iserctl -loadgen $(BIN)/loadgen -bdevperf '$(BDEVPERF)' $(BENCH)
 
 loadgen: host-packages
-	@test/install debian-archive-keyring
+	@test/install $(BENCH_PACKAGES)
 	blkio=$$(test/lab/libblkio) && CGO_CFLAGS="-O2 -I$$blkio/include" CGO_LDFLAGS="-L$$blkio/lib -Wl,-rpath,$$blkio/lib" \
 		go build -tags libiscsi,blkio -o $(BIN)/loadgen ./test/bench/loadgen
 

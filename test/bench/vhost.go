@@ -15,7 +15,7 @@ import (
 
 var overVhost = group{
 	title:   "libblkio over vhost-user-blk",
-	method:  "The target is ours, and no process polls or is pinned.\nCPU time and resident memory are those of the back end alone, without the pages that the guest shares with it.",
+	method:  "The target is ours. No process has --poll, and none is pinned.\nCPU time and resident memory are those of the back end alone, without the pages that the guest shares with it.",
 	runtime: 2 * time.Second,
 	contenders: []contender{
 		{name: "vhost-pi", about: "iserctl over iSER, PI type 1 checked at both ends", ours: true, lacks: needsFlag("login", "--vhost-blk"),

@@ -16,7 +16,8 @@
 // reach it any more. Only then may it be used, freed or unmapped.
 //
 // If the bytes of a pending write change all the same, as a guest can make them,
-// the write may fail, or store old and new bytes. The lists must never change.
+// it may store old and new bytes. It may also fail, unless it has a [List] and no
+// tuples of its own. The lists themselves must never change.
 //
 // # Locking
 //

@@ -48,7 +48,10 @@ type Request struct {
 // A segment may be empty, and may end anywhere, also inside a block or a tuple.
 // Offset may pass any number of them, and bytes behind those that a request needs are
 // left alone. So one chain of buffers can serve as both lists of a request, with
-// two offsets. The bytes that a read fills must not overlap.
+// two offsets.
+//
+// The bytes of a list may change at any time, and a read may name some of them twice.
+// That spoils only the data in those bytes: it fails no check.
 type List struct {
 	Segments [][]byte
 	Offset   int

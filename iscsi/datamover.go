@@ -102,6 +102,9 @@ type Transfer struct {
 	// many bytes of its first element. Blocks may straddle elements.
 	Segments [][]byte
 	Offset   int
+	// Unstable says that the memory may change during the command, as a guest's can.
+	// A digest must then be taken from a copy.
+	Unstable bool
 
 	// Inline lets a small write travel whole in its command where the standard's keys do not
 	// allow that, if the target is iserctl's own and the transport is iSER. The network can deliver

@@ -119,7 +119,7 @@ func (d *Disk) cut(j *job, c *command) {
 // readOrWrite makes c move the next blocks of its job, to or from the caller's memory.
 func (f *format) readOrWrite(c *command, blocks int) {
 	j, r := c.job, c.job.req
-	c.Transfer = iscsi.Transfer{Write: j.op == block.OpWrite}
+	c.Transfer = iscsi.Transfer{Write: j.op == block.OpWrite, Unstable: isScattered(r)}
 	c.blocks, c.fua = blocks, c.Write && r.FUA && f.mode.FUA
 	switch size := blocks * f.blockSize; {
 	case !isScattered(r):

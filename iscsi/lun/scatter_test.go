@@ -53,6 +53,17 @@ func TestListsAndTuplesOfAnyShapeReachTheMediumAndComeBack(t *testing.T) {
 	}
 }
 
+func TestMemoryThatKeepsChangingFailsNoGuardDigestOrCRC(t *testing.T) {
+	for _, piType := range []pi.Type{pi.None, pi.Type1} {
+		eachTransport(t, 512, piType, func(t *testing.T, d *disk, _ *store.LUN) {
+			blocktest.Restless(t, d, 2)
+			if s := d.Stats(); s.Retries+s.Reconnects+s.PIErrors != 0 {
+				t.Errorf("%+v", s)
+			}
+		})
+	}
+}
+
 func TestScatteredRequestsMakeNoAllocation(t *testing.T) {
 	for _, piType := range []pi.Type{pi.None, pi.Type1} {
 		eachTransport(t, 512, piType, func(t *testing.T, d *disk, _ *store.LUN) {

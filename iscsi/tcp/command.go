@@ -28,7 +28,7 @@ type slot struct {
 	lun   uint64
 	write bool
 
-	// The transfer is data, or view if it has protection work or is scattered.
+	// The transfer is data, or view if it has protection work, is scattered, or may change under its digest.
 	data   []byte
 	view   wirebuf.View
 	viewed bool
@@ -49,9 +49,9 @@ type slot struct {
 	senseBuf [maxSense]byte
 }
 
-// begin makes s the slot of a command.
-func (s *slot) begin(h *pdu.Header, t *iscsi.Transfer) error {
-	if s.viewed = t.Signature.Active() || len(t.Segments) > 0; s.viewed {
+// begin makes s the slot of a command, whose data may have a digest.
+func (s *slot) begin(h *pdu.Header, t *iscsi.Transfer, digested bool) error {
+	if s.viewed = t.Signature.Active() || len(t.Segments) > 0 || t.Unstable && digested; s.viewed {
 		data := t.Segments
 		if len(data) == 0 {
 			data = [][]byte{t.Data}
@@ -77,7 +77,7 @@ func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := &c.slots[uint16(h.Get(pdu.ITT))]
-	if err := s.begin(h, t); err != nil {
+	if err := s.begin(h, t, c.terms.digests.Data); err != nil {
 		c.wire.Close(err)
 		return
 	}

@@ -28,6 +28,13 @@ func TestCallersMemoryListsAndTuplesWorkInEveryMode(t *testing.T) {
 			})
 			must(t, err)
 			blocktest.Exercise(t, disk, unit, uint64(piType), 16)
+			if piType <= pi.Type1 {
+				before := disk.Stats()
+				blocktest.Restless(t, disk, 1)
+				if s := disk.Stats(); s.Retries+s.Reconnects != 0 || s.PIErrors != before.PIErrors {
+					t.Errorf("type %d, with memory that keeps changing: %+v", piType, s)
+				}
+			}
 			if n := blocktest.Allocations(t, disk, disk.Geometry(), 16<<10); n != 0 {
 				t.Errorf("type %d: a write and a read make %v allocations", piType, n)
 			}

@@ -22,6 +22,17 @@ func (c *conn) survive(before bool) {
 	default:
 		panic(cause)
 	}
+	c.isIntact()
+}
+
+// isIntact reports whether no covered page has faulted so far, on any goroutine. If one
+// has, the connection is lost: what was read may be zeros, and what was written is gone.
+func (c *conn) isIntact() bool {
+	if c.faults.Load() == 0 {
+		return true
+	}
+	c.lose(errFault)
+	return false
 }
 
 // The rings are little-endian, like every machine that iserctl is built for.

@@ -65,7 +65,7 @@ func (b *Buffer) transfer(ours []byte, off int, toGuest bool) (ok bool) {
 			ours, off = ours[copy(ours, segment[off:]):], 0
 		}
 	}
-	return true
+	return b.conn.isIntact()
 }
 
 // walk fills c from its descriptors, each of which it reads once.

@@ -35,6 +35,7 @@ type conn struct {
 	hasFeatures      bool
 	protocolFeatures uint64
 	memory           memory
+	faults           atomic.Uint32 // in the covered regions of memory
 	inflight         inflightRegion
 	lostWrites       atomic.Bool   // as in the region's trailer
 	cacheMode        atomic.Uint32 // likewise

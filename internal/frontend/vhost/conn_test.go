@@ -263,7 +263,7 @@ func TestAGuestIsNotLetOntoASmallerVolume(t *testing.T) {
 // FuzzMessages sends requests to a back end whose queues run. Each takes its number, its
 // descriptors, its length and its payload from the input. The next front end must be served.
 func FuzzMessages(f *testing.F) {
-	for request := range byte(34) {
+	for request := range byte(40) {
 		f.Add(append([]byte{request, request % 3, 8}, words(1, 0, 0, 0, 0)...))
 	}
 	f.Add(append([]byte{vhostclient.SetMemTable, 1, 40}, words(1, 0, 1<<20, 4096, 0)...))

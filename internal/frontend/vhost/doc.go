@@ -13,7 +13,8 @@
 //
 // The file behind the guest's memory may shrink, and touching what is gone raises
 // SIGBUS. This package turns that into the loss of the connection. So a device reaches
-// that memory through the methods of [Buffer], unless [Queue.Sealed] says that it cannot fault.
+// that memory through the methods of [Buffer], unless the fields Sealed or Covered of its
+// [Queue] allow more.
 //
 // # Ownership
 //

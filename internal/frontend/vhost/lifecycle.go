@@ -22,7 +22,7 @@ func newQueue(c *conn, index int) (*Queue, error) {
 		event = eventLen
 	}
 	q := &Queue{
-		Index: index, Size: r.size, Features: c.features, Sealed: c.memory.isSealed(),
+		Index: index, Size: r.size, Features: c.features, Sealed: c.memory.isSealed(), Covered: c.memory.isCovered(),
 		conn: c, ring: r, freed: make(chan struct{}, 1), chains: make([]Chain, r.size), nextAvail: r.base,
 		desc:  c.memory.ring(r.desc, r.size*descLen, 1),
 		avail: c.memory.ring(r.avail, ringHeaderLen+r.size*availLen+event, 2),

@@ -6,8 +6,12 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/host/sigbus"
 )
 
 // The payload of SET_MEM_TABLE.
@@ -33,12 +37,15 @@ type region struct {
 
 // mapping is a part of a file that the front end has sent.
 type mapping struct {
-	bytes  []byte
-	pages  []byte // the whole pages around them
-	inode  uint64
-	sealed bool
-	// withdraw is set if the bytes were announced.
-	withdraw func()
+	bytes    []byte
+	pages    []byte // the whole pages around them
+	inode    uint64
+	sealed   bool
+	pageSize int
+	// onlyMemory says that a page which faults has no data. One of a file on a disk may.
+	onlyMemory bool
+	uncover    func() // nil unless package sigbus covers it
+	withdraw   func() // nil unless the bytes were announced
 }
 
 func mapFile(fd int, offset, size uint64) (mapping, error) {
@@ -66,10 +73,23 @@ func mapFile(fd int, offset, size uint64) (mapping, error) {
 	_ = unix.Madvise(pages, unix.MADV_DONTDUMP) // a core file works with them too
 	// Huge pages can fault even when sealed: a hole may be punched, and the pool be empty.
 	sealed := notMemfd == nil && seals&unix.F_SEAL_SHRINK != 0 && fs.Type == unix.TMPFS_MAGIC
-	return mapping{bytes: pages[skip : skip+size : skip+size], pages: pages, inode: st.Ino, sealed: sealed}, nil
+	return mapping{
+		bytes: pages[skip : skip+size : skip+size], pages: pages, inode: st.Ino, sealed: sealed, pageSize: int(page),
+		onlyMemory: uint32(fs.Type) == unix.HUGETLBFS_MAGIC || isMemfd(fd),
+	}, nil
+}
+
+// isMemfd tells one from a file of a mounted tmpfs, which can be full. That would fault
+// in so many places that package sigbus gives up good pages too.
+func isMemfd(fd int) bool {
+	name, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
+	return strings.HasPrefix(name, "/memfd:")
 }
 
 func (m *mapping) unmap() {
+	if m.uncover != nil {
+		m.uncover()
+	}
 	if m.withdraw != nil {
 		m.withdraw()
 	}
@@ -87,7 +107,7 @@ func (m *memory) unmap() {
 }
 
 // add maps the region that b describes.
-func (m *memory) add(b []byte, fd int) error {
+func (m *memory) add(b []byte, fd int, faults *atomic.Uint32) error {
 	guest, size, frontEnd, offset := le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
 	if max(guest, frontEnd) > math.MaxUint64-size {
 		return errors.New("it ends behind the last address")
@@ -106,6 +126,9 @@ func (m *memory) add(b []byte, fd int) error {
 	if mapped.sealed && m.announce != nil {
 		mapped.withdraw = m.announce(mapped.bytes)
 	}
+	if mapped.onlyMemory && !mapped.sealed {
+		mapped.uncover = sigbus.Cover(mapped.pages, mapped.pageSize, faults)
+	}
 	m.regions = append(m.regions, region{guest, frontEnd, mapped})
 	return nil
 }
@@ -120,6 +143,10 @@ func (m *memory) isSealed() bool {
 	return !slices.ContainsFunc(m.regions, func(r region) bool { return !r.sealed })
 }
 
+func (m *memory) isCovered() bool {
+	return !slices.ContainsFunc(m.regions, func(r region) bool { return !r.sealed && r.uncover == nil })
+}
+
 // setMemTable waits for the pending chains, which point into the old table.
 func (c *conn) setMemTable(m, _ *message) error {
 	n := len(m.fds)
@@ -129,7 +156,7 @@ func (c *conn) setMemTable(m, _ *message) error {
 	return c.paused(func() error {
 		c.memory.unmap()
 		for i, fd := range m.fds {
-			if err := c.memory.add(m.payload[tableHeaderLen+i*regionLen:], fd); err != nil {
+			if err := c.memory.add(m.payload[tableHeaderLen+i*regionLen:], fd, &c.faults); err != nil {
 				return fmt.Errorf("region %d: %w", i, err)
 			}
 		}

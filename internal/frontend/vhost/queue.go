@@ -42,6 +42,9 @@ type Queue struct {
 	Features uint64 // what the guest's driver has accepted
 	// Sealed says that the guest's memory cannot fault, so any code may touch the segments.
 	Sealed bool
+	// Covered says that any Go code may touch them, though a system call may fail with EFAULT.
+	// After a fault the segments hold zeros, and the connection is lost before the guest hears more.
+	Covered bool
 
 	conn   *conn
 	ring   *vring
@@ -157,6 +160,9 @@ func (q *Queue) take() (*Chain, error) {
 	}
 	c.Head, q.listed = head, q.listed-cap(c.segments)
 	err := q.walk(c)
+	if !q.conn.isIntact() {
+		err = errFault
+	}
 	if q.listed += cap(c.segments); err != nil {
 		return nil, err
 	}
@@ -185,7 +191,7 @@ func (q *Queue) Complete(c *Chain, written int) (delivered bool) {
 	head := c.Head
 	*c = Chain{}
 	q.open--
-	return q.conn.ctx.Err() == nil && q.publish(head, written)
+	return q.conn.ctx.Err() == nil && q.conn.isIntact() && q.publish(head, written)
 }
 
 func (q *Queue) publish(head uint16, written int) (ok bool) {
@@ -198,7 +204,7 @@ func (q *Queue) publish(head uint16, written int) (ok bool) {
 	storePair(q.used, 0, q.nextUsed)
 	q.log.closed(head, q.nextUsed)
 	q.untold = true
-	return true
+	return q.conn.isIntact()
 }
 
 // Notify interrupts the guest if a chain was completed since the last call, and if it wants that.

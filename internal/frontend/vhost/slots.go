@@ -21,7 +21,7 @@ func (c *conn) addSlot(m, _ *message) error {
 		return fmt.Errorf("the memory has %d regions already", maxSlots)
 	}
 	return c.paused(func() error {
-		if err := c.memory.add(m.payload[8:], m.fds[0]); err != nil {
+		if err := c.memory.add(m.payload[8:], m.fds[0], &c.faults); err != nil {
 			return err
 		}
 		if c.memory.isPrivateTo(c.socket) {

@@ -44,10 +44,11 @@ func New(disk vhostdisk.Disk, url string) *Device {
 	return &Device{disk: disk, lanes: disk.Queues(), volume: volume, id: idOf(volume)}
 }
 
-// idOf returns the serial number if that fits and names the LUN alone. A part of it might not.
+// idOf returns the identity if that fits and names the LUN alone, as a part of it might not. It never
+// changes, since guests mount by it.
 func idOf(v vhostdisk.Volume) (id [idLen]byte) {
-	if v.URL == "" && v.Serial != "" && len(v.Serial) <= idLen {
-		copy(id[:], v.Serial)
+	if v.URL == "" && v.Serial == "" && len(v.Identity) <= idLen {
+		copy(id[:], v.Identity)
 		return id
 	}
 	hash := sha256.Sum256([]byte(v.String()))

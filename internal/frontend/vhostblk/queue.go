@@ -5,6 +5,7 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/frontend/vhost"
+	"github.com/iserctl/iserctl/pi"
 )
 
 // batchLen is the most requests between two kicks.
@@ -22,6 +23,7 @@ type queue struct {
 	ring     *vhost.Queue
 	lane     block.Queue
 	buffers  block.Lender
+	direct   bool           // the Disk may touch the guest's memory
 	geometry block.Geometry // but for the size, which may grow
 	requests []request      // by the head of their chain
 	// stalled waits for the arena, and keeps the later ones in the ring.
@@ -35,8 +37,11 @@ type request struct {
 }
 
 func newQueue(g *guest, ring *vhost.Queue) *queue {
-	lane := g.lanes[ring.Index%len(g.lanes)]
-	return &queue{guest: g, ring: ring, lane: lane, buffers: block.LenderOf(g.disk, lane), geometry: g.disk.Geometry(), requests: make([]request, ring.Size)}
+	q := &queue{guest: g, ring: ring, lane: g.lanes[ring.Index%len(g.lanes)], geometry: g.disk.Geometry(), requests: make([]request, ring.Size)}
+	q.buffers = block.LenderOf(g.disk, q.lane)
+	// With PI, only the copy that carries the guard touches data. Without, a system call may, and its EFAULT would end the session.
+	q.direct = ring.Sealed || ring.Covered && q.geometry.PIType != pi.None
+	return q
 }
 
 func (q *queue) serve() {
@@ -118,7 +123,7 @@ func (q *queue) submit(r *request) {
 	}
 	switch {
 	case r.Op != block.OpRead && r.Op != block.OpWrite:
-	case !q.ring.Sealed:
+	case !q.direct:
 		q.stage(r)
 		return
 	case r.Op == block.OpRead:

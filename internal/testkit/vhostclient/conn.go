@@ -1,5 +1,6 @@
 // Package vhostclient stands in for a virtual machine: a [Machine] sends the vhost-user
-// messages that QEMU sends, and a [Disk] makes the requests of Linux's virtio-scsi driver.
+// messages that QEMU sends, and a [Disk] or a [Blk] makes the requests of Linux's
+// virtio-scsi or virtio-blk driver.
 // It shares no code with the back end. Nothing in it is safe for concurrent use.
 package vhostclient
 
@@ -34,8 +35,14 @@ const (
 	SetProtocolFeatures = 16
 	GetQueueNum         = 17
 	SetVringEnable      = 18
+	SetBackendReqFD     = 21
+	GetConfig           = 24
+	SetConfig           = 25
 	GetInflightFD       = 31
 	SetInflightFD       = 32
+	GetMaxMemSlots      = 36
+	AddMemReg           = 37
+	RemMemReg           = 38
 )
 
 // Conn is a vhost-user socket. After an error, its calls do nothing.

@@ -38,13 +38,14 @@ type Machine struct {
 	MemoryFD, InflightFD int
 
 	features  uint64
+	protocol  uint64
 	inflight  []byte // the payload that describes that region
 	allocated int
 }
 
 // NewMachine returns a Machine that is not connected.
 func NewMachine(c Config) (_ *Machine, err error) {
-	m, size := &Machine{InflightFD: -1}, cmp.Or(c.Memory, 16<<20)
+	m, size := &Machine{InflightFD: -1, protocol: protocolFeatures}, cmp.Or(c.Memory, 16<<20)
 	flags := unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
 	if c.HugePages {
 		flags |= unix.MFD_HUGETLB
@@ -91,10 +92,10 @@ func (m *Machine) Connect(path string) (err error) {
 	}
 	c := m.Conn
 	features, protocol := c.Get(GetFeatures, nil), c.Get(GetProtocolFeatures, nil)
-	c.Send(SetProtocolFeatures, Words(protocolFeatures))
+	c.Send(SetProtocolFeatures, Words(m.protocol))
 	queues := c.Get(GetQueueNum, nil)
 	c.Send(SetOwner, nil)
-	if c.Err == nil && (commonFeatures&^features != 0 || protocolFeatures&^protocol != 0 || queues < uint64(len(m.Rings))) {
+	if c.Err == nil && (commonFeatures&^features != 0 || m.protocol&^protocol != 0 || queues < uint64(len(m.Rings))) {
 		return fmt.Errorf("the back end has features %#x, protocol features %#x and %d queues", features, protocol, queues)
 	}
 	return c.Err

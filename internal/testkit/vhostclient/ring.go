@@ -98,6 +98,16 @@ func (r *Ring) Kick() {
 	_, _ = unix.Write(r.kickFD, one) // it cannot fill up
 }
 
+// kickIsDue follows the Offer of one chain, and reports whether a back end with EVENT_IDX has asked to hear of it.
+func (r *Ring) kickIsDue() bool {
+	return uint16(word(Span{Bytes: r.Used.Bytes[4+8*r.size:]}).Load()) == r.nextAvail-1
+}
+
+// InterruptAfter asks a back end with EVENT_IDX for an interrupt once it has used n more chains.
+func (r *Ring) InterruptAfter(n uint16) {
+	word(Span{Bytes: r.Avail.Bytes[4+2*r.size:]}).Store(uint32(r.nextUsed + n - 1)) // the padding behind it is ours
+}
+
 // Poll returns the next chain that the back end has used, if there is one.
 func (r *Ring) Poll() (head uint16, written int, ok bool) {
 	if r.usedIndex() == r.nextUsed {
@@ -110,7 +120,7 @@ func (r *Ring) Poll() (head uint16, written int, ok bool) {
 
 // Await is Poll that waits for interrupts.
 func (r *Ring) Await() (head uint16, written int, err error) {
-	for {
+	for r.InterruptAfter(1); ; {
 		if head, written, ok := r.Poll(); ok {
 			return head, written, nil
 		}

@@ -56,6 +56,7 @@ type command struct {
 	flushed uint64 // cache.flushed when it was cut
 
 	lane      *lane   // that carried it last
+	size      int     // the bytes of its Transfer then
 	via       pathSet // the path that it is meant for, if any and while that is in use
 	refusedBy pathSet // see tryOtherPath
 
@@ -98,8 +99,8 @@ func (d *Disk) cut(j *job, c *command) {
 		j.waiting = j.toFlush != 0
 		return
 	}
-	c.lba = uint64(r.Off+j.cut) / uint64(f.blockSize)
-	left := int(min((r.Size-j.cut)/int64(f.blockSize), math.MaxInt32))
+	c.lba = uint64(f.blocksIn(r.Off + j.cut))
+	left := int(min(f.blocksIn(r.Size-j.cut), math.MaxInt32))
 	switch j.op {
 	case block.OpExtents:
 		c.askExtents()
@@ -117,9 +118,10 @@ func (d *Disk) cut(j *job, c *command) {
 }
 
 // readOrWrite makes c move the next blocks of its job, to or from the caller's memory.
+// Its Transfer is zero, as release left it.
 func (f *format) readOrWrite(c *command, blocks int) {
 	j, r := c.job, c.job.req
-	c.Transfer = iscsi.Transfer{Write: j.op == block.OpWrite, Unstable: isScattered(r)}
+	c.Write, c.Unstable = j.op == block.OpWrite, isScattered(r)
 	c.blocks, c.fua = blocks, c.Write && r.FUA && f.mode.FUA
 	switch size := blocks * f.blockSize; {
 	case !isScattered(r):
@@ -132,14 +134,15 @@ func (f *format) readOrWrite(c *command, blocks int) {
 		c.Segments = c.segments
 	}
 	if f.piType != pi.None {
-		c.Signature = pi.Signature{Params: f.callerParams(c.lba, &r.PI), Wire: true}
+		f.putParams(&c.Signature.Params, c.lba, &r.PI)
+		c.Signature.Wire = true
 	}
 	if hasTuples(r) {
 		c.Signature.Memory, c.Tuples = pi.Separate, j.tuples.next(blocks*pi.TupleLen)
 		c.moreTuples = j.tuples.appendNext(c.moreTuples, blocks*pi.TupleLen-len(c.Tuples))
 		c.MoreTuples = c.moreTuples
 	}
-	c.CDB = f.cdb(scsi.RW{
+	f.putCDB(&c.CDB, &scsi.RW{
 		Write: c.Write, FUA: c.fua, LBA: c.lba, Blocks: uint32(blocks),
 		Protect: protectFor(&c.Signature.Params), AppTag: c.Signature.AppTag, AppMask: c.Signature.AppMask,
 	})
@@ -148,7 +151,7 @@ func (f *format) readOrWrite(c *command, blocks int) {
 // reread turns a read that the target refused for its PI into one that it will not check.
 func (f *format) reread(c *command, refusal *PIError) {
 	c.refusal = refusal
-	c.CDB = f.cdb(scsi.RW{LBA: c.lba, Blocks: uint32(c.blocks), Protect: scsi.ProtectUnchecked})
+	f.putCDB(&c.CDB, &scsi.RW{LBA: c.lba, Blocks: uint32(c.blocks), Protect: scsi.ProtectUnchecked})
 }
 
 // movedAll checks a command that the target calls a success. Buffers are used

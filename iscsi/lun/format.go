@@ -84,6 +84,9 @@ func (f *format) geometry(found *findings, readOnly bool) block.Geometry {
 	return g
 }
 
+// blocksIn is a division by the block size, which is a power of two.
+func (f *format) blocksIn(bytes int64) int64 { return bytes >> bits.TrailingZeros(uint(f.blockSize)) }
+
 // stride returns the bytes of a block on the wire.
 func stride(blockSize int, piType pi.Type) int {
 	if piType == pi.None {
@@ -128,28 +131,30 @@ func (f *format) rw(t *iscsi.Task, rw scsi.RW, data []byte, protect scsi.Protect
 		rw.Protect = protect
 		t.Signature = pi.Signature{Params: f.params(rw.LBA), Wire: true}
 	}
-	t.CDB = f.cdb(rw)
+	f.putCDB(&t.CDB, &rw)
 }
 
 // params returns the protection of the blocks from lba on. Like Linux, we write
 // application tag 0 and do not compare it, and give type 2 the tags of type 1.
-func (f *format) params(lba uint64) pi.Params {
-	p := pi.Params{Type: f.piType, BlockSize: f.blockSize, Check: pi.FieldGuard}
-	if f.piType != pi.Type3 {
-		p.RefTag = uint32(lba)
-		p.Check |= pi.FieldRefTag
-	}
+func (f *format) params(lba uint64) pi.Params { return f.callerParams(lba, &block.Protection{}) }
+
+// callerParams is params with the checks that a request asks for.
+func (f *format) callerParams(lba uint64, asked *block.Protection) (p pi.Params) {
+	f.putParams(&p, lba, asked)
 	return p
 }
 
-// callerParams is params with the checks that a request asks for.
-func (f *format) callerParams(lba uint64, asked *block.Protection) pi.Params {
-	p := f.params(lba)
-	if asked.AppMask != 0 && asked.Ignore&pi.FieldAppTag == 0 {
-		p.AppTag, p.AppMask, p.Check = asked.AppTag, asked.AppMask, p.Check|pi.FieldAppTag
+// putParams fills in p, which is zero. Like putCDB it works in place: the processor stalls
+// on the copy of a struct whose small fields it has just stored.
+func (f *format) putParams(p *pi.Params, lba uint64, asked *block.Protection) {
+	check := pi.FieldGuard
+	if f.piType != pi.Type3 {
+		p.RefTag, check = uint32(lba), check|pi.FieldRefTag
 	}
-	p.Check &^= asked.Ignore
-	return p
+	if asked.AppMask != 0 && asked.Ignore&pi.FieldAppTag == 0 {
+		p.AppTag, p.AppMask, check = asked.AppTag, asked.AppMask, check|pi.FieldAppTag
+	}
+	p.Type, p.BlockSize, p.Check = f.piType, f.blockSize, check&^asked.Ignore
 }
 
 // protectFor has the target make the checks of p, as far as the PROTECT field can say them.
@@ -168,15 +173,17 @@ func protectFor(p *pi.Params) scsi.Protect {
 	return scsi.ProtectUnchecked
 }
 
-func (f *format) cdb(rw scsi.RW) scsi.CDB {
+func (f *format) putCDB(c *scsi.CDB, rw *scsi.RW) {
 	if f.piType == pi.Type2 {
 		rw.RefTag = uint32(rw.LBA)
-		return rw.CDB32()
+		*c = rw.CDB32()
+		return
 	}
 	if f.width.short.Load() {
 		if cdb, fits := rw.CDB10(); fits {
-			return cdb
+			*c = cdb
+			return
 		}
 	}
-	return rw.CDB16()
+	rw.PutCDB16(c)
 }

@@ -125,7 +125,7 @@ func (s *Stats) add(q *Stats) {
 }
 
 // countTransfer counts what the transport did for a command that has come back.
-func (s *Stats) countTransfer(t *iscsi.Task) {
+func (s *Stats) countTransfer(t *command) {
 	if t.Registered {
 		s.Registrations++
 	}
@@ -138,7 +138,7 @@ func (s *Stats) countTransfer(t *iscsi.Task) {
 	if t.Err != nil || t.Moved == 0 {
 		return
 	}
-	data := uint64(t.DataLen())
+	data := uint64(t.size)
 	if wire := t.Signature.WireLen(int(data)); t.Moved < wire {
 		data = data * uint64(t.Moved) / uint64(wire)
 	}

@@ -38,15 +38,15 @@ func newLane(l *link, s *iscsi.Session, depth int) *lane {
 }
 
 func (ln *lane) sent(c *command) {
-	c.lane = ln
+	c.lane, c.size = ln, c.DataLen()
 	ln.inFlight++
-	ln.load += c.DataLen() + commandCost
+	ln.load += c.size + commandCost
 	ln.throttle.sent(c)
 }
 
 func (ln *lane) returned(c *command) {
 	ln.inFlight--
-	ln.load -= c.DataLen() + commandCost
+	ln.load -= c.size + commandCost
 	ln.throttle.returned(c)
 }
 

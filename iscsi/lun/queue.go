@@ -131,7 +131,7 @@ func (q *queue) submit(r *block.Request, by submitter) {
 
 // pump moves commands into the sessions while those have room.
 func (q *queue) pump() {
-	for {
+	for q.waiting.Len() > 0 || q.again.Len() > 0 {
 		ln := q.freeLane()
 		if ln == nil && q.failure == nil {
 			return
@@ -202,7 +202,7 @@ func (q *queue) done(c *command) {
 	defer q.mu.Unlock()
 	q.inFlight--
 	c.lane.returned(c)
-	q.stats.countTransfer(&c.Task)
+	q.stats.countTransfer(c)
 	if c.Err != nil {
 		q.refused(c)
 	} else if !q.disk.health.trusted() {
@@ -255,9 +255,10 @@ func (q *queue) settle(j *job) {
 
 func (q *queue) finish(j *job) {
 	switch r := j.req; {
-	case errors.Is(j.err, block.ErrSlowZero):
 	case j.err != nil:
-		q.stats.Errors++
+		if !errors.Is(j.err, block.ErrSlowZero) {
+			q.stats.Errors++
+		}
 	case r.Op == block.OpRead:
 		q.stats.Reads++
 		q.stats.ReadBytes += uint64(r.Size)
@@ -268,7 +269,7 @@ func (q *queue) finish(j *job) {
 		q.stats.Flushes++
 	}
 	if j.err == nil && hasTuples(j.req) {
-		q.stats.PIBlocksFromCaller += uint64(j.req.Size) / uint64(q.disk.format.blockSize)
+		q.stats.PIBlocksFromCaller += uint64(q.disk.format.blocksIn(j.req.Size))
 	}
 	q.finished.Push(j)
 }

@@ -41,7 +41,7 @@ func (t *throttle) passed() {
 // sent counts c. The clock is read only when the limit matters.
 func (t *throttle) sent(c *command) {
 	if c.sentAt = (time.Time{}); c.Write {
-		if t.writing += c.DataLen(); t.writing > t.writeLimit/2 {
+		if t.writing += c.size; t.writing > t.writeLimit/2 {
 			c.sentAt = time.Now()
 		}
 	}
@@ -51,7 +51,7 @@ func (t *throttle) returned(c *command) {
 	if !c.Write {
 		return
 	}
-	n := c.DataLen()
+	n := c.size
 	if t.writing -= n; c.sentAt.IsZero() {
 		return
 	}

@@ -56,7 +56,7 @@ const (
 	additionalLen = MaxCDBLen - 8 // byte 7 of a 32-byte CDB
 )
 
-func (r RW) flags() byte {
+func (r *RW) flags() byte {
 	f := byte(r.Protect) << 5
 	if r.FUA {
 		f |= fuaBit
@@ -90,11 +90,20 @@ func (r RW) within32() bool {
 }
 
 // CDB16 builds READ(16) or WRITE(16).
-func (r RW) CDB16() CDB {
-	c := r.start(OpRead16)
+func (r RW) CDB16() (c CDB) {
+	r.PutCDB16(&c)
+	return c
+}
+
+// PutCDB16 is CDB16 for the I/O path. Copying a CDB that was just built costs more than building it.
+func (r *RW) PutCDB16(c *CDB) {
+	*c = CDB{n: 16}
+	if c.b[0] = byte(OpRead16); r.Write {
+		c.b[0] |= writeBit
+	}
+	c.b[1] = r.flags()
 	be.PutUint64(c.b[2:], r.LBA)
 	be.PutUint32(c.b[10:], r.Blocks)
-	return c
 }
 
 // CDB32 builds READ(32) or WRITE(32), which only a LUN of PI type 2 takes.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/iserctl/iserctl/internal/wire/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/mem"
@@ -31,7 +32,11 @@ type slot struct {
 	keyed bool // the command advertised the lease's key
 	// invalidation is set by the response of a keyed command.
 	invalidation iscsi.Invalidation
-	checked      pi.Result // the caller's tuples of a write without a key
+
+	// Of a command without a key.
+	lent    bool // the provider borrows tail until it has taken it
+	tail    wirebuf.Tail
+	checked pi.Result // the caller's tuples, unless tail is lent
 
 	// The response waits here while the key is being invalidated.
 	response pdu.Header
@@ -41,13 +46,16 @@ type slot struct {
 
 func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ended != nil {
-		return // the Receiver is about to hear of it
+	if c.ended == nil { // or else the Receiver is about to hear of it
+		c.command(h, ahs, t)
 	}
+	c.mu.Unlock()
+}
+
+func (c *conn) command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	itt := h.Get(pdu.ITT)
 	s := &c.slots[uint16(itt)]
-	s.itt, s.phase = itt, sent
+	s.itt, s.phase, s.lent = itt, sent, false
 	data, size := t.Segments, t.DataLen()
 	if len(data) == 0 {
 		data = c.list(t.Data)
@@ -55,53 +63,52 @@ func (c *conn) Command(h *pdu.Header, ahs []byte, t *iscsi.Transfer) {
 	s.keyed = size > 0 && !c.immediate(t, size, ahs)
 
 	if !s.keyed {
-		c.sendWhole(s, h, ahs, t, data)
+		c.sendWhole(s, h, ahs, t, data, size)
 		return
 	}
 	var buffers iserwire.Header
-	register, err := c.expose(s, t, data, size, &buffers)
-	if err != nil {
+	if err := c.expose(s, t, data, size, &buffers); err != nil {
 		s.phase = unused
 		c.link.Close(fmt.Errorf("register a buffer of %d bytes: %w", size, err))
 		return
 	}
 	s.lease.Posted()
-	send := c.message(uint64(itt), &buffers, h, ahs, nil, 0)
+	h.SetDataLen(0)
+	send := c.headers(1, uint64(itt), &buffers, h, ahs)
 	if s.lease.Window().Key == 0 { // the provider has yet to make it, and holds the Send until then
 		send.Region, send.KeyAt = s.lease.Region(), iserwire.ReadSTagAt
 		if t.Write {
 			send.KeyAt = iserwire.WriteSTagAt
 		}
 	}
-	c.post(append(c.chain[:0], register, send))
+	c.post(c.chain[:])
 }
 
 // expose maps exactly the size bytes of t, which lie in data, with no more access
-// than t needs, and advertises them in buffers.
-func (c *conn) expose(s *slot, t *iscsi.Transfer, data [][]byte, size int, buffers *iserwire.Header) (register verbs.WR, err error) {
+// than t needs, and advertises them in buffers. The registration begins c.chain.
+func (c *conn) expose(s *slot, t *iscsi.Transfer, data [][]byte, size int, buffers *iserwire.Header) (err error) {
 	access, advert := verbs.LocalWrite|verbs.RemoteWrite, &buffers.Read
 	if t.Write {
 		access, advert = verbs.RemoteRead, &buffers.Write
 	}
-	c.mapping = verbs.Mapping{
-		Data: data, Offset: t.Offset, Access: access,
-		Signature: t.Signature, Tuples: t.Tuples, MoreTuples: t.MoreTuples,
-		Late: c.watcher == nil, // a watcher is told the key before the command leaves
-	}
-	if register, err = s.lease.Map(&c.mapping, uint64(s.itt)); err != nil {
-		return register, err
+	m := &c.mapping // a literal would be built on the stack, and then copied
+	m.Data, m.Offset, m.Access = data, t.Offset, access
+	m.Signature, m.Tuples, m.MoreTuples = t.Signature, t.Tuples, t.MoreTuples
+	m.Late = c.watcher == nil // a watcher is told the key before the command leaves
+	if c.chain[0], err = s.lease.Map(m, uint64(s.itt)); err != nil {
+		return err
 	}
 	w := s.lease.Window()
 	if w.Mapped != size {
 		s.lease.Finish()
-		return register, fmt.Errorf("the device mapped only %d", w.Mapped)
+		return fmt.Errorf("the device mapped only %d", w.Mapped)
 	}
 	*advert = iserwire.Buffer{Valid: true, STag: w.Key, Base: w.Base}
 	t.Registered = !w.Standing
 	if c.watcher != nil {
 		c.watcher.Advertised(s.itt, iscsi.Key{STag: uint32(w.Key), Base: w.Base, Len: w.Len, Writable: !t.Write, Standing: w.Standing})
 	}
-	return register, nil
+	return nil
 }
 
 // answered takes in a SCSI Response. It returns the command's slot if its key
@@ -116,6 +123,8 @@ func (c *conn) answered(h *pdu.Header, sense []byte, invalidated verbs.Key) (*sl
 		return nil, fmt.Errorf("the target answered a command that is not in flight (tag %#x)", itt)
 	case invalidated != 0 && !s.lease.Revoked(invalidated):
 		return nil, fmt.Errorf("the target invalidated key %#x, which is not that of the command it answered", invalidated)
+	case s.lent && !s.tail.Taken():
+		return nil, fmt.Errorf("the target answered a write that has not been sent yet (tag %#x)", itt)
 	case invalidated != 0 || !s.keyed:
 		s.phase, s.invalidation = unused, iscsi.InvalidatedRemotely
 		return s, nil
@@ -127,7 +136,7 @@ func (c *conn) answered(h *pdu.Header, sense []byte, invalidated verbs.Key) (*sl
 }
 
 func (c *conn) Cancel(h *pdu.Header) {
-	// The only error is that the command has had its response.
+	// An error means that the command has had its response, or that the target cannot have aborted it.
 	if s, _ := c.answered(h, nil, 0); s != nil {
 		if err := c.finish(s, h, nil); err != nil {
 			c.link.Close(err)
@@ -157,6 +166,9 @@ func (c *conn) find(itt uint32, p phase) *slot {
 // finish completes a command whose key is dead. Only now is its data checked.
 // The slot needs no lock: the session does not use it again before it has heard.
 func (c *conn) finish(s *slot, h *pdu.Header, sense []byte) error {
+	if s.lent {
+		s.checked = s.tail.Finish()
+	}
 	if !s.keyed {
 		return c.up.Response(h, sense, iscsi.Placement{Filled: -1, PI: s.checked})
 	}

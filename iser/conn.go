@@ -20,6 +20,7 @@ type conn struct {
 	up      iscsi.Receiver
 	watcher iscsi.KeyWatcher // up, if it is one
 	link    verbs.Conn
+	tails   wirebuf.TailPoster // link, if it is one
 	limits  iscsi.Limits
 	caps    verbs.Caps
 	name    string        // of the provider
@@ -34,12 +35,11 @@ type conn struct {
 	slots        []slot
 
 	// Scratch for building a chain. The provider copies it in Post.
-	head    [iserwire.HeaderLen]byte
+	head    [iserwire.HeaderLen + pdu.HeaderLen]byte
 	parts   [][]byte
 	data    [1][]byte
 	mapping verbs.Mapping
 	chain   [2]verbs.WR
-	view    wirebuf.View
 	wire    []byte // of maxInline bytes
 }
 
@@ -115,7 +115,7 @@ func (c *conn) Start(result iscsi.Keys, discovery bool) error {
 func (c *conn) Send(h *pdu.Header, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.post(append(c.chain[:0], c.message(controlID, &iserwire.Header{}, h, nil, c.list(data), 0)))
+	c.post(c.message(controlID, h, nil, c.list(data), 0))
 }
 
 // list returns data as a scatter list. It is valid until c.mu is released.
@@ -124,25 +124,33 @@ func (c *conn) list(data []byte) [][]byte {
 	return c.data[:]
 }
 
-// message builds the Send that carries a PDU, whose data is a scatter list with an
-// offset. It is valid until c.mu is released.
-func (c *conn) message(id uint64, buffers *iserwire.Header, h *pdu.Header, ahs []byte, data [][]byte, offset int) verbs.WR {
-	buffers.Encode(&c.head)
-	c.parts = append(c.parts[:0], c.head[:], h[:])
-	if len(ahs) > 0 {
+// headers makes request i of c.chain a Send with the headers of a PDU. Like the
+// chain, it is valid until c.mu is released.
+func (c *conn) headers(i int, id uint64, buffers *iserwire.Header, h *pdu.Header, ahs []byte) *verbs.WR {
+	buffers.Encode((*[iserwire.HeaderLen]byte)(c.head[:]))
+	*(*pdu.Header)(c.head[iserwire.HeaderLen:]) = *h
+	if c.parts = append(c.parts[:0], c.head[:]); len(ahs) > 0 {
 		c.parts = append(c.parts, ahs)
 	}
-	n := 0
+	wr := &c.chain[i]
+	*wr = verbs.WR{}
+	wr.Op, wr.ID, wr.Local = verbs.OpSend, id, c.parts
+	return wr
+}
+
+// message returns a chain of one Send with a PDU, whose data is a scatter list with an offset.
+func (c *conn) message(id uint64, h *pdu.Header, ahs []byte, data [][]byte, offset int) []verbs.WR {
+	n := -offset
 	for _, b := range data {
-		if b, offset = b[offset:], 0; len(b) > 0 {
-			c.parts, n = append(c.parts, b), n+len(b)
-		}
-	}
-	if n > 0 {
-		c.parts = append(c.parts, padding[:pdu.Pad(n)])
+		n += len(b)
 	}
 	h.SetDataLen(n)
-	return verbs.WR{Op: verbs.OpSend, ID: id, Local: c.parts}
+	wr := c.headers(0, id, &iserwire.Header{}, h, ahs)
+	if n > 0 {
+		c.parts = append(append(append(c.parts, data[0][offset:]), data[1:]...), padding[:pdu.Pad(n)])
+		wr.Local = c.parts
+	}
+	return c.chain[:1]
 }
 
 // post queues a chain. After a failure some of it may have run, so the link

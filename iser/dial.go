@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/iserctl/iserctl/internal/wire/iserwire"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/verbs"
@@ -76,6 +77,7 @@ func (d Dialer) Dial(ctx context.Context, want iscsi.Limits, up iscsi.Receiver) 
 		return nil, err
 	}
 	c.link = link
+	c.tails, _ = link.(wirebuf.TailPoster)
 	pool := mem.NewPool(link.Regions())
 	for i := range c.slots {
 		c.slots[i].lease = pool.Get() // so an admitted command never waits for a region

@@ -8,6 +8,7 @@
 // A connection borrows the memory of a Transfer from Command until it reports the
 // response or its own end. By then the key is dead, whether the target or we
 // invalidated it, and only then are the bytes counted and the tuples' result read.
+// The data of an inline write has left our memory, or else its response is a failure.
 // Any failure ends the connection, and that alone gives back what is in flight.
 //
 // Each command that may be in flight has a slot with a region of its own, made by

@@ -24,19 +24,27 @@ func (c *conn) immediate(t *iscsi.Transfer, size int, ahs []byte) bool {
 	return size <= c.maxImmediate && !t.Signature.Active() && len(ahs) == 0
 }
 
-// sendWhole posts a command that needs no key, with its data if it has any.
-func (c *conn) sendWhole(s *slot, h *pdu.Header, ahs []byte, t *iscsi.Transfer, data [][]byte) {
-	offset := t.Offset
-	if s.checked = (pi.Result{}); t.Write && t.Signature.Active() {
-		if err := c.view.Reset(data, offset, t.Tuples, &t.Signature, t.MoreTuples...); err != nil {
-			s.phase = unused
-			c.link.Close(fmt.Errorf("protect a write of %d bytes: %w", t.DataLen(), err))
-			return
-		}
-		// The guards are made or checked on this copy, which nobody else can change.
-		wire := c.wire[:c.view.Len()]
-		c.view.Gather(wire, 0)
-		s.checked, data, offset = c.view.Finish(), c.list(wire), 0
+// sendWhole posts a command that needs no key, with the size bytes of t, which lie in data.
+func (c *conn) sendWhole(s *slot, h *pdu.Header, ahs []byte, t *iscsi.Transfer, data [][]byte, size int) {
+	// Where the provider can, blocks for our own target go from their memory straight into its frames.
+	s.lent = c.tails != nil && c.maxInline > 0 && size > 0 && size%512 == 0
+	if s.checked = (pi.Result{}); !s.lent && (size == 0 || !t.Signature.Active()) {
+		c.post(c.message(uint64(s.itt), h, ahs, data, t.Offset))
+		return
 	}
-	c.post(append(c.chain[:0], c.message(uint64(s.itt), &iserwire.Header{}, h, ahs, data, offset)))
+	if err := s.tail.Reset(data, t.Offset, t.Tuples, &t.Signature, t.MoreTuples...); err != nil {
+		s.phase = unused
+		c.link.Close(fmt.Errorf("protect a write of %d bytes: %w", size, err))
+		return
+	}
+	if s.lent {
+		h.SetDataLen(s.tail.Len())
+		if err := c.tails.PostTail(c.headers(0, uint64(s.itt), &iserwire.Header{}, h, ahs), &s.tail); err != nil {
+			c.link.Close(err)
+		}
+		return
+	}
+	wire := c.wire[:s.tail.Len()]
+	s.checked = s.tail.Copy(wire)
+	c.post(c.message(uint64(s.itt), h, ahs, c.list(wire), 0))
 }

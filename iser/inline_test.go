@@ -5,9 +5,11 @@ import (
 	"testing"
 
 	"github.com/iserctl/iserctl/internal/wire/loginkeys"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 	"github.com/iserctl/iserctl/pi"
+	"github.com/iserctl/iserctl/verbs"
 )
 
 func inline(n int) iscsi.Transfer {
@@ -84,5 +86,29 @@ func TestCallersTupleGoesInlineUnchangedAndIsReportedIfWrong(t *testing.T) {
 	command(m, 0, iscsi.Transfer{})
 	if err := s.handler.Received(response(0), 0); err != nil || !up.last.PI.OK() {
 		t.Errorf("error %v, and the slot's next command has the result %+v", err, up.last)
+	}
+}
+
+// lending is a connection that borrows tails, and takes none by itself.
+type lending struct{ tail *wirebuf.Tail }
+
+func (l *lending) PostTail(_ *verbs.WR, tail *wirebuf.Tail) error {
+	l.tail = tail
+	return nil
+}
+
+func TestInlineWriteCompletesOnlyAfterTheProviderHasTakenItsData(t *testing.T) {
+	s, m := dialSpy(t, roomy, agreed("8320"))
+	provider := new(lending)
+	m.(*conn).tails = provider
+	command(m, 0, inline(1024))
+	wire := make([]byte, 1040)
+	provider.tail.Take(wire[:1000], 0, 0)
+	if m.Cancel(&pdu.Header{0x21}); s.handler.Received(response(0), 0) == nil || len(s.responses) > 0 {
+		t.Errorf("an early answer was taken: %q", s.responses)
+	}
+	provider.tail.Take(wire[1000:], 1000, 0)
+	if err := s.handler.Received(response(0), 0); err != nil || len(s.responses) != 1 {
+		t.Errorf("error %v, responses %q", err, s.responses)
 	}
 }

@@ -181,10 +181,9 @@ func (l *iserLink) Start(t *session.Task) {
 		}
 	}
 	l.list[0] = t.Data[len(t.Unsolicited):]
-	l.transfer = rdmarw.Transfer{
-		Fetch: fetch, Data: l.list[:], Tuples: t.Tuples, Signature: t.Signature, Key: remote.STag, Addr: remote.Base,
-	}
-	l.transfers[t.Slot].Start(&l.transfer)
+	x := &l.transfer // a literal would be built on the stack, and then copied
+	x.Fetch, x.Data, x.Tuples, x.Signature, x.Key, x.Addr = fetch, l.list[:], t.Tuples, t.Signature, remote.STag, remote.Base
+	l.transfers[t.Slot].Start(x)
 }
 
 func (l *iserLink) Plan(t *session.Task) (session.Step, error) {
@@ -215,19 +214,22 @@ func (l *iserLink) Finish(t *session.Task) (bool, pi.Mismatch, error) {
 
 // message is the memory for building one Send.
 type message struct {
-	buf   []byte
-	list  [1][]byte
+	head  [frameLen]byte
+	list  [3][]byte
 	chain [1]verbs.WR
 }
 
+var padding [3]byte
+
 // build returns the Send of a PDU, which is valid until the next call.
 func (m *message) build(h *pdu.Header, data []byte, invalidate verbs.Key) []verbs.WR {
-	var head [iserwire.HeaderLen]byte
-	var pad [3]byte
-	new(iserwire.Header).Encode(&head)
-	m.buf = append(append(m.buf[:0], head[:]...), h[:]...)
-	m.buf = append(append(m.buf, data...), pad[:pdu.Pad(len(data))]...)
-	m.list[0] = m.buf
-	m.chain[0] = verbs.WR{Op: verbs.OpSend, Local: m.list[:], RemoteKey: invalidate}
+	new(iserwire.Header).Encode((*[iserwire.HeaderLen]byte)(m.head[:]))
+	*(*pdu.Header)(m.head[iserwire.HeaderLen:]) = *h
+	list := append(m.list[:0], m.head[:])
+	if len(data) > 0 {
+		list = append(list, data, padding[:pdu.Pad(len(data))])
+	}
+	wr := &m.chain[0]
+	wr.Op, wr.Local, wr.RemoteKey = verbs.OpSend, list, invalidate
 	return m.chain[:]
 }

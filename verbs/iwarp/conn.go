@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/iserctl/iserctl/internal/wire/sock"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -84,6 +85,7 @@ type work struct {
 	remoteKey     verbs.Key
 	remoteAddr    uint64
 	local         [maxSGE][]byte // of a Send, local[0] is from spareSends
+	tail          *wirebuf.Tail
 }
 
 // read is a Read of ours that is on the wire.

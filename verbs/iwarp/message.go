@@ -2,6 +2,7 @@ package iwarp
 
 import (
 	"github.com/iserctl/iserctl/internal/wire/crc"
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/verbs"
 )
 
@@ -15,6 +16,7 @@ type message struct {
 	list   [][]byte
 	off    int // of the next byte, in region or in list[0]
 	left   int
+	tail   *wirebuf.Tail // follows list, if it is set
 }
 
 // encode stages segments of m until its end, or until the next does not fit.
@@ -36,7 +38,9 @@ func (t *transmitter) encode(m *message) (done bool, err error) {
 		enclose(fpdu, headerLen+n)
 		m.encode(fpdu[lengthLen:])
 		sum, payload := crc.Update(0, fpdu[:lengthLen+headerLen]), fpdu[lengthLen+headerLen:][:n]
-		if m.region == nil {
+		if m.tail != nil {
+			sum = m.takeWithTail(payload, sum)
+		} else if m.region == nil {
 			sum = m.takeFromList(payload, sum)
 		} else if sum, err = m.region.gather(payload, m, sum); err != nil {
 			return false, err

@@ -128,7 +128,13 @@ func (c *conn) stageTransfer(w *work) (done bool, err error) {
 func (c *conn) begin(w *work) error {
 	t := &c.tx
 	m := &t.current
-	*m = message{list: w.local[:], left: listLen(w.local[:])}
+	*m = message{list: w.local[:], left: listLen(w.local[:]), tail: w.tail}
+	if w.tail != nil {
+		if m.left == 0 {
+			m.stride = w.tail.Stride()
+		}
+		m.left += w.tail.Len()
+	}
 	switch w.op {
 	case verbs.OpSend:
 		m.header = t.untagged(queueSend, opSend)

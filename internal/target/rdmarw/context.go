@@ -7,6 +7,7 @@
 package rdmarw
 
 import (
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
@@ -38,13 +39,15 @@ type Context struct {
 	// The turn under way.
 	lease *mem.Lease // nil if it needs no region
 	bytes int        // of size
+	lent  bool       // tail takes the place of a region
+	tail  wirebuf.Tail
 }
 
 // Start begins a transfer of at least one byte.
 func (c *Context) Start(t *Transfer) {
 	spare := c.t.Data[:0]
-	*c = Context{t: *t}
-	c.t.Data = spare
+	c.t = *t
+	c.t.Data, c.size, c.done, c.lease, c.bytes, c.lent = spare, 0, 0, nil, 0, false
 	for _, b := range t.Data {
 		c.t.Data = append(c.t.Data, b)
 		c.size += len(b)

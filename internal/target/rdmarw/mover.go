@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/mem"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
@@ -16,6 +17,7 @@ import (
 // its Contexts, from a Plan through to the Post that follows.
 type Mover struct {
 	conn      verbs.Conn
+	tails     wirebuf.TailPoster // conn, if it is one
 	caps      verbs.Caps
 	pool      *mem.Pool
 	regionLen int
@@ -30,8 +32,9 @@ type Mover struct {
 
 // NewMover takes over the regions of conn, each of regionLen bytes.
 func NewMover(conn verbs.Conn, caps verbs.Caps, regionLen int) *Mover {
+	tails, _ := conn.(wirebuf.TailPoster)
 	return &Mover{
-		conn: conn, caps: caps, pool: mem.NewPool(conn.Regions()), regionLen: regionLen,
+		conn: conn, tails: tails, caps: caps, pool: mem.NewPool(conn.Regions()), regionLen: regionLen,
 		chain: make([]verbs.WR, 0, MaxChain+1),
 	}
 }
@@ -43,6 +46,9 @@ func (m *Mover) Plan(c *Context, id uint64) (bool, error) {
 	if !signed && m.caps.MaxSGE > 0 && (!c.t.Fetch || !m.caps.SinkNeedsKey) {
 		m.planDirect(c, id)
 		return true, nil
+	}
+	if signed && !c.t.Fetch && m.tails != nil {
+		return true, m.planTail(c, id)
 	}
 	if c.lease = m.pool.Get(); c.lease == nil {
 		return false, nil
@@ -68,6 +74,12 @@ func (m *Mover) planDirect(c *Context, id uint64) {
 		}
 		m.chain = append(m.chain, wr)
 	}
+}
+
+// planTail needs no region either: the provider converts all blocks as it writes them.
+func (m *Mover) planTail(c *Context, id uint64) error {
+	m.chain, c.bytes, c.lent = append(m.chain[:0], c.request(id, 0)), c.size, true
+	return c.tail.Reset(c.t.Data, 0, c.t.Tuples, &c.t.Signature)
 }
 
 // request returns the Read or Write that starts at off in Data, less its local side.
@@ -120,6 +132,10 @@ func (m *Mover) planRegion(c *Context, id uint64) error {
 // Post sends the planned turn. response, if not nil, is a Send to go behind a
 // turn that is Certain. An error has ended the link.
 func (m *Mover) Post(c *Context, response *verbs.WR) error {
+	if c.lent {
+		m.chain[0].Signal = true
+		return m.tails.PostTail(&m.chain[0], &c.tail)
+	}
 	id := m.chain[0].ID
 	if c.lease != nil {
 		c.lease.Posted()
@@ -144,6 +160,9 @@ func (m *Mover) Post(c *Context, response *verbs.WR) error {
 // Finish ends the turn whose completion has come. The transfer is over if all
 // of it has moved, or if bad names a block, counted from the transfer's start.
 func (m *Mover) Finish(c *Context) (over bool, bad pi.Mismatch, err error) {
+	if c.lent {
+		return true, c.tail.Finish().First, nil
+	}
 	if lease := c.lease; lease != nil {
 		lease.Invalidated()
 		want := lease.Window().Len

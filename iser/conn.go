@@ -40,7 +40,7 @@ type conn struct {
 	data    [1][]byte
 	mapping verbs.Mapping
 	chain   [2]verbs.WR
-	wire    []byte // of maxInline bytes
+	wire    []byte // for an inline write that is not lent
 }
 
 // controlID is the work request ID of a PDU that is no command. A command's
@@ -94,7 +94,7 @@ func (c *conn) Offer(discovery bool) pdu.Text {
 	text.Add("ImmediateData", "Yes")
 	text.Add("FirstBurstLength", "65536")
 	text.Add("MaxBurstLength", "262144")
-	text.Add(loginkeys.InlineWrite, strconv.Itoa(iserwire.MaxInline))
+	text.Add(loginkeys.InlineWrite, strconv.Itoa(c.longestInline()))
 	return text
 }
 
@@ -107,8 +107,8 @@ func (c *conn) Start(result iscsi.Keys, discovery bool) error {
 	if result.Bool("ImmediateData") {
 		c.maxImmediate = min(result.Int("FirstBurstLength"), result.Int("TargetRecvDataSegmentLength"))
 	}
-	c.maxInline = min(result.Int(loginkeys.InlineWrite), iserwire.MaxInline)
-	c.wire = make([]byte, c.maxInline)
+	c.maxInline = min(result.Int(loginkeys.InlineWrite), c.longestInline())
+	c.wire = make([]byte, min(c.maxInline, iserwire.MaxInline))
 	return nil
 }
 

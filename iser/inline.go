@@ -15,20 +15,33 @@ import (
 // whole of a protected write in its RDMA Read, and misreads data behind an AHS.
 // Only our own target agrees to take those inline.
 func (c *conn) immediate(t *iscsi.Transfer, size int, ahs []byte) bool {
-	switch {
-	case !t.Write:
+	if !t.Write {
 		return false
-	case t.Inline && t.Signature.WireLen(size) <= c.maxInline:
+	}
+	if n := t.Signature.WireLen(size); t.Inline && n <= c.maxInline && (n <= len(c.wire) || c.lends(size)) {
 		return true
 	}
 	return size <= c.maxImmediate && !t.Signature.Active() && len(ahs) == 0
 }
 
+// longestInline returns our side of loginkeys.InlineWrite.
+func (c *conn) longestInline() int {
+	if c.tails != nil {
+		return iserwire.MaxSoftInline
+	}
+	return iserwire.MaxInline
+}
+
+// lends reports whether so many bytes go from their memory straight into the provider's frames.
+// That is for whole blocks, which need no pad, on their way to our own target.
+func (c *conn) lends(size int) bool {
+	return c.tails != nil && c.maxInline > 0 && size > 0 && size%512 == 0
+}
+
 // sendWhole posts a command that needs no key, with the size bytes of t, which lie in data.
 func (c *conn) sendWhole(s *slot, h *pdu.Header, ahs []byte, t *iscsi.Transfer, data [][]byte, size int) {
-	// Where the provider can, blocks for our own target go from their memory straight into its frames.
-	s.lent = c.tails != nil && c.maxInline > 0 && size > 0 && size%512 == 0
-	if s.checked = (pi.Result{}); !s.lent && (size == 0 || !t.Signature.Active()) {
+	s.lent, s.checked = c.lends(size), pi.Result{}
+	if !s.lent && (size == 0 || !t.Signature.Active()) {
 		c.post(c.message(uint64(s.itt), h, ahs, data, t.Offset))
 		return
 	}

@@ -89,6 +89,21 @@ func TestCallersTupleGoesInlineUnchangedAndIsReportedIfWrong(t *testing.T) {
 	}
 }
 
+func TestOnlyAWriteThatIsLentMayExceedTheSendBuffers(t *testing.T) {
+	_, m := dialSpy(t, roomy, agreed("16640"))
+	c, long, odd := m.(*conn), inline(16384), write(16383)
+	if c.immediate(&long, 16384, nil) {
+		t.Error("it goes inline through a provider that copies it")
+	}
+	c.tails, odd.Inline = new(lending), true
+	if err := c.Start(iscsi.Keys{"RDMAExtensions": "Yes", loginkeys.InlineWrite: "16640"}, false); err != nil {
+		t.Fatal(err)
+	}
+	if !c.immediate(&long, 16384, nil) || c.immediate(&odd, 16383, nil) {
+		t.Error("not just whole blocks go inline")
+	}
+}
+
 // lending is a connection that borrows tails, and takes none by itself.
 type lending struct{ tail *wirebuf.Tail }
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/iserctl/iserctl/pi"
+	"github.com/iserctl/iserctl/verbs"
 )
 
 const inlineKey = "X-io.github.iserctl.InlineWriteLength"
@@ -16,7 +17,7 @@ func (p *peer) inline(protect byte, lba int, wire []byte) request {
 
 func TestInlineWritesAreAgreedOnlyOverISERAndOnlyIfAsked(t *testing.T) {
 	r := newRig(t, setup{piType: pi.Type1})
-	for offer, want := range map[string]string{"1000000": "8320", "4160": "4160", "-1": "Reject", "Yes": "Reject"} {
+	for offer, want := range map[string]string{"1000000": "16640", "4160": "4160", "-1": "Reject", "Yes": "Reject"} {
 		a := r.dial().login(inlineKey + "=" + offer)
 		equal(t, "answer to "+offer, keysOf(a.data)[inlineKey], want)
 		equal(t, "ImmediateData", keysOf(a.data)["ImmediateData"], "No")
@@ -24,6 +25,11 @@ func TestInlineWritesAreAgreedOnlyOverISERAndOnlyIfAsked(t *testing.T) {
 	}
 	equal(t, "answer to no offer", keysOf(r.dial().login().data)[inlineKey], "")
 	equal(t, "answer over TCP", keysOf(r.dialTCP().login(inlineKey + "=8320").data)[inlineKey], "NotUnderstood")
+}
+
+func TestInlineWritesAreShorterWhereReceivesArePinned(t *testing.T) {
+	r := newRig(t, setup{lessen: func(caps *verbs.Caps) { caps.MaxRegionMemory = 16 << 20 }})
+	equal(t, "answer", keysOf(r.dial().login(inlineKey + "=16640").data)[inlineKey], "8320")
 }
 
 func TestAnInlineWriteIsStoredWithOneSendAndNoTransfer(t *testing.T) {

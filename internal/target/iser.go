@@ -41,7 +41,7 @@ type iserLink struct {
 	verbs.Conn
 	up                  *conn
 	params              verbs.Params
-	window              int
+	window, maxInline   int
 	sendInvalidate      bool
 	baseCoversImmediate bool
 
@@ -72,15 +72,18 @@ func (ep iserCaller) open(c *conn) (link, error) {
 	}
 	request := ep.Request()
 	l := &iserLink{
-		up: c, window: window, sendInvalidate: iserwire.SendInvalidate(request.Private),
+		up: c, window: window, maxInline: iserwire.MaxInline, sendInvalidate: iserwire.SendInvalidate(request.Private),
 		transfers: make([]rdmarw.Context, session.Slots(window)),
+	}
+	if caps.MaxRegionMemory == 0 { // the provider pins nothing
+		l.maxInline = iserwire.MaxSoftInline
 	}
 	l.params = verbs.Params{
 		IRD: min(request.ORD, caps.MaxIRD), ORD: min(request.IRD, caps.MaxORD), Private: iserwire.Private(l.sendInvalidate),
 	}
 	l.Conn, err = ep.Open(verbs.Config{
 		SendQueue: depth*requestsPerCommand + spareMessages, Receives: window + spareMessages,
-		SendLen: frameLen + login.MaxReplyData, ReceiveLen: frameLen + maxAHSLen + iserwire.MaxInline,
+		SendLen: frameLen + login.MaxReplyData, ReceiveLen: frameLen + maxAHSLen + l.maxInline,
 		Regions: regions, RegionLen: regionLen, Memory: c.arena.Bytes(),
 	}, l)
 	if err != nil {
@@ -92,7 +95,7 @@ func (ep iserCaller) open(c *conn) (link, error) {
 
 func (l *iserLink) transport() login.Transport {
 	// A signature region needs the whole of a write in its RDMA Read.
-	return login.Transport{ISER: true, Window: l.window, ImmediateData: !l.up.changeable && !l.up.units.HasPI()}
+	return login.Transport{ISER: true, Window: l.window, MaxInline: l.maxInline, ImmediateData: !l.up.changeable && !l.up.units.HasPI()}
 }
 
 func (l *iserLink) Agree(p login.Params) { l.baseCoversImmediate = p.BaseCoversImmediate }

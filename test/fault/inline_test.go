@@ -44,7 +44,7 @@ func TestSmallWriteTakesOneRoundTrip(t *testing.T) {
 					trips.Add(1)
 				}
 			})
-			for size, want := range map[int]int64{4 << 10: 1, 8 << 10: 1, 12 << 10: 2} {
+			for size, want := range map[int]int64{4 << 10: 1, 8 << 10: 1, 16 << 10: 1, 20 << 10: 2} {
 				for lba := range 3 { // a buffer, a scatter list, and one with the caller's tuples
 					if lba == 2 && tc.mode == lun.PIOff {
 						break

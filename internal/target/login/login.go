@@ -24,6 +24,8 @@ type Transport struct {
 	ISER bool
 	// ImmediateData is whether commands may carry write data.
 	ImmediateData bool
+	// MaxInline is the most that iSER agrees to for loginkeys.InlineWrite.
+	MaxInline int
 	// Window is how many commands the session takes at once.
 	Window int
 }

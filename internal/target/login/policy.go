@@ -94,7 +94,7 @@ var chapPolicies = map[string]policy{
 func policiesFor(cfg *Config) map[string]policy {
 	all := maps.Clone(policies)
 	if cfg.ISER {
-		all[loginkeys.InlineWrite] = policy{stages: inOperational, ours: strconv.Itoa(iserwire.MaxInline)}
+		all[loginkeys.InlineWrite] = policy{stages: inOperational, ours: strconv.Itoa(cfg.MaxInline)}
 	} else {
 		maps.Copy(all, tcpPolicies)
 	}

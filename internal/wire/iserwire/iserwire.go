@@ -20,7 +20,10 @@ const (
 	// MaxInline is the longest write, in wire bytes, that our two ends agree to carry in
 	// its command: MaxData in the smallest blocks, each with its tuple.
 	MaxInline = MaxData / 512 * (512 + pi.TupleLen)
-	// MaxMessage is the size of the largest Send.
+	// MaxSoftInline takes its place in software, where no message buffer is pinned.
+	// Longer writes cost the target more inline than by an RDMA Read.
+	MaxSoftInline = 2 * MaxInline
+	// MaxMessage is the size of the largest Send that a provider copies.
 	MaxMessage = HeaderLen + pdu.HeaderLen + pdu.MaxAHSLen + MaxInline
 
 	// WriteSTagAt is where the header has the write buffer, whose STag comes first.

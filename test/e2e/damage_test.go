@@ -5,11 +5,14 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/iserctl/iserctl/test/internal/harness"
 	"github.com/iserctl/iserctl/test/internal/proxy"
+	"github.com/iserctl/iserctl/test/internal/relay"
 )
 
 func TestDamageInTheFilesFailsOnlyThatBlockUntilItIsRewritten(t *testing.T) {
@@ -85,6 +88,32 @@ func TestDamageOnTheWireGoesUnnoticedWithPIOff(t *testing.T) {
 	wire.SetHook(proxy.Flip(proxy.ToInitiator, uint64(lba), mask))
 	lun.Data[lba*512+100] ^= 1
 	lun.Disk.Expect(0, lun.Data)
+}
+
+// Both ends place a long segment, and check its tuples, before they know its CRC.
+func TestDamageThatTheCRCFindsIsSentAgainAndIsNoPIError(t *testing.T) {
+	r := harness.New(t)
+	target := r.StartTarget(harness.DefaultFormat, 1<<20)
+	network := relay.Start(t, target.Portal())
+	// The first connection is struck in the write. The second carries that, and is struck in the read.
+	damage := relay.Fault{Kind: relay.Damage, At: 100_000, Time: time.Minute}
+	plan := []relay.Fault{damage, damage}
+	plan[0].ToTarget = true
+	network.SetPlan(func() (f relay.Fault) {
+		if n := network.Struck(relay.Damage); n < len(plan) {
+			f = plan[n]
+		}
+		return f
+	})
+	a := r.LoginSocket(target.Via(network.Addr()))
+	disk, data := a.Open(), harness.Random(1, 256<<10)
+	disk.Write(0, data)
+	disk.Expect(0, data)
+	target.AwaitLog("from the peer: bad CRC")
+	target.AwaitLog("terminated the iWARP connection: bad CRC")
+	if struck, n := network.Struck(relay.Damage), a.Stats().PIErrors; struck != 2 || n != 0 || strings.Contains(target.Log(), "guard") {
+		t.Errorf("%d faults gave %d PI errors, and the target said:\n%s", struck, n, target.Log())
+	}
 }
 
 func fillThroughProxy(t *testing.T, r *harness.Rig, f harness.Format) (*harness.Filled, *proxy.Proxy) {

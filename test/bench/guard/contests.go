@@ -7,11 +7,16 @@ import (
 	"crypto/rand"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/pi"
 )
 
-// runLen is the data of one Insert or Strip.
-const runLen = 1 << 20
+const (
+	// runLen is the data of one Insert or Strip.
+	runLen = 1 << 20
+	// frameLen is the data that one call takes where there is a CRC32C, as for an iWARP frame.
+	frameLen = 32 << 10
+)
 
 // contest is one job, done by pi and by ISA-L. Each does it that many times.
 type contest struct {
@@ -27,6 +32,8 @@ func contests() []contest {
 		guardContest(512), guardContest(4096),
 		insertContest(512), insertContest(4096),
 		stripContest(512), stripContest(4096),
+		frameContest(512, true), frameContest(4096, true),
+		frameContest(512, false), frameContest(4096, false),
 	}
 }
 
@@ -75,6 +82,44 @@ func stripContest(size int) contest {
 		},
 		isal:  func(times int) { isalCopy(r.guards, size, r.data, r.wire, times) },
 		agree: func() bool { return res.Verified == len(r.guards) && r.consistent() },
+	}
+}
+
+// frameContest is the work of an iWARP connection: an insert or a strip, and the wire's CRC32C.
+func frameContest(size int, out bool) contest {
+	r := newRun(size)
+	pi.Insert(r.params, r.wire, r.data)
+	name, verified := "insert", 0
+	if !out {
+		name, verified = "strip", len(r.guards)
+	}
+	var (
+		view       wirebuf.View
+		res        pi.Result
+		ours, isal uint32
+	)
+	frame := frameLen / size * (size + pi.TupleLen)
+	return contest{
+		name:  fmt.Sprintf("%s and CRC32C, %d B", name, size),
+		bytes: runLen,
+		ours: func(times int) {
+			for range times {
+				if err := view.Reset([][]byte{r.data}, 0, nil, &pi.Signature{Params: r.params, Wire: true}); err != nil {
+					panic(err)
+				}
+				ours = 0
+				for off := 0; off < len(r.wire); off += frame {
+					if out {
+						ours = view.GatherSum(r.wire[off:][:frame], off, ours)
+					} else {
+						ours = view.PlaceSum(r.wire[off:][:frame], off, ours)
+					}
+				}
+				res = view.Finish()
+			}
+		},
+		isal:  func(times int) { isal = isalFrames(r.guards, size, r.wire, r.data, out, times) },
+		agree: func() bool { return ours == isal && res.Verified == verified && r.consistent() },
 	}
 }
 

@@ -1,6 +1,6 @@
 //go:build isal
 
-// Guard times package pi against ISA-L, and checks that the two agree. It needs
+// Guard times packages pi and wirebuf against ISA-L, and checks that the two agree. It needs
 // cgo and ISA-L's headers (libisal-dev on Debian):
 //
 //	go run -tags isal ./test/bench/guard

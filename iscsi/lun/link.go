@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/base/reap"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/iscsi/scsi"
 )
@@ -138,7 +139,7 @@ func (d *Disk) join(ctx context.Context, l *link) (a firstAnswer, err error) {
 	}
 	cfg.BatchEnd, cfg.AskedToLeave = d.queues[queue].batchEnd, func() { l.end(iscsi.ErrAskedToLeave) }
 	cfg.Attention = func(_ scsi.LUN, sense scsi.Sense) { d.notice(l, sense) }
-	s, err := iscsi.Login(ctx, route.Dialer, cfg)
+	s, err := iscsi.Login(reap.With(ctx, &d.queues[queue].reaping), route.Dialer, cfg)
 	if err != nil {
 		return a, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/fifo"
+	"github.com/iserctl/iserctl/internal/base/reap"
 	"github.com/iserctl/iserctl/iscsi"
 	"github.com/iserctl/iserctl/mem"
 )
@@ -48,6 +49,7 @@ type queue struct {
 	index    int
 	buffers  *mem.Share
 	unkicked atomic.Bool // something was submitted since the last Kick
+	reaping  reap.Group
 
 	mu      sync.Mutex
 	lanes   []*lane  // one for each link; nil while the queue is stopped
@@ -82,6 +84,9 @@ func newQueue(d *Disk, index int) *queue {
 		toKick: make([]*lane, 0, room), spareJobs: make([]*job, 0, room), spareCommands: make([]*command, 0, room),
 	}
 }
+
+// ReapGroup implements reap.Queue.
+func (q *queue) ReapGroup() *reap.Group { return &q.reaping }
 
 // Submit implements block.Queue.
 func (q *queue) Submit(r *block.Request) { q.submit(r, byClient) }

@@ -43,13 +43,19 @@ func TestGuestExt4LivesThroughKillsAndARestart(t *testing.T) {
 // The faults come between commands. If an iSER connection ends while Linux 6.12's target
 // holds one, the target can wait for it for ever, in isert_wait_conn.
 func TestGuestExt4LivesThroughLIOBeingDisabled(t *testing.T) {
-	for _, tc := range []struct{ provider, host string }{{"rdma-core", peer.RXE(t)}, {"iwarp", peer.SIW(t)}} {
+	for _, tc := range []struct {
+		provider, host string
+		flags          []string
+	}{
+		{"rdma-core", peer.RXE(t), []string{"--provider", "rdma-core", "--ublk"}}, // the queue's thread takes the completions
+		{"iwarp", peer.SIW(t), []string{"--provider", "iwarp"}},
+	} {
 		t.Run(tc.provider, func(t *testing.T) {
 			r := harness.New(t)
 			image := emptyImage(t, r, busyDiskSize)
 			lio := peer.StartLIO(t, peer.FileStore(t, image))
 			url := "iser://" + lio.AddPortal(tc.host) + "/" + lio.Name + "/0"
-			a := r.LoginDevice(url, "--provider", tc.provider)
+			a := r.LoginDevice(url, tc.flags...)
 			fs := startBusyExt4(t, a.Device)
 			var times []time.Duration
 			for range faults {
@@ -61,7 +67,7 @@ func TestGuestExt4LivesThroughLIOBeingDisabled(t *testing.T) {
 				t.Errorf("there were only %d reconnects", n)
 			}
 			fs.betweenCommands(a.Kill)
-			harness.CheckDeadline(t, "from login to I/O", resumeWithin, fs.timeToResume(func() { a.TakeOver(url, "--provider", tc.provider) }))
+			harness.CheckDeadline(t, "from login to I/O", resumeWithin, fs.timeToResume(func() { a.TakeOver(url, tc.flags...) }))
 			fs.finish(image)
 		})
 	}

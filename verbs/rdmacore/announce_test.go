@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/block"
-	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/testkit/verbstest"
 	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/verbs"
@@ -123,16 +122,10 @@ func TestAnnouncedMemoryOutlivesAReconnect(t *testing.T) {
 	memory, provider := guestMemory(t, 1<<20), new(spy)
 	disk := mustOpenDisk(t, provider, startTarget(t, Provider{}, anywhere), lun.PIOff)
 	withdraw, buf := disk.Announce(memory, true), memory[8192:][:16384]
-	await := func(what string, done func() bool) {
-		t.Helper()
-		if !poll.Until(t.Context(), verbstest.Patience, done) {
-			t.Fatal("no " + what)
-		}
-	}
-	await("read in place", func() bool { return readsInPlace(t, disk, buf) })
+	await(t, "read in place", func() bool { return readsInPlace(t, disk, buf) })
 	provider.last.Load().Close(errors.New("a pulled cable"))
-	await("reconnect", func() bool { return disk.Stats().Reconnects > 0 && disk.State() == lun.Running })
-	await("read in place on the new link", func() bool { return readsInPlace(t, disk, buf) })
+	await(t, "reconnect", func() bool { return disk.Stats().Reconnects > 0 && disk.State() == lun.Running })
+	await(t, "read in place on the new link", func() bool { return readsInPlace(t, disk, buf) })
 	if withdraw(); readsInPlace(t, disk, buf) {
 		t.Error("the memory is in use after it was withdrawn")
 	}

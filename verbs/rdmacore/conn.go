@@ -5,8 +5,10 @@ package rdmacore
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/iserctl/iserctl/internal/base/reap"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
@@ -15,8 +17,8 @@ import (
 // Close waits for a handshake to give up.
 const closeGrace = time.Second
 
-// conn is a connection. Its goroutine, run, alone calls the Handler and frees
-// what the connection has.
+// conn is a connection. Its goroutine, run, alone calls the Handler, unless it lends
+// that work and waits (serve.go), and frees what the connection has.
 type conn struct {
 	*endpoint
 	cfg     verbs.Config
@@ -32,6 +34,10 @@ type conn struct {
 	arena                     span // the start of cfg.Memory
 	receives, sendBuffers     int
 	receiveStride, sendStride int
+
+	group  *reap.Group // set before live is closed, if at all
+	loan   reap.Loan
+	wanted atomic.Bool // a thread has come to the group
 
 	live     chan struct{}   // closed once the handshake has succeeded
 	ctx      context.Context // ends with the link
@@ -50,6 +56,7 @@ type conn struct {
 	establishing bool
 	sending      bool        // the device takes requests
 	asleep       bool        // run waits, or is about to
+	lent         bool        // the thread of the group does the work
 	peerRevokes  bool        // the peer has invalidated a key
 	hangup       error       // ends the link once the completions before it are delivered
 	closing      *time.Timer // set by an orderly Close
@@ -112,8 +119,12 @@ func (c *conn) hangUp(cause error) {
 
 // wake makes run look at the state again. The caller holds mu.
 func (c *conn) wake() {
-	if c.asleep && !c.ended {
-		c.asleep = false
+	if !c.asleep || c.ended {
+		return
+	}
+	if c.asleep = false; c.lent {
+		c.loan.Wake()
+	} else {
 		c.cq.Wake()
 	}
 }
@@ -132,7 +143,7 @@ func (c *conn) refusal() error {
 func (c *conn) run() {
 	select {
 	case <-c.live:
-		c.Close(c.cq.Serve(c.work))
+		c.Close(c.serve())
 	case <-c.ctx.Done():
 	}
 	// Nothing changes cause or live after the end.

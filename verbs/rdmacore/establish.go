@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/iserctl/iserctl/internal/base/reap"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
 
 func (c *conn) Establish(ctx context.Context, p verbs.Params) (verbs.Params, error) {
 	peer := new(verbs.Params) // set before c.live is closed
-	if err := c.startHandshake(p, peer); err != nil {
+	if err := c.startHandshake(p, peer, reap.From(ctx)); err != nil {
 		c.Close(err)
 		return verbs.Params{}, err
 	}
@@ -35,7 +36,7 @@ func (c *conn) Establish(ctx context.Context, p verbs.Params) (verbs.Params, err
 }
 
 // startHandshake starts the goroutine that owns the ID until the end.
-func (c *conn) startHandshake(p verbs.Params, peer *verbs.Params) error {
+func (c *conn) startHandshake(p verbs.Params, peer *verbs.Params, group *reap.Group) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch err := c.refusal(); {
@@ -46,7 +47,7 @@ func (c *conn) startHandshake(p verbs.Params, peer *verbs.Params) error {
 	case len(p.Private) > ibv.MaxPrivate:
 		return fmt.Errorf("%d bytes of private data are more than the handshake's %d", len(p.Private), ibv.MaxPrivate)
 	}
-	c.establishing = true
+	c.establishing, c.group = true, group
 	c.watchers.Go(func() {
 		var err error
 		if *peer, err = c.handshake(p); err != nil {

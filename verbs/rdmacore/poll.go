@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/base/spin"
 	"github.com/iserctl/iserctl/verbs"
 	"github.com/iserctl/iserctl/verbs/rdmacore/internal/ibv"
 )
@@ -17,23 +18,23 @@ func (c *conn) gatherReceive(i int) {
 	c.qp.Receive(receiveBit|uint64(i), c.messages.mr.Range(c.receiveBuffer(i)))
 }
 
-// work delivers completions until there are none, and reports whether the link has ended.
-func (c *conn) work() bool {
-	for {
-		// Whatever came before a hangup is in the queue by the time of the next poll.
-		ended, hangup := c.rise()
-		if ended {
-			return true
-		}
-		batch, err := c.cq.Poll()
-		if err != nil {
-			c.Close(cmp.Or(hangup, err))
-			return true
-		}
-		if !c.deliver(batch) && c.settle(hangup) {
-			return false
-		}
+// look delivers one batch of completions, and is done once the link has ended. If it finds
+// nothing and maySleep, the next completion gives the channel input, and wake works.
+func (c *conn) look(maySleep bool) spin.Outcome {
+	// Whatever came before a hangup is in the queue by the time of the next poll.
+	ended, hangup := c.rise()
+	if ended {
+		return spin.Done
 	}
+	batch, err := c.cq.Poll(maySleep)
+	if err != nil {
+		c.Close(cmp.Or(hangup, err))
+		return spin.Done
+	}
+	if !c.deliver(batch) && c.settle(hangup, maySleep) {
+		return spin.Nothing
+	}
+	return spin.More
 }
 
 func (c *conn) rise() (ended bool, hangup error) {
@@ -43,16 +44,17 @@ func (c *conn) rise() (ended bool, hangup error) {
 	return c.ended, c.hangup
 }
 
-// settle follows a poll that found nothing, and reports whether run may sleep.
+// settle follows a poll that found nothing, and reports whether there is nothing to do.
 // hangup is the one that was known before that poll.
-func (c *conn) settle(hangup error) bool {
+func (c *conn) settle(hangup error, maySleep bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if hangup != nil || c.closing != nil && c.queue.Len() == 0 {
 		c.end(hangup)
 	}
-	c.asleep = !c.ended && c.hangup == nil && !c.queue.canRetire() && len(c.registrars.killed) == 0
-	return c.asleep
+	idle := !c.ended && c.hangup == nil && !c.queue.canRetire() && len(c.registrars.killed) == 0
+	c.asleep = idle && maySleep
+	return idle
 }
 
 // deliver hands a batch to the Handler, and reports whether there was anything to do.

@@ -72,4 +72,7 @@ func decide() {
 	current.Store(int32(m))
 }
 
+// IsAlways is for a thread that waits in a system call of its own, and must not in that Mode.
+func IsAlways() bool { return mode() == Always }
+
 func mode() Mode { return Mode(current.Load()) }

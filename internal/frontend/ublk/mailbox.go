@@ -60,11 +60,18 @@ func (m *mailbox) wake() {
 	}
 }
 
+// rise follows sleep. Mail then owes no wake-up.
+func (m *mailbox) rise() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.asleep = false
+}
+
 // take returns the mail, which is good until the next call.
 func (m *mailbox) take() []*slot {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.slots, m.spare, m.asleep = m.spare[:0], m.slots, false
+	m.slots, m.spare = m.spare[:0], m.slots
 	return m.spare
 }
 

@@ -14,7 +14,8 @@ import (
 	"github.com/iserctl/iserctl/internal/host/uring"
 )
 
-// The way of one request. All but step 4 is on the queue's thread.
+// The way of one request. All is on the queue's thread, except that step 4 is only
+// if the transport lends its work to that (reaper.go).
 //
 //  1. The fetch of its tag completes, and arrived decodes the tag's descriptor.
 //  2. A read or a write waits in line until admit has memory for it (transfer.go).
@@ -24,8 +25,11 @@ import (
 //  5. finish copies a read's data and tuples to the kernel, and returns the memory.
 //  6. commit answers it and fetches the tag's next request, with the next Enter.
 
-// mailTag stands in the ring for the mailbox, beside the tags.
-const mailTag = maxDepth
+// These stand in the ring beside the tags. Those above them are the reaper's.
+const (
+	mailTag = maxDepth + iota
+	unwatchTag
+)
 
 // queue serves one of the device's queues, and owns its requests but for the flushes.
 type queue struct {
@@ -39,6 +43,8 @@ type queue struct {
 	// The rest is the thread's, until it is gone.
 	fd          int // of the character device
 	ring        *uring.Ring
+	reaper      reaper
+	pace        pace
 	descriptors []byte
 	slots       []slot
 	line        fifo.Queue[*slot] // they wait for memory
@@ -83,7 +89,7 @@ func (q *queue) start() (err error) {
 }
 
 func (q *queue) fetchAll() (err error) {
-	if q.ring, err = uring.New(len(q.slots) + 1); err != nil {
+	if q.ring, err = uring.New(len(q.slots) + 2); err != nil {
 		return explainRing(err)
 	}
 	q.watchMailbox()
@@ -97,7 +103,14 @@ func (q *queue) fetchAll() (err error) {
 }
 
 func (q *queue) run() error {
+	q.reaper.attend(q.to, q.ring, q.mailbox.wake)
+	defer q.reaper.leave()
 	for {
+		q.mailbox.rise()
+		polling, err := q.reaper.reap()
+		if err != nil {
+			return err
+		}
 		for _, s := range q.mailbox.take() {
 			q.returned(s)
 		}
@@ -111,13 +124,26 @@ func (q *queue) run() error {
 		if m := q.currentMode(); m == halting || m == draining && q.inDisk == 0 {
 			return q.ring.Enter(false)
 		}
-		if err := q.ring.Enter(q.mailbox.sleep()); err != nil {
+		if err := q.enter(polling); err != nil {
 			return err
 		}
 		if err := q.takeRequests(); err != nil {
 			return err
 		}
 	}
+}
+
+// enter answers the kernel, and sleeps unless there is something else to do.
+func (q *queue) enter(polling bool) error {
+	switch {
+	case q.pace.due():
+		defer q.pace.yield()
+	case polling:
+		defer yieldCore()
+	default:
+		return q.ring.Enter(q.mailbox.sleep())
+	}
+	return q.ring.Enter(false)
 }
 
 func (q *queue) takeRequests() error {
@@ -127,6 +153,8 @@ func (q *queue) takeRequests() error {
 			if !c.More() {
 				q.watchMailbox()
 			}
+		case c.UserData > mailTag:
+			q.reaper.heard(c)
 		case err == nil:
 			q.arrived(&q.slots[c.UserData])
 		case errors.Is(err, unix.ENOMEM): // the command has not reached the driver

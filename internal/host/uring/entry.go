@@ -10,6 +10,7 @@ const (
 	OpRead    Op = 22
 	OpWrite   Op = 23
 	opPoll    Op = 6
+	opUnpoll  Op = 7
 	opCommand Op = 46
 )
 
@@ -38,6 +39,11 @@ func Command(fd int, number uint32, userData uint64) Entry {
 func Watch(fd int, userData uint64) Entry {
 	const multishot = 1 << 0
 	return Entry{Op: opPoll, FD: int32(fd), Len: multishot, OpFlags: unix.POLLIN, UserData: userData}
+}
+
+// Unwatch returns an entry that ends the Watch with the user data watch.
+func Unwatch(watch, userData uint64) Entry {
+	return Entry{Op: opUnpoll, Address: watch, UserData: userData}
 }
 
 // Completion is struct io_uring_cqe.

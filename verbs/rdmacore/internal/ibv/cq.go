@@ -6,6 +6,8 @@ import "C"
 import (
 	"syscall"
 	"unsafe"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 // PollBatch is the most completions that one Poll returns.
@@ -37,9 +39,26 @@ func (q *CQ) create(c *Context, size int) (err error) {
 	if q.poller.cq, err = C.call_ibv_create_cq(c.context, C.int(size), nil, q.channel, 0); q.poller.cq == nil {
 		return failed("ibv_create_cq", err)
 	}
-	q.events, err = newWaiter(int(q.channel.fd))
+	return q.Watch()
+}
+
+// FD returns the channel, which gets input when a completion has come.
+func (q *CQ) FD() int { return int(q.channel.fd) }
+
+// Unwatch takes the channel out of Go's poller. Neither Serve nor Wake works until Watch.
+func (q *CQ) Unwatch() {
+	q.events.close()
+	q.events = waiter{}
+}
+
+// Watch undoes Unwatch.
+func (q *CQ) Watch() (err error) {
+	q.events, err = newWaiter(q.FD())
 	return err
 }
+
+// Notice tells the next Poll with arm that the channel may have input.
+func (q *CQ) Notice() { q.woken = true }
 
 // Close frees q, after its QP.
 func (q *CQ) Close() {
@@ -53,22 +72,18 @@ func (q *CQ) Close() {
 	C.free(unsafe.Pointer(q.poller))
 }
 
-// Serve calls work until it reports true: at once, after each Wake, and when a
-// completion has come. Unless work is done, it must Poll until nothing is left.
-func (q *CQ) Serve(work func() (done bool)) error {
-	return q.events.run(func(uintptr) bool {
-		q.woken = true
-		return work()
-	})
-}
+// Serve calls look until it is done: at once, after each Wake, when a completion has
+// come, and while the process polls. look must Poll, and pass on last as arm.
+func (q *CQ) Serve(look spin.Look) error { return q.events.serve(q.Notice, look) }
 
 // Wake makes Serve call its function.
 func (q *CQ) Wake() { q.events.interrupt() }
 
-// Poll returns the next completions. They are valid until the next call.
-func (q *CQ) Poll() ([]Completion, error) {
-	n := C.shim_poll(q.poller, C.bool(q.woken))
-	q.woken = false
+// Poll returns the next completions. They are valid until the next call. If there
+// are none, arm makes the next one give the channel input.
+func (q *CQ) Poll(arm bool) ([]Completion, error) {
+	n := C.shim_poll(q.poller, C.bool(q.woken && arm), C.bool(arm))
+	q.woken = q.woken && !arm
 	if n < 0 {
 		return nil, failed("ibv_poll_cq", syscall.Errno(-n))
 	}

@@ -4,12 +4,15 @@ package ibv
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 // Job is a memory region that is made and freed in turns, without allocating.
@@ -99,14 +102,22 @@ func (c *Crew) Assign(j *Job, share int) { C.shim_assign(c.crew, j.job, C.int(sh
 // Serve calls done with the tags of Jobs that have ended, until ctx ends.
 func (c *Crew) Serve(ctx context.Context, done func(tags []int)) error {
 	var tags []int
-	return c.events.await(ctx, func() error {
+	defer context.AfterFunc(ctx, c.events.interrupt)()
+	err := c.events.serve(func() {}, func(uintptr, bool) spin.Outcome {
+		if ctx.Err() != nil {
+			return spin.Done
+		}
 		tags = tags[:0]
 		for job := C.shim_collect(c.crew); job != nil; job = job.next {
 			tags = append(tags, int(job.tag))
 		}
+		if len(tags) == 0 {
+			return spin.Nothing
+		}
 		done(tags)
-		return unix.EAGAIN
+		return spin.Drained
 	})
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 // Close waits for the Jobs in progress, and drops the others. Serve must have returned.

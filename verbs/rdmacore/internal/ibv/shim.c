@@ -69,7 +69,7 @@ int shim_dealloc_mw(struct ibv_mw *mw)
 	return mw->context->dealloc_mw(mw);
 }
 
-int shim_poll(struct poller *p, bool woken)
+int shim_poll(struct poller *p, bool woken, bool arm)
 {
 	struct ibv_context *context = p->cq->context;
 
@@ -85,7 +85,7 @@ int shim_poll(struct poller *p, bool woken)
 		}
 	}
 	int n = context->poll_cq(p->cq, POLL_BATCH, p->wc);
-	if (n == 0 && !p->armed) {
+	if (n == 0 && arm && !p->armed) {
 		if (context->req_notify_cq(p->cq, 0))
 			return -EIO;
 		p->armed = true;

@@ -63,9 +63,9 @@ struct poller {
 	struct ibv_wc wc[POLL_BATCH];
 };
 
-// shim_poll returns the number of completions in p->wc, or -errno. After 0, the
+// shim_poll returns the number of completions in p->wc, or -errno. After 0 with arm, the
 // next completion makes the channel readable.
-int shim_poll(struct poller *p, bool woken);
+int shim_poll(struct poller *p, bool woken, bool arm);
 
 // A receive is a receive request with the memory that it points to.
 struct receive {

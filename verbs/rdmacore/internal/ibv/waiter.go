@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 // waiter is a library's descriptor in Go's poller.
@@ -46,8 +48,34 @@ func (w waiter) interrupt() { _ = w.file.SetReadDeadline(time.Unix(1, 0)) }
 // run calls try at once, and again each time the descriptor has become readable,
 // until it reports true.
 func (w waiter) run(try func(uintptr) bool) error {
+	return w.despiteInterrupts(func() error { return w.raw.Read(try) })
+}
+
+// serve is run for the I/O path, where the process may poll. entered is called before
+// the first look that may follow an event.
+func (w waiter) serve(entered func(), look spin.Look) error {
+	raw := &noticingConn{RawConn: w.raw}
+	raw.step = func(fd uintptr) bool {
+		entered()
+		return raw.try(fd)
+	}
+	return w.despiteInterrupts(spin.Reading(raw, look).Wait)
+}
+
+// noticingConn puts step between a Read and its function.
+type noticingConn struct {
+	syscall.RawConn
+	step, try func(uintptr) bool
+}
+
+func (c *noticingConn) Read(try func(uintptr) bool) error {
+	c.try = try
+	return c.RawConn.Read(c.step)
+}
+
+func (w waiter) despiteInterrupts(wait func() error) error {
 	for {
-		if err := w.raw.Read(try); !errors.Is(err, os.ErrDeadlineExceeded) {
+		if err := wait(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 		if err := w.rearm(); err != nil {

@@ -24,7 +24,7 @@ func (v *View) PlaceSum(src []byte, off int, sum uint32) uint32 {
 //
 // Bytes in order take one pass, so damaged ones do reach memory that was still to be filled.
 func (v *View) PlaceIntact(src []byte, off int, sum uint32, pad []byte, want uint32) bool {
-	if !v.arrived.endsAt(off) || v.wireStride != 0 && !(v.sig.Wire && v.inOrder()) {
+	if !v.arrived.endsAt(off) || v.wireStride != 0 && !v.checksAsTheyCome() {
 		intact := crc.Update(crc.Update(sum, src), pad) == want
 		if intact {
 			v.Place(src, off)
@@ -40,8 +40,11 @@ func (v *View) PlaceIntact(src []byte, off int, sum uint32, pad []byte, want uin
 	return s.sum == want
 }
 
-// inOrder reports whether all that is settled was placed, and checked as it came.
-func (v *View) inOrder() bool { return !v.deferred && (v.inbound || v.settled == 0) }
+// checksAsTheyCome reports whether blocks are checked on the wire's side, and all that
+// is settled was placed.
+func (v *View) checksAsTheyCome() bool {
+	return v.sig.Wire && !v.deferred && (v.inbound || v.settled == 0)
+}
 
 func (v *View) place(src []byte, off int, s *summer) {
 	v.mustContain(off, len(src))

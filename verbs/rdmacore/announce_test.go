@@ -79,6 +79,10 @@ func TestAnnouncedMemoryIsCopiedOnlyWhereItMustBe(t *testing.T) {
 			if p.fill(t, memory[4096:8192], memory[16384:20480]) || p.fill(t, memory[1<<19-512:][:1024]) {
 				t.Error("a scatter list, or a buffer that leaves the range, was not copied")
 			}
+			r, w := p.initiator.Register(0, verbs.Mapping{Data: [][]byte{memory[5000:15000]}, Access: verbs.RemoteRead})
+			if p.respond(r, w, byUs); w.Direct {
+				t.Error("the data of a write was not copied")
+			}
 			if withdraw(); p.fill(t, memory[5000:15000]) || pinned() != before {
 				t.Error("the memory is in use after it was withdrawn")
 			}

@@ -87,7 +87,8 @@ func (r *region) lay(m *verbs.Mapping) error {
 func (r *region) layDirect(b []byte) bool {
 	in := &r.conn.arena
 	if !r.reaches(b) {
-		if in = r.conn.announced.around(b); in == nil {
+		// A guest may change the data of a write, and a software device reads it once for the CRC and again to send it.
+		if in = r.conn.announced.around(b); in == nil || !r.use.inbound() {
 			return false
 		}
 	}

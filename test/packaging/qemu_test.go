@@ -88,3 +88,18 @@ func TestHeavyLibvirtTakesTheGuidesDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestHeavyLibvirtTakesTheVhostBlkDisk(t *testing.T) {
+	t.Parallel()
+	_, xml, _ := strings.Cut(readFile(t, "../../docs/vhost-blk.md"), "```xml")
+	xml, _, _ = strings.Cut(xml, "```")
+	domain := harness.New(t).Path("vm1.xml")
+	check(t, os.WriteFile(domain, []byte(`<domain type='test'><name>vm1</name><memory>1048576</memory><os><type>hvm</type></os>`+xml+`</domain>`), 0o600))
+	harness.Tool(t, "virt-xml-validate", domain, "domain")
+	out := harness.Tool(t, "virsh", "--connect", "test:///default", "define "+domain+"; dumpxml vm1")
+	for _, kept := range []string{"type='vhostuser'", "mode='shared'", "reconnect enabled='yes'", "queues='4'"} {
+		if !strings.Contains(out, kept) {
+			t.Errorf("libvirt has dropped %s:\n%s", kept, out)
+		}
+	}
+}

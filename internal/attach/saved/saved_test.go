@@ -79,6 +79,7 @@ func TestMistakesAreNamedWithTheirLineAndNoSecret(t *testing.T) {
 		head + "startup = 'yes'":                   `^f:3: startup must be`,
 		head + "max_transfer = 'big'":              `^f:3: max_transfer is no size`,
 		head + "nbd_socket = 'disk.sock'":          `^f:3: nbd_socket must be an absolute`,
+		head + "vhost_blk = 'vm.sock'":             `^f:3: vhost_blk must be an absolute`,
 		head + "[volume]\npi_type = 'type horse1'": `^f:4: `,
 	} {
 		_, err := decode("f", []byte(text))

@@ -45,7 +45,9 @@ func TestHeavyDebian12GuestHasAProtectedDisk(t *testing.T) {
 	type2, type3 := newSite(t, harness.Format{BlockSize: 512, PIType: 2}), newSite(t, harness.Format{BlockSize: 4096, PIType: 3}, "--queues", "2")
 	otherHost := harness.New(t)
 	other := otherHost.LoginSocket(s.target.URL, "--initiator-name", "iqn.2026-12.test:other")
-	g := boot(t, "6.12", s.Device+",t10_pi=on", readOnly.Device+",t10_pi=on", plain.Device, type2.Device+",t10_pi=on", type3.Device+",t10_pi=on")
+	blk := newBlkSite(t, 4096)
+	g := boot(t, "6.12", s.Device+protectedDisk, readOnly.Device+protectedDisk, plain.Device+scsiDisk, type2.Device+protectedDisk, type3.Device+protectedDisk,
+		blk.Device+blkDisk)
 	const protection = "cd /sys/block/${disk[%d]}; cat device/scsi_disk/*/protection_{type,mode} integrity/{format,tag_size}"
 
 	t.Run("it has DIF and DIX, and passes verified I/O of mixed sizes", func(t *testing.T) {
@@ -132,6 +134,8 @@ func TestHeavyDebian12GuestHasAProtectedDisk(t *testing.T) {
 		})
 		g.run(t, "dd if=/dev/urandom of=/dev/${disk[0]} count=1 seek=%d oflag=direct", 2*diskSize/512-1)
 	})
+
+	t.Run("a virtio-blk disk keeps ext4 through kill -9", func(t *testing.T) { blk.keepsExt4(t, g) })
 
 	t.Run("it lives through a cut connection and a failover", func(t *testing.T) {
 		g.underLoad(t, s.rig, s.Attachment, func() {

@@ -11,10 +11,11 @@ import (
 
 var sharedMemory = []string{"-object", "memory-backend-memfd,id=mem,size=64M,share=on", "-machine", "memory-backend=mem"}
 
-// firmware runs the QEMU of that kernel's guest with nothing to boot.
-func firmware(kernel, socket string, args ...string) *exec.Cmd {
+// firmware runs the QEMU of that kernel's guest with nothing to boot. disk is a line of LAB_VHOST.
+func firmware(kernel, disk string, args ...string) *exec.Cmd {
+	socket, device, _ := strings.Cut(disk, ",")
 	args = append([]string{"qemu-system-x86_64", "-m", "64", "-display", "none", "-nodefaults",
-		"-chardev", "socket,id=disk,path=" + socket, "-device", "vhost-user-scsi-pci,chardev=disk,t10_pi=on"}, args...)
+		"-chardev", "socket,id=disk,path=" + socket, "-device", device + ",chardev=disk"}, args...)
 	if kernel == "7" {
 		return exec.Command("../lab/newer", args...)
 	}
@@ -30,10 +31,11 @@ func forEachQEMU(t *testing.T, test func(t *testing.T, kernel string)) {
 func TestHeavyMemoryThatIsNotSharedIsNamedInTheLog(t *testing.T) {
 	forEachQEMU(t, func(t *testing.T, kernel string) {
 		for _, memory := range [][]string{nil, {"-object", "memory-backend-memfd,id=mem,size=64M,share=off", "-machine", "memory-backend=mem"}} {
-			s := newSite(t, harness.DefaultFormat)
-			qemu := harness.Start(t, firmware(kernel, s.Device, memory...))
-			s.AwaitLog("level=warning", "shared;", "memory-backend-memfd,id=mem,size=SIZE,share=on")
-			qemu.Kill()
+			for device, s := range map[string]site{protectedDisk: newSite(t, harness.DefaultFormat), blkDisk: newBlkSite(t, 512).site} {
+				qemu := harness.Start(t, firmware(kernel, s.Device+device, memory...))
+				s.AwaitLog("level=warning", "shared;", "memory-backend-memfd,id=mem,size=SIZE,share=on")
+				qemu.Kill()
+			}
 		}
 	})
 }
@@ -42,12 +44,18 @@ func TestHeavyMemoryThatIsNotSharedIsNamedInTheLog(t *testing.T) {
 func TestHeavyFirmwareFindsTheDiskAfterEachReboot(t *testing.T) {
 	forEachQEMU(t, func(t *testing.T, kernel string) {
 		s := newSite(t, harness.DefaultFormat)
-		qemu := harness.Start(t, firmware(kernel, s.Device, append(sharedMemory, "-boot", "order=c,reboot-timeout=0")...))
+		qemu := harness.Start(t, firmware(kernel, s.Device+protectedDisk, append(sharedMemory, "-boot", "order=c,reboot-timeout=0")...))
 		qemu.Await("three boots", func() bool { return count(s.rig, s.Attachment).Reads >= 3 })
 		log, err := os.ReadFile(s.LogFile)
 		if must(t, err); strings.Contains(string(log), "level=warning") || piFrom(s.rig) != "application" {
 			t.Errorf("PI starts in %q, and the log has:\n%s", piFrom(s.rig), log)
 		}
+		qemu.Kill()
+
+		blk := newBlkSite(t, 512) // SeaBIOS takes no other
+		qemu = harness.Start(t, firmware(kernel, blk.Device+blkDisk, append(sharedMemory, "-boot", "order=c,reboot-timeout=0")...))
+		qemu.Await("three boots from virtio-blk", func() bool { return count(blk.rig, blk.Attachment).Reads >= 3 })
+		blk.expectNoWarning(t)
 		qemu.Kill()
 	})
 }

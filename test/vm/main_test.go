@@ -1,9 +1,10 @@
-// Package vm tests "login --vhost-scsi" with real QEMU and Linux. The target and the
-// attachment run on the host, and the lab's guest has the disk.
+// Package vm tests "login --vhost-scsi" and "--vhost-blk" with real QEMU, Linux and libblkio.
+// The target and the attachment run on the host, and the lab's guest has the disk.
 package vm
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -25,12 +26,20 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// A guest runs shell commands for the test. In them, ${disk[0]} and so on name its disks, as in "sda".
+// A guest runs shell commands for the test. In them, ${disk[0]} and so on name its SCSI disks, as in "sda".
 type guest struct {
 	process *harness.Process
 	serial  net.Conn
 	answers *bufio.Reader
+	load    string // the file of underLoad and fio's options for it, if not the first disk
 }
+
+// These follow a socket's path in a line of LAB_VHOST.
+const (
+	scsiDisk      = ",vhost-user-scsi-pci"
+	protectedDisk = scsiDisk + ",t10_pi=on"
+	blkDisk       = ",vhost-user-blk-pci"
+)
 
 // boot starts a guest with that kernel. Each disk is a line of LAB_VHOST.
 // It must power off cleanly when the test ends.
@@ -69,7 +78,7 @@ func boot(t *testing.T, kernel string, disks ...string) *guest {
 		must(t, err)
 		g.process.Succeed()
 	})
-	g.run(t, "find_disks %d", len(disks))
+	g.run(t, "find_disks %d", strings.Count(strings.Join(disks, ""), scsiDisk))
 	return g
 }
 
@@ -140,7 +149,7 @@ func piFrom(r *harness.Rig) string {
 	return list[0].PIFrom
 }
 
-// underLoad has fio write and verify the first disk from both CPUs while each fault
+// underLoad has fio write and verify g.load from both CPUs while each fault
 // happens in turn. It must make progress after each, and meet no error.
 func (g *guest) underLoad(t *testing.T, r *harness.Rig, a *harness.Attachment, faults ...func()) {
 	t.Helper()
@@ -155,7 +164,7 @@ func (g *guest) underLoad(t *testing.T, r *harness.Rig, a *harness.Attachment, f
 			return false
 		})
 	}
-	g.run(t, "start_load")
+	g.run(t, "start_load %s", cmp.Or(g.load, "${disk[0]} --bssplit=512/20:4k/60:32k/20"))
 	progress()
 	for _, fault := range faults {
 		fault()

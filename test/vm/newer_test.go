@@ -13,7 +13,8 @@ func TestHeavyQEMU10GuestOutlivesOurProcess(t *testing.T) {
 	network := relay.Start(t, s.target.Portal())
 	url := s.target.Via(network.Addr())
 	s.Attachment = s.rig.LoginVhost(url, "--queues", "2")
-	g := boot(t, "7", s.Device+",t10_pi=on")
+	blk := newBlkSite(t, 4096)
+	g := boot(t, "7", s.Device+protectedDisk, blk.Device+blkDisk)
 	login := func() { s.TakeOver(url, "--queues", "2", "--vhost-scsi", s.Device) }
 
 	t.Run("an application's tuple reaches the medium", func(t *testing.T) {
@@ -54,8 +55,10 @@ func TestHeavyQEMU10GuestOutlivesOurProcess(t *testing.T) {
 		g.run(t, "taskset 2 "+write) // the other queue does not hear of it again
 	})
 
+	t.Run("a virtio-blk disk keeps ext4 through kill -9", func(t *testing.T) { blk.keepsExt4(t, g) })
+
 	t.Run("a second QEMU is turned away", func(t *testing.T) {
-		if r := harness.Start(t, firmware("7", s.Device, sharedMemory...)).Wait(); r.Code == 0 {
+		if r := harness.Start(t, firmware("7", s.Device+protectedDisk, sharedMemory...)).Wait(); r.Code == 0 {
 			t.Errorf("it has run: %s", r.Stderr)
 		}
 		s.AwaitLog("level=warning", "socket;")

@@ -40,11 +40,10 @@ func TestTheConfigurationDescribesTheDisk(t *testing.T) {
 	}
 }
 
-func TestTheIDIsTheIdentityOnlyIfThatIsWholeAndNamesOneLUN(t *testing.T) {
+func TestTheIDTellsVolumesApartAndNeverChanges(t *testing.T) {
 	ids := map[string]bool{}
 	for _, c := range []struct{ identity, serial, want string }{
-		{"eui.0123456789abcdef", "SN 1", "^eui.0123456789abcdef$"},
-		{"naa.600a0981234567890123456789abcdef", "SN 1", "^6979f3ab792dee7ffd59$"},
+		{"naa.600a0981234567890123456789abcdef", "SN 1", "^6979f3ab792dee7ffd59$"}, // by sha256sum
 		{"naa.600a0981234567890123456789abcde0", "SN 1", "^[0-9a-f]{20}$"},
 		{"", "SN 1", "^[0-9a-f]{20}$"},
 	} {

@@ -44,13 +44,9 @@ func New(disk vhostdisk.Disk, url string) *Device {
 	return &Device{disk: disk, lanes: disk.Queues(), volume: volume, id: idOf(volume)}
 }
 
-// idOf returns the identity if that fits and names the LUN alone, as a part of it might not. It never
-// changes, since guests mount by it.
+// idOf is a hash, because few identities fit, and a part of one may be another LUN's too.
+// It never changes, since guests mount by it.
 func idOf(v vhostdisk.Volume) (id [idLen]byte) {
-	if v.URL == "" && v.Serial == "" && len(v.Identity) <= idLen {
-		copy(id[:], v.Identity)
-		return id
-	}
 	hash := sha256.Sum256([]byte(v.String()))
 	hex.Encode(id[:], hash[:idLen/2])
 	return id

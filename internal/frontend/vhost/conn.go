@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -128,9 +129,9 @@ func hasHungUp(socket *net.UnixConn) (gone bool) {
 // isReady polls without waiting.
 func isReady(fd int, event int16) bool {
 	for {
-		fds := [1]unix.PollFd{{Fd: int32(fd), Events: event}}
-		if _, err := unix.Poll(fds[:], 0); err != unix.EINTR {
-			return fds[0].Revents&event != 0
+		p, now := unix.PollFd{Fd: int32(fd), Events: event}, unix.Timespec{}
+		if _, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0); errno != unix.EINTR {
+			return p.Revents&event != 0
 		}
 	}
 }

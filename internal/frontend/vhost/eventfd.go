@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,10 +45,13 @@ var one = [8]byte{1}
 
 // signal looks before it writes, because the front end shares O_NONBLOCK with us and
 // may have cleared it. A full eventfd is signalled already.
+//
+// Both calls are raw. The thread that the write wakes often takes our core, and the
+// runtime would then hand our work to a second thread.
 func (c *callFD) signal() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.valid && isReady(c.fd, unix.POLLOUT) {
-		_, _ = unix.Write(c.fd, one[:])
+		_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(c.fd), uintptr(unsafe.Pointer(&one)), uintptr(len(one)))
 	}
 }

@@ -21,8 +21,8 @@ func TestGuestHugePagesWorkAndCanFaultThoughSealed(t *testing.T) {
 	got := send(m, 0, "huge")
 	c := b.next()
 	c.echo()
-	if expectUsed(t, m.Rings[0], 0); string(got) != "huge" || c.queue.Sealed {
-		t.Errorf("the echo is %q; sealed: %v", got, c.queue.Sealed)
+	if expectUsed(t, m.Rings[0], 0); string(got) != "huge" || c.queue.Sealed || !c.queue.Covered {
+		t.Errorf("the echo is %q; sealed: %v; covered: %v", got, c.queue.Sealed, c.queue.Covered)
 	}
 
 	send(m, 1, "gone")

@@ -158,8 +158,8 @@ func TestAFileThatShrinksCostsOnlyItsConnection(t *testing.T) {
 			m := b.boot(vhostclient.Config{Unsealed: true})
 			send(m, 0, "one")
 			c := b.next()
-			if c.queue.Sealed {
-				t.Error("the memory counts as sealed")
+			if c.queue.Sealed || !c.queue.Covered {
+				t.Error("the memory counts as sealed, or is not covered")
 			}
 			if !pending {
 				c.echo()

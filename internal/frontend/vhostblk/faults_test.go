@@ -69,17 +69,22 @@ func TestABadMessageCostsOnlyTheConnection(t *testing.T) {
 func TestMemoryThatShrinksUnderARequestCostsOnlyTheConnection(t *testing.T) {
 	for _, s := range []setup{{}, {tcp: true}, {tcp: true, target: clienttest.Options{NoPI: true}}} {
 		r := start(t, s)
-		for _, c := range []command{{Type: read, In: 64 << 10}, {Type: write, Out: random(1, 64<<10)}} {
+		for _, c := range []command{{Type: read}, {Type: write}} {
 			if c.Type == write && s.target.NoPI {
 				continue // it has been copied by then
 			}
 			r.serve()
 			g := r.boot(vhostclient.Config{Unsealed: true}, vhostclient.BlkUsual)
 			held := r.hold(1)
-			c.Piece = 1 << 20
-			req := g.Prepare(c).Start()
+			req := g.Prepare(command{Type: c.Type})
+			data := []span{{Addr: vhostclient.GuestBase + 8<<20, Bytes: make([]byte, 64<<10)}}
+			if c.Type == write {
+				req.Lay(append([]span{req.Header}, data...), []span{req.Status}).Start()
+			} else {
+				req.Lay([]span{req.Header}, append(data, req.Status)).Start()
+			}
 			pending := <-held
-			must(t, unix.Ftruncate(g.MemoryFD, int64(req.Data.Addr-vhostclient.GuestBase)+8192)) // the rings and the status stay
+			must(t, unix.Ftruncate(g.MemoryFD, 8<<20+8192))
 			r.release(pending)
 			if err := req.Wait(); !errors.Is(err, vhostclient.ErrHungUp) {
 				t.Errorf("%+v, type %d: the request has ended with %v", s, c.Type, err)
@@ -90,6 +95,22 @@ func TestMemoryThatShrinksUnderARequestCostsOnlyTheConnection(t *testing.T) {
 			t.Errorf("%+v: %+v", s, stats)
 		}
 	}
+}
+
+// A page of such a file may fault although it has data, so zeros must not take its place.
+func TestAFileThatIsNoMemfdIsStagedAndMayShrinkToo(t *testing.T) {
+	r := start(t, setup{})
+	g := r.boot(vhostclient.Config{Folder: t.TempDir()}, vhostclient.BlkUsual)
+	data := random(1, 64<<10)
+	if r.seen(g, command{Type: write, Out: data}).Buf == nil {
+		t.Error("the write was not staged")
+	}
+	req := g.Prepare(command{Type: write})
+	req.Lay([]span{req.Header, {Addr: vhostclient.GuestBase + 8<<20, Bytes: data}}, []span{req.Status})
+	must(t, unix.Ftruncate(g.MemoryFD, 8<<20+4096))
+	req.Start()
+	r.expectDrop(g, "shrunk")
+	r.expectStored(0, data)
 }
 
 // QEMU replaces a region with two messages, while the guest runs.

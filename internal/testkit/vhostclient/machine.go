@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,6 +28,7 @@ type Config struct {
 	Memory    int  // bytes; 16 MiB by default
 	Unsealed  bool // the memory's file can shrink
 	HugePages bool
+	Folder    string // if set, the memory is a file in there, and no memfd
 }
 
 // Machine is a guest's memory and rings, and the front end that offers them. They outlive its connections.
@@ -50,10 +52,15 @@ func NewMachine(c Config) (_ *Machine, err error) {
 	if c.HugePages {
 		flags |= unix.MFD_HUGETLB
 	}
-	if m.MemoryFD, err = unix.MemfdCreate("guest", flags); err != nil {
+	if c.Folder == "" {
+		m.MemoryFD, err = unix.MemfdCreate("guest", flags)
+	} else {
+		m.MemoryFD, err = unix.Open(filepath.Join(c.Folder, "guest"), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err = unix.Ftruncate(m.MemoryFD, int64(size)); err == nil && !c.Unsealed {
+	if err = unix.Ftruncate(m.MemoryFD, int64(size)); err == nil && !c.Unsealed && c.Folder == "" {
 		_, err = unix.FcntlInt(uintptr(m.MemoryFD), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err == nil {

@@ -59,7 +59,7 @@ func (s blkSite) keepsExt4(t *testing.T, g *guest) {
 	}
 	grow(2 * diskSize)
 
-	g.run(t, "mkdir ext4 && mkfs.ext4 -q /dev/vda && mount /dev/vda ext4 && head -c 300k /dev/urandom | tee kept >ext4/kept")
+	g.run(t, "mkdir ext4 && mkfs.ext4 -q /dev/vda && mount /dev/vda ext4 && head -c 300k /dev/urandom | tee kept >ext4/kept && truncate -s 8m ext4/load")
 	g.load = "$TMPDIR/ext4/load --bssplit=4k/70:32k/30 --fallocate=none"
 	g.underLoad(t, s.rig, s.Attachment, func() {
 		s.hold(t, s.network)

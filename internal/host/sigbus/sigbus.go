@@ -11,6 +11,8 @@ import (
 )
 
 // The handlers in assembly use these.
+//
+//nolint:unused // the linter reads no assembly
 const (
 	slots = 512
 	// singly is how many faults replace one page each. A later one replaces the rest
@@ -33,8 +35,9 @@ type area struct {
 }
 
 var (
-	table    [slots]atomic.Pointer[area]
-	previous uintptr // the runtime's handler, which gets every other fault
+	table [slots]atomic.Pointer[area]
+	// previous is the runtime's handler, which gets every other fault.
+	previous uintptr //nolint:unused // by the assembly
 )
 
 // handlerAddress returns the handler, which has C's calling convention and uses no stack.

@@ -7,18 +7,13 @@ const maxBlockSize = 4096
 
 // count settles the next n blocks, whose checks gave res.
 func (v *View) count(res pi.Result, n int) {
-	merge(&v.result, res, v.settled)
-	v.settled += n
-}
-
-// merge adds to total the result of a run that begins at block first.
-func merge(total *pi.Result, res pi.Result, first int) {
-	if total.OK() && !res.OK() {
-		total.First = res.First
-		total.First.Block += first
+	if v.result.OK() && !res.OK() {
+		v.result.First = res.First
+		v.result.First.Block += v.settled
 	}
-	total.Verified += res.Verified
-	total.Escaped += res.Escaped
+	v.result.Verified += res.Verified
+	v.result.Escaped += res.Escaped
+	v.settled += n
 }
 
 // contiguous returns the memory of up to limit blocks from block on, and their

@@ -55,17 +55,23 @@ func (v *View) gatherBlocks(dst []byte, block int, s *summer) int {
 		return 0
 	}
 	v.checkStored(block)
+	if dst = dst[:n*v.wireStride]; s.on && v.sig.Wire {
+		if v.sig.Memory == pi.DataOnly {
+			tuples = nil // those in side were received
+		}
+		sum, escaped, ok := v.runOf(block, n, dst, data, tuples).Send(s.sum)
+		if s.sum = sum; counts {
+			v.countRun(escaped, ok)
+		}
+		return len(dst)
+	}
 	p := v.sig.Advance(block)
 	if !counts {
 		p.Check = 0
 	}
-	var res pi.Result
-	if dst = dst[:n*v.wireStride]; s.on && v.sig.Wire {
-		res = s.move(true, &p, dst, pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples}, n)
-	} else {
-		res = pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst}, pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples})
-		s.add(dst)
-	}
+	res := pi.Copy(p, pi.Buffer{Layout: v.wireLayout(), Data: dst},
+		pi.Buffer{Layout: v.sig.Memory, Data: data, Tuples: tuples})
+	s.add(dst)
 	if counts {
 		v.count(res, n)
 	}

@@ -102,6 +102,13 @@ func (v *View) placeBlocks(src []byte, block int, s *summer) int {
 	if n == 0 {
 		return 0
 	}
+	if src = src[:n*v.wireStride]; s.on && v.sig.Wire {
+		sum, escaped, ok := v.runOf(block, n, src, data, tuples).Receive(s.sum)
+		if s.sum = sum; !v.deferred {
+			v.countRun(escaped, ok)
+		}
+		return len(src)
+	}
 	p := v.sig.Advance(block)
 	if v.deferred {
 		p.Check = 0
@@ -110,13 +117,9 @@ func (v *View) placeBlocks(src []byte, block int, s *summer) int {
 	if layout == pi.DataOnly {
 		layout = pi.Separate // into side
 	}
-	var res pi.Result
-	if src = src[:n*v.wireStride]; s.on && v.sig.Wire {
-		res = s.move(false, &p, src, pi.Buffer{Layout: layout, Data: data, Tuples: tuples}, n)
-	} else {
-		res = pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples}, pi.Buffer{Layout: v.wireLayout(), Data: src})
-		s.add(src)
-	}
+	res := pi.Copy(p, pi.Buffer{Layout: layout, Data: data, Tuples: tuples},
+		pi.Buffer{Layout: v.wireLayout(), Data: src})
+	s.add(src)
 	if !v.deferred {
 		v.count(res, n)
 	}

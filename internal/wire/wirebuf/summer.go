@@ -44,49 +44,47 @@ func (s *summer) write(mem *scatter, src []byte, off int) {
 	}
 }
 
-// move is pi.Copy between n blocks of mem and a wire with tuples, out to the wire or in from it.
-func (s *summer) move(out bool, p *pi.Params, wire []byte, mem pi.Buffer, n int) pi.Result {
-	size, stride := p.BlockSize, p.BlockSize+pi.TupleLen
-	r := crc.Run{
-		Blocks: n, Size: size, Wire: wire, Data: mem.Data, DataStride: size,
-		AppTag: p.AppTag, RefTag: p.RefTag, Step: p.Advance(1).RefTag - p.RefTag,
+// planRuns sets what all runs of this use have in common. A guest's memory makes a run of each page.
+func (v *View) planRuns() {
+	p, r := &v.sig.Params, &v.run
+	r.Size, r.DataStride, r.TupleStride, r.AppTag, r.Step = p.BlockSize, v.memStride, pi.TupleLen, p.AppTag, 1
+	if v.sig.Memory == pi.Interleaved {
+		r.TupleStride = v.memStride
 	}
-	switch mem.Layout {
-	case pi.DataOnly:
-	case pi.Interleaved:
-		r.DataStride, r.Tuples, r.TupleStride = stride, mem.Data[size:], stride
-	case pi.Separate:
-		r.Tuples, r.TupleStride = mem.Tuples, pi.TupleLen
+	if p.Type == pi.Type3 {
+		r.Step = 0
 	}
 	var appMask uint16
 	if p.Check&pi.FieldAppTag != 0 {
 		appMask = p.AppMask
 	}
 	r.Compared, r.Escape = crc.Masks(p.Check&pi.FieldGuard != 0, appMask, p.Check&pi.FieldRefTag != 0, p.Type == pi.Type3)
-	var (
-		escaped int
-		ok      bool
-	)
-	if out {
-		s.sum, escaped, ok = r.Send(s.sum)
-	} else {
-		s.sum, escaped, ok = r.Receive(s.sum)
-	}
-	switch {
-	case p.Check == 0 || mem.Layout == pi.DataOnly:
-		return pi.Result{}
-	case ok:
-		return pi.Result{Verified: n - escaped, Escaped: escaped}
-	}
-	return explain(p, wire)
 }
 
-// explain checks the blocks of a wire one by one, to name the first that is bad.
-func explain(p *pi.Params, wire []byte) pi.Result {
-	var res pi.Result
-	for i := 0; len(wire) > 0; i++ {
-		merge(&res, pi.Verify(p.Advance(i), wire[:p.BlockSize], wire[p.BlockSize:]), i)
-		wire = wire[p.BlockSize+pi.TupleLen:]
+// runOf returns the n blocks from block on, between their wire form and what contiguous found.
+func (v *View) runOf(block, n int, wire, data, tuples []byte) *crc.Run {
+	r := &v.run
+	if v.sig.Memory == pi.Interleaved {
+		tuples = data[r.Size:]
 	}
-	return res
+	r.Blocks, r.RefTag, r.Wire, r.Data, r.Tuples = n, v.sig.RefTag+uint32(block)*r.Step, wire, data, tuples
+	return r
+}
+
+// countRun settles the blocks of the run that was moved last.
+func (v *View) countRun(escaped int, ok bool) {
+	r := &v.run
+	switch {
+	case v.sig.Check == 0:
+		v.settled += r.Blocks
+	case ok:
+		v.result.Verified += r.Blocks - escaped
+		v.result.Escaped += escaped
+		v.settled += r.Blocks
+	default: // one by one, to name the first that is bad
+		for i := range r.Blocks {
+			b := r.Wire[i*v.wireStride:]
+			v.count(pi.Verify(v.sig.Advance(v.settled), b[:r.Size], b[r.Size:]), 1)
+		}
+	}
 }

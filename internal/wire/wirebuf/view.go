@@ -6,6 +6,7 @@ package wirebuf
 import (
 	"fmt"
 
+	"github.com/iserctl/iserctl/internal/wire/crc"
 	"github.com/iserctl/iserctl/pi"
 )
 
@@ -24,6 +25,7 @@ type View struct {
 
 	// The bytes that one block takes up. Both are 0 without a signature.
 	memStride, wireStride int
+	run                   crc.Run // the blocks that were last moved with a CRC32C
 
 	inbound bool   // Place was called
 	side    []byte // the tuples that were stripped, in case they are needed again
@@ -86,6 +88,7 @@ func (v *View) protect(tuples []byte, moreTuples [][]byte, sig *pi.Signature) er
 	if v.mem.size%v.memStride != 0 {
 		return fmt.Errorf("%d bytes of protected memory are not whole blocks of %d", v.mem.size, v.memStride)
 	}
+	v.planRuns()
 	return nil
 }
 
@@ -116,6 +119,7 @@ func (v *View) release() {
 	v.mem.release()
 	v.tuples.release()
 	v.arrived.reset()
+	v.run.Wire, v.run.Data, v.run.Tuples = nil, nil, nil
 	v.length, v.memStride, v.wireStride, v.held = 0, 0, 0, 0
 	v.settled, v.result, v.inbound, v.deferred = 0, pi.Result{}, false, false
 }

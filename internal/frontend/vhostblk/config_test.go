@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/client/clienttest"
 	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
@@ -82,6 +84,10 @@ func TestADriverThatDoesNotFlushGetsDurableWrites(t *testing.T) {
 		r.restart(g)
 		if expectFUA(g, "in the next process", mode == 0); g.Config(writeBackAt, 1)[0] != mode {
 			t.Errorf("the configuration has lost mode %d", mode)
+		}
+		kept := make([]byte, 4) // a later version finds it at the end of the in-flight region
+		if _, err := unix.Pread(g.InflightFD, kept, 16+1024*16+20); err != nil || le.Uint32(kept) != uint32(mode)+1 {
+			t.Errorf("mode %d is kept as % x; %v", mode, kept, err)
 		}
 	}
 	must(t, g.Reset())

@@ -73,15 +73,6 @@ func (r results) row(w io.Writer, l load, c contender) {
 	fmt.Fprintln(w)
 }
 
-// ratios compares a figure of one contender with each of the others'.
-func (p plan) ratios(w io.Writer, r results, first contender, others []contender, name string, figure func(measurement) float64) {
-	var pairs []pair
-	for _, other := range others {
-		pairs = append(pairs, pair{first.name, other.name})
-	}
-	p.compare(w, r, pairs, name, figure)
-}
-
 // compare prints the ratio of a figure's medians, for each pair and load.
 func (p plan) compare(w io.Writer, r results, pairs []pair, name string, figure func(measurement) float64) {
 	fmt.Fprintf(w, "\n%s\t%s\tgeometric mean\n", name, strings.ReplaceAll(names(p.loads), ",", "\t"))

@@ -102,6 +102,17 @@ func TestOldWritesAreFencedHoweverTheirAttachmentEnded(t *testing.T) {
 	}
 }
 
+func TestOldInlineWritesAreFencedByALoginWithOtherOptions(t *testing.T) {
+	t.Parallel()
+	r := harness.New(t)
+	url := r.StartTarget(harness.DefaultFormat, busySize).URL
+	if oldWritesLand(t, r, url, killedAndLoggedOut, func(string) *harness.Attachment {
+		return r.LoginSocket(url, "--initiator-name", "iqn.2026-01.test:other", "--isid", "80a1b2c30000")
+	}) {
+		t.Error("old writes landed on flushed ones")
+	}
+}
+
 func sessionFiles(r *harness.Rig) []string {
 	files, _ := filepath.Glob(filepath.Join(r.StateDir(), "*"))
 	return files

@@ -5,7 +5,7 @@ package loginkeys
 // ImmediateData says, and also with tuples and behind an AHS.
 const InlineWrite = "X-io.github.iserctl.InlineWriteLength"
 
-// OurStatSN, which spells "iser", is the StatSN of our target's first Login Response over
+// OurStatSN spells "iser", and is the StatSN of our target's first Login Response over
 // iSER. Only a target that begins with it is offered InlineWrite, because the Linux target
 // logs an error for each key that it does not know. The number is a target's own choice
 // (RFC 7143, 11.13.4), so no other initiator can tell it from that target's random one.

@@ -119,6 +119,10 @@ func (a *attachment) run(ready func(record.Status) error) error {
 	a.logAttached()
 	go a.resizer.run(a.ending.asked, a.resize)
 
+	if mayFreeBuffers(a.opts) {
+		moved := func() uint64 { s := a.disk.Stats(); return s.ReadBytes + s.WriteBytes }
+		whenIdle(a.ending.asked, moved, func() { freeBuffers(a.disk) })
+	}
 	<-a.ending.asked.Done()
 	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")
 	if a.exitKind() == handedOver {

@@ -12,8 +12,9 @@ import (
 
 const (
 	// kickAfter is how many bytes are executed before they are sent on. Small
-	// commands share a kick, and a large read leaves while it is in the cache.
-	kickAfter = 128 << 10
+	// commands share a kick, and a large read leaves while it is in the cache. A deep
+	// queue goes in several parts, so that the two ends work at once and not in turns.
+	kickAfter = 64 << 10
 	// maxSending stops reading ahead of a link that is behind. It would only
 	// spread the data over more and colder buffers.
 	maxSending = 2 * device.MaxTransfer

@@ -8,7 +8,7 @@ import (
 )
 
 // turn is less than the 10 ms for which Go lets a goroutine run.
-const turn = 7 * time.Millisecond
+const turn = 8 * time.Millisecond
 
 // pace makes a busy queue pass through Go's scheduler now and then. To Go, a goroutine that
 // only ever sleeps in system calls is one that overstays. Its monitor thread then takes the

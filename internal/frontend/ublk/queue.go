@@ -107,8 +107,7 @@ func (q *queue) run() error {
 	defer q.reaper.leave()
 	for {
 		q.mailbox.rise()
-		polling, err := q.reaper.reap()
-		if err != nil {
+		if err := q.reaper.reap(false); err != nil {
 			return err
 		}
 		for _, s := range q.mailbox.take() {
@@ -124,7 +123,7 @@ func (q *queue) run() error {
 		if m := q.currentMode(); m == halting || m == draining && q.inDisk == 0 {
 			return q.ring.Enter(false)
 		}
-		if err := q.enter(polling); err != nil {
+		if err := q.enter(); err != nil {
 			return err
 		}
 		if err := q.takeRequests(); err != nil {
@@ -134,13 +133,17 @@ func (q *queue) run() error {
 }
 
 // enter answers the kernel, and sleeps unless there is something else to do.
-func (q *queue) enter(polling bool) error {
+func (q *queue) enter() error {
 	switch {
 	case q.pace.due():
 		defer q.pace.yield()
-	case polling:
+	case q.reaper.polls():
 		defer yieldCore()
+	case q.ring.HasAdded() && q.reaper.owesLast(): // the answers go first, and more may have come by then
 	default:
+		if err := q.reaper.reap(true); err != nil {
+			return err
+		}
 		return q.ring.Enter(q.mailbox.sleep())
 	}
 	return q.ring.Enter(false)

@@ -41,32 +41,47 @@ func (r *reaper) heard(c uring.Completion) {
 }
 
 // reap does the work that is due. Completions of the queue's requests land in its mailbox.
-// It reports whether the thread polls, and so must not sleep.
-func (r *reaper) reap() (polling bool, err error) {
+// Only a call with last asks to hear of further work, which costs system calls.
+func (r *reaper) reap(last bool) error {
 	if r.group == nil {
-		return false, nil
+		return nil
 	}
 	for _, loan := range r.group.Offers() {
 		r.last++
 		r.watches = append(r.watches, watch{Loan: loan, tag: r.last, readable: true})
 	}
-	polling = len(r.watches) > 0 && spin.IsAlways()
 	for i := len(r.watches) - 1; i >= 0; i-- {
 		w := &r.watches[i]
 		if !w.watched {
 			w.watched = true
 			if err := r.submit(uring.Watch(w.FD, w.tag)); err != nil {
-				return false, err
+				return err
 			}
 		}
-		readable, due := w.readable, w.Due() || w.readable || w.polled || polling
-		if w.readable, w.polled = false, polling; due && w.Work(readable, polling) {
+		readable, due := w.readable, w.Due() || w.readable || w.polled
+		if w.readable, w.polled = false, due && !last; due && w.Work(readable, !last) {
 			if err := r.giveBack(i); err != nil {
-				return false, err
+				return err
 			}
 		}
 	}
-	return polling, nil
+	return nil
+}
+
+// polls reports whether the thread must not sleep. It then keeps each loan due.
+func (r *reaper) polls() bool {
+	if !spin.IsAlways() {
+		return false
+	}
+	for i := range r.watches {
+		r.watches[i].polled = true
+	}
+	return len(r.watches) > 0
+}
+
+// owesLast reports whether a reap with last must come before the thread sleeps.
+func (r *reaper) owesLast() bool {
+	return slices.ContainsFunc(r.watches, func(w watch) bool { return w.polled })
 }
 
 // submit does not wait for the next Enter, so the ring needs room for only one of these.

@@ -89,6 +89,9 @@ func (r *Ring) Add(e *Entry) {
 	r.added++
 }
 
+// HasAdded reports whether the next Enter has anything to submit.
+func (r *Ring) HasAdded() bool { return r.added != r.sqHead.Load() }
+
 // Enter submits what was added, and collects what has completed. With wait, it
 // returns only when Next has something.
 func (r *Ring) Enter(wait bool) error {

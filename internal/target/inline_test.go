@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/iserctl/iserctl/internal/target/device"
+	"github.com/iserctl/iserctl/internal/wire/chap"
 	"github.com/iserctl/iserctl/pi"
 	"github.com/iserctl/iserctl/verbs"
 )
@@ -101,4 +103,41 @@ func TestAnInlineWriteThatMayBeOlderThanAResetIsAborted(t *testing.T) {
 	fresh := write(told.statSN())
 	equal(t, "status once the initiator has heard", fresh.status(), 0)
 	r.expectStored(0, data)
+}
+
+func TestAnInlineWriteOlderThanAResetIsAbortedAlsoIfItsLUNWasServedAnew(t *testing.T) {
+	for _, resetFirst := range []bool{true, false} {
+		r := newRig(t, setup{piType: pi.Type1})
+		p, other := r.session(inlineKey+"=8320"), r.other()
+		reset := func() { equal(t, "the reset", other.outcome(other.function(lunReset, 0)), 0) }
+		acknowledge := func(c request, statSN uint32) result {
+			c.put(28, statSN+1)
+			return p.run(c)
+		}
+		if !resetFirst { // the session has been through one before
+			reset()
+			told := p.run(p.testUnitReady())
+			acknowledge(p.testUnitReady(), told.statSN())
+		}
+		pong := p.ping()
+		if resetFirst {
+			reset()
+		}
+		drain, err := r.Reconfigure([]device.Export{{Number: 1, LUN: r.luns[1]}}, chap.File{})
+		check(t, err)
+		drain[r.luns[0]]()
+		if r.permit(chap.File{}, nil, nil); !resetFirst {
+			reset()
+		}
+
+		var last result
+		for range 5 { // more than there are unit attentions
+			last = acknowledge(p.inline(1, 0, protected(pattern(1, 512), 0)), pong.statSN())
+		}
+		equal(t, "status of the last", last.status(), 0x40)
+		r.expectUnwritten(0, 512)
+
+		fresh := acknowledge(p.inline(1, 0, protected(pattern(2, 512), 0)), last.statSN())
+		equal(t, "status once the initiator has heard", fresh.status(), 0)
+	}
 }

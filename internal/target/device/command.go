@@ -91,7 +91,8 @@ func (c *Command) Unit() int {
 	return c.unit.slot
 }
 
-// Clears returns how often the task set of a prepared command had been cleared by then.
+// Clears returns a number that changes whenever the task set of a prepared command is
+// cleared, or its LUN is served anew.
 func (c *Command) Clears() uint32 { return c.clears }
 
 // Sense returns the sense data, which is empty unless Status is CHECK CONDITION.

@@ -21,6 +21,7 @@ type Nexus struct {
 	view        atomic.Pointer[view]
 	lunsChanged atomic.Bool // that unit attention is pending, for whichever unit is asked first
 	closed      atomic.Bool
+	clears      atomic.Uint32 // of all its links, so that no two of them have the same number
 
 	// The server's lock guards these.
 	links  map[*unit]*link  // also those that have left the view
@@ -33,7 +34,7 @@ type link struct {
 	unit  *unit
 
 	attention atomic.Uint32 // the pending unit attentions
-	clears    atomic.Uint32 // how often the task set was cleared
+	clears    atomic.Uint32 // the number of the last clearing of the task set, or 0
 	blocks    atomic.Uint64 // the capacity that the initiator has had notice of
 	used      atomic.Bool   // it has had a command that does more than list or identify units
 	withdrawn atomic.Bool   // the unit is removed, or no longer this user's
@@ -112,7 +113,7 @@ func (l *link) clear(attention uint32) {
 	l.attention.Or(attention)
 	l.gate.Lock()
 	defer l.gate.Unlock()
-	l.clears.Add(1)
+	l.clears.Store(l.nexus.clears.Add(1))
 }
 
 // Prepare decodes and checks c, and never blocks. If c is finished, it moves no

@@ -51,6 +51,9 @@ func (n *Nexus) linkTo(u *unit) *link {
 		n.links[u], u.links[n] = l, l
 		id, ok := n.former[u.number]
 		l.stranger.Store(ok && id != u.ID())
+		if ok { // a reset may have come since the last command under this number
+			l.clears.Store(n.clears.Add(1))
+		}
 	}
 	l.withdrawn.Store(false)
 	return l

@@ -73,7 +73,7 @@ func (c *conn) getConfig(m, reply *message) error {
 	return nil
 }
 
-func (c *conn) setConfig(m, _ *message) error {
+func (c *conn) setConfig(m, reply *message) error {
 	offset, data, err := c.parseConfig(m.payload)
 	switch {
 	case err != nil:
@@ -82,10 +82,11 @@ func (c *conn) setConfig(m, _ *message) error {
 		return fmt.Errorf("%d bytes at offset %d of the configuration cannot be written", len(data), offset)
 	case data[0] == 0:
 		c.cacheMode.Store(cacheWriteThrough)
+		c.keepCacheMode()
 	default:
 		c.cacheMode.Store(cacheWriteBack)
+		reply.sent = c.keepCacheMode // without the answer, QEMU's guest stays with write-through
 	}
-	c.keepCacheMode()
 	return nil
 }
 

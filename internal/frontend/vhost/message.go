@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -26,7 +27,8 @@ const (
 type message struct {
 	request, flags uint32
 	payload        []byte
-	fds            []int // they are closed afterwards, but for one that takeFD has returned
+	fds            []int  // they are closed afterwards, but for one that takeFD has returned
+	sent           func() // if set, it follows a reply that has gone out or was not asked for
 }
 
 func (m *message) takeFD() int {
@@ -63,11 +65,15 @@ func (c *conn) serveMessage() error {
 		}
 	}
 	// After a loss, the answer to a stop would have the front end forget the open requests.
-	if reply.payload != nil && c.ctx.Err() == nil {
+	if c.ctx.Err() != nil {
+		return err
+	}
+	if reply.payload != nil {
 		reply.request = m.request
-		if unsent := c.send(&reply); err == nil {
-			return unsent
-		}
+		err = cmp.Or(err, c.send(&reply))
+	}
+	if err == nil && reply.sent != nil {
+		reply.sent()
 	}
 	return err
 }

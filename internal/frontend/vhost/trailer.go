@@ -40,7 +40,9 @@ func (c *conn) claimVolume() (err error) {
 	le.PutUint64(trailer[volumeAt:], hash)
 	le.PutUint64(trailer[sizeAt:], size)
 	c.lostWrites.Store(trailer[lostWritesAt] != 0)
-	c.cacheMode.CompareAndSwap(cacheUnknown, uint32(trailer[cacheModeAt]))
+	if kept := uint32(trailer[cacheModeAt]); kept == cacheWriteThrough || c.cacheMode.Load() == cacheUnknown {
+		c.cacheMode.Store(kept) // getConfig may have taken a running guest for a new one
+	}
 	c.keepCacheMode()
 	return nil
 }

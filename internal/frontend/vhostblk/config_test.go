@@ -5,11 +5,13 @@ import (
 	"errors"
 	"regexp"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/client/clienttest"
+	"github.com/iserctl/iserctl/internal/base/poll"
 	"github.com/iserctl/iserctl/internal/testkit/vhostclient"
 	"github.com/iserctl/iserctl/iscsi/lun"
 )
@@ -93,6 +95,34 @@ func TestADriverThatDoesNotFlushGetsDurableWrites(t *testing.T) {
 	must(t, g.Reset())
 	r.restart(g)
 	expectFUA(g, "without word of the mode", true)
+}
+
+func TestAWriteThroughGuestStaysSoUntilItKnowsOtherwise(t *testing.T) {
+	r := start(t, setup{})
+	for name, meanwhile := range map[string]func(*guest){
+		"a front end that reads the configuration before it starts the device": func(g *guest) {
+			g.HangUp()
+			must(t, g.Connect(r.path))
+			g.Config(0, 57)
+			must(t, g.Start(vhostclient.BlkUsual, 0))
+		},
+		// QEMU's vhost_user_blk_set_config then keeps the old mode, and Linux reads it back.
+		"a switch whose answer is lost": func(g *guest) {
+			must(t, g.Conn.CloseRead())
+			if g.SetConfig(writeBackAt, 1) == nil {
+				t.Fatal("the answer has come")
+			}
+			poll.Until(t.Context(), time.Minute, func() bool { return !r.server.InUse() })
+			must(t, g.Reconnect(r.path))
+		},
+	} {
+		g := r.linux()
+		must(t, g.SetConfig(writeBackAt, 0))
+		if meanwhile(g); !r.seen(g, command{Type: write, Out: make([]byte, 512)}).FUA {
+			t.Errorf("after %s, a write is not durable", name)
+		}
+		g.Close()
+	}
 }
 
 func TestTheFrontEndHearsOfGrowth(t *testing.T) {

@@ -199,6 +199,9 @@ func (q *Queue) publish(head uint16, written int) (ok bool) {
 	entry := q.used[ringHeaderLen+int(q.nextUsed)%q.Size*usedLen:]
 	le.PutUint32(entry, uint32(head))
 	le.PutUint32(entry[4:], uint32(written))
+	if !q.conn.isIntact() { // the guest would find another head in that entry
+		return false
+	}
 	q.log.closing(head, q.nextUsed)
 	q.nextUsed++
 	storePair(q.used, 0, q.nextUsed)

@@ -187,6 +187,23 @@ func TestAFileThatShrinksCostsOnlyItsConnection(t *testing.T) {
 	}
 }
 
+func TestTheUsedIndexNeverCoversAnEntryThatIsGone(t *testing.T) {
+	const end = 8 << 20
+	b := start(t, "", false)
+	m := b.boot(vhostclient.Config{Unsealed: true})
+	must(t, m.Stop())
+	used := spanAt(m, end-4, len(m.Rings[0].Used.Bytes)) // only its flags and its index stay
+	m.Rings[0].Used = used
+	must(t, m.Start(0, 0))
+	send(m, 1, "one")
+	c := b.next()
+	must(t, unix.Ftruncate(m.MemoryFD, end))
+	if delivered, index := c.echo(), binary.LittleEndian.Uint16(used.Bytes[2:]); delivered || index != 0 {
+		t.Errorf("the used index is %d; delivered: %v", index, delivered)
+	}
+	b.expectDrop("shrunk")
+}
+
 func TestAFullCallDescriptorBlocksNoCompletion(t *testing.T) {
 	b := start(t, "", false)
 	m := b.boot(vhostclient.Config{})

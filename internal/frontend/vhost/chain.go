@@ -18,7 +18,10 @@ const (
 // queue's size because Linux does not count the segments of tuples against that.
 const maxChain = 4 * maxQueueSize
 
-var errLongChain = fmt.Errorf("a chain of descriptors is a loop, or has more than %d", maxChain)
+var (
+	errLongChain    = fmt.Errorf("a chain of descriptors is a loop, or has more than %d", maxChain)
+	errTableOutside = errors.New("a table of descriptors lies outside the guest's memory")
+)
 
 // Chain is one request of the guest.
 type Chain struct {
@@ -82,7 +85,7 @@ func (q *Queue) walk(c *Chain) error {
 		case !indirect:
 			copy(d[:], q.desc[index*descLen:])
 		case !q.conn.memory.read(d[:], table+uint64(index)*descLen):
-			return errors.New("a table of descriptors lies outside the guest's memory")
+			return errTableOutside
 		}
 		addr, length, flags := le.Uint64(d[:]), le.Uint32(d[8:]), le.Uint16(d[12:])
 		switch {

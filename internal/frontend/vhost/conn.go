@@ -37,6 +37,7 @@ type conn struct {
 	protocolFeatures uint64
 	memory           memory
 	faults           atomic.Uint32 // in the covered regions of memory
+	regionDue        time.Time     // see regionTime
 	inflight         inflightRegion
 	lostWrites       atomic.Bool   // as in the region's trailer
 	cacheMode        atomic.Uint32 // likewise

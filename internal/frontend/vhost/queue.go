@@ -53,6 +53,7 @@ type Queue struct {
 	kick   *spin.Waiter
 	busy   sync.WaitGroup // Serve, and each open chain
 	freed  chan struct{}  // a list was given up
+	putOff bool           // Next has left a chain in the ring, for want of its region
 
 	mu                sync.Mutex
 	desc, avail, used []byte // nil once it has stopped
@@ -74,6 +75,9 @@ type Queue struct {
 // Wait reports whether Next may have a chain. If not, the queue is stopping.
 // Kick first what the open chains wait for.
 func (q *Queue) Wait() bool {
+	if q.putOff {
+		q.awaitRegion()
+	}
 	for q.mustWaitForRoom() {
 		select {
 		case <-q.freed:
@@ -163,7 +167,12 @@ func (q *Queue) take() (*Chain, error) {
 	if !q.conn.isIntact() {
 		err = errFault
 	}
-	if q.listed += cap(c.segments); err != nil {
+	if q.listed += cap(c.segments); q.lacksRegion(c, err) {
+		q.spareLists, q.putOff = append(q.spareLists, c.segments[:0]), true
+		*c = Chain{}
+		return nil, nil
+	}
+	if err != nil {
 		return nil, err
 	}
 	if q.log.opened(head, q.taken); again {

@@ -1,8 +1,11 @@
 package vhost
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // With CONFIGURE_MEM_SLOTS, the regions come and go one by one.
@@ -10,6 +13,10 @@ const (
 	maxSlots       = 256
 	slotPayloadLen = 8 + regionLen // behind padding
 )
+
+// regionTime is how long after a removal a chain that points outside the memory stays in
+// its ring. QEMU changes a region by removing it and adding another, while the guest runs.
+var regionTime = 5 * time.Second
 
 func (c *conn) getMaxSlots(_, reply *message) error {
 	reply.payload = le.AppendUint64(nil, maxSlots)
@@ -40,9 +47,23 @@ func (c *conn) removeSlot(m, _ *message) error {
 	}
 	return c.paused(func() error {
 		c.memory.remove(i)
+		c.regionDue = time.Now().Add(regionTime)
 		for i := range c.rings {
 			c.rings[i].displaced = c.rings[i].kick != nil
 		}
 		return nil
 	})
+}
+
+// lacksRegion reports whether a chain, whose walk has ended with err, should wait for the next region.
+func (q *Queue) lacksRegion(c *Chain, err error) bool {
+	return (err == nil && c.Outside || errors.Is(err, errTableOutside)) && time.Now().Before(q.conn.regionDue)
+}
+
+// awaitRegion returns when no region is due any more. A new one stops the queue before that.
+func (q *Queue) awaitRegion() {
+	ctx, cancel := context.WithDeadline(q.ctx, q.conn.regionDue)
+	defer cancel()
+	<-ctx.Done()
+	q.putOff = false
 }

@@ -51,8 +51,8 @@ type Request struct {
 // two offsets.
 //
 // The bytes of a list may change at any time, and a read may name some of them twice.
-// That spoils only the data in those bytes: it fails no check, unless a read
-// with PI arrives out of order, and so has to be checked in this memory.
+// That spoils only the data in those bytes: it fails no check, unless the target
+// of a request with PI moves its bytes out of order.
 type List struct {
 	Segments [][]byte
 	Offset   int

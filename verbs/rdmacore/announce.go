@@ -55,6 +55,7 @@ func (c *conn) Announce(memory []byte, pin bool) (withdraw func()) {
 	}
 	a := &announcement{span: span{mem: memory, access: c.arena.access}}
 	if c.mode == PerIO { // each use is registered by itself
+		a.once.Do(func() {}) // or pinned would register all of it
 		a.usable.Store(true)
 	} else { // this takes seconds for a large guest, whose I/O is copied meanwhile
 		a.pinning.Go(func() { a.pin(c) })

@@ -108,6 +108,20 @@ func TestKeyToAnnouncedMemoryCoversOnlyItsBytes(t *testing.T) {
 	}
 }
 
+func TestPerIOPinsNoAnnouncedMemoryBeyondAUse(t *testing.T) {
+	s, memory := useStandIn(t), guestMemory(t, 1<<20)
+	p := newPair(t, Provider{Registration: PerIO}, anywhere)
+	defer p.announce(memory, false)()
+	pinned := func() int { counts := s.counts(); return counts["+mr"] - counts["-mr"] }
+	before, r := pinned(), p.initiator.Conn.Regions()[0]
+	// The sink of a Read of ours needs no remote rights, so a lasting registration would do for it.
+	_, err := r.Map(&verbs.Mapping{Data: [][]byte{memory[4096:8192]}, Access: verbs.LocalWrite})
+	must(t, err)
+	if r.Finish(); pinned() != before {
+		t.Error("memory that was announced without a pin stays registered")
+	}
+}
+
 // readsInPlace reads what it has written into buf, and reports whether that took no copy.
 func readsInPlace(t *testing.T, disk *lun.Disk, buf []byte) bool {
 	t.Helper()

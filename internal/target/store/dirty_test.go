@@ -370,3 +370,22 @@ func TestWriteToABusyRegionTakesNoLockOfTheMap(t *testing.T) {
 	defer l.dirty.mu.Unlock()
 	mustWrite(t, l, 1, 1, 2)
 }
+
+func TestRegionWhoseMarkFailedIsNotWritten(t *testing.T) {
+	bubble(t, func(s *sim) {
+		s.Before(func(call, path string) error {
+			if call == "sync" && path == simImage+dirtySuffix {
+				return unix.EIO
+			}
+			return nil
+		})
+		w := randomRun(s.LUN, 0, 1, 1)
+		for try := range 2 { // the first must not make the region count as busy
+			if err := s.Write(0, w.data, w.tuples); !errors.Is(err, unix.EIO) {
+				t.Errorf("write %d: %v", try, err)
+			}
+		}
+		s.Before(nil)
+		mustWrite(t, s.LUN, 0, 1, 1)
+	})
+}

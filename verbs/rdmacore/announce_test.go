@@ -15,8 +15,8 @@ import (
 	"github.com/iserctl/iserctl/verbs"
 )
 
-func guestMemory(t *testing.T, size int) []byte {
-	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+func guestMemory(t *testing.T) []byte {
+	memory, err := unix.Mmap(-1, 0, 1<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	must(t, err)
 	t.Cleanup(func() { must(t, unix.Munmap(memory)) })
 	return memory
@@ -62,7 +62,7 @@ func TestAnnouncedMemoryIsCopiedOnlyWhereItMustBe(t *testing.T) {
 		"standing":                  {provider: Provider{Registration: Standing}, addr: anywhere, pin: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, memory := useStandIn(t), guestMemory(t, 1<<20)
+			s, memory := useStandIn(t), guestMemory(t)
 			p := newPair(t, tc.provider, tc.addr)
 			p.fill(t, p.arena[:512]) // which pins all else
 			pinned := func() int { counts := s.counts(); return counts["+mr"] - counts["-mr"] }
@@ -95,7 +95,7 @@ func TestKeyToAnnouncedMemoryCoversOnlyItsBytes(t *testing.T) {
 	for _, provider := range []Provider{{}, {Registration: PerIO}, {PIOffload: true}} {
 		t.Run("", func(t *testing.T) {
 			useStandIn(t)
-			memory := guestMemory(t, 1<<20)
+			memory := guestMemory(t)
 			p := newPair(t, provider, anywhere)
 			withdraw := p.announce(memory, true)
 			_, w := p.initiator.Register(0, verbstest.Sink(memory[4096:5120]))
@@ -109,11 +109,11 @@ func TestKeyToAnnouncedMemoryCoversOnlyItsBytes(t *testing.T) {
 }
 
 func TestPerIOPinsNoAnnouncedMemoryBeyondAUse(t *testing.T) {
-	s, memory := useStandIn(t), guestMemory(t, 1<<20)
+	s, memory := useStandIn(t), guestMemory(t)
 	p := newPair(t, Provider{Registration: PerIO}, anywhere)
 	defer p.announce(memory, false)()
 	pinned := func() int { counts := s.counts(); return counts["+mr"] - counts["-mr"] }
-	before, r := pinned(), p.initiator.Conn.Regions()[0]
+	before, r := pinned(), p.initiator.Regions()[0]
 	// The sink of a Read of ours needs no remote rights, so a lasting registration would do for it.
 	_, err := r.Map(&verbs.Mapping{Data: [][]byte{memory[4096:8192]}, Access: verbs.LocalWrite})
 	must(t, err)
@@ -137,7 +137,7 @@ func readsInPlace(t *testing.T, disk *lun.Disk, buf []byte) bool {
 
 func TestAnnouncedMemoryOutlivesAReconnect(t *testing.T) {
 	useStandIn(t)
-	memory, provider := guestMemory(t, 1<<20), new(spy)
+	memory, provider := guestMemory(t), new(spy)
 	disk := mustOpenDisk(t, provider, startTarget(t, Provider{}, anywhere), lun.PIOff)
 	withdraw, buf := disk.Announce(memory, true), memory[8192:][:16384]
 	await(t, "read in place", func() bool { return readsInPlace(t, disk, buf) })

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -10,6 +11,7 @@ import (
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
 	"github.com/iserctl/iserctl/internal/frontend"
+	"github.com/iserctl/iserctl/iscsi/lun"
 )
 
 // idleAfter is how long a disk must move no data before its buffers go back to the kernel.
@@ -39,6 +41,15 @@ func whenIdle(ctx context.Context, moved func() uint64, rest func()) {
 			rest()
 		}
 	}
+}
+
+// activity grows with all that takes memory. A reconnect leaves the buffers of the old connections as garbage.
+func activity(s lun.Stats) uint64 { return s.ReadBytes + s.WriteBytes + s.Reconnects }
+
+// shrink gives back what an idle disk does not need. Go by itself keeps up to twice the live heap.
+func shrink(disk block.Lender) {
+	freeBuffers(disk)
+	debug.FreeOSMemory()
 }
 
 // freeBuffers drops the pages that are not on loan. It borrows them, so that nobody can be using them.

@@ -3,6 +3,7 @@ package daemon
 import (
 	"bytes"
 	"context"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/iserctl/iserctl/internal/connect"
 	"github.com/iserctl/iserctl/internal/connect/option"
+	"github.com/iserctl/iserctl/iscsi/lun"
 	"github.com/iserctl/iserctl/mem"
 )
 
@@ -48,6 +50,30 @@ func TestFreedBuffersAreThoseThatNobodyHas(t *testing.T) {
 		t.Errorf("%d bytes are left, and %d are on loan", left, len(lent))
 	}
 	arena.Put(lent)
+	must(t, arena.Close())
+}
+
+func TestAReconnectIsFollowedByARest(t *testing.T) {
+	if activity(lun.Stats{Reconnects: 1}) == activity(lun.Stats{}) {
+		t.Error("a reconnect does not count as activity")
+	}
+}
+
+func TestAnIdleDiskGivesItsGarbageBack(t *testing.T) {
+	const size = 16 << 20
+	arena, err := mem.NewArena(1 << 20)
+	must(t, err)
+	held := func() int64 {
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapSys - m.HeapReleased)
+	}
+	garbage := bytes.Repeat([]byte{1}, size)
+	before := held()
+	runtime.KeepAlive(garbage)
+	if shrink(arenaLender{arena}); before-held() < size/2 {
+		t.Errorf("the heap has gone from %d bytes to %d", before, held())
+	}
 	must(t, arena.Close())
 }
 

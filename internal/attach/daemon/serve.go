@@ -120,8 +120,7 @@ func (a *attachment) run(ready func(record.Status) error) error {
 	go a.resizer.run(a.ending.asked, a.resize)
 
 	if mayFreeBuffers(a.opts) {
-		moved := func() uint64 { s := a.disk.Stats(); return s.ReadBytes + s.WriteBytes }
-		whenIdle(a.ending.asked, moved, func() { freeBuffers(a.disk) })
+		whenIdle(a.ending.asked, func() uint64 { return activity(a.disk.Stats()) }, func() { shrink(a.disk) })
 	}
 	<-a.ending.asked.Done()
 	a.log.WithField("reason", context.Cause(a.ending.asked)).Info("detaching")

@@ -63,6 +63,7 @@ func loginAll(ctx context.Context, opts option.Login, persist, asJSON bool, logi
 	if len(opts.Portals) > 0 {
 		warnOfPaths(ctx, attached...)
 	}
+	warnOfPinGuest(opts, attached...)
 	if listing != nil {
 		failures = append(failures, listing)
 	}

@@ -111,6 +111,7 @@ that is attached or saved brings its options, unless flags give others.`,
 			warnOfPaths(ctx, result)
 		}
 		warnOfStockPaths(opts, result)
+		warnOfPinGuest(opts, result)
 		return printLogin(result, *asJSON)
 	}
 	return cmd
@@ -188,6 +189,17 @@ func warnOfKeys(attached ...record.Status) {
 		if !said[s.KeyWarning] {
 			said[s.KeyWarning] = true
 			note("warning: %s", s.KeyWarning)
+		}
+	}
+}
+
+// warnOfPinGuest gives each reason once.
+func warnOfPinGuest(opts option.Login, attached ...record.Status) {
+	said := map[string]bool{"": true}
+	for _, s := range attached {
+		if warning := s.PinGuestWarning(&opts); !said[warning] {
+			said[warning] = true
+			note("warning: %s", warning)
 		}
 	}
 }

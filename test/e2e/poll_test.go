@@ -32,6 +32,7 @@ func TestPollingEndsStayAwakeOnlyWhileTheyAreConnected(t *testing.T) {
 	target := r.StartTarget(harness.DefaultFormat, size, "--poll", "--tcp-listen", "127.0.0.1:0")
 	for i, url := range []string{target.URL, target.TCPURL()} {
 		a := r.LoginSocket(url, "--poll", "--pi", "require")
+		a.AwaitLog("msg=attached", "poll=true")
 		disk, data := a.Open(), harness.Random(byte(i), size) // more than the sockets hold
 		disk.Write(0, data)
 		disk.Expect(0, data)

@@ -28,12 +28,18 @@ func (a *attachment) logAttached() {
 	if len(a.opts.Portals) > 0 {
 		fields["paths"], fields["path_policy"] = 1+len(a.opts.Portals), r.PathPolicy
 	}
+	if a.opts.Poll {
+		fields["poll"] = true
+	}
 	a.log.WithFields(fields).Info("attached")
 	if err := r.CheckTakeover(); err != nil {
 		a.log.Warn(err)
 	}
 	if r.KeyWarning != "" {
 		a.log.Warn(r.KeyWarning)
+	}
+	if vain := r.PinGuestWarning(a.opts); vain != "" {
+		a.log.Warn(vain)
 	}
 	if r.PIFromReason != "" {
 		a.log.WithField("reason", r.PIFromReason).Warn("PI starts in iserctl, and not in the application")

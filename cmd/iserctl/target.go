@@ -72,7 +72,7 @@ state_dir and users. A missing image is made only with create = true.`,
 	flags.StringVar(&opts.Provider, "provider", connect.ProviderIWARP, "RDMA provider: `iwarp|rdma-core`")
 	flags.StringVar(&opts.CHAPFile, "chap-file", "", "demand CHAP, with the secrets in `FILE`")
 	flags.BoolVar(&opts.NoAuth, "no-auth", false, "allow an address beyond loopback, where anyone may log in")
-	poll := flags.Bool("poll", false, "never sleep: spend a core for each session, up to half of them, to cut the latency")
+	poll := flags.Bool("poll", false, "never sleep: spend a core for each session, up to half of the cores, to cut the latency")
 	var log option.Login
 	optionFlag(cmd, option.ByFlag("log-format"), &log)
 

@@ -148,7 +148,7 @@ var Table = []Option{
 	},
 	{
 		Field: "PinGuest", Flag: "pin-guest", TOML: "pin_guest", JSON: "pin_guest", check: checkPinGuest, Takeover: MayChange,
-		Usage: "lock a virtual machine's memory, so that an adapter reads into it without a copy; it must have no balloon",
+		Usage: "on rdma-core without PI, lock a virtual machine's memory to save a copy; with a balloon or virtio-mem, reads can return WRONG data",
 	},
 	{
 		Field: "MaxTransfer", Flag: "max-transfer", TOML: "max_transfer", JSON: "max_transfer", Shared: true,
@@ -177,7 +177,7 @@ var Table = []Option{
 	},
 	{
 		Field: "Poll", Flag: "poll", TOML: "poll", JSON: "poll", Takeover: MayChange,
-		Usage: "never sleep: spend a core for each queue to cut the latency",
+		Usage: "never sleep: spend a core for each queue, up to half of the cores, to cut the latency",
 	},
 	{
 		Field: "RecoveryTimeout", Flag: "recovery-timeout", TOML: "recovery_timeout", JSON: "recovery_timeout_ns",

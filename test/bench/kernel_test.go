@@ -26,7 +26,7 @@ var guestLoads = append(loads[:3:3], load{"read-256k-4", "read", 256 << 10, 4}, 
 
 var (
 	guestRounds  = flag.Int("guest-rounds", 5, "how many times each load runs on each device")
-	guestRuntime = flag.Duration("guest-runtime", 2*time.Second, "how long each of those runs takes")
+	guestRuntime = flag.Duration("guest-runtime", 1500*time.Millisecond, "how long each of those runs takes")
 )
 
 // A device is a contender that is attached.

@@ -29,13 +29,24 @@ func check(b *testing.B, err error) {
 	}
 }
 
-const systemCalls, contextSwitches = "raw_syscalls/sys_enter", "sched/sched_switch"
+// contextSwitches returns those of a process so far. It uses no tracepoint, since the
+// emulator can crash when the kernel patches its scheduler for one.
+func contextSwitches(b *testing.B, pid int) (total uint64) {
+	tasks, err := procfs.AllThreads(pid)
+	check(b, err)
+	for _, thread := range tasks {
+		if status, err := thread.NewStatus(); err == nil { // or it has ended
+			total += status.TotalCtxtSwitches()
+		}
+	}
+	return total
+}
 
-// countEvents counts how often a process passes a tracepoint, until the returned function is called.
-func countEvents(b *testing.B, pid int, tracepoint string) (stop func() uint64) {
+// countSystemCalls counts those of a process, until the returned function is called.
+func countSystemCalls(b *testing.B, pid int) (stop func() uint64) {
 	tracing := b.TempDir()
 	check(b, unix.Mount("tracefs", tracing, "tracefs", 0, ""))
-	text, err := os.ReadFile(tracing + "/events/" + tracepoint + "/id")
+	text, err := os.ReadFile(tracing + "/events/raw_syscalls/sys_enter/id")
 	check(b, unix.Unmount(tracing, 0))
 	check(b, err)
 	id, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
@@ -73,7 +84,7 @@ func BenchmarkCostOfARead(b *testing.B) {
 		disk, err := connect.Open(b.Context(), o, connect.Hooks{})
 		check(b, err)
 		for _, depth := range []int{1, 32} {
-			stop, cgoBefore := countEvents(b, os.Getpid(), systemCalls), runtime.NumCgoCall()
+			stop, cgoBefore := countSystemCalls(b, os.Getpid()), runtime.NumCgoCall()
 			result, err := bench.Run(b.Context(), disk, bench.Load{Pattern: "randread", BlockSize: 4096, Depth: depth, Queues: 1, Duration: 3 * time.Second})
 			check(b, err)
 			reads := float64(result.Read.IOs)
@@ -89,10 +100,10 @@ func BenchmarkCostOfARequest(b *testing.B) {
 	portal, target := lioOnRXE(b)
 	for _, a := range []*harness.Attachment{attach(b, "ublk", portal, target, "--ublk"), attach(b, "nbd", portal, target)} {
 		for _, l := range guestLoads[:2] {
-			calls, switches := countEvents(b, a.PID, systemCalls), countEvents(b, a.PID, contextSwitches)
+			calls, before := countSystemCalls(b, a.PID), contextSwitches(b, a.PID)
 			reads := float64(runFio(b, 1, fioJob(l.name, a.Device, l))[0].Read.IOs)
 			fmt.Printf("%s, depth %d: %.1f system calls and %.1f context switches a read\n",
-				a.Device, l.depth, float64(calls())/reads, float64(switches())/reads)
+				a.Device, l.depth, float64(calls())/reads, (float64(contextSwitches(b, a.PID))-float64(before))/reads)
 		}
 	}
 }

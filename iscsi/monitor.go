@@ -31,19 +31,24 @@ const (
 func (s *Session) monitor() {
 	defer close(s.done)
 	period := max(min(s.cfg.PingInterval, s.cfg.PingTimeout, abortTimeout)/ticksPerTimer, time.Millisecond)
-	ticker := time.NewTicker(period)
+	ticker := time.NewTicker(period + untilBeat(time.Now(), period))
 	defer ticker.Stop()
 
 	var (
 		w       watch
 		why     error
 		drained = s.drained
+		onBeat  bool
 	)
 	for {
 		select {
 		case <-s.gone:
 			return
 		case <-ticker.C:
+			if !onBeat {
+				onBeat = true
+				ticker.Reset(period)
+			}
 			if err := w.check(s, tick(period)); err != nil {
 				s.abort(err)
 			}
@@ -54,6 +59,11 @@ func (s *Session) monitor() {
 			s.logOut(why)
 		}
 	}
+}
+
+// untilBeat delays a first tick so that all sessions tick together, and wake an idle process only once.
+func untilBeat(now time.Time, period time.Duration) time.Duration {
+	return (period - now.Sub(now.Truncate(period))) % period
 }
 
 // watch is the monitor's memory from one tick to the next.

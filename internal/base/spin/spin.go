@@ -23,8 +23,8 @@ const (
 	Always
 )
 
-// perThread is how many sources a thread looks at in less time than a wake-up takes.
-const perThread = 16
+// perThread is how many sockets a thread looks at in about the time that a wake-up takes.
+const perThread = 64
 
 var (
 	current atomic.Int32 // the Mode, or Never while there are too many sources

@@ -42,7 +42,7 @@ func (c *Conn) Receive(r Receiver) (err error) {
 // read makes one system call.
 func (c *Conn) read(fd uintptr, r Receiver, iov []unix.Iovec) (spin.Outcome, error) {
 	first, second := r.Space()
-	n, errno := transfer(unix.SYS_RECVMSG, fd, appendIovec(appendIovec(iov, first), second), 0)
+	n, errno := transfer(receiving, fd, appendIovec(appendIovec(iov, first), second), 0)
 	switch {
 	case errno == unix.EAGAIN:
 		r.Idle()

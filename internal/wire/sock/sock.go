@@ -93,27 +93,42 @@ func appendIovec(iov []unix.Iovec, b []byte) []unix.Iovec {
 	return append(iov, v)
 }
 
-// transfer is sendmsg or recvmsg. Neither waits for the peer here, so the
-// scheduler is not told: it would wake its monitor thread, and hand this
-// thread's work to another one in the middle of a long copy.
-func transfer(trap, fd uintptr, iov []unix.Iovec, flags uintptr) (int, syscall.Errno) {
-	msg := unix.Msghdr{Iov: unsafe.SliceData(iov)}
-	msg.SetIovlen(len(iov))
-	if trap == unix.SYS_SENDMSG {
+// A direction has two system calls. The one for a single buffer is the quicker.
+type direction struct{ single, vectored uintptr }
+
+var (
+	sending   = direction{unix.SYS_SENDTO, unix.SYS_SENDMSG}
+	receiving = direction{unix.SYS_RECVFROM, unix.SYS_RECVMSG}
+)
+
+// transfer never waits for the peer, so the scheduler is not told: it would wake its
+// monitor thread, and hand this thread's work to another one in the middle of a long copy.
+func transfer(d direction, fd uintptr, iov []unix.Iovec, flags uintptr) (int, syscall.Errno) {
+	if d == sending {
 		raceRelease()
 	}
 	for {
-		n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(&msg)), flags|unix.MSG_DONTWAIT)
-		switch errno {
+		switch n, errno := d.call(fd, iov, flags|unix.MSG_DONTWAIT); errno {
 		case 0:
-			if trap == unix.SYS_RECVMSG {
+			if d == receiving {
 				raceAcquire()
 			}
-			raceAccess(iov, int(n), trap == unix.SYS_RECVMSG)
+			raceAccess(iov, int(n), d == receiving)
 			return int(n), 0
 		case unix.EINTR:
 		default:
 			return 0, errno
 		}
 	}
+}
+
+func (d direction) call(fd uintptr, iov []unix.Iovec, flags uintptr) (n uintptr, errno syscall.Errno) {
+	if len(iov) == 1 {
+		n, _, errno = syscall.RawSyscall6(d.single, fd, uintptr(unsafe.Pointer(iov[0].Base)), uintptr(iov[0].Len), flags, 0, 0)
+		return n, errno
+	}
+	msg := unix.Msghdr{Iov: unsafe.SliceData(iov)}
+	msg.SetIovlen(len(iov))
+	n, _, errno = syscall.RawSyscall(d.vectored, fd, uintptr(unsafe.Pointer(&msg)), flags)
+	return n, errno
 }

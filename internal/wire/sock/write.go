@@ -28,7 +28,7 @@ type writer struct {
 
 func (w *writer) bind(raw syscall.RawConn) {
 	w.bindTo(raw, "sendmsg", maxIovecs, func(fd uintptr) {
-		w.n, w.errno = transfer(unix.SYS_SENDMSG, fd, w.iov, unix.MSG_NOSIGNAL)
+		w.n, w.errno = transfer(sending, fd, w.iov, unix.MSG_NOSIGNAL)
 	})
 }
 

@@ -25,6 +25,8 @@ type Look func(fd uintptr, last bool) Outcome
 const (
 	// turnEvery is how many looks in vain may pass before other goroutines and processes get a turn.
 	turnEvery = 16
+	// yieldEvery is that for other processes in Adaptive mode, where cores are few.
+	yieldEvery = 4
 	// longStreak is how many looks without a sleep make a Waiter a danger to the others.
 	longStreak = 64
 	// maxVain has an Adaptive process leave a quiet source asleep while others are busy.
@@ -109,7 +111,7 @@ func (w *Waiter) polls() bool {
 // pause comes between two looks.
 func (w *Waiter) pause() {
 	turn := w.vain%turnEvery == 0
-	if w.vain > 0 && (turn || mode() == Adaptive && adaptive.isQuiet()) {
+	if w.vain > 0 && (turn || mode() == Adaptive && w.vain%yieldEvery == 0 && adaptive.isQuiet()) {
 		// The process that we wait for may be waiting for this core.
 		_, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}

@@ -41,15 +41,13 @@ type Context struct {
 	bytes int        // of size
 	lent  bool       // tail takes the place of a region
 	tail  wirebuf.Tail
-
-	checked bool // every tuple has passed already
 }
 
 // Start begins a transfer of at least one byte.
 func (c *Context) Start(t *Transfer) {
 	spare := c.t.Data[:0]
 	c.t = *t
-	c.t.Data, c.size, c.done, c.lease, c.bytes, c.lent, c.checked = spare, 0, 0, nil, 0, false, false
+	c.t.Data, c.size, c.done, c.lease, c.bytes, c.lent = spare, 0, 0, nil, 0, false
 	for _, b := range t.Data {
 		c.t.Data = append(c.t.Data, b)
 		c.size += len(b)
@@ -58,9 +56,9 @@ func (c *Context) Start(t *Transfer) {
 
 // Certain reports whether the planned turn ends the transfer and cannot change
 // its outcome. Only then may the response be chained behind it: a fetch has yet
-// to be stored, and a signature may have yet to be checked.
+// to be stored, and a signature has yet to be checked.
 func (c *Context) Certain() bool {
-	return !c.t.Fetch && (c.checked || !c.t.Signature.Active()) && c.done+c.bytes == c.size
+	return !c.t.Fetch && !c.t.Signature.Active() && c.done+c.bytes == c.size
 }
 
 // remote returns the peer's address for the byte at off in Data.

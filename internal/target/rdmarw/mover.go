@@ -76,17 +76,9 @@ func (m *Mover) planDirect(c *Context, id uint64) {
 	}
 }
 
-// maxCheckedFirst is the longest read whose tuples are checked in a pass of their own, so
-// that its response can follow its data. Otherwise the responses of a batch all come behind
-// its last byte, and the initiator can complete nothing while the rest is on its way.
-const maxCheckedFirst = 16 << 10
-
 // planTail needs no region either: the provider converts all blocks as it writes them.
 func (m *Mover) planTail(c *Context, id uint64) error {
 	m.chain, c.bytes, c.lent = append(m.chain[:0], c.request(id, 0)), c.size, true
-	if sig := &c.t.Signature; c.size <= maxCheckedFirst && len(c.t.Data) == 1 && pi.Verify(sig.Params, c.t.Data[0], c.t.Tuples).OK() {
-		c.checked, sig.Check = true, 0
-	}
 	return c.tail.Reset(c.t.Data, 0, c.t.Tuples, &c.t.Signature)
 }
 
@@ -141,7 +133,8 @@ func (m *Mover) planRegion(c *Context, id uint64) error {
 // turn that is Certain. An error has ended the link.
 func (m *Mover) Post(c *Context, response *verbs.WR) error {
 	if c.lent {
-		return m.postTail(c, response)
+		m.chain[0].Signal = true
+		return m.tails.PostTail(&m.chain[0], &c.tail)
 	}
 	id := m.chain[0].ID
 	if c.lease != nil {
@@ -161,18 +154,6 @@ func (m *Mover) Post(c *Context, response *verbs.WR) error {
 	// The last request's completion vouches for all before it.
 	last := &m.chain[len(m.chain)-1]
 	last.Signal, last.ID = true, id
-	return m.conn.Post(m.chain)
-}
-
-func (m *Mover) postTail(c *Context, response *verbs.WR) error {
-	write := &m.chain[0]
-	write.Signal = response == nil
-	if err := m.tails.PostTail(write, &c.tail); err != nil || response == nil {
-		return err
-	}
-	id := write.ID
-	m.chain[0] = *response
-	m.chain[0].Signal, m.chain[0].ID = true, id
 	return m.conn.Post(m.chain)
 }
 

@@ -20,10 +20,13 @@ import (
 	"github.com/iserctl/iserctl/test/internal/proxy"
 )
 
-const hopBlock = 4096
+const (
+	hopBlock = 4096
+	// hopCommand is the most blocks in a command. A write of so many is too long to go inline.
+	hopCommand = 8
+)
 
 // A protectedPath is a ublk device whose tuples the kernel makes and checks, with a proxy on its wire.
-// Each command moves one block.
 type protectedPath struct {
 	*harness.Filled
 	t    *testing.T
@@ -34,7 +37,7 @@ func TestGuestLinux7BitFlippedAtEachHopIsCaught(t *testing.T) {
 	r := harness.New(t)
 	target := r.StartTarget(harness.Format{BlockSize: hopBlock, PIType: 1}, harness.FilledSize)
 	wire := proxy.Start(t, target.Portal())
-	filled := harness.Fill(target, r.LoginDevice(target.Via(wire.Addr()), "--ublk", "--provider", "iwarp", "--max-transfer", "4KiB"))
+	filled := harness.Fill(target, r.LoginDevice(target.Via(wire.Addr()), "--ublk", "--provider", "iwarp", "--max-transfer", fmt.Sprint(hopCommand*hopBlock)))
 	p := protectedPath{filled, t, wire}
 
 	for i, hop := range []struct {
@@ -99,12 +102,12 @@ func (p protectedPath) isStopped() bool {
 
 // flipWriteInTheProcess holds the command back, so the data has passed its first check and has not been fetched.
 func (p protectedPath) flipWriteInTheProcess(lba int64) error {
-	data := harness.Random(3, hopBlock)
+	data := harness.Random(3, hopCommand*hopBlock)
 	held, release := p.holdCommand(lba)
 	defer release()
 	done := p.start((*os.File).WriteAt, lba, directBuffer(p.t, data))
 	<-held
-	p.flipInMemory(data)
+	p.flipInMemory(data[:hopBlock])
 	release()
 	return <-done
 }
@@ -130,11 +133,11 @@ func (p protectedPath) flipOnTheWayBack(lba int64) error {
 // flipReadInTheProcess holds the second block of a read back, and changes the first after it has passed its check.
 func (p protectedPath) flipReadInTheProcess(lba int64) error {
 	verified := p.Attachment.Stats().PIBlocksVerified
-	held, release := p.holdCommand(lba + 1)
+	held, release := p.holdCommand(lba + hopCommand)
 	defer release()
-	done := p.start((*os.File).ReadAt, lba, directBuffer(p.t, make([]byte, 2*hopBlock)))
+	done := p.start((*os.File).ReadAt, lba, directBuffer(p.t, make([]byte, (hopCommand+1)*hopBlock)))
 	<-held
-	harness.Await(p.t, "the first block's check", func() bool { return p.Attachment.Stats().PIBlocksVerified > verified })
+	harness.Await(p.t, "the first command's check", func() bool { return p.Attachment.Stats().PIBlocksVerified > verified })
 	p.flipInMemory(p.Data[lba*hopBlock:][:hopBlock])
 	release()
 	return <-done

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/iserctl/iserctl/internal/wire/iserwire"
 	"github.com/iserctl/iserctl/internal/wire/loginkeys"
@@ -98,9 +99,16 @@ func (c *conn) Offer(discovery bool) pdu.Text {
 	return text
 }
 
+// loginGrace lets a target see the completion of its last Login Response before our next PDU.
+// tgt hangs up otherwise, and on a soft device our wake-up can overtake that completion.
+const loginGrace = 20 * time.Millisecond
+
 func (c *conn) Start(result iscsi.Keys, discovery bool) error {
 	if !discovery && !result.Bool("RDMAExtensions") {
 		return errors.New("the target declined iSER (RDMAExtensions is not Yes); enable iSER on its portal")
+	}
+	if result.Int(loginkeys.InlineWrite) == 0 { // it is not our own target
+		time.Sleep(loginGrace)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -141,15 +141,21 @@ func (c *conn) Post(chain []verbs.WR) error {
 		return c.endErrorLocked()
 	}
 	for i := range chain {
-		wr := &chain[i]
-		if err := c.enqueue(wr); err != nil {
-			err = failedWork(wr.ID, err)
-			c.failLocked(err)
+		if err := c.enqueueOrFail(&chain[i]); err != nil {
 			return err
 		}
 	}
 	c.dirty = true
 	return nil
+}
+
+func (c *conn) enqueueOrFail(wr *verbs.WR) error {
+	err := c.enqueue(wr)
+	if err != nil {
+		err = failedWork(wr.ID, err)
+		c.failLocked(err)
+	}
+	return err
 }
 
 func failedWork(id uint64, err error) error { return fmt.Errorf("work request %d failed: %w", id, err) }

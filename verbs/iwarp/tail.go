@@ -13,9 +13,7 @@ func (c *conn) PostTail(wr *verbs.WR, tail *wirebuf.Tail) error {
 	if c.phase > running {
 		return c.endErrorLocked()
 	}
-	if err := c.enqueue(wr); err != nil {
-		err = failedWork(wr.ID, err)
-		c.failLocked(err)
+	if err := c.enqueueOrFail(wr); err != nil {
 		return err
 	}
 	c.work.At(c.work.Len()-1).tail, c.dirty = tail, true

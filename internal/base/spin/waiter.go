@@ -112,8 +112,7 @@ func (w *Waiter) polls() bool {
 func (w *Waiter) pause() {
 	turn := w.vain%turnEvery == 0
 	if w.vain > 0 && (turn || mode() == Adaptive && w.vain%yieldEvery == 0 && adaptive.isQuiet()) {
-		// The process that we wait for may be waiting for this core.
-		_, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		YieldCore()
 	}
 	switch {
 	case sleeperIsDue():
@@ -122,3 +121,6 @@ func (w *Waiter) pause() {
 		runtime.Gosched()
 	}
 }
+
+// YieldCore comes between two polls, since whoever we wait for may be waiting for this core.
+func YieldCore() { _, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

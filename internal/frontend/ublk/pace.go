@@ -3,8 +3,6 @@ package ublk
 import (
 	"runtime"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // turn is less than the 10 ms for which Go lets a goroutine run.
@@ -21,6 +19,3 @@ func (p *pace) yield() {
 	runtime.Gosched()
 	p.since = time.Now()
 }
-
-// yieldCore comes between two polls, since whoever we wait for may be waiting for this core.
-func yieldCore() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

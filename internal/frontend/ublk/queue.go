@@ -11,6 +11,7 @@ import (
 
 	"github.com/iserctl/iserctl/block"
 	"github.com/iserctl/iserctl/internal/base/fifo"
+	"github.com/iserctl/iserctl/internal/base/spin"
 	"github.com/iserctl/iserctl/internal/host/uring"
 )
 
@@ -138,7 +139,7 @@ func (q *queue) enter() error {
 	case q.pace.due():
 		defer q.pace.yield()
 	case q.reaper.polls():
-		defer yieldCore()
+		defer spin.YieldCore()
 	case q.ring.HasAdded() && q.reaper.owesLast(): // the answers go first, and more may have come by then
 	default:
 		if err := q.reaper.reap(true); err != nil {

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/iserctl/iserctl/internal/base/spin"
-
 	"github.com/iserctl/iserctl/internal/base/poll"
+	"github.com/iserctl/iserctl/internal/base/spin"
 )
 
 var errNoRings = errors.New("it has no size, or its rings are not aligned inside the guest's memory")

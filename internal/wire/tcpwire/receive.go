@@ -4,12 +4,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"net"
 	"os"
 	"syscall"
 
+	"github.com/iserctl/iserctl/internal/wire/crc"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -130,7 +130,7 @@ func (r *receiver) takeHeader() (ok bool, err error) {
 	if len(b) < size {
 		return false, nil
 	}
-	if digests.Header && crc32.Checksum(b[:n], castagnoli) != binary.LittleEndian.Uint32(b[n:]) {
+	if digests.Header && crc.Update(0, b[:n]) != binary.LittleEndian.Uint32(b[n:]) {
 		return false, errHeaderDigest
 	}
 	r.start += size
@@ -171,7 +171,7 @@ func (r *receiver) takeData() (ok bool, err error) {
 	if r.sink.Len > 0 || len(b) < size {
 		return false, nil
 	}
-	if r.digested && crc32.Update(r.sum, castagnoli, b[:padded]) != binary.LittleEndian.Uint32(b[padded:]) {
+	if r.digested && crc.Update(r.sum, b[:padded]) != binary.LittleEndian.Uint32(b[padded:]) {
 		return false, fmt.Errorf("%w, in a %v", errDataDigest, r.header.Opcode())
 	}
 	var data []byte
@@ -188,7 +188,7 @@ func (r *receiver) sunk(data []byte) {
 	r.sink.advance(len(data))
 	r.placed.Add(uint64(len(data)))
 	if r.digested && r.sink.View == nil {
-		r.sum = crc32.Update(r.sum, castagnoli, data)
+		r.sum = crc.Update(r.sum, data)
 	}
 }
 

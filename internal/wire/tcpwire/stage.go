@@ -2,8 +2,8 @@ package tcpwire
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 
+	"github.com/iserctl/iserctl/internal/wire/crc"
 	"github.com/iserctl/iserctl/iscsi/pdu"
 )
 
@@ -126,7 +126,7 @@ func (t *transmitter) stageHeader(e *entry) {
 	h.SetDataLen(t.left)
 	t.pad, t.sum = pdu.Pad(t.left), 0
 	if e.digests.Header {
-		t.buf = binary.LittleEndian.AppendUint32(t.buf, crc32.Checksum(t.buf[start:], castagnoli))
+		t.buf = binary.LittleEndian.AppendUint32(t.buf, crc.Update(0, t.buf[start:]))
 	}
 }
 
@@ -153,7 +153,7 @@ func (t *transmitter) stageData(e *entry) {
 	e.advance(len(data))
 	t.left -= len(data)
 	if e.digests.Data && e.View == nil {
-		t.sum = crc32.Update(t.sum, castagnoli, data)
+		t.sum = crc.Update(t.sum, data)
 	}
 	if t.left > 0 {
 		return
@@ -161,7 +161,7 @@ func (t *transmitter) stageData(e *entry) {
 	padding := t.extend(t.pad)
 	clear(padding)
 	if e.digests.Data {
-		t.buf = binary.LittleEndian.AppendUint32(t.buf, crc32.Update(t.sum, castagnoli, padding))
+		t.buf = binary.LittleEndian.AppendUint32(t.buf, crc.Update(t.sum, padding))
 	}
 }
 

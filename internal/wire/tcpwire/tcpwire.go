@@ -5,7 +5,6 @@ package tcpwire
 
 import (
 	"errors"
-	"hash/crc32"
 
 	"github.com/iserctl/iserctl/internal/wire/wirebuf"
 	"github.com/iserctl/iserctl/iscsi/pdu"
@@ -30,8 +29,6 @@ type Digests struct{ Header, Data bool }
 
 // digestLen is the size of a digest. It is sent with its low byte first (RFC 7143, A.4).
 const digestLen = 4
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Payload is Len bytes from Offset of a transfer. The transfer is View if that
 // is set, and else Bytes, which can pass to and from the socket with no copy.

@@ -43,7 +43,7 @@ var (
 // Blk is a Machine with a virtio-blk driver.
 type Blk struct {
 	*Machine
-	pending map[slot]*BlkRequest
+	pending pending
 	floor   int // of the memory that requests use
 	channel *os.File
 }
@@ -57,7 +57,7 @@ func DialBlk(path string, c Config, features uint64) (*Blk, error) {
 		return nil, err
 	}
 	m.protocol |= 1<<5 | 1<<9 | 1<<15 // BACKEND_REQ, CONFIG and CONFIGURE_MEM_SLOTS
-	b := &Blk{Machine: m, pending: map[slot]*BlkRequest{}}
+	b := &Blk{Machine: m, pending: pending{}}
 	if err = m.Connect(path); err == nil {
 		b.Config(0, 57)
 		err = m.Start(features, 0)
@@ -137,12 +137,9 @@ func BlkRange(kind uint32, sector uint64, sectors, flags uint32) BlkCommand {
 // Prepare after all requests are done.
 type BlkRequest struct {
 	Header, Data, Status Span
-	Table                Span // of its descriptors
-	Written              int  // what the used ring says
+	flight
 
 	blk *Blk
-	slot
-	done bool
 }
 
 // Prepare lays a command out as Linux does, and does not offer it yet.
@@ -151,7 +148,7 @@ func (b *Blk) Prepare(c BlkCommand) *BlkRequest {
 		b.floor = cmp.Or(b.floor, b.allocated)
 		b.allocated = b.floor
 	}
-	r := &BlkRequest{blk: b, slot: slot{queue: c.Queue}, Header: b.Alloc(16), Status: b.Alloc(1), Data: b.Alloc(len(c.Out) + c.In)}
+	r := &BlkRequest{blk: b, flight: flight{slot: slot{queue: c.Queue}}, Header: b.Alloc(16), Status: b.Alloc(1), Data: b.Alloc(len(c.Out) + c.In)}
 	copy(r.Header.Bytes, Words(uint64(c.Type), c.Sector))
 	copy(r.Data.Bytes, c.Out)
 	for b.pending[r.slot] != nil {
@@ -160,7 +157,7 @@ func (b *Blk) Prepare(c BlkCommand) *BlkRequest {
 	piece := cmp.Or(c.Piece, 4096)
 	out, in := Span{r.Data.Addr, r.Data.Bytes[:len(c.Out)]}, Span{r.Data.Addr + uint64(len(c.Out)), r.Data.Bytes[len(c.Out):]}
 	r.Lay(append([]Span{r.Header}, out.cut(piece)...), append(in.cut(piece), r.Status))
-	b.pending[r.slot] = r
+	b.pending[r.slot] = &r.flight
 	return r
 }
 
@@ -172,7 +169,7 @@ func (r *BlkRequest) Lay(readable, writable []Span) *BlkRequest {
 
 // Start offers r and kicks. A request that is done may be started again.
 func (r *BlkRequest) Start() *BlkRequest {
-	r.done, r.blk.pending[r.slot] = false, r
+	r.done, r.blk.pending[r.slot] = false, &r.flight
 	r.Status.Bytes[0] = 0xff // so that no answer is no success
 	ring := r.blk.Rings[r.queue]
 	if ring.Offer(r.head); r.blk.features&EventIndex == 0 || ring.kickIsDue() {
@@ -183,17 +180,8 @@ func (r *BlkRequest) Start() *BlkRequest {
 
 // Wait returns when the back end has used r, with its status.
 func (r *BlkRequest) Wait() error {
-	for !r.done {
-		head, written, err := r.blk.Rings[r.queue].Await()
-		if err != nil {
-			return err
-		}
-		used := r.blk.pending[slot{r.queue, head}]
-		if used == nil {
-			return fmt.Errorf("the back end has used descriptor %d, which it did not have", head)
-		}
-		used.done, used.Written = true, written
-		delete(r.blk.pending, used.slot)
+	if err := r.blk.pending.await(r.blk.Rings[r.queue], &r.flight); err != nil {
+		return err
 	}
 	if status := r.Status.Bytes[0]; status > 2 {
 		return fmt.Errorf("virtio-blk status %d", status)

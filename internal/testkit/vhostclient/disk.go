@@ -22,13 +22,8 @@ const FirstRequestQueue = 2
 // Disk is a Machine with a virtio-scsi driver.
 type Disk struct {
 	*Machine
-	pending map[slot]*Request
+	pending pending
 	floor   int // of the memory that requests use
-}
-
-type slot struct {
-	queue int
-	head  uint16
 }
 
 // Dial starts a guest with T10_PI and one request queue, on the socket at path.
@@ -48,7 +43,7 @@ func DialWith(path string, c Config, features uint64) (*Disk, error) {
 		m.Close()
 		return nil, err
 	}
-	return &Disk{Machine: m, pending: map[slot]*Request{}}, nil
+	return &Disk{Machine: m, pending: pending{}}, nil
 }
 
 // Write writes whole blocks with the caller's tuples, or without if those are nil.
@@ -91,12 +86,9 @@ type Command struct {
 // Prepare after all requests are done.
 type Request struct {
 	Header, Response, Data, Tuples Span
-	Table                          Span // of its descriptors
-	Written                        int  // what the used ring says
+	flight
 
 	disk *Disk
-	slot
-	done bool
 }
 
 // Prepare lays a command out as Linux does, and does not offer it yet.
@@ -110,7 +102,7 @@ func (d *Disk) Prepare(c Command) *Request {
 		header = le.AppendUint32(le.AppendUint32(header, uint32(len(c.OutTuples))), uint32(c.InTuples))
 	}
 	r := &Request{
-		disk: d, slot: slot{queue: FirstRequestQueue + c.Queue},
+		disk: d, flight: flight{slot: slot{queue: FirstRequestQueue + c.Queue}},
 		Header: d.Alloc(len(header) + scsi.MaxCDBLen), Response: d.Alloc(108),
 		Tuples: d.Alloc(len(c.OutTuples) + c.InTuples), Data: d.Alloc(len(c.Out) + c.In),
 	}
@@ -129,7 +121,7 @@ func (d *Disk) Prepare(c Command) *Request {
 		writable = append(writable, pieces...)
 	}
 	r.Table = d.Rings[r.queue].Chain(r.head, readable, writable)
-	d.pending[r.slot] = r
+	d.pending[r.slot] = &r.flight
 	return r
 }
 
@@ -142,7 +134,7 @@ func (s Span) cut(piece int) (pieces []Span) {
 
 // Start offers r and kicks. A request that is done may be started again.
 func (r *Request) Start() *Request {
-	r.done, r.disk.pending[r.slot] = false, r
+	r.done, r.disk.pending[r.slot] = false, &r.flight
 	r.disk.Rings[r.queue].Offer(r.head)
 	r.disk.Rings[r.queue].Kick()
 	return r
@@ -150,17 +142,8 @@ func (r *Request) Start() *Request {
 
 // Wait returns when the back end has used r, with its Err.
 func (r *Request) Wait() error {
-	for !r.done {
-		head, written, err := r.disk.Rings[r.queue].Await()
-		if err != nil {
-			return err
-		}
-		used := r.disk.pending[slot{r.queue, head}]
-		if used == nil {
-			return fmt.Errorf("the back end has used descriptor %d, which it did not have", head)
-		}
-		used.done, used.Written = true, written
-		delete(r.disk.pending, used.slot)
+	if err := r.disk.pending.await(r.disk.Rings[r.queue], &r.flight); err != nil {
+		return err
 	}
 	return r.Err()
 }
